@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+STUBS_OUT ?= protos
+
+.PHONY: demo test lint test-floors bench stubs
+
+demo: $(VENV)/.dev
+	$(BIN)/python examples/digits.py
+
+test: lint .venv-stubs/.ready
+	$(BIN)/pytest -q -n 2 --dist loadgroup
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# The tests on the oldest versions that pyproject.toml allows. Run it with PYTHON=python3.10.
+test-floors: .venv-stubs/.ready
+	$(MAKE) VENV=.venv-floors PINS="-c floors.txt" .venv-floors/.dev
+	.venv-floors/bin/pytest -q -n 2 --dist loadgroup
+
+bench: $(VENV)/.dev
+	$(BIN)/uv pip install -q -p $(VENV) --group bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+stubs: .venv-stubs/.ready
+	.venv-stubs/bin/python -m grpc_tools.protoc -I protos --python_out=$(STUBS_OUT) \
+		--pyi_out=$(STUBS_OUT) protos/lancefeed_wire/v1/*.proto
+	.venv-stubs/bin/python -m grpc_tools.protoc -I protos --grpc_python_out=$(STUBS_OUT) \
+		protos/lancefeed_wire/v1/lancefeed.proto
+
+$(VENV)/.dev: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -q uv
+	$(BIN)/uv pip install -q -p $(VENV) $(PINS) -e ".[tensorflow]" --group dev
+	touch $@
+
+# The pinned generator has wheels for Python 3.10 to 3.12 only. Elsewhere the stale-stub test skips.
+.venv-stubs/.ready: $(VENV)/.dev
+	$(BIN)/python -m venv .venv-stubs
+	-$(BIN)/uv pip install -q -p .venv-stubs --only-binary :all: --group stubs "setuptools<80"
+	touch $@

@@ -1,0 +1,60 @@
+"""Schemas with extension types turned into plain storage types."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+_NAME_KEY = b"ARROW:extension:name"
+_HIDDEN_NAME_KEY = b"LFEED:extension:name"  # the same length, so the message stays valid
+_METADATA_KEY = b"ARROW:extension:metadata"
+
+
+def read_storage_schema(message: bytes) -> pa.Schema:
+    """Reads an IPC schema, leaving each extension as its storage type and field metadata.
+
+    Hiding the key means that the result does not depend on which extension types this process
+    has registered, and that none of their deserializers, some of which unpickle, ever runs.
+    """
+    return pa.ipc.read_schema(pa.py_buffer(message.replace(_NAME_KEY, _HIDDEN_NAME_KEY)))
+
+
+def extension_of(field: pa.Field) -> tuple[str, bytes]:
+    """The extension name and metadata of a field in a storage schema; empty if it has none."""
+    metadata = field.metadata or {}
+    name = metadata.get(_HIDDEN_NAME_KEY, b"").decode(errors="replace")
+    return name, metadata.get(_METADATA_KEY, b"")
+
+
+def wire_schema(storage_schema: pa.Schema) -> pa.Schema:
+    """The schema of the record batches in a stream: no dictionaries and no metadata."""
+    return pa.schema(_decoded(field) for field in storage_schema)
+
+
+def child_fields(kind: pa.DataType) -> list[pa.Field]:
+    return [kind.field(index) for index in range(kind.num_fields)]
+
+
+def nested_fields(field: pa.Field) -> Iterator[pa.Field]:
+    yield field
+    for child in child_fields(field.type):
+        yield from nested_fields(child)
+
+
+def _decoded(field: pa.Field) -> pa.Field:
+    return pa.field(field.name, _decoded_type(field.type))
+
+
+def _decoded_type(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return _decoded_type(kind.value_type)
+    if pa.types.is_struct(kind):
+        return pa.struct(map(_decoded, child_fields(kind)))
+    if pa.types.is_map(kind):
+        return pa.map_(_decoded(kind.key_field).with_nullable(False), _decoded(kind.item_field))
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(_decoded(kind.value_field), kind.list_size)
+    if pa.types.is_list(kind):
+        return pa.list_(_decoded(kind.value_field))
+    if pa.types.is_large_list(kind):
+        return pa.large_list(_decoded(kind.value_field))
+    return kind

@@ -1,0 +1,223 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Compression(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    NONE: _ClassVar[Compression]
+    LZ4: _ClassVar[Compression]
+    ZSTD: _ClassVar[Compression]
+NONE: Compression
+LZ4: Compression
+ZSTD: Compression
+
+class ListRequest(_message.Message):
+    __slots__ = ("folder",)
+    FOLDER_FIELD_NUMBER: _ClassVar[int]
+    folder: str
+    def __init__(self, folder: _Optional[str] = ...) -> None: ...
+
+class ListResponse(_message.Message):
+    __slots__ = ("datasets",)
+    class Dataset(_message.Message):
+        __slots__ = ("name", "version", "rows", "error")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        VERSION_FIELD_NUMBER: _ClassVar[int]
+        ROWS_FIELD_NUMBER: _ClassVar[int]
+        ERROR_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        version: int
+        rows: int
+        error: str
+        def __init__(self, name: _Optional[str] = ..., version: _Optional[int] = ..., rows: _Optional[int] = ..., error: _Optional[str] = ...) -> None: ...
+    DATASETS_FIELD_NUMBER: _ClassVar[int]
+    datasets: _containers.RepeatedCompositeFieldContainer[ListResponse.Dataset]
+    def __init__(self, datasets: _Optional[_Iterable[_Union[ListResponse.Dataset, _Mapping]]] = ...) -> None: ...
+
+class Query(_message.Message):
+    __slots__ = ("dataset", "version", "tag", "snapshot", "clauses")
+    DATASET_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    TAG_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+    CLAUSES_FIELD_NUMBER: _ClassVar[int]
+    dataset: str
+    version: int
+    tag: str
+    snapshot: str
+    clauses: _containers.RepeatedCompositeFieldContainer[Clause]
+    def __init__(self, dataset: _Optional[str] = ..., version: _Optional[int] = ..., tag: _Optional[str] = ..., snapshot: _Optional[str] = ..., clauses: _Optional[_Iterable[_Union[Clause, _Mapping]]] = ...) -> None: ...
+
+class Clause(_message.Message):
+    __slots__ = ("filter", "select")
+    FILTER_FIELD_NUMBER: _ClassVar[int]
+    SELECT_FIELD_NUMBER: _ClassVar[int]
+    filter: str
+    select: Select
+    def __init__(self, filter: _Optional[str] = ..., select: _Optional[_Union[Select, _Mapping]] = ...) -> None: ...
+
+class Select(_message.Message):
+    __slots__ = ("columns",)
+    class Column(_message.Message):
+        __slots__ = ("name", "expression")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        EXPRESSION_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        expression: str
+        def __init__(self, name: _Optional[str] = ..., expression: _Optional[str] = ...) -> None: ...
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    columns: _containers.RepeatedCompositeFieldContainer[Select.Column]
+    def __init__(self, columns: _Optional[_Iterable[_Union[Select.Column, _Mapping]]] = ...) -> None: ...
+
+class PlanRequest(_message.Message):
+    __slots__ = ("query", "measure", "explain")
+    QUERY_FIELD_NUMBER: _ClassVar[int]
+    MEASURE_FIELD_NUMBER: _ClassVar[int]
+    EXPLAIN_FIELD_NUMBER: _ClassVar[int]
+    query: Query
+    measure: bool
+    explain: bool
+    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., measure: bool = ..., explain: bool = ...) -> None: ...
+
+class PlanResponse(_message.Message):
+    __slots__ = ("version", "snapshot", "schema", "rows", "window_rows", "row_bytes", "explanation", "indexes")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+    SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    WINDOW_ROWS_FIELD_NUMBER: _ClassVar[int]
+    ROW_BYTES_FIELD_NUMBER: _ClassVar[int]
+    EXPLANATION_FIELD_NUMBER: _ClassVar[int]
+    INDEXES_FIELD_NUMBER: _ClassVar[int]
+    version: int
+    snapshot: str
+    schema: bytes
+    rows: int
+    window_rows: int
+    row_bytes: int
+    explanation: str
+    indexes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, version: _Optional[int] = ..., snapshot: _Optional[str] = ..., schema: _Optional[bytes] = ..., rows: _Optional[int] = ..., window_rows: _Optional[int] = ..., row_bytes: _Optional[int] = ..., explanation: _Optional[str] = ..., indexes: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Order(_message.Message):
+    __slots__ = ("stages", "split")
+    STAGES_FIELD_NUMBER: _ClassVar[int]
+    SPLIT_FIELD_NUMBER: _ClassVar[int]
+    stages: _containers.RepeatedCompositeFieldContainer[Stage]
+    split: Split
+    def __init__(self, stages: _Optional[_Iterable[_Union[Stage, _Mapping]]] = ..., split: _Optional[_Union[Split, _Mapping]] = ...) -> None: ...
+
+class Stage(_message.Message):
+    __slots__ = ("slice", "repeat", "shuffle", "batch")
+    SLICE_FIELD_NUMBER: _ClassVar[int]
+    REPEAT_FIELD_NUMBER: _ClassVar[int]
+    SHUFFLE_FIELD_NUMBER: _ClassVar[int]
+    BATCH_FIELD_NUMBER: _ClassVar[int]
+    slice: Slice
+    repeat: Repeat
+    shuffle: Shuffle
+    batch: Batch
+    def __init__(self, slice: _Optional[_Union[Slice, _Mapping]] = ..., repeat: _Optional[_Union[Repeat, _Mapping]] = ..., shuffle: _Optional[_Union[Shuffle, _Mapping]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ...) -> None: ...
+
+class Slice(_message.Message):
+    __slots__ = ("start", "stride", "count")
+    START_FIELD_NUMBER: _ClassVar[int]
+    STRIDE_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    start: int
+    stride: int
+    count: int
+    def __init__(self, start: _Optional[int] = ..., stride: _Optional[int] = ..., count: _Optional[int] = ...) -> None: ...
+
+class Repeat(_message.Message):
+    __slots__ = ("count",)
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    def __init__(self, count: _Optional[int] = ...) -> None: ...
+
+class Shuffle(_message.Message):
+    __slots__ = ("seed", "reshuffle", "exact", "window_rows")
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    RESHUFFLE_FIELD_NUMBER: _ClassVar[int]
+    EXACT_FIELD_NUMBER: _ClassVar[int]
+    WINDOW_ROWS_FIELD_NUMBER: _ClassVar[int]
+    seed: int
+    reshuffle: bool
+    exact: bool
+    window_rows: int
+    def __init__(self, seed: _Optional[int] = ..., reshuffle: bool = ..., exact: bool = ..., window_rows: _Optional[int] = ...) -> None: ...
+
+class Batch(_message.Message):
+    __slots__ = ("rows", "remainder")
+    class Remainder(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        KEEP: _ClassVar[Batch.Remainder]
+        DROP: _ClassVar[Batch.Remainder]
+        PAD: _ClassVar[Batch.Remainder]
+    KEEP: Batch.Remainder
+    DROP: Batch.Remainder
+    PAD: Batch.Remainder
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    REMAINDER_FIELD_NUMBER: _ClassVar[int]
+    rows: int
+    remainder: Batch.Remainder
+    def __init__(self, rows: _Optional[int] = ..., remainder: _Optional[_Union[Batch.Remainder, str]] = ...) -> None: ...
+
+class Split(_message.Message):
+    __slots__ = ("count", "index", "width")
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    index: int
+    width: int
+    def __init__(self, count: _Optional[int] = ..., index: _Optional[int] = ..., width: _Optional[int] = ...) -> None: ...
+
+class ReadRequest(_message.Message):
+    __slots__ = ("query", "order", "epoch", "first_step", "stop_step", "compression")
+    QUERY_FIELD_NUMBER: _ClassVar[int]
+    ORDER_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    FIRST_STEP_FIELD_NUMBER: _ClassVar[int]
+    STOP_STEP_FIELD_NUMBER: _ClassVar[int]
+    COMPRESSION_FIELD_NUMBER: _ClassVar[int]
+    query: Query
+    order: Order
+    epoch: int
+    first_step: int
+    stop_step: int
+    compression: Compression
+    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., epoch: _Optional[int] = ..., first_step: _Optional[int] = ..., stop_step: _Optional[int] = ..., compression: _Optional[_Union[Compression, str]] = ...) -> None: ...
+
+class ReadResponse(_message.Message):
+    __slots__ = ("data", "continued")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    CONTINUED_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    continued: bool
+    def __init__(self, data: _Optional[bytes] = ..., continued: bool = ...) -> None: ...
+
+class FetchRequest(_message.Message):
+    __slots__ = ("query", "order", "fills", "masks", "token")
+    class Fill(_message.Message):
+        __slots__ = ("name", "value")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        value: bytes
+        def __init__(self, name: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
+    QUERY_FIELD_NUMBER: _ClassVar[int]
+    ORDER_FIELD_NUMBER: _ClassVar[int]
+    FILLS_FIELD_NUMBER: _ClassVar[int]
+    MASKS_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    query: Query
+    order: Order
+    fills: _containers.RepeatedCompositeFieldContainer[FetchRequest.Fill]
+    masks: _containers.RepeatedScalarFieldContainer[str]
+    token: str
+    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., fills: _Optional[_Iterable[_Union[FetchRequest.Fill, _Mapping]]] = ..., masks: _Optional[_Iterable[str]] = ..., token: _Optional[str] = ...) -> None: ...

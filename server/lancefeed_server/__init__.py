@@ -1,0 +1,1 @@
+"""The worker. Internal: its public surface is `lancefeed serve` and the protocol."""
