@@ -44,6 +44,11 @@ class Pieces:
     def chunk_steps(self) -> int:
         return max(1, min(_MAX_CHUNK_STEPS, CHUNK_BYTES // max(1, self.step_bytes)))
 
+    @property
+    def max_chunk_steps(self) -> int:
+        """What a worker accepts. A client of another release may want more than `chunk_steps`."""
+        return min(_MAX_CHUNK_STEPS, 8 * self.chunk_steps)
+
     def held_bytes(self, steps: int) -> int:
         """What `steps` steps take in memory while they are read."""
         return steps * self.order.step_rows * max(self.row_bytes, _INDEX_BYTES_PER_ROW)

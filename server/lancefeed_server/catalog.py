@@ -50,6 +50,12 @@ class Catalog:
             key = (query.dataset, opened.dataset.version, opened.id)
             return self._snapshots.setdefault(key, opened)
 
+    def storage_traffic(self) -> tuple[int, int]:
+        """The requests made and the bytes read since the last call."""
+        with self._opening:
+            stats = [s.dataset.io_stats_incremental() for s in self._snapshots.values()]
+        return sum(each.read_iops for each in stats), sum(each.read_bytes for each in stats)
+
     @cachedmethod(lambda self: self._snapshots, condition=lambda self: self._opening)
     def _pinned(self, name: str, version: int, snapshot_id: str) -> Snapshot:
         opened = self._open(name, version)

@@ -19,6 +19,7 @@ _BAD_REQUEST = re.compile(
     r"|Arithmetic overflow|Invalid argument error|Compute error|Execution error: |regex"
 )
 _UNKNOWN_COLUMN = re.compile(r"No field named \"?(.*?)\"?\.(?: |\n|,|$)")
+_SYNTAX_ERROR = re.compile(r"sql parser error: (.*)")
 _RUST_LOCATION = re.compile(r",? (?:location: )?(?:Location \{.*?\}|\S+\.rs:\d+(?::\d+)?)")
 _PREFIXES = re.compile(
     r"(Invalid user input|LanceError\(\w+\)|External error|Query Execution error|Arrow error): "
@@ -73,5 +74,7 @@ def _storage_error(subject: str, text: str) -> Exception:
 
 
 def _plain(text: str) -> str:
-    first_line = _RUST_LOCATION.sub("", text[:5000]).split("\n")[0]
+    if syntax := _SYNTAX_ERROR.search(text[-1000:]):  # it follows a copy of the whole expression
+        return _RUST_LOCATION.sub("", syntax[1]).removesuffix(")")[:400]
+    first_line = _RUST_LOCATION.sub("", text[:2000]).split("\n")[0]
     return _PREFIXES.sub("", first_line)[:400]

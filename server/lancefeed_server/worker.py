@@ -16,13 +16,13 @@ from lancefeed_server.plan import Plan
 from lancefeed_server.query import resolve
 from lancefeed_server.root import Root
 from lancefeed_server.selection import Selection, filter_scan, select
+from lancefeed_server.settings import DEFAULT_CACHE_MIB, DEFAULT_MEMORY_MIB
 from lancefeed_server.snapshot import Snapshot
 from lancefeed_wire.order import Order
 from lancefeed_wire.pieces import Pieces
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
-DEFAULT_MEMORY_BYTES = 2 << 30
-DEFAULT_CACHE_BYTES = 1 << 30
+
 _MAX_PLANS = 4 * MAX_OPEN_SNAPSHOTS
 _SCANNER_BYTES = 32 << 20  # what Lance buffers for one scan
 _MAX_EXPLANATION_LINE = 2000
@@ -40,8 +40,8 @@ class Worker:
     def __init__(
         self,
         root: Root,
-        memory_bytes: int = DEFAULT_MEMORY_BYTES,
-        cache_bytes: int = DEFAULT_CACHE_BYTES,
+        memory_bytes: int = DEFAULT_MEMORY_MIB << 20,
+        cache_bytes: int = DEFAULT_CACHE_MIB << 20,
     ) -> None:
         self.catalog = Catalog(root)
         self.budget = Budget(memory_bytes)

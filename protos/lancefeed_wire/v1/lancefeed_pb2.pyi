@@ -202,7 +202,7 @@ class ReadResponse(_message.Message):
     def __init__(self, data: _Optional[bytes] = ..., continued: bool = ...) -> None: ...
 
 class FetchRequest(_message.Message):
-    __slots__ = ("query", "order", "fills", "masks", "token")
+    __slots__ = ("query", "order", "fills", "masks", "token", "run_steps")
     class Fill(_message.Message):
         __slots__ = ("name", "value")
         NAME_FIELD_NUMBER: _ClassVar[int]
@@ -215,9 +215,11 @@ class FetchRequest(_message.Message):
     FILLS_FIELD_NUMBER: _ClassVar[int]
     MASKS_FIELD_NUMBER: _ClassVar[int]
     TOKEN_FIELD_NUMBER: _ClassVar[int]
+    RUN_STEPS_FIELD_NUMBER: _ClassVar[int]
     query: Query
     order: Order
     fills: _containers.RepeatedCompositeFieldContainer[FetchRequest.Fill]
     masks: _containers.RepeatedScalarFieldContainer[str]
     token: str
-    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., fills: _Optional[_Iterable[_Union[FetchRequest.Fill, _Mapping]]] = ..., masks: _Optional[_Iterable[str]] = ..., token: _Optional[str] = ...) -> None: ...
+    run_steps: int
+    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., fills: _Optional[_Iterable[_Union[FetchRequest.Fill, _Mapping]]] = ..., masks: _Optional[_Iterable[str]] = ..., token: _Optional[str] = ..., run_steps: _Optional[int] = ...) -> None: ...
