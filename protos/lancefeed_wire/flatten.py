@@ -155,7 +155,9 @@ def _filled(leaf: Leaf, array: pa.Array, nulls: Mask) -> np.ndarray:
     if fill is None and "float" in leaf.dtype:
         fill = _BFLOAT16_NAN if leaf.dtype == "bfloat16" else np.array(np.nan, dtype).tobytes()
     if fill is None:
-        remedy = f".fill_null({{{json.dumps(leaf.name)}: {'False' if leaf.dtype == 'bool' else 0}}})"
+        remedy = (
+            f".fill_null({{{json.dumps(leaf.name)}: {'False' if leaf.dtype == 'bool' else 0}}})"
+        )
         if not leaf.dims:
             sql_name = ".".join(key if key.isidentifier() else f"`{key}`" for key in leaf.path)
             remedy += f' or .filter("{sql_name} IS NOT NULL")'

@@ -11,6 +11,7 @@ import pyarrow as pa
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 MAX_PAYLOAD_BYTES = (4 << 20) - (64 << 10)  # under the limit that gRPC clients have by default
+MAX_REQUEST_BYTES = 16 << 20
 CODECS = {pb.LZ4: "lz4", pb.ZSTD: "zstd"}
 _CONTINUED = pb.ReadResponse(continued=True).SerializeToString()
 

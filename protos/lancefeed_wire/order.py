@@ -76,8 +76,11 @@ class Order:
 
     @property
     def step_rows(self) -> int:
-        """The rows that this split has in a full step."""
-        return self._batch.rows // self.split.count * self.split.width
+        """The most rows that this split has in a step, padding included; at least 1."""
+        rows, available = self._batch.rows, self._lengths[self._batch_depth]
+        if available is not None and self._batch.remainder != pb.Batch.PAD:
+            rows = max(1, min(rows, available))
+        return ceil_div(rows, self.split.count) * self.split.width
 
     def check_steps(self, first: int, stop: int) -> None:
         end = MAX_POSITION if self.steps is None else self.steps

@@ -49,7 +49,7 @@ def planning(subject: str, columns: Sequence[str]) -> Iterator[None]:
         if _STORE_FAULT.search(text) and not text.startswith("Invalid user input"):
             raise _storage_error(subject, text) from error
         column = _UNKNOWN_COLUMN.search(text)
-        reason = unknown("column", column[1], columns) if column else _plain(text)
+        reason = unknown("column", column[1], columns) if column else plain_text(text)
         raise ValueError(f"{subject}: {reason}") from None
 
 
@@ -69,11 +69,11 @@ def _storage_error(subject: str, text: str) -> Exception:
     if _STORE_FAULT.search(text):
         return ConnectionError(f"{subject}: a request to the object store failed")
     if _BAD_REQUEST.search(text) and "LanceError(IO)" not in text and "corrupt" not in text:
-        return ValueError(f"{subject}: {_plain(text)}")
+        return ValueError(f"{subject}: {plain_text(text)}")
     return OSError(f"{subject}: the stored data cannot be read")
 
 
-def _plain(text: str) -> str:
+def plain_text(text: str) -> str:
     if syntax := _SYNTAX_ERROR.search(text[-1000:]):  # it follows a copy of the whole expression
         return _RUST_LOCATION.sub("", syntax[1]).removesuffix(")")[:400]
     first_line = _RUST_LOCATION.sub("", text[:2000]).split("\n")[0]

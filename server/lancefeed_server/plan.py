@@ -43,7 +43,9 @@ class Plan:
     def wire_schema(self) -> pa.Schema:
         return wire_schema(self.storage_schema)
 
-    def read(self, offsets: Indices, batch_rows: int, gap_rows: int = 0) -> Iterator[pa.RecordBatch]:
+    def read(
+        self, offsets: Indices, batch_rows: int, gap_rows: int = 0
+    ) -> Iterator[pa.RecordBatch]:
         """The rows at ascending `offsets`, with no extension types and no dictionaries."""
         self._refuse_external_blobs(offsets)
         # An expression may fail on a row that the filter leaves out.

@@ -17,13 +17,14 @@ from lancefeed_server.root import Root, normal_location
 from lancefeed_server.servicer import SERVICE, Servicer
 from lancefeed_server.settings import Settings
 from lancefeed_server.worker import Worker
+from lancefeed_wire.frames import MAX_REQUEST_BYTES
 
 DRAIN_SECONDS = 20
 _NOTICE_SECONDS = 1.0  # for probes and balancers to see NOT_SERVING before the port closes
 _REPORT_SECONDS = 0.25
 _CALL_THREADS = 256
 _OPTIONS = {
-    "grpc.max_receive_message_length": 16 << 20,
+    "grpc.max_receive_message_length": MAX_REQUEST_BYTES,
     # Clients ping to tell a frozen worker from a slow one.
     "grpc.http2.min_ping_interval_without_data_ms": 1000,
     "grpc.http2.max_ping_strikes": 0,

@@ -50,8 +50,7 @@ class Root:
             raise FileNotFoundError(f"there is no folder {quoted(folder)}")
         self._refuse_outside(folder, location)
         with reading("the list of datasets"):
-            store = LanceFileSession(self.location, storage_options=self.storage_options)
-            folders = islice(self._walk(store, folder, 0), max_folders)
+            folders = islice(self._walk(folder, 0), max_folders)
             found = {name for name, is_dataset in folders if is_dataset}
         return sorted(
             name if name.removesuffix(_SUFFIX) in found else name.removesuffix(_SUFFIX)
@@ -106,9 +105,11 @@ class Root:
             raise ValueError(f"{quoted(name)} is not a name that a dataset can have")
         return f"{self.location.rstrip('/')}/{name}"
 
-    def _walk(self, store: LanceFileSession, folder: str, depth: int) -> Iterator[tuple[str, bool]]:
+    def _walk(self, folder: str, depth: int) -> Iterator[tuple[str, bool]]:
         try:
-            listing = store.list_with_delimiter(folder or None)
+            # A path given to the listing call would be percent-encoded, so each folder is a base.
+            store = LanceFileSession(f"{self.location}/{folder}", self.storage_options)
+            listing = store.list_with_delimiter()
         except OSError:
             if not (self.is_local and depth):
                 raise
@@ -119,7 +120,7 @@ class Root:
             for child in sorted(children):
                 name = f"{folder}/{child}" if folder else child
                 if not child.startswith(".") and self._holds(f"{self.location}/{name}"):
-                    yield from self._walk(store, name, depth + 1)
+                    yield from self._walk(name, depth + 1)
 
 
 class Anywhere(Root):

@@ -116,7 +116,9 @@ class Servicer:
             return reply
 
     def _check_metadata(self, context: grpc.ServicerContext) -> None:
-        scheme, _, token = dict(context.invocation_metadata()).get("authorization", "").partition(" ")
+        scheme, _, token = (
+            dict(context.invocation_metadata()).get("authorization", "").partition(" ")
+        )
         self._check_token(token if scheme.lower() == "bearer" else "")
 
     def _check_token(self, given: str) -> None:

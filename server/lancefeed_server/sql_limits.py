@@ -63,7 +63,9 @@ class _Group:
     @property
     def growth(self) -> float:
         each = [run.growth for run in self.runs]
-        return self._factor() * (max(each) if self.has_branches or self.function == "in" else sum(each))
+        return self._factor() * (
+            max(each) if self.has_branches or self.function == "in" else sum(each)
+        )
 
     def _factor(self) -> float:
         if self.function in _UNBOUNDED_CALLS:

@@ -1,0 +1,180 @@
+"""The `lancefeed` command."""
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+from tabulate import tabulate
+from tqdm import tqdm
+
+from lancefeed._chain import TRANSPORTS, Chain
+from lancefeed._connection import Connection, connect
+from lancefeed._from_lance import from_lance
+from lancefeed._uri import DEFAULT_PORT
+from lancefeed_server.settings import DEFAULT_CACHE_MIB, DEFAULT_MEMORY_MIB, Settings, Tls
+from lancefeed_wire.columns import describe_column
+from lancefeed_wire.schemas import extension_of
+from lancefeed_wire.tokens import clean_token
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_PORT = click.IntRange(0, 65535)
+_POSITIVE = click.IntRange(1)
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise
+        except (OSError, ValueError, ImportError) as error:
+            raise click.ClickException(str(error)) from None
+
+
+def _flag(name: str, help: str, **options: Any) -> Callable:
+    variable = "LANCEFEED_" + name.removeprefix("--").replace("-", "_").upper()
+    return click.option(
+        name, envvar=variable, show_envvar=True, show_default=True, help=help, **options
+    )
+
+
+def _client_flags(command: Callable) -> Callable:
+    flags = [
+        _flag("--token-file", "A file that holds the token.", type=_FILE),
+        click.option("--tls-ca", type=_FILE, help="PEM authorities to trust."),
+        click.option("--tls-cert", type=_FILE, help="A PEM client certificate."),
+        click.option("--tls-key", type=_FILE, help="Its key."),
+        click.option("--timeout", default=5.0, show_default=True, help="Seconds to keep retrying."),
+    ]
+    return functools.reduce(lambda wrapped, flag: flag(wrapped), reversed(flags), command)
+
+
+def _token(file: Path | None) -> str | None:
+    if file is None:
+        return clean_token(os.environ.get("LANCEFEED_TOKEN", ""))
+    try:
+        token = clean_token(file.read_text("utf-8"))
+    except ValueError:
+        raise ValueError(f"{file} must hold one line of printable ASCII, saved as UTF-8") from None
+    if token is None:
+        raise ValueError(f"{file} holds no token")
+    return token
+
+
+def _connect(uri: str, token_file: Path | None, timeout: float, **tls: Path | None) -> Connection:
+    files = tls["tls_ca"], tls["tls_cert"], tls["tls_key"]
+    return connect(uri, _token(token_file), timeout, None, files, None)
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else repr(text)
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="lancefeed")
+def main() -> None:
+    """Stream Lance datasets into tf.data over gRPC."""
+
+
+@main.command()
+@click.argument("root", envvar="LANCEFEED_ROOT")
+@_flag("--host", "The address to listen on; 0.0.0.0 is every one.", default="127.0.0.1")
+@_flag("--port", "0 picks a free one.", type=_PORT, default=DEFAULT_PORT)
+@_flag("--processes", "Serving processes behind the port.", type=_POSITIVE, default=1)
+@_flag("--metrics-port", "Serve Prometheus metrics here.", type=_PORT)
+@_flag(
+    "--token-file", "Require this file's token. LANCEFEED_TOKEN can hold it instead.", type=_FILE
+)
+@_flag("--tls-cert", "A PEM certificate chain.", type=_FILE)
+@_flag("--tls-key", "Its key.", type=_FILE)
+@_flag("--tls-client-ca", "Require client certificates from these authorities.", type=_FILE)
+@_flag("--memory-mib", "For reads, in each process.", type=_POSITIVE, default=DEFAULT_MEMORY_MIB)
+@_flag("--cache-mib", "For filter results, in each one.", type=_POSITIVE, default=DEFAULT_CACHE_MIB)
+@_flag("--allow-outside-root", "Follow links, clones and blobs that leave ROOT.", is_flag=True)
+def serve(
+    token_file: Path | None,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    tls_client_ca: Path | None,
+    **flags: Any,
+) -> None:
+    """Serve the Lance datasets under ROOT, a folder or an object-store prefix."""
+    tls = None
+    if tls_cert and tls_key:
+        client_ca = tls_client_ca.read_bytes() if tls_client_ca else None
+        if client_ca == b"":
+            raise ValueError(f"{tls_client_ca} is empty")
+        tls = Tls(tls_cert.read_bytes(), tls_key.read_bytes(), client_ca)
+    elif tls_cert or tls_key or tls_client_ca:
+        raise click.UsageError("TLS needs both --tls-cert and --tls-key")
+    flags["host"] = flags["host"].strip("[]")
+    settings = Settings(token=_token(token_file), tls=tls, **flags)
+    from lancefeed_server.serve import serve as run  # here, since it loads Lance
+
+    run(settings)
+
+
+@main.command()
+@click.argument("url")
+@_client_flags
+def ls(url: str, **flags: Any) -> None:
+    """List the datasets at URL, with their rows and latest versions."""
+    rows = [
+        [_printable(d.name), *(["", "", d.error] if d.error else [f"{d.rows:,}", d.version, ""])]
+        for d in _connect(url, **flags).list().datasets
+    ]
+    click.echo(tabulate(rows, ["dataset", "rows", "version", ""], "plain", disable_numparse=True))
+
+
+@main.command()
+@click.argument("uri")
+@click.option("--filter", "filters", multiple=True, help="Lance SQL. Several are ANDed.")
+@click.option("--version", help="A version number or a tag.")
+@_client_flags
+def describe(uri: str, filters: tuple[str, ...], version: str | None, **flags: Any) -> None:
+    """Show the tensors that each column of URI gives, the matching rows and the indexes used."""
+    connection = _connect(uri, **flags)
+    revision = int(version) if version and version.isdecimal() else version
+    chain = functools.reduce(Chain.filter, filters, Chain.open(connection, "stream", revision))
+    plan = connection.plan(chain.query, explain=True)
+    rows = []
+    for index, field in enumerate(chain.storage_schema):
+        try:
+            leaves = describe_column(chain.storage_schema, index).leaves
+            tensors = [f"{leaf.name}: " * (len(leaf.path) > 1) + leaf.describe() for leaf in leaves]
+        except ValueError:
+            tensors = ["no tensor form: leave it out"]
+        kind = _printable(extension_of(field)[0] or str(field.type))
+        rows.append([_printable(field.name), kind, "\n".join(map(_printable, tensors))])
+    click.echo(f"{connection.uri}, version {plan.version}")
+    click.echo(f"{plan.rows:,} {'matching ' * bool(filters)}rows")
+    if filters:
+        click.echo(f"indexes used: {', '.join(map(_printable, plan.indexes)) or 'none'}")
+    click.echo("\n" + tabulate(rows, ["column", "Arrow type", "tensor"], disable_numparse=True))
+
+
+@main.command()
+@click.argument("uri")
+@click.option("--filter", help="Lance SQL.")
+@click.option("--column", "columns", multiple=True, help="Read this column. The default is all.")
+@click.option("--batch-size", type=_POSITIVE, default=256, show_default=True)
+@click.option("--shuffle", is_flag=True)
+@click.option("--transport", type=click.Choice(TRANSPORTS), default="stream", show_default=True)
+@click.option("--compression", type=click.Choice(["lz4", "zstd"]))
+@click.option("--seconds", default=30.0, show_default=True, help="Stop after this long.")
+@_client_flags
+def bench(uri: str, columns: tuple[str, ...], shuffle: bool, seconds: float, **flags: Any) -> None:
+    """Read URI into tensors, and report rows/s, MB/s and the time to the first batch."""
+    token = _token(flags.pop("token_file"))
+    dataset = from_lance(uri, columns=columns or None, token=token, **flags)
+    from lancefeed._measure import measure  # here, since it loads TensorFlow
+
+    with tqdm(total=dataset.num_rows, unit=" rows", unit_scale=True, leave=False) as progress:
+        result = measure(dataset.shuffle() if shuffle else dataset, seconds, progress.update)
+    click.echo(f"{result.rows:,} rows in {result.seconds:.2f} s")
+    click.echo(f"{result.rows / result.seconds:,.0f} rows/s")
+    click.echo(f"{result.bytes / result.seconds / 1e6:,.1f} MB/s")
+    click.echo(f"first batch after {result.first_batch_seconds:.3f} s")

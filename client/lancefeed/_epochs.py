@@ -1,0 +1,46 @@
+"""Counts a dataset's iterators inside the graph, so that iterating again gives the next epoch.
+
+tf.data has no such counter, but a re-randomized dataset starts each iterator on a new random
+number, and checkpoints remember where it is. A table turns those numbers back into 0, 1, 2, ...
+"""
+
+import functools
+
+import numpy as np
+import tensorflow as tf
+
+_COUNTED_PASSES = 4096
+_SEED = 1
+
+
+def _tickets() -> tf.data.Dataset:
+    # The raw op, since Dataset.random mixes in the global seed.
+    variant = tf.raw_ops.RandomDatasetV2(
+        seed=_SEED,
+        seed2=_SEED,
+        seed_generator=tf.raw_ops.DummySeedGenerator(),
+        rerandomize_each_iteration=True,
+        output_types=[tf.int64],
+        output_shapes=[[]],
+    )
+    return tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.int64)).take(1)
+
+
+@functools.cache
+def _first_tickets() -> np.ndarray:
+    with tf.init_scope(), tf.device(None):
+        return (
+            _tickets().repeat(_COUNTED_PASSES).batch(_COUNTED_PASSES).get_single_element().numpy()
+        )
+
+
+def epoch_of_each_pass() -> tf.data.Dataset:
+    """One element. Past the table, a pass still has an epoch of its own, but not the next one."""
+    known = _first_tickets()
+
+    def epoch(ticket: tf.Tensor) -> tf.Tensor:
+        return tf.concat([tf.where(tf.equal(ticket, known))[:, 0], [_COUNTED_PASSES + ticket]], 0)[
+            0
+        ]
+
+    return _tickets().map(epoch)

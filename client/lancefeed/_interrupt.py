@@ -1,0 +1,49 @@
+"""Noticing Ctrl-C from a background thread.
+
+While the main thread waits inside TensorFlow, Python cannot run its signal handler, so a stalled
+fetch has to end the wait itself. `faulthandler` is the one way to see a signal off the main thread:
+it writes to a file, then passes the signal on as before. It is registered only during a stall.
+"""
+
+import faulthandler
+import functools
+import os
+import signal
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import IO
+
+_lock = threading.Lock()
+_watchers = 0
+
+
+@functools.cache
+def _record() -> IO[bytes]:
+    return tempfile.TemporaryFile()
+
+
+def _recorded_bytes() -> int:
+    return os.fstat(_record().fileno()).st_size
+
+
+@contextmanager
+def watching() -> Iterator[Callable[[], bool]]:
+    """Gives a function that says whether Ctrl-C has been pressed since."""
+    global _watchers
+    if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield lambda: False  # the program has its own plans for the signal
+        return
+    with _lock:
+        before = _recorded_bytes()
+        if not _watchers:
+            faulthandler.register(signal.SIGINT, _record(), all_threads=False, chain=True)
+        _watchers += 1
+    try:
+        yield lambda: _recorded_bytes() > before
+    finally:
+        with _lock:
+            _watchers -= 1
+            if not _watchers:
+                faulthandler.unregister(signal.SIGINT)

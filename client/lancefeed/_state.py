@@ -1,0 +1,145 @@
+"""The identity of an order, and the resume state: that identity and a position in it."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from lancefeed._chain import Chain
+from lancefeed_wire.stages import Shuffle, Slice, Stage, stage_to_dict
+
+FORMAT = 1
+_KEYS = {"version": int, "snapshot": str, "filters": list, "rows": int, "stages": list, "step": int}
+_SETTINGS = {
+    ("shuffle", "seed"): "seed",
+    ("shuffle", "reshuffle"): "reshuffle_each_iteration",
+    ("shuffle", "exact"): "shuffle's exact",
+    ("batch", "rows"): "batch size",
+    ("batch", "remainder"): "batch remainder (0 keep, 1 drop, 2 pad)",
+    ("repeat", "count"): "repeat count",
+}
+
+
+def fingerprint(chain: Chain) -> str:
+    """Iterator checkpoints hold this, so its recipe is fixed."""
+    identity = [chain.plan.snapshot, _filters(chain), list(map(stage_to_dict, chain.stages))]
+    return hashlib.blake2b(
+        json.dumps(identity, sort_keys=True).encode(), digest_size=12
+    ).hexdigest()
+
+
+def state(chain: Chain, step: int) -> dict[str, Any]:
+    steps = chain.order.steps
+    if step < 0 or (steps is not None and step > steps):
+        raise ValueError(
+            f"step {step} is not among the {steps} that this dataset has: to count steps across "
+            "epochs, call state() on the dataset after repeat()"
+        )
+    stages, span = _peel(chain.stages)
+    return {
+        "format": FORMAT,
+        "version": chain.plan.version,
+        "snapshot": chain.plan.snapshot,
+        "filters": _filters(chain),
+        "rows": chain.plan.rows,
+        "stages": list(map(stage_to_dict, stages)),
+        "step": span.start + step,
+    }
+
+
+def resume(chain: Chain, saved: Mapping[str, Any]) -> Chain:
+    _check_format(saved)
+    stages, span = _peel(chain.stages)
+    _check_same("filter", saved["filters"], _filters(chain))
+    stages = _adopt_stages(saved["stages"], stages)
+    if chain.asked_version is not None:
+        _check_same("version", saved["version"], chain.asked_version)
+    if saved["version"] != chain.plan.version:
+        try:
+            chain = chain.at_version(saved["version"])
+        except FileNotFoundError as error:
+            raise FileNotFoundError(
+                f"the state's snapshot is gone, by a clean-up or by re-creating the dataset: {error}"
+            ) from None
+    if saved["snapshot"] != chain.plan.snapshot:
+        raise ValueError(
+            f"the state is from another snapshot: version {saved['version']} now holds other data, "
+            "so this is a different dataset or it was re-created"
+        )
+    _check_same("number of matching rows", saved["rows"], chain.plan.rows)
+    chain = replace(chain, stages=stages).then(span)
+    done, steps = saved["step"] - span.start, chain.order.steps
+    if done < 0 or (steps is not None and done > steps):
+        raise ValueError(
+            f"the state is at step {saved['step']}, which take or skip leaves out here"
+        )
+    return chain.then(Slice(done))
+
+
+def _peel(stages: tuple[Stage, ...]) -> tuple[tuple[Stage, ...], Slice]:
+    """Takes off a last skip and take. They only bound the position, so a resumed dataset's
+    states suit the dataset that it was resumed from."""
+    if not stages or not isinstance(last := stages[-1], Slice):
+        return stages, Slice()
+    skipped, phase = divmod(last.start, last.stride)
+    shard = (Slice(phase, last.stride),) if last.stride > 1 else ()
+    return (*stages[:-1], *shard), Slice(skipped, 1, last.count)
+
+
+def _filters(chain: Chain) -> list[Any]:
+    """The filters, each after the expressions that it may use."""
+    found: list[Any] = []
+    defined: list[Any] = []
+    for clause in chain.query.clauses:
+        if clause.HasField("select"):
+            columns = clause.select.columns
+            defined += [[c.name, c.expression] for c in columns if c.expression not in ("", c.name)]
+        else:
+            found += [*defined, clause.filter.strip()]
+            defined = []
+    return found
+
+
+def _check_format(saved: Mapping[str, Any]) -> None:
+    if not isinstance(saved, Mapping):
+        hint = ": parse it with json.loads first" * isinstance(saved, str | bytes)
+        raise ValueError(f"resume() takes the dict that state() gave{hint}")
+    if isinstance(saved.get("format"), int) and saved["format"] > FORMAT:
+        raise ValueError(
+            f"the state has format {saved['format']}, and this release reads up to {FORMAT}: "
+            "upgrade lancefeed"
+        )
+    for key, kind in {"format": int, **_KEYS}.items():
+        if not isinstance(saved.get(key), kind):
+            raise ValueError(
+                f"this is not a whole lancefeed state: its {key!r} is missing or damaged"
+            )
+
+
+def _adopt_stages(saved: list[dict], stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
+    """Our stages with the state's shuffle windows, if they are otherwise the same."""
+    ours = list(map(stage_to_dict, stages))
+    _check_same("chain of calls", _kinds(saved), _kinds(ours))
+    adopted = []
+    for stage, theirs, mine in zip(stages, saved, ours, strict=True):
+        ((kind, settings),) = mine.items()
+        for key, value in settings.items():
+            if key != "window_rows":
+                name = _SETTINGS.get((kind, key), f"take, skip or shard {key}")
+                _check_same(name, theirs[kind].get(key), value)
+        if isinstance(stage, Shuffle):
+            stage = replace(stage, window_rows=theirs[kind].get("window_rows", 0))
+        adopted.append(stage)
+    return tuple(adopted)
+
+
+def _kinds(stages: list[dict]) -> list[str]:
+    return [kind for stage in stages for kind in stage]
+
+
+def _check_same(what: str, saved: Any, current: Any) -> None:
+    if saved != current:
+        raise ValueError(
+            f"the state is from another {what}: {saved!r:.300} there, {current!r:.300} here"
+        )

@@ -1,0 +1,46 @@
+"""Every use of TensorFlow's private API, apart from the RPC ops in `_rpc_ops`."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.data.ops import dataset_ops
+from tensorflow.python.eager import context
+
+
+def global_seed() -> int | None:
+    return context.global_seed()
+
+
+class LazyDataset(dataset_ops.DatasetV2):
+    """A dataset whose pipeline is traced when it is first needed, so that chains are cheap."""
+
+    def __init__(
+        self, build: Callable[[], tf.data.Dataset], options: tf.data.Options, stays_in_graph: bool
+    ) -> None:
+        super().__init__(None)
+        self._build_pipeline = build
+        self._stays_in_graph = stays_in_graph and not tf.executing_eagerly()
+        self._options_attr = self._options_attr.merge(options)
+        self._options_attr._set_mutable(False)
+
+    @cached_property
+    def _pipeline(self) -> tf.data.Dataset:
+        scope: AbstractContextManager = (
+            self._graph.as_default() if self._stays_in_graph else tf.init_scope()
+        )
+        with scope:
+            return self._build_pipeline()
+
+    @property
+    def _variant_tensor(self) -> tf.Tensor:
+        return self._pipeline._variant_tensor
+
+    @property
+    def element_spec(self) -> Any:
+        return self._pipeline.element_spec
+
+    def _inputs(self) -> list[tf.data.Dataset]:
+        return []
