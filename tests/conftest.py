@@ -1,0 +1,67 @@
+import itertools
+import os
+
+import lance
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support.processes import WorkerProcess
+from support.tables import embeddings
+
+os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+for variable in [name for name in os.environ if name.startswith("LANCEFEED_")]:
+    del os.environ[variable]
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def root(tmp_path_factory):
+    return tmp_path_factory.mktemp("root")
+
+
+@pytest.fixture(scope="session")
+def worker(root):
+    started = WorkerProcess(root)
+    yield started
+    started.kill()
+
+
+@pytest.fixture(scope="session")
+def write(root):
+    """Writes a table under the root, and gives its name."""
+    numbers = itertools.count()
+
+    def write_table(table, **options):
+        name = f"table{next(numbers)}"
+        lance.write_dataset(table, root / name, **options)
+        return name
+
+    return write_table
+
+
+@pytest.fixture(scope="session")
+def large(write):
+    """About 200 MB: several pieces and several shuffle windows."""
+    return write(embeddings(200_000), max_rows_per_file=70_000)
+
+
+@pytest.fixture
+def start_worker(root):
+    started = []
+
+    def start(*flags, root=root, **options):
+        started.append(WorkerProcess(root, *flags, **options))
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.kill()

@@ -1,0 +1,42 @@
+"""A TCP proxy on loopback that can cut its connections."""
+
+import contextlib
+import socket
+import threading
+
+
+class CuttingProxy:
+    """Drops a connection once `cut_after` bytes have gone down it, `cuts` times."""
+
+    def __init__(self, target_port, cut_after, cuts):
+        self.cut_after, self.cuts_left = cut_after, cuts
+        self._target = ("127.0.0.1", target_port)
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def close(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                client, _ = self._listener.accept()
+                server = socket.create_connection(self._target)
+                for ends in [(client, server, False), (server, client, True)]:
+                    threading.Thread(target=self._pump, args=ends, daemon=True).start()
+
+    def _pump(self, source, sink, may_cut):
+        sent = 0
+        with contextlib.suppress(OSError):
+            while data := source.recv(1 << 16):
+                sink.sendall(data)
+                sent += len(data)
+                if may_cut and sent > self.cut_after and self.cuts_left > 0:
+                    self.cuts_left -= 1
+                    break
+        for end in (source, sink):
+            with contextlib.suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+        source.close()

@@ -1,0 +1,54 @@
+"""Tables for tests, and reading them through a worker with no TensorFlow."""
+
+import numpy as np
+import pyarrow as pa
+
+from lancefeed_wire.order import Order
+from lancefeed_wire.v1 import lancefeed_pb2 as pb
+
+
+def numbered(rows, start=0):
+    ids = np.arange(start, start + rows)
+    return pa.table(
+        {
+            "id": ids,
+            "text": pa.array([f"row {i}" for i in ids], pa.string()),
+            "tokens": pa.array([[i] * (i % 4) for i in ids.tolist()], pa.list_(pa.int32())),
+        }
+    )
+
+
+def embeddings(rows, width=256):
+    values = np.random.default_rng(0).random(rows * width, np.float32)
+    return pa.table({"id": np.arange(rows), "x": pa.FixedSizeListArray.from_arrays(values, width)})
+
+
+def extension_field(name, storage, extension, metadata=b""):
+    keys = {b"ARROW:extension:name": extension, b"ARROW:extension:metadata": metadata}
+    return pa.field(name, storage, metadata=keys)
+
+
+def select(*names, **expressions):
+    columns = [{"name": name} for name in names]
+    columns += [{"name": name, "expression": text} for name, text in expressions.items()]
+    return {"select": {"columns": columns}}
+
+
+def pinned(plan_call, name, *clauses):
+    """The query with its snapshot, and the plan. A clause that is a string is a filter."""
+    clauses = [{"filter": clause} if isinstance(clause, str) else clause for clause in clauses]
+    query = pb.Query(dataset=name, clauses=clauses)
+    plan = plan_call(pb.PlanRequest(query=query))
+    query.version, query.snapshot = plan.version, plan.snapshot
+    return query, plan
+
+
+def read_rows(worker, name, *clauses, stages=()):
+    query, plan = pinned(worker.plan, name, *clauses)
+    order = Order(plan.rows, stages)
+    request = pb.ReadRequest(query=query, order=order.to_proto(), stop_step=order.steps)
+    return [row for batch in worker.read(request) for row in batch.to_pylist()]
+
+
+def read_ids(worker, name, *clauses, stages=()):
+    return [row["id"] for row in read_rows(worker, name, *clauses, stages=stages)]

@@ -1,0 +1,19 @@
+import pyarrow as pa
+import pytest
+
+from lancefeed_wire import frames
+from lancefeed_wire.v1 import lancefeed_pb2 as pb
+from support.tables import embeddings
+
+
+@pytest.mark.parametrize("compression", pb.Compression.values())
+@pytest.mark.parametrize("rows", [1, 10_000])
+def test_hand_framed_responses_are_ordinary_protobuf(rows, compression):
+    (batch,) = embeddings(rows).to_batches()
+    messages = list(frames.encode(batch, compression))
+    parsed = [pb.ReadResponse.FromString(message) for message in messages]
+    assert all(len(message) < 4 << 20 for message in messages)
+    assert [response.continued for response in parsed] == [True] * (len(parsed) - 1) + [False]
+    joined = pa.py_buffer(b"".join(response.data for response in parsed))
+    assert pa.ipc.read_record_batch(joined, batch.schema) == batch
+    assert list(frames.decode(messages, batch.schema)) == [batch]
