@@ -56,7 +56,7 @@ def _mask(ragged: tf.RaggedTensor, pad: Pad) -> tf.Tensor:
 
 
 def _dense(ragged: tf.RaggedTensor, value: Any, sizes: tuple[int | None, ...]) -> tf.Tensor:
-    dense = ragged.to_tensor(value, [None, *sizes])
+    dense = ragged.to_tensor(value, shape=[None, *sizes])
     dense.set_shape([ragged.shape[0], *sizes])
     return dense
 

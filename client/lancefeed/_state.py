@@ -111,10 +111,15 @@ def _check_format(saved: Mapping[str, Any]) -> None:
             "upgrade lancefeed"
         )
     for key, kind in {"format": int, **_KEYS}.items():
-        if not isinstance(saved.get(key), kind):
+        value = saved.get(key)
+        if not isinstance(value, kind) or (key == "stages" and not all(map(_is_stage, saved[key]))):
             raise ValueError(
                 f"this is not a whole lancefeed state: its {key!r} is missing or damaged"
             )
+
+
+def _is_stage(value: Any) -> bool:
+    return isinstance(value, dict) and [type(settings) for settings in value.values()] == [dict]
 
 
 def _adopt_stages(saved: list[dict], stages: tuple[Stage, ...]) -> tuple[Stage, ...]:

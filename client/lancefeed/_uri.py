@@ -60,7 +60,12 @@ def _address(text: str) -> Address:
         raise ValueError("a URI cannot hold credentials: pass token=... or set LANCEFEED_TOKEN")
     try:
         parts = urlsplit(f"//{text}")
-        if parts.hostname and parts.netloc == text and parts.port != 0 and " " not in text:
+        if (
+            parts.hostname
+            and parts.netloc == text.rstrip(":")
+            and parts.port != 0
+            and " " not in text
+        ):
             return Address(parts.hostname, parts.port or DEFAULT_PORT)
     except ValueError:
         pass

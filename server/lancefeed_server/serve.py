@@ -20,7 +20,7 @@ def serve(settings: Settings) -> None:
     process.configure_logging()
     stop = process.stop_signal()
     _check_root(settings.root)
-    if not (settings.token or (settings.tls and settings.tls.client_ca) or _is_loopback(settings)):
+    if is_open_to_anyone(settings):
         log.warning(
             "anyone who can reach %s can read every dataset: set --token-file or LANCEFEED_TOKEN",
             settings.address,
@@ -48,12 +48,13 @@ def _check_root(text: str) -> None:
         raise ValueError(f"{text} is itself a dataset: serve the folder that holds it")
 
 
-def _is_loopback(settings: Settings) -> bool:
+def is_open_to_anyone(settings: Settings) -> bool:
     try:
         found = socket.getaddrinfo(settings.host, settings.port)
     except socket.gaierror:
         raise OSError(f"cannot listen on {settings.address}: the host is unknown") from None
-    return all(ipaddress.ip_address(entry[4][0]).is_loopback for entry in found)
+    is_loopback = all(ipaddress.ip_address(entry[4][0]).is_loopback for entry in found)
+    return not (is_loopback or settings.token or (settings.tls and settings.tls.client_ca))
 
 
 def _export_metrics(settings: Settings, registry: CollectorRegistry) -> None:

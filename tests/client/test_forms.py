@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import tensorflow as tf
-from tensorflow.core.framework import full_type_pb2
 
 import lancefeed
 from support.tables import numbered
@@ -176,14 +175,12 @@ def test_ragged_values_are_first_class_inside_structs(feed):
 
     @tf.function
     def first(batches):
-        return next(iter(batches.map(lambda batch: batch)))["s"]["ragged"]
+        return next(iter(batches))["s"]["ragged"]
 
     assert first(dataset).to_list() == expected
     operations = first.get_concrete_function(dataset).graph.get_operations()
-    (mapped,) = [op for op in operations if op.type == "MapDataset"]
-    assert full_type_pb2.FullTypeId.Name(full_type_pb2.TFT_RAGGED) in str(
-        mapped.node_def.experimental_type
-    )
+    (iterator,) = [op for op in operations if op.type.startswith("AnonymousIterator")]
+    assert "TFT_RAGGED" in str(iterator.node_def.experimental_type)
     moved = dataset.apply(tf.data.experimental.prefetch_to_device("/cpu:1"))
     assert elements(moved) == [{"s": {"ragged": expected}}]
     strategy = tf.distribute.MirroredStrategy(["/cpu:0", "/cpu:1"])
@@ -217,7 +214,7 @@ def test_keras_trains_on_padded_tokens_with_one_xla_compilation(feed):
     model.compile(keras.optimizers.Adam(0.1), "binary_crossentropy", jit_compile=True)
     shapes.clear()
     losses = model.fit(
-        dataset.as_supervised("tokens", "label", "_valid"), epochs=4, verbose=0
+        dataset.as_supervised("tokens", "label", "_valid"), epochs=4, shuffle=False, verbose=0
     ).history["loss"]
     tf.random.set_seed(None)
     # XLA compiles once for each shape that it meets.

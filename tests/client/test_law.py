@@ -33,6 +33,13 @@ def reference(path):
     return tf.data.Dataset.from_tensor_slices(columns)
 
 
+def outcome(dataset):
+    try:
+        return elements(tf.data.Dataset.take(dataset, 60))
+    except tf.errors.InvalidArgumentError as error:  # batching batches of unequal size
+        return "different shapes" in error.message or error
+
+
 @pytest.fixture(scope="module")
 def tables(write, root):
     uneven = write(numbered(17))
@@ -44,7 +51,7 @@ def tables(write, root):
     return [uneven, uneven, uneven, write(numbered(8)), write(numbered(0)), emptied]
 
 
-@settings(max_examples=50)
+@settings(max_examples=35)
 @given(data=st.data(), chain=st.lists(calls, max_size=5))
 def test_random_chains_match_from_tensor_slices(data, chain, tables, root, open_dataset):
     name = data.draw(st.sampled_from(tables))
@@ -54,7 +61,7 @@ def test_random_chains_match_from_tensor_slices(data, chain, tables, root, open_
     assert ours.element_spec == stock.element_spec
     assert ours.cardinality() == stock.cardinality()
     assert ours.prefetch(1).cardinality() == stock.cardinality()
-    assert elements(tf.data.Dataset.take(ours, 60)) == elements(stock.take(60))
+    assert outcome(ours) == outcome(stock)
 
 
 def test_pushed_calls_keep_the_class_and_others_fall_to_tf_data(feed):

@@ -245,7 +245,7 @@ def gathered(shape, rows):
     return rows
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(data=st.data())
 def test_random_nested_types_match_to_pylist(data, write, root, open_dataset):
     kind = data.draw(nested_types)

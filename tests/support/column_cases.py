@@ -85,7 +85,9 @@ CASES = {
     ),
     "encoded_image": case(extension("lance.arrow.encoded_image", pa.binary()), RAW, "string []"),
     "image_uri": case(extension("lance.arrow.image_uri", pa.string()), WORDS, "string []", BYTES),
-    "unknown_extension": case(extension("acme.meters", pa.int16(), b"\x80"), [1, 2, 3], "int16 []"),
+    "unknown_extension": case(
+        extension("acme.meters", pa.int16(), b"not JSON"), [1, 2, 3], "int16 []"
+    ),
     "date32": case(pa.date32(), [EPOCH.date() + datetime.timedelta(3)] * 3, "int32 []", [3] * 3),
     "date64": case(pa.date64(), [0, 86_400_000, 0], "int64 []"),
     "time32": case(pa.time32("s"), [1, 2, 3], "int32 []"),

@@ -1,0 +1,89 @@
+import subprocess
+
+import lance
+import pyarrow as pa
+import pytest
+from click.testing import CliRunner
+
+from lancefeed._cli import main
+from support.processes import LANCEFEED, WorkerProcess, run_python
+from support.tables import numbered
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    root = tmp_path_factory.mktemp("cli")
+    table = numbered(1200).append_column("nothing", pa.nulls(1200))
+    lance.write_dataset(table, root / "team/reviews.lance").create_scalar_index("id", "BTREE")
+    lance.write_dataset(numbered(2), root / "a #1%")
+    (root / "notes.txt").write_text("not a dataset")
+    worker = WorkerProcess(root)
+    yield worker
+    worker.kill()
+
+
+def lines(*arguments):
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    return [" ".join(line.split()) for line in result.output.splitlines()]
+
+
+def test_ls(served):
+    assert lines("ls", served.url)[1:] == ["a #1% 2 1", "team/reviews 1,200 2"]
+    assert lines("ls", f"{served.url}/team")[1:] == ["team/reviews 1,200 2"]
+    assert lines("ls", served.root / "team")[1:] == [f"{served.root}/team/reviews 1,200 2"]
+
+
+def test_describe(served):
+    found = lines("describe", f"{served.url}/team/reviews", "--filter", "id < 10")
+    for line in [
+        "10 matching rows",
+        "indexes used: id_idx",
+        "tokens list<item: int32> ragged int32 [B, None]",
+        "nothing null no tensor form: leave it out",
+    ]:
+        assert line in found
+
+
+def test_bench(served):
+    found = " ".join(lines("bench", f"{served.url}/team/reviews", "--column", "text", "--shuffle"))
+    for part in ["1,200 rows in", "rows/s", "MB/s", "first batch after"]:
+        assert part in found
+
+
+def test_a_mistake_is_one_line(served):
+    assert lines("describe", f"{served.url}/team/review") == [
+        "Error: there is no dataset 'team/review': did you mean 'team/reviews'?"
+    ]
+
+
+def test_serve_refuses_a_bad_set_up(served, tmp_path):
+    (tmp_path / "blank").write_text("\n")
+    (tmp_path / "wide").write_text("token", "utf-16")
+    for arguments, message in [
+        ([tmp_path / "absent"], "is not a folder"),
+        ([served.root / "team/reviews.lance"], "itself a dataset"),
+        ([tmp_path, "--port", served.port], "the port is taken"),
+        ([tmp_path, "--port", served.port, "--processes", 2], "already in use"),
+        ([tmp_path, "--token-file", tmp_path / "blank"], "holds no token"),
+        ([tmp_path, "--token-file", tmp_path / "wide"], "saved as UTF-8"),
+        ([tmp_path, "--tls-key", tmp_path / "blank"], "both --tls-cert and --tls-key"),
+    ]:
+        command = [*LANCEFEED, "serve", *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+        assert done.returncode != 0 and message in done.stderr and "Traceback" not in done.stderr
+
+
+def test_serving_needs_no_tensorflow_and_reading_says_what_to_install():
+    code = """
+        import sys
+        import lancefeed_server.serve
+        assert "lancefeed" not in sys.modules
+        import lancefeed, lancefeed._cli
+        assert "tensorflow" not in sys.modules
+        sys.modules["tensorflow"] = None
+        try:
+            lancefeed.from_lance("anything")
+        except ImportError as error:
+            print(error)
+    """
+    assert "lancefeed[tensorflow]" in run_python(code)

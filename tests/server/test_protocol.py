@@ -1,0 +1,181 @@
+"""The worker as any gRPC client sees it."""
+
+import random
+import struct
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import psutil
+import pyarrow as pa
+import pytest
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
+    ProtoReflectionDescriptorDatabase,
+)
+
+from lancefeed._connection import connect
+from lancefeed._runs import Reader, Source
+from lancefeed_wire.order import Order
+from lancefeed_wire.pieces import Pieces
+from lancefeed_wire.stages import Batch, Repeat, Shuffle, Slice, Split
+from lancefeed_wire.v1 import lancefeed_pb2 as pb
+from lancefeed_wire.v1 import tensorflow_rpc_pb2 as rpc
+from lancefeed_wire.v1.lancefeed_pb2_grpc import FeedStub
+from support.tables import numbered, pinned, select
+
+
+@pytest.fixture
+def channel(worker):
+    with grpc.insecure_channel(worker.address) as opened:
+        yield opened
+
+
+def fetch_call(request, *position):
+    arguments = [request.SerializeToString(), struct.pack("<5q", *position)]
+    return rpc.CallRequest(
+        method="lancefeed.v1.fetch", arguments=[{"string_val": [a]} for a in arguments]
+    )
+
+
+def test_generated_stubs_and_pyarrow_are_enough_to_read(channel, write, start_worker):
+    query, plan = pinned(FeedStub(channel).Plan, write(numbered(20)), "id > 4", select("id"))
+    request = pb.ReadRequest(
+        query=query, order={"stages": [{"batch": {"rows": 4}}]}, first_step=2, stop_step=4
+    )
+    schema = pa.ipc.read_schema(pa.py_buffer(plan.schema))
+    with grpc.insecure_channel(start_worker().address) as other:  # it has never seen the plan
+        batches = [
+            pa.ipc.read_record_batch(pa.py_buffer(r.data), schema)
+            for r in FeedStub(other).Read(request)
+        ]
+    assert pa.Table.from_batches(batches)["id"].to_pylist() == list(range(13, 20))
+
+
+def test_any_worker_gives_the_same_page(channel, large, start_worker):
+    query, _ = pinned(FeedStub(channel).Plan, large)
+    order = Order(200_000, (Shuffle(1, True, False, 50_000), Batch(10_000)))
+    call = fetch_call(pb.FetchRequest(query=query, order=order.to_proto()), 3, 7, 8, 0, 1)
+
+    def page(opened):
+        method = opened.unary_unary("/tensorflow.rpc.RpcService/Call")
+        while len(reply := method(call.SerializeToString())) < 100:  # still reading
+            pass
+        return reply
+
+    with grpc.insecure_channel(start_worker().address) as other:
+        assert page(other) == page(channel)
+
+
+def test_reflection_describes_the_service(channel):
+    database = ProtoReflectionDescriptorDatabase(channel)
+    assert {"lancefeed.v1.Feed", "grpc.health.v1.Health"} <= set(database.get_services())
+    (service,) = database.FindFileContainingSymbol("lancefeed.v1.Feed").service
+    assert [method.name for method in service.method] == ["List", "Plan", "Read"]
+
+
+def mutate(message, rng):
+    """Gives one field, at any depth, an awkward value."""
+    field = rng.choice(message.DESCRIPTOR.fields)
+    value = getattr(message, field.name)
+    if field.message_type:
+        if hasattr(value, "add"):
+            value = rng.choice(value) if value and rng.random() < 0.8 else value.add()
+        return mutate(value, rng)
+    numbers = [0, 1, 2, 3, 7, 1 << 22, 1 << 31, 1 << 62, (1 << 63) - 1]
+    choices = {
+        field.TYPE_UINT64: [*numbers, (1 << 64) - 1],
+        field.TYPE_INT64: [*numbers, -1],
+        field.TYPE_ENUM: [0, 1, 2, 99, -1],
+        field.TYPE_BOOL: [False, True],
+        field.TYPE_BYTES: [b"", b"\xff" * 3],
+        field.TYPE_STRING: [
+            "",
+            "id",
+            "..",
+            "`",
+            "'",
+            "\0",
+            "é" * 3000,
+            "id.x",
+            "text > 1",
+            "_rowid",
+            "a\nb",
+        ],
+    }[field.type]
+    if hasattr(value, "append"):
+        value.append(rng.choice(choices))
+    else:
+        setattr(message, field.name, rng.choice(choices))
+
+
+def test_no_request_crashes_the_worker_or_shows_its_paths(channel, worker, write, root):
+    rng = random.Random(0)
+    query, _ = pinned(FeedStub(channel).Plan, write(numbered(50)), "id > 4", select("id", "text"))
+    stages = (Slice(1), Shuffle(1, True, False, 16), Repeat(2), Batch(4), Repeat(), Slice(0, 2))
+    order = Order(45, stages, Split(2, 1)).to_proto()
+    seeds = {
+        "/lancefeed.v1.Feed/List": pb.ListRequest(folder="absent"),
+        "/lancefeed.v1.Feed/Plan": pb.PlanRequest(query=query, measure=True, explain=True),
+        "/lancefeed.v1.Feed/Read": pb.ReadRequest(query=query, order=order, stop_step=5),
+        "/tensorflow.rpc.RpcService/Call": pb.FetchRequest(query=query, order=order),
+    }
+    codes = set()
+    for _ in range(1500):
+        (method,) = rng.choices(list(seeds), [1, 10, 30, 20])
+        request = type(seeds[method]).FromString(seeds[method].SerializeToString())
+        for _ in range(rng.randint(1, 2)):
+            mutate(request, rng)
+        if method.endswith("Call"):
+            position = [0, 0, 2, 1, 0]
+            position[rng.randrange(5)] = rng.choice([0, 1, 3, -1, 1 << 40, (1 << 63) - 1])
+            request = fetch_call(request, *position)
+        data = bytearray(request.SerializeToString())
+        if data and rng.random() < 0.15:
+            data[rng.randrange(len(data))] = rng.randrange(256)
+        call = channel.unary_stream(method)(bytes(data), timeout=60)
+        try:
+            next(call, None)
+            call.cancel()
+            codes.add("OK")
+        except grpc.RpcError as error:
+            assert error.code().name in ("INVALID_ARGUMENT", "NOT_FOUND", "PERMISSION_DENIED"), (
+                request,
+                worker.log[-2000:],
+            )
+            assert str(root).lstrip("/") not in error.details() and ".rs" not in error.details()
+            codes.add(error.code().name)
+    assert len(codes) == 4 and worker.process.poll() is None
+
+
+def test_sixty_four_clients_all_finish_within_the_memory_budget(start_worker, large):
+    worker = start_worker("--memory-mib", 256)
+    connection = connect(f"{worker.url}/{large}", None, 5, None, (None,) * 3, None)
+    query, plan = pinned(lambda request: connection.plan(request.query), large)
+    pieces = Pieces(Order(plan.rows, (Shuffle(1, True, False, 12_000), Batch(4000))), 1032, 2)
+    source = Source(connection, query, pieces, pa.ipc.read_schema(pa.py_buffer(plan.schema)))
+    with grpc.insecure_channel(worker.address) as greedy:
+        endless = Order(plan.rows, (Batch(100_000), Repeat())).to_proto()
+        hog = FeedStub(greedy).Read(pb.ReadRequest(query=query, order=endless, stop_step=10**6))
+        next(hog)  # stalled, and holding most of the budget
+        threading.Timer(2.5, hog.cancel).start()
+
+        def client(epoch):
+            reader = Reader(source, epoch)
+            while not reader.wait(0, 2, 1):
+                pass
+            batches, _ = reader.take(2)
+            reader.close()
+            return ids_in(batches) == pieces.order.ranks(0, 2, epoch).tolist()
+
+        server, peak = psutil.Process(worker.process.pid), 0
+        with ThreadPoolExecutor(64) as pool:
+            clients = [pool.submit(client, epoch) for epoch in range(64)]
+            for each in clients:
+                assert each.result()
+                peak = max(peak, server.memory_info().rss)
+    assert worker.metric("errors_total", code="RESOURCE_EXHAUSTED") > 0
+    assert peak < (256 + 768) << 20  # the budget, and the overhead that docs/operations.md states
+
+
+def ids_in(batches):
+    return pa.Table.from_batches(batches)["id"].to_pylist()

@@ -1,0 +1,61 @@
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from sklearn.datasets import load_digits
+
+from support.processes import REPOSITORY, free_port
+
+
+def test_the_demo_learns_the_digits():
+    done = subprocess.run(
+        [sys.executable, REPOSITORY / "examples/digits.py"], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    assert float(done.stdout.rpartition("held-out accuracy:")[2]) > 0.9
+
+
+@pytest.fixture(scope="module")
+def digits_uri(write, worker):
+    digits = load_digits()
+    pixels = pa.FixedShapeTensorArray.from_numpy_ndarray((digits.images / 16).astype(np.float32))
+    return f"{worker.url}/{write(pa.table({'pixels': pixels, 'label': digits.target}))}"
+
+
+def train_on_hosts(uri, flags_of_each):
+    cluster = {"worker": [f"127.0.0.1:{free_port()}" for _ in flags_of_each]}
+    hosts = []
+    for index, flags in enumerate(flags_of_each):
+        config = {"cluster": cluster, "task": {"type": "worker", "index": index}}
+        env = {**os.environ, "TF_CONFIG": json.dumps(config if len(flags_of_each) > 1 else {})}
+        command = [sys.executable, REPOSITORY / "examples/multi_worker.py", uri, *flags]
+        hosts.append(
+            subprocess.Popen(
+                command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+            )
+        )
+    try:
+        return [host.communicate(timeout=180)[0] for host in hosts]
+    finally:
+        for host in hosts:
+            host.kill()
+
+
+def test_two_hosts_reach_the_weights_that_one_does(digits_uri, tmp_path):
+    alone, first, second = (tmp_path / f"{name}.npy" for name in ("alone", "first", "second"))
+    outputs = train_on_hosts(digits_uri, [["--save", alone]])
+    outputs += train_on_hosts(digits_uri, [["--save", first], ["--save", second]])
+    assert all("epoch 1: 29 steps" in output for output in outputs), outputs
+    assert np.abs(np.load(alone)).max() > 0.1
+    for each in (first, second):
+        np.testing.assert_allclose(np.load(each), np.load(alone), atol=1e-5)
+
+
+def test_hosts_with_different_seeds_get_an_error(digits_uri):
+    outputs = train_on_hosts(digits_uri, [["--seed", "1"], ["--seed", "2"]])
+    assert any("they differ in seed" in output for output in outputs), outputs
+    assert not any("epoch 0" in output for output in outputs)
