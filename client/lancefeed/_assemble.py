@@ -62,7 +62,7 @@ def _tensor(
     missing: tf.Tensor | None,
 ) -> tf.Tensor | tf.RaggedTensor:
     """Goes down the dimensions, keeping the range, number and padding of the items at each."""
-    partitions = []
+    partitions: list[tuple[tf.Tensor | None, int | None, tf.Tensor | int]] = []
     for axis, dim in enumerate(leaf.dims):
         if axis == leaf.ragged_rank:
             dense_rows = count

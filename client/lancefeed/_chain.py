@@ -100,8 +100,8 @@ class Chain:
 
     def then(self, stage: Stage) -> "Chain":
         stages = self.stages
-        if isinstance(stage, Slice) and stages and isinstance(stages[-1], Slice):
-            stages, stage = stages[:-1], stages[-1].then(stage)
+        if isinstance(stage, Slice) and stages and isinstance(last := stages[-1], Slice):
+            stages, stage = stages[:-1], last.then(stage)
         return replace(self, stages=stages if stage in (Slice(), Repeat(1)) else (*stages, stage))
 
     def shuffle(self, seed: int, reshuffle: bool, exact: bool) -> "Chain":

@@ -53,7 +53,7 @@ class Connection:
     def call(
         self, attempt: Callable[[Endpoint], Result], cancelled: threading.Event | None = None
     ) -> Result:
-        """Retries for `timeout` seconds from the first failure. Being told to wait is no failure."""
+        """Retries for `timeout` seconds from the first failure. A busy worker is no failure."""
         cancelled = cancelled or threading.Event()
         failing_since: float | None = None
 

@@ -1,8 +1,7 @@
 """`LanceDataset`: tf.data's methods, pushed down where they can be, and our own."""
 
-import numbers
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 import tensorflow as tf
@@ -15,7 +14,7 @@ from lancefeed._tf_private import LazyDataset, global_seed
 from lancefeed_wire.stages import Batch, Repeat, Slice, Split, Stage
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
-Dataset = tf.data.Dataset
+Dataset: TypeAlias = tf.data.Dataset
 Columns = str | Sequence[str]
 
 
@@ -109,7 +108,7 @@ class LanceDataset(LazyDataset):
         *,
         pad_remainder: bool = False,
     ) -> Dataset:
-        """Batches of exactly `batch_size` rows. `pad_remainder` fills the last and adds `_valid`."""
+        """Batches of exactly `batch_size` rows. `pad_remainder` fills the last, with `_valid`."""
         rows, drop = _constant("batch_size", batch_size), tf.get_static_value(drop_remainder)
         if rows is None or drop is None or self._chain.order.batch:
             if pad_remainder:
@@ -230,11 +229,7 @@ def _constant(name: str, value: Any) -> int | None:
         return None
     if getattr(value, "shape", None) == ():
         value = value.item()
-    if (
-        not isinstance(value, numbers.Real)
-        or value % 1 != 0
-        or not -(1 << 63) <= int(value) < 1 << 63
-    ):
+    if not isinstance(value, int | float) or value % 1 or not -(1 << 63) <= value < 1 << 63:
         raise ValueError(f"{name} must be a 64-bit integer, not {value!r}")
     return int(value)
 

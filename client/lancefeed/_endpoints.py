@@ -1,8 +1,8 @@
 """One place to send calls: a gRPC connection, or the worker inside this process."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -17,6 +17,7 @@ from lancefeed_wire.errors import error_of
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 from lancefeed_wire.v1 import lancefeed_pb2_grpc
 
+Batches = Generator[pa.RecordBatch, None, None]
 OnOpen = Callable[[Callable[[], Any]], None]  # is given the function that cancels a stream
 
 _HEALTH_SECONDS = 2.0
@@ -43,9 +44,7 @@ class Endpoint(Protocol):
 
     def plan(self, request: pb.PlanRequest) -> pb.PlanResponse: ...
 
-    def read(
-        self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen
-    ) -> Iterator[pa.RecordBatch]: ...
+    def read(self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen) -> Batches: ...
 
 
 @dataclass(frozen=True)
@@ -81,9 +80,7 @@ class RemoteEndpoint:
         with _calling(request):
             return self._stub.Plan(request, metadata=self._metadata)
 
-    def read(
-        self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen
-    ) -> Iterator[pa.RecordBatch]:
+    def read(self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen) -> Batches:
         with _calling(request, f"worker {self.address}: "):
             call = self._read(request, metadata=self._metadata)
             try:
@@ -128,11 +125,9 @@ class EmbeddedEndpoint:
         with _telling_the_cause():
             return self._worker.plan(request)
 
-    def read(
-        self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen
-    ) -> Iterator[pa.RecordBatch]:
-        with _telling_the_cause(), closing(self._worker.read(request)) as batches:
-            yield from batches
+    def read(self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen) -> Batches:
+        with _telling_the_cause():
+            yield from self._worker.read(request)
 
 
 @functools.lru_cache(maxsize=8)

@@ -5,7 +5,7 @@ steps a chunk holds may change.
 """
 
 import warnings
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
@@ -22,7 +22,7 @@ from lancefeed_wire.order import MAX_POSITION
 from lancefeed_wire.pieces import Pieces
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
-Dataset = tf.data.Dataset
+Dataset: TypeAlias = tf.data.Dataset
 _PREFETCH_CHUNKS = 2
 _MAX_PREFETCH_ELEMENTS = 64
 

@@ -60,7 +60,7 @@ def resume(chain: Chain, saved: Mapping[str, Any]) -> Chain:
             chain = chain.at_version(saved["version"])
         except FileNotFoundError as error:
             raise FileNotFoundError(
-                f"the state's snapshot is gone, by a clean-up or by re-creating the dataset: {error}"
+                f"the state's snapshot was cleaned up, or the dataset re-created: {error}"
             ) from None
     if saved["snapshot"] != chain.plan.snapshot:
         raise ValueError(

@@ -17,6 +17,8 @@ def global_seed() -> int | None:
 class LazyDataset(dataset_ops.DatasetV2):
     """A dataset whose pipeline is traced when it is first needed, so that chains are cheap."""
 
+    _options_attr: tf.data.Options
+
     def __init__(
         self, build: Callable[[], tf.data.Dataset], options: tf.data.Options, stays_in_graph: bool
     ) -> None:

@@ -39,7 +39,7 @@ def cut_length_prefixed(data: Bytes) -> tuple[memoryview, memoryview]:
     raise ValueError("a length on the wire is malformed")
 
 
-def encode(batch: pa.RecordBatch, compression: int) -> Iterator[bytes]:
+def encode(batch: pa.RecordBatch, compression: "pb.Compression") -> Iterator[bytes]:
     message = batch.serialize() if compression == pb.NONE else _compressed(batch, compression)
     view = memoryview(message)
     for start in range(0, len(view), MAX_PAYLOAD_BYTES):
@@ -59,7 +59,7 @@ def decode(responses: Iterable[bytes], schema: pa.Schema) -> Iterator[pa.RecordB
             yield pa.ipc.read_record_batch(pa.py_buffer(message), schema)
 
 
-def _compressed(batch: pa.RecordBatch, compression: int) -> pa.Buffer:
+def _compressed(batch: pa.RecordBatch, compression: "pb.Compression") -> pa.Buffer:
     """Only the stream writer compresses, so write a stream and drop its schema and end marker."""
     sink = pa.BufferOutputStream()
     options = pa.ipc.IpcWriteOptions(compression=CODECS[compression])

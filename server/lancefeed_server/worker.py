@@ -22,7 +22,6 @@ from lancefeed_wire.order import Order
 from lancefeed_wire.pieces import Pieces
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
-
 _MAX_PLANS = 4 * MAX_OPEN_SNAPSHOTS
 _SCANNER_BYTES = 32 << 20  # what Lance buffers for one scan
 _MAX_EXPLANATION_LINE = 2000

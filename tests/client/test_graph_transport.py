@@ -42,7 +42,8 @@ COORDINATOR = """
 
     found = {}
     while len(found) < 2:
-        for worker, rows in coordinator.fetch([coordinator.schedule(drain, [iterator]) for _ in "ab"]):
+        scheduled = [coordinator.schedule(drain, [iterator]) for _ in range(2)]
+        for worker, rows in coordinator.fetch(scheduled):
             found.setdefault(int(worker), rows.tolist())
     print(json.dumps([found[0], found[1]]))
 """

@@ -1,0 +1,64 @@
+"""Runs the benchmarks, prints their tables as Markdown and draws the chart."""
+
+import argparse
+import json
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+
+from benchmarks import conditions, report, scale, shuffling, throughput
+from benchmarks.workloads import MAIN, WORKLOADS
+
+PER_WORKLOAD = {
+    "throughput": throughput.measure,
+    "waiting": conditions.waiting,
+    "links": conditions.links,
+    "scale": scale.measure,
+}
+SECTIONS = [*PER_WORKLOAD, "mixing", "learning", "requests"]
+
+
+def in_new_process(function, *arguments):
+    """No measurement inherits another's threads or heap."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folder", type=Path, default=Path(".bench"), help="needs about 12 GB")
+    parser.add_argument("--sections", nargs="*", choices=SECTIONS, default=SECTIONS)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--chart", type=Path, default=Path("docs/throughput.svg"))
+    args = parser.parse_args()
+
+    folder = args.folder.resolve()
+    folder.mkdir(exist_ok=True)
+    for name in {*args.workloads, *(["tabular", "embeddings"] * ("requests" in args.sections))}:
+        in_new_process(WORKLOADS[name].write, folder)
+    whole = {
+        "mixing": (shuffling.mixing, folder, args.repeats),
+        "learning": (shuffling.learning, folder),
+        "requests": (shuffling.store_requests, folder),
+    }
+    for section in args.sections:
+        if section in whole:
+            results = in_new_process(*whole[section])
+        else:
+            results = {
+                name: in_new_process(PER_WORKLOAD[section], WORKLOADS[name], folder, args.repeats)
+                for name in args.workloads
+                if name in MAIN or section == "throughput"
+            }
+        (folder / f"{section}.json").write_text(json.dumps(results, indent=1))
+        print(f"## {section}\n\n{report.TABLES[section](results)}\n", flush=True)
+        if section == "throughput" and set(MAIN) <= set(results):
+            report.draw_chart(results, args.chart)
+
+
+if __name__ == "__main__":
+    main()

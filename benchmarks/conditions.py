@@ -1,0 +1,76 @@
+"""lancefeed against itself: under a simulated accelerator, on a long link and on a slow one."""
+
+import math
+import statistics
+import time
+from pathlib import Path
+
+import tensorflow as tf
+
+import lancefeed
+from benchmarks import servers
+from benchmarks.timing import Drain, interleaved
+from benchmarks.workloads import Workload
+
+_STEP_SECONDS = 0.02  # each step takes as many batches as half the peak rate gives in this time
+_TRAINING_SECONDS = 4.0
+_GIGABIT = 125e6
+
+
+def waiting_share(drain: Drain, batches: int, step_seconds: float, python_share: float) -> float:
+    """The share of time lost to input, beyond what taking batches that are ready costs."""
+
+    def seconds_per_take(dataset: tf.data.Dataset, duration: float) -> float:
+        iterator, count, waits = iter(dataset), tf.constant(batches), []
+        started = time.perf_counter()
+        while (before := time.perf_counter()) - started < duration + 1:
+            drain.take(iterator, count)
+            now = time.perf_counter()
+            if before - started > 1:
+                waits.append(now - before)
+            while time.perf_counter() - now < step_seconds * python_share:
+                pass
+            time.sleep(max(0, now + step_seconds - time.perf_counter()))
+        return statistics.mean(waits)
+
+    ready = seconds_per_take(drain.dataset.take(1).map(lambda b: b).cache().repeat(), 1)
+    waited = max(0, seconds_per_take(drain.dataset, _TRAINING_SECONDS) - ready)
+    return waited / (waited + ready + step_seconds)
+
+
+def waiting(workload: Workload, folder: Path, repeats: int) -> dict:
+    results = {}
+    with servers.worker(folder) as worker:
+        for transport, python_shares in [("stream", [0, 0.25, 1]), ("graph", [1])]:
+            rows = lancefeed.from_lance(
+                f"grpc://{worker.address}/{workload.name}", transport=transport
+            )
+            drain = Drain(rows.shuffle().batch(workload.batch).repeat())
+            batch_seconds = 2 * workload.batch / drain().rows_per_second
+            batches = math.ceil(_STEP_SECONDS / batch_seconds)
+            for share in python_shares:
+                results[f"{transport}, Python for {share:.0%} of the step"] = statistics.median(
+                    waiting_share(drain, batches, batches * batch_seconds, share)
+                    for _ in range(repeats)
+                )
+    return results
+
+
+def links(workload: Workload, folder: Path, repeats: int) -> dict:
+    with (
+        servers.worker(folder) as worker,
+        servers.helper("proxy", worker.address, 0, "inf") as near,
+        servers.helper("proxy", worker.address, 0.02, "inf") as far,
+        servers.helper("proxy", worker.address, 0, _GIGABIT) as slow,
+    ):
+
+        def drain(server: servers.Server, compression: str | None = None) -> Drain:
+            uri = f"grpc://{server.address}/{workload.name}"
+            return Drain(
+                lancefeed.from_lance(uri, compression=compression).batch(workload.batch).repeat()
+            )
+
+        runs = {"near": drain(near), "far": drain(far), "slow": drain(slow)}
+        for codec in ("lz4", "zstd"):
+            runs |= {f"slow {codec}": drain(slow, codec), f"near {codec}": drain(near, codec)}
+        return {name: rate.rows_per_second for name, rate in interleaved(runs, repeats).items()}
