@@ -22,7 +22,7 @@ test-floors: .venv-stubs/.ready
 	.venv-floors/bin/pytest -q -n 2 --dist loadgroup
 
 bench: $(VENV)/.dev
-	$(BIN)/uv pip install -q -p $(VENV) --group bench
+	$(BIN)/uv pip install -q --compile-bytecode -p $(VENV) --group bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 stubs: .venv-stubs/.ready
@@ -34,7 +34,7 @@ stubs: .venv-stubs/.ready
 $(VENV)/.dev: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install -q uv
-	$(BIN)/uv pip install -q -p $(VENV) $(PINS) -e ".[tensorflow]" --group dev
+	$(BIN)/uv pip install -q --compile-bytecode -p $(VENV) $(PINS) -e ".[tensorflow]" --group dev
 	touch $@
 
 # The pinned generator has wheels for Python 3.10 to 3.12 only. Elsewhere the stale-stub test skips.

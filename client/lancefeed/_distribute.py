@@ -32,7 +32,8 @@ def distribute(
     is_parameter_server = isinstance(strategy, _ParameterServer)
     workers = 1
     if is_parameter_server:
-        workers = strategy.cluster_resolver.cluster_spec().num_tasks("worker")
+        devices = [tf.DeviceSpec.from_string(d.name) for d in tf.config.list_logical_devices()]
+        workers = len({device.task for device in devices if device.job == "worker"})
     chain.with_split(Split(replicas * workers))  # mistakes raise here, not inside the strategy
     if isinstance(strategy, tf.distribute.MultiWorkerMirroredStrategy):
         _check_hosts_agree(chain, strategy)

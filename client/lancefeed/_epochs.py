@@ -13,7 +13,8 @@ _COUNTED_PASSES = 4096
 _SEED = 1
 
 
-def _tickets() -> tf.data.Dataset:
+def tickets() -> tf.data.Dataset:
+    """The first element is the iterator's ticket."""
     # The raw op, since Dataset.random mixes in the global seed.
     variant = tf.raw_ops.RandomDatasetV2(
         seed=_SEED,
@@ -23,24 +24,18 @@ def _tickets() -> tf.data.Dataset:
         output_types=[tf.int64],
         output_shapes=[[]],
     )
-    return tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.int64)).take(1)
+    return tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.int64))
 
 
 @functools.cache
 def _first_tickets() -> np.ndarray:
     with tf.init_scope(), tf.device(None):
         return (
-            _tickets().repeat(_COUNTED_PASSES).batch(_COUNTED_PASSES).get_single_element().numpy()
+            tickets().take(1).repeat(_COUNTED_PASSES).batch(_COUNTED_PASSES).get_single_element().numpy()
         )
 
 
-def epoch_of_each_pass() -> tf.data.Dataset:
-    """One element. Past the table, a pass still has an epoch of its own, but not the next one."""
-    known = _first_tickets()
-
-    def epoch(ticket: tf.Tensor) -> tf.Tensor:
-        return tf.concat([tf.where(tf.equal(ticket, known))[:, 0], [_COUNTED_PASSES + ticket]], 0)[
-            0
-        ]
-
-    return _tickets().map(epoch)
+def epoch_of(ticket: tf.Tensor) -> tf.Tensor:
+    """Past the table, a pass still has an epoch of its own, but not the next one."""
+    found = tf.where(tf.equal(ticket, _first_tickets()))[:, 0]
+    return tf.concat([found, [_COUNTED_PASSES + ticket]], 0)[0]

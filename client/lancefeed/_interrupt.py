@@ -13,19 +13,19 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import IO
 
 _lock = threading.Lock()
 _watchers = 0
 
 
 @functools.cache
-def _record() -> IO[bytes]:
-    return tempfile.TemporaryFile()
+def _record() -> int:
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
 
 
 def _recorded_bytes() -> int:
-    return os.fstat(_record().fileno()).st_size
+    return os.fstat(_record()).st_size
 
 
 @contextmanager

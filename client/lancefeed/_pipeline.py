@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from lancefeed._assemble import assemble
 from lancefeed._chain import Chain, column_names
-from lancefeed._epochs import epoch_of_each_pass
+from lancefeed._epochs import epoch_of, tickets
 from lancefeed._form import VALID, is_within
 from lancefeed._graph_transport import GraphTransport
 from lancefeed._present import present, yielding
@@ -78,7 +78,7 @@ def _chunks(chain: Chain, pieces: Pieces, transport: GraphTransport | StreamTran
     def fetch(first: tf.Tensor, opened: tf.Tensor) -> tuple[tf.Tensor, ...]:
         return tuple(transport.fetch(opened, first, tf.minimum(first + pieces.chunk_steps, steps)))
 
-    passes = epoch_of_each_pass().map(lambda epoch: (epoch, identity))
+    passes = tickets().map(_as_written(lambda ticket: (epoch_of(ticket), identity)))
     firsts = Dataset.range(0, steps, pieces.chunk_steps)
     return (
         Dataset.zip(firsts, passes.flat_map(_as_written(open_pass)))

@@ -9,7 +9,6 @@ import tensorflow as tf
 from lancefeed._assemble import Tensors
 from lancefeed._form import Form, Pad
 from lancefeed._values import decode
-from lancefeed_wire.errors import quoted
 
 
 def present(tensors: Tensors, form: Form) -> Any:
@@ -41,8 +40,8 @@ def _padded(name: str, ragged: tf.RaggedTensor, pad: Pad) -> tf.Tensor:
     for splits, size in zip(ragged.nested_row_splits, pad.sizes, strict=False):
         if size is not None and not pad.truncate:
             longest = tf.reduce_max(splits[1:] - splits[:-1])
-            message = (
-                f"column {quoted(name)} has a row longer than {size}: use a larger size or "
+            message = (  # Assert would put backslashes before quotes
+                f"column `{name}` has a row longer than {size}: use a larger size or "
                 "pad(..., truncate=True). Its length is"
             )
             checks.append(tf.Assert(longest <= size, [message, longest]))

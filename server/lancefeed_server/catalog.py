@@ -29,7 +29,7 @@ class Catalog:
         for name in self.root.names(folder):
             entry = response.datasets.add(name=name)
             try:
-                dataset = self._latest(name)
+                dataset = self._confined(name, self._latest(name))
                 with reading(f"dataset {quoted(name)}"):
                     entry.version, entry.rows = dataset.version, dataset.count_rows()
             except (OSError, ValueError) as error:
@@ -75,10 +75,15 @@ class Catalog:
         dataset = self._latest(name)
         if revision is not None and revision != dataset.version:
             dataset = self._checkout(name, dataset, revision)
-        for base in dataset.base_paths().values():
-            self.root.confine(name, base.path)
+        self._confined(name, dataset)
         with reading(f"dataset {quoted(name)} version {dataset.version}"):
             return Snapshot.of(name, dataset)
+
+    def _confined(self, name: str, dataset: lance.LanceDataset) -> lance.LanceDataset:
+        """A clone or a branch keeps its files under other base paths."""
+        for base in dataset.base_paths().values():
+            self.root.confine(name, base.path)
+        return dataset
 
     def _checkout(
         self, name: str, latest: lance.LanceDataset, revision: int | str

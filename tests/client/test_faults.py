@@ -200,4 +200,4 @@ def test_ctrl_c_and_exit_do_not_wait_for_the_timeout(start_worker, write, ending
         errors = trainer.communicate(timeout=60)[1]
     finally:
         trainer.kill()
-    assert trainer.returncode == (-signal.SIGINT if ending == "wait" else 0), errors[-2000:]
+    assert ("KeyboardInterrupt" in errors) == (trainer.returncode != 0) == (ending == "wait")

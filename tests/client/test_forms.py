@@ -125,7 +125,7 @@ def test_nested_strings_pad_in_each_dimension(feed):
 
 
 def test_a_row_that_is_too_long_is_an_error(rows):
-    with pytest.raises(tf.errors.InvalidArgumentError, match="'tokens' has a row longer than 2"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="`tokens` has a row longer than 2"):
         elements(rows.pad({"tokens": 2}).batch(5))
 
 

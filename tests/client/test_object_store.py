@@ -35,7 +35,7 @@ class Store:
         return self._app(environ, start_response)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def store():
     started = Store()
     requests.put(

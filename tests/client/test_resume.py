@@ -95,8 +95,8 @@ def test_a_state_that_is_damaged_or_newer_is_refused(name, root):
 
 
 def test_a_checkpoint_from_every_step_restores_in_a_new_process(write, worker, transport, tmp_path):
-    table = embeddings(40, width=25_000).append_column("tokens", numbered(40)["tokens"])
-    uri = f"{worker.url}/{write(table)}"  # rows of 100 kB, so that there are several chunks
+    table = embeddings(40, width=75_000).append_column("tokens", numbered(40)["tokens"])
+    uri = f"{worker.url}/{write(table)}"  # rows of 300 kB, so that there are several chunks
     dataset = lancefeed.from_lance(uri, transport=transport).shuffle(seed=1).batch(6).repeat(2)
     ids(dataset)
     iterator, expected = iter(dataset), []
@@ -109,10 +109,10 @@ def test_a_checkpoint_from_every_step_restores_in_a_new_process(write, worker, t
         uri, transport, folder = sys.argv[1:]
         dataset = lancefeed.from_lance(uri, transport=transport).shuffle(seed=1).batch(6).repeat(2)
         found = []
-        for step in range(len(dataset)):
+        for step in reversed(range(len(dataset))):
             iterator = iter(dataset)
             tf.train.Checkpoint(data=iterator).read(f"{folder}/{step}").assert_consumed()
-            found.append([batch["id"].numpy().tolist() for batch in iterator])
+            found.insert(0, [batch["id"].numpy().tolist() for batch in iterator])
         print(json.dumps([found, [batch["id"].numpy().tolist() for batch in dataset]]))
     """
     found, following = json.loads(run_python(code, uri, transport, tmp_path))
@@ -121,9 +121,9 @@ def test_a_checkpoint_from_every_step_restores_in_a_new_process(write, worker, t
 
 
 def test_a_checkpoint_from_another_order_is_refused(name, open_dataset, tmp_path):
-    iterator = iter(chain(open_dataset(name)))
+    iterator = iter(chain(open_dataset(name)).repeat())
     next(iterator)
     path = tf.train.Checkpoint(data=iterator).write(f"{tmp_path}/saved")
-    other = iter(chain(open_dataset(name), seed=4))
+    other = iter(chain(open_dataset(name), seed=4).repeat())
     with pytest.raises(tf.errors.InvalidArgumentError, match="checkpoint is from another"):
         tf.train.Checkpoint(data=other).read(path)
