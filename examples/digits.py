@@ -36,9 +36,9 @@ def write_digits(path: Path) -> None:
 def make_model() -> keras.Model:
     pixels = keras.Input([8, 8], name="pixels")
     inked = keras.Input([None], dtype="int64", ragged=True, name="inked")
-    strokes = keras.layers.Lambda(lambda ragged: tf.reduce_mean(ragged, axis=1), output_shape=(32,))(
-        keras.layers.Embedding(64, 32)(inked)
-    )
+    strokes = keras.layers.Lambda(
+        lambda ragged: tf.reduce_mean(ragged, axis=1), output_shape=(32,)
+    )(keras.layers.Embedding(64, 32)(inked))
     features = keras.layers.Concatenate()([keras.layers.Flatten()(pixels), strokes])
     scores = keras.layers.Dense(10, "softmax")(keras.layers.Dense(128, "relu")(features))
     model = keras.Model({"pixels": pixels, "inked": inked}, scores)

@@ -31,7 +31,12 @@ def tickets() -> tf.data.Dataset:
 def _first_tickets() -> np.ndarray:
     with tf.init_scope(), tf.device(None):
         return (
-            tickets().take(1).repeat(_COUNTED_PASSES).batch(_COUNTED_PASSES).get_single_element().numpy()
+            tickets()
+            .take(1)
+            .repeat(_COUNTED_PASSES)
+            .batch(_COUNTED_PASSES)
+            .get_single_element()
+            .numpy()
         )
 
 

@@ -17,6 +17,7 @@ from lancefeed._graph_transport import GraphTransport
 from lancefeed._present import present, yielding
 from lancefeed._state import fingerprint
 from lancefeed._stream_transport import StreamTransport
+from lancefeed._tf_private import map_inline
 from lancefeed_wire.flatten import Layout
 from lancefeed_wire.order import MAX_POSITION
 from lancefeed_wire.pieces import Pieces
@@ -80,11 +81,9 @@ def _chunks(chain: Chain, pieces: Pieces, transport: GraphTransport | StreamTran
 
     passes = tickets().map(_as_written(lambda ticket: (epoch_of(ticket), identity)))
     firsts = Dataset.range(0, steps, pieces.chunk_steps)
-    return (
-        Dataset.zip(firsts, passes.flat_map(_as_written(open_pass)))
-        .map(_as_written(fetch), transport.parallel_calls, True, use_unbounded_threadpool=True)
-        .prefetch(_PREFETCH_CHUNKS)
-    )
+    calls = Dataset.zip(firsts, passes.flat_map(_as_written(open_pass)))
+    chunks = map_inline(calls, fetch, transport.parallel_calls)
+    return chunks.prefetch(_PREFETCH_CHUNKS)
 
 
 def _elements(chain: Chain, layout: Layout, pieces: Pieces, chunks: Dataset) -> Dataset:
@@ -97,15 +96,16 @@ def _elements(chain: Chain, layout: Layout, pieces: Pieces, chunks: Dataset) -> 
     else:
         is_whole = not chain.form.depends_on_neighbours(layout.leaves)
 
-    def cut(*buffers: tf.Tensor) -> Dataset:
-        def element(index: tf.Tensor) -> Any:
-            tensors = assemble(layout, buffers, None if is_whole else index, static_rows, is_padded)
-            return present(tensors, chain.form)
-
+    def numbered(*buffers: tf.Tensor) -> Dataset:
         count = 1 if is_whole else tf.size(buffers[0], tf.int64) - 1
-        return Dataset.range(count).map(_as_written(element))
+        return Dataset.zip(Dataset.range(count), Dataset.from_tensors(buffers).repeat())
 
-    elements = chunks.flat_map(_as_written(cut))
+    def element(index: tf.Tensor, buffers: tuple[tf.Tensor, ...]) -> Any:
+        tensors = assemble(layout, buffers, None if is_whole else index, static_rows, is_padded)
+        return present(tensors, chain.form)
+
+    # A map inside the flat_map would have its function set up again for every chunk.
+    elements = map_inline(chunks.flat_map(_as_written(numbered)), element)
     return elements if batch else elements.unbatch()
 
 

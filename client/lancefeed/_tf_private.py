@@ -6,12 +6,35 @@ from functools import cached_property
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.data.ops import dataset_ops
+from tensorflow.python.data.ops import dataset_ops, map_op
 from tensorflow.python.eager import context
 
 
 def global_seed() -> int | None:
     return context.global_seed()
+
+
+def map_inline(
+    dataset: tf.data.Dataset, function: Callable[..., Any], parallel_calls: int = 1
+) -> tf.data.Dataset:
+    """`map`, with the function's ops run one by one on the calling thread.
+
+    Handing small ops to the shared pool costs more than they do, and a fetch that waited there
+    would hold up the model.
+    """
+
+    @tf.autograph.experimental.do_not_convert
+    def traced(*arguments: Any) -> Any:
+        # This keeps loops and branches in the form that the inline executor can run.
+        with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+            return function(*arguments)
+
+    options = {"use_inter_op_parallelism": False, "preserve_cardinality": True}
+    if parallel_calls == 1:
+        return map_op._MapDataset(dataset, traced, force_synchronous=True, **options)
+    return map_op._ParallelMapDataset(
+        dataset, traced, parallel_calls, True, use_unbounded_threadpool=True, **options
+    )
 
 
 class LazyDataset(dataset_ops.DatasetV2):

@@ -117,9 +117,18 @@ def _descend(leaf: Leaf, columns: Sequence[pa.Array]) -> Level:
 
 
 def _joined(arrays: list[pa.Array], dtype: str) -> np.ndarray:
-    # Arrow's buffers are aligned to 64 bytes, so TensorFlow takes them without another copy.
-    joined = pa.concat_arrays(arrays)
-    return np.frombuffer(joined.buffers()[1] or b"", carrier(dtype), len(joined))
+    """Aligned to 64 bytes, as Arrow's new buffers are, so that TensorFlow need not copy it."""
+    if len(arrays) == 1 and (only := _view(arrays[0], dtype)).ctypes.data % 64 == 0:
+        return only
+    return _view(pa.concat_arrays(arrays), dtype)
+
+
+def _view(array: pa.Array, dtype: str) -> np.ndarray:
+    """The values, with whatever lies under the nulls."""
+    kind = np.dtype(carrier(dtype))
+    if not len(array):
+        return np.zeros(0, kind)
+    return np.frombuffer(array.buffers()[1], kind, len(array), array.offset * kind.itemsize)
 
 
 def _strings(leaf: Leaf, level: Level) -> pa.Array:
@@ -166,5 +175,4 @@ def _filled(leaf: Leaf, array: pa.Array, nulls: Mask) -> np.ndarray:
         )
     if len(fill) != dtype.itemsize:
         raise ValueError(f"the fill value for column {quoted(leaf.name)} is not one {leaf.dtype}")
-    values = np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
-    return np.where(nulls, np.frombuffer(fill, dtype), values)
+    return np.where(nulls, np.frombuffer(fill, dtype), _view(array, leaf.dtype))

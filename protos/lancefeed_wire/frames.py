@@ -39,13 +39,45 @@ def cut_length_prefixed(data: Bytes) -> tuple[memoryview, memoryview]:
     raise ValueError("a length on the wire is malformed")
 
 
-def encode(batch: pa.RecordBatch, compression: "pb.Compression") -> Iterator[bytes]:
-    message = batch.serialize() if compression == pb.NONE else _compressed(batch, compression)
-    view = memoryview(message)
-    for start in range(0, len(view), MAX_PAYLOAD_BYTES):
-        stop = start + MAX_PAYLOAD_BYTES
-        parts = length_delimited(pb.ReadResponse.DATA_FIELD_NUMBER, [view[start:stop]])
-        yield b"".join([*parts, _CONTINUED if stop < len(view) else b""])
+def window(parts: Sequence[Bytes], start: int, size: int) -> list[Bytes]:
+    """Bytes [start, start + size) of the joined parts, without a copy."""
+    kept: list[Bytes] = []
+    for part in parts:
+        if start < len(part) and start + size > 0:
+            kept.append(memoryview(part)[max(0, start) : start + size])
+        start -= len(part)
+    return kept
+
+
+class Encoder:
+    """Encodes one stream's record batches. It is the file that Arrow writes to, and it keeps
+    references, so the data is copied once: into the response."""
+
+    closed = False
+
+    def __init__(self, compression: "pb.Compression") -> None:
+        self._options = pa.ipc.IpcWriteOptions(compression=CODECS.get(compression))
+        self._parts: list[Bytes] = []
+
+    def write(self, data: bytes | pa.Buffer) -> None:
+        self._parts.append(memoryview(data))
+
+    def encode(self, batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
+        writer = None
+        for batch in batches:
+            if writer is None:
+                writer = pa.ipc.new_stream(self, batch.schema, options=self._options)
+                writer.write_batch(batch.slice(0, 0))  # gets the schema message out of the way
+                self._parts = []
+            writer.write_batch(batch)
+            parts, self._parts = self._parts, []
+            size = sum(map(len, parts))
+            for start in range(0, size, MAX_PAYLOAD_BYTES):
+                payload = window(parts, start, MAX_PAYLOAD_BYTES)
+                ending = _CONTINUED if start + MAX_PAYLOAD_BYTES < size else b""
+                yield b"".join(
+                    [*length_delimited(pb.ReadResponse.DATA_FIELD_NUMBER, payload), ending]
+                )
 
 
 def decode(responses: Iterable[bytes], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
@@ -56,17 +88,6 @@ def decode(responses: Iterable[bytes], schema: pa.Schema) -> Iterator[pa.RecordB
         if not (rest and pb.ReadResponse.FromString(bytes(rest)).continued):
             message = parts[0] if len(parts) == 1 else b"".join(parts)
             parts = []
-            yield pa.ipc.read_record_batch(pa.py_buffer(message), schema)
-
-
-def _compressed(batch: pa.RecordBatch, compression: "pb.Compression") -> pa.Buffer:
-    """Only the stream writer compresses, so write a stream and drop its schema and end marker."""
-    sink = pa.BufferOutputStream()
-    options = pa.ipc.IpcWriteOptions(compression=CODECS[compression])
-    with pa.ipc.new_stream(sink, batch.schema, options=options) as writer:
-        writer.write_batch(batch)
-        end = sink.tell()
-    stream = sink.getvalue()
-    reader = pa.BufferReader(stream)
-    pa.ipc.read_message(reader)
-    return stream[reader.tell() : end]
+            # This copy aligns each buffer for TensorFlow. It also lets gRPC's memory be reused at
+            # once: held through the read-ahead, it would be returned and faulted in again.
+            yield pa.concat_batches([pa.ipc.read_record_batch(pa.py_buffer(message), schema)])

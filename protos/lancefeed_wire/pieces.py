@@ -11,7 +11,7 @@ from functools import cached_property
 from lancefeed_wire.arrays import ceil_div, even_part
 from lancefeed_wire.order import MAX_POSITION, Order
 
-CHUNK_BYTES = 2 << 20
+CHUNK_BYTES = 13 << 18  # 3.25 MiB: one message, with room for rows that run large
 MAX_BATCH_BYTES = 1 << 30
 _MAX_CHUNK_STEPS = 1024
 _PIECE_BYTES_PER_COLUMN = 4 << 20  # Lance's cost for each read grows with the columns

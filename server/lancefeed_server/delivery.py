@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from lancefeed_server.arrange import arranged
 from lancefeed_server.plan import Plan
 from lancefeed_server.selection import Selection
 from lancefeed_wire.arrays import Indices, ceil_div
-from lancefeed_wire.pieces import CHUNK_BYTES, MAX_BATCH_BYTES, Pieces
+from lancefeed_wire.pieces import CHUNK_BYTES, Pieces
 
 _SCAN_BATCH_BYTES = 4 << 20
 _GAP_BYTES_PER_COLUMN = 256  # reading through this much costs what starting a new run does
@@ -66,33 +67,31 @@ def deliver(
     for start, end in pieces.covering(first, stop):
         ranks = pieces.order.ranks(start, end, epoch)
         if (ranks[1:] > ranks[:-1]).all():
-            yield from _cut(matches.read(ranks, scan_rows, gap_rows), message_rows)
+            batches = matches.read(ranks, scan_rows, gap_rows)
         else:
-            distinct, positions = np.unique(ranks, return_inverse=True)
-            held = _gather(matches.read(distinct, scan_rows, gap_rows))
-            for row in range(0, len(positions), message_rows):
-                yield held.take(positions[row : row + message_rows])
+            distinct, positions = _sorted(ranks)
+            batches = arranged(matches.read(distinct, scan_rows, gap_rows), positions, message_rows)
+        yield from _cut(batches, message_rows, start % pieces.chunk_steps * pieces.order.step_rows)
 
 
-def _cut(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
-    """Cuts at multiples of `rows`, so that most chunks come from one record batch."""
-    done = 0
+def _sorted(ranks: Indices) -> tuple[Indices, Indices]:
+    """As `np.unique` with its inverse, but by a plain sort, which is several times as fast."""
+    index_bits = len(ranks).bit_length()
+    if int(ranks.max()).bit_length() + index_bits > 63:
+        return np.unique(ranks, return_inverse=True)
+    tagged = np.sort(ranks << index_bits | np.arange(len(ranks)))
+    ascending = tagged >> index_bits
+    is_new = np.diff(ascending, prepend=-1) > 0
+    positions = np.empty_like(ranks)
+    positions[tagged & ((1 << index_bits) - 1)] = np.cumsum(is_new) - 1
+    return ascending[is_new], positions
+
+
+def _cut(batches: Iterable[pa.RecordBatch], rows: int, done: int) -> Iterator[pa.RecordBatch]:
+    """Cuts where chunks end, so that the client can use most record batches as they are."""
     for batch in batches:
         start = 0
         while start < len(batch):
             part = batch.slice(start, rows - done % rows)
             start, done = start + len(part), done + len(part)
             yield part
-
-
-def _gather(batches: Iterable[pa.RecordBatch]) -> pa.RecordBatch:
-    held, size = [], 0
-    for batch in batches:
-        held.append(batch)
-        size += batch.get_total_buffer_size()
-        if size > 2 * MAX_BATCH_BYTES - _SCAN_BATCH_BYTES:
-            raise ValueError(
-                "the rows that are shuffled together take over 2 GiB, far more than a sample "
-                "suggested: use a smaller batch, or filter out the largest rows"
-            )
-    return held[0] if len(held) == 1 else pa.concat_batches(held)

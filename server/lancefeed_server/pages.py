@@ -17,7 +17,7 @@ from lancefeed_server.worker import Reading, Worker
 from lancefeed_wire.arrays import Indices, ceil_div, running_total
 from lancefeed_wire.errors import BusyError
 from lancefeed_wire.flatten import Layout, string_parts
-from lancefeed_wire.frames import MAX_PAYLOAD_BYTES, Bytes
+from lancefeed_wire.frames import MAX_PAYLOAD_BYTES, Bytes, window
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 _POLL_SECONDS = 1.0  # a call must answer well within its deadline, however slow storage is
@@ -82,7 +82,13 @@ class Pager:
         except _NotYet:
             return Page(_STILL_READING, [])
         page_bytes = MAX_PAYLOAD_BYTES - len(header)
-        return Page(header, _window(parts, number * page_bytes, page_bytes), rows * (number == 0))
+        size, chunk_key = sum(map(len, parts)), ((*key, epoch), "chunk", first, stop)
+        if (number + 1) * page_bytes < size:
+            self._keep(chunk_key, (header, parts, rows), size)
+        elif number:
+            with self._lock:
+                self._cache.pop(chunk_key, None)
+        return Page(header, window(parts, number * page_bytes, page_bytes), rows * (number == 0))
 
     def expire(self) -> int:
         """Frees what no client came back for, and gives the bytes that remain."""
@@ -117,10 +123,7 @@ class Pager:
         self._read_ahead(source, key, epoch, span)
         element_rows = pieces.order.split_sizes(first, stop).ravel()
         header, parts = _encode(source.layout.flatten(batches, element_rows))
-        chunk, size = (header, parts, int(element_rows.sum())), sum(map(len, parts))
-        if size + len(header) > MAX_PAYLOAD_BYTES:
-            self._keep((key, "chunk", first, stop), chunk, size)
-        return chunk
+        return header, parts, int(element_rows.sum())
 
     def _load(self, source: _Source, key: tuple, epoch: int, span: tuple[int, int]) -> Future:
         def read() -> tuple[_Piece, int]:
@@ -192,13 +195,3 @@ def _encode(buffers: list[np.ndarray | pa.ChunkedArray]) -> tuple[bytes, list[By
     page_bytes = MAX_PAYLOAD_BYTES - 8 * (1 + len(sizes))
     header = np.array([ceil_div(sum(sizes), page_bytes), *sizes], np.int64).tobytes()
     return header, [part for group in groups for part in group]
-
-
-def _window(parts: list[Bytes], start: int, size: int) -> list[Bytes]:
-    """Bytes [start, start + size) of the joined parts, without a copy."""
-    kept = []
-    for part in parts:
-        if start < len(part) and start + size > 0:
-            kept.append(part[max(0, start) : start + size])
-        start -= len(part)
-    return kept

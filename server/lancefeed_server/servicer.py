@@ -6,9 +6,10 @@ import struct
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import grpc
+import pyarrow as pa
 from google.protobuf.message import DecodeError
 
 from lancefeed_server import metrics
@@ -89,11 +90,10 @@ class Servicer:
             request = pb.ReadRequest.FromString(serialized)
             if request.compression not in pb.Compression.values():
                 raise ValueError("this worker does not know that compression")
-            for batch in self._worker.read(request):
-                for message in frames.encode(batch, request.compression):
+            with closing(self._worker.read(request)) as batches:
+                for message in frames.Encoder(request.compression).encode(map(_counted, batches)):
                     metrics.SENT_BYTES.inc(len(message))
                     yield message
-                metrics.SENT_ROWS.inc(len(batch))
             self.report()
 
     def _call(self, serialized: bytes, context: grpc.ServicerContext) -> bytes:
@@ -137,6 +137,11 @@ class Servicer:
             _fail(method, context, ValueError("the request is not a valid protobuf message"))
         except Exception as error:
             _fail(method, context, error)
+
+
+def _counted(batch: pa.RecordBatch) -> pa.RecordBatch:
+    metrics.SENT_ROWS.inc(len(batch))
+    return batch
 
 
 def _fail(method: str, context: grpc.ServicerContext, error: Exception) -> None:

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -21,6 +21,8 @@ from lancefeed_server.snapshot import Snapshot
 from lancefeed_wire.order import Order
 from lancefeed_wire.pieces import Pieces
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
+
+Batches = Generator[pa.RecordBatch, None, None]
 
 _MAX_PLANS = 4 * MAX_OPEN_SNAPSHOTS
 _SCANNER_BYTES = 32 << 20  # what Lance buffers for one scan
@@ -68,7 +70,7 @@ class Worker:
             response.explanation, response.indexes[:] = _explain(matches.plan)
         return response
 
-    def read(self, request: pb.ReadRequest) -> Iterator[pa.RecordBatch]:
+    def read(self, request: pb.ReadRequest) -> Batches:
         prepared = self.prepare(request.query, request.order)
         return self.steps(prepared, request.first_step, request.stop_step, request.epoch)
 
@@ -80,7 +82,7 @@ class Worker:
         columns = len(matches.plan.query.outputs)
         return Reading(matches, Pieces(checked, self._measure(matches), columns))
 
-    def steps(self, source: Reading, first: int, stop: int, epoch: int) -> Iterator[pa.RecordBatch]:
+    def steps(self, source: Reading, first: int, stop: int, epoch: int) -> Batches:
         pieces = source.pieces
         pieces.order.check_steps(first, stop)
         if first == stop:
