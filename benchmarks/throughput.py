@@ -24,7 +24,8 @@ def measure(workload: Workload, folder: Path, repeats: int) -> dict:
         local = peers.best_records(workload, folder, None)
 
         def one_by_one(dataset):
-            return dataset.map(lambda row: {**row, "label": row["label"] + 0}).batch(batch)
+            mapped = dataset.map(lambda row: {**row, "label": row["label"] + 1 - 1})
+            return mapped.ragged_batch(batch) if workload.name == "tokens" else mapped.batch(batch)
 
         # Each is a function from a number of epochs to a dataset, and the server that it uses.
         def served(size, shuffle=False, then=lambda dataset: dataset):

@@ -35,7 +35,7 @@ _CHANNEL_OPTIONS = {
     "grpc.initial_reconnect_backoff_ms": 100,
     "grpc.max_reconnect_backoff_ms": 1000,
     "grpc.min_reconnect_backoff_ms": 5000,  # gRPC uses this one as the time allowed to connect
-    "grpc.http2.lookahead_bytes": 16 << 20,  # a new stream starts at full speed on a long link
+    "grpc.http2.lookahead_bytes": 4 << 20,  # enough for a long link; more only piles up unread
 }
 
 
