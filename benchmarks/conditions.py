@@ -13,27 +13,31 @@ from benchmarks.timing import Drain, interleaved
 from benchmarks.workloads import Workload
 
 _STEP_SECONDS = 0.02  # each step takes as many batches as half the peak rate gives in this time
-_TRAINING_SECONDS = 4.0
+_WARM_UP_SECONDS, _TRAINING_SECONDS = 0.8, 3.0
 _GIGABIT = 125e6
 
 
 def waiting_share(drain: Drain, batches: int, step_seconds: float, python_share: float) -> float:
-    """The share of time lost to input, beyond what taking batches that are ready costs."""
+    """The share of time lost to input, beyond what taking cached batches on an idle machine costs.
+
+    So it counts waiting for a core, which the trainer shares with the worker, as well as for data.
+    """
 
     def seconds_per_take(dataset: tf.data.Dataset, duration: float) -> float:
         iterator, count, waits = iter(dataset), tf.constant(batches), []
         started = time.perf_counter()
-        while (before := time.perf_counter()) - started < duration + 1:
+        while (before := time.perf_counter()) - started < duration + _WARM_UP_SECONDS:
             drain.take(iterator, count)
             now = time.perf_counter()
-            if before - started > 1:
+            if before - started > _WARM_UP_SECONDS:
                 waits.append(now - before)
             while time.perf_counter() - now < step_seconds * python_share:
                 pass
             time.sleep(max(0, now + step_seconds - time.perf_counter()))
         return statistics.mean(waits)
 
-    ready = seconds_per_take(drain.dataset.take(1).map(lambda b: b).cache().repeat(), 1)
+    cached = tf.data.Dataset.from_tensors(next(iter(drain.dataset))).repeat().prefetch(batches)
+    ready = seconds_per_take(cached, 0.5)
     waited = max(0, seconds_per_take(drain.dataset, _TRAINING_SECONDS) - ready)
     return waited / (waited + ready + step_seconds)
 
@@ -41,7 +45,7 @@ def waiting_share(drain: Drain, batches: int, step_seconds: float, python_share:
 def waiting(workload: Workload, folder: Path, repeats: int) -> dict:
     results = {}
     with servers.worker(folder) as worker:
-        for transport, python_shares in [("stream", [0, 0.25, 1]), ("graph", [1])]:
+        for transport, python_shares in [("stream", [0, 1]), ("graph", [1])]:
             rows = lancefeed.from_lance(
                 f"grpc://{worker.address}/{workload.name}", transport=transport
             )

@@ -1,8 +1,9 @@
 """The other ways to get the same rows into tf.data, and the ceilings on ours."""
 
+import functools
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import grpc
@@ -47,17 +48,18 @@ class Records:
 
 
 def best_records(workload: Workload, folder: Path, service: Server | None) -> Records:
-    """Tries the settings that matter, and keeps the fastest."""
-    settings = [(None, None), (None, 8 << 20), (2, None), (2, 8 << 20)]
-    options = [Records(workload, folder, *setting) for setting in settings]
-    if service:
-        options.append(Records(workload, folder, compression="AUTO"))
+    """Changes one setting at a time, and keeps each change that helps."""
 
+    @functools.cache
     def speed(records: Records) -> float:
         local = records.local(workload.batch)
         return Drain(records.served(local, service) if service else local)().rows_per_second
 
-    return max(options, key=speed)
+    best = Records(workload, folder)
+    changes = [{"compression": "AUTO"}] * bool(service)
+    for change in [*changes, {"buffer_bytes": 8 << 20}, {"parallel_reads": 2}]:
+        best = max(best, replace(best, **change), key=speed)
+    return best
 
 
 def lance_tensorflow(workload: Workload, folder: Path) -> Dataset:

@@ -16,7 +16,7 @@ from benchmarks import servers
 from benchmarks.timing import Drain
 from benchmarks.workloads import Workload
 
-_SECONDS = 8
+_SECONDS = 5
 
 
 def one_run(root: Path, name: str, batch: int) -> dict[str, float]:

@@ -51,20 +51,25 @@ class Connection:
         return self.call(lambda endpoint: endpoint.list(pb.ListRequest(folder=self.uri.name)))
 
     def call(
-        self, attempt: Callable[[Endpoint], Result], cancelled: threading.Event | None = None
+        self,
+        attempt: Callable[[Endpoint], Result],
+        cancelled: threading.Event | None = None,
+        progress: Callable[[], int] = lambda: 0,
     ) -> Result:
-        """Retries for `timeout` seconds from the first failure. A busy worker is no failure."""
+        """Retries until every worker has had a turn and `timeout` has passed with no progress.
+
+        A busy worker is alive, so it counts as progress.
+        """
         cancelled = cancelled or threading.Event()
-        failing_since: float | None = None
+        done, stuck_since, failures = -1, 0.0, 0
 
         def is_over(state: tenacity.RetryCallState) -> bool:
-            nonlocal failing_since
-            now = time.monotonic()
-            if failing_since is None or isinstance(_error(state), BusyError):
-                failing_since = now
-            return cancelled.is_set() or (
-                now - failing_since > self.timeout and not self.healthy_workers
-            )
+            nonlocal done, stuck_since, failures
+            if progress() != done or isinstance(_error(state), BusyError):
+                done, stuck_since, failures = progress(), time.monotonic(), 0
+            failures += 1
+            is_late = time.monotonic() - stuck_since > self.timeout
+            return cancelled.is_set() or (is_late and failures > self.healthy_workers)
 
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(ConnectionError),

@@ -33,8 +33,8 @@ class LanceDataset(LazyDataset):
         self._chain = chain
 
     def __repr__(self) -> str:
-        uri = str(self._chain.connection.uri)
-        return f"<LanceDataset {uri!r} version={self.version} columns={self.schema.names}>"
+        uri, columns = str(self._chain.connection.uri), self._chain.storage_schema.names
+        return f"<LanceDataset {uri!r} version={self.version} columns={columns}>"
 
     @property
     def schema(self) -> pa.Schema:

@@ -79,8 +79,7 @@ class Run:
 
     def _fill(self) -> None:
         try:
-            while self._received < self._step_starts[-1] and not self._cancelled.is_set():
-                self._source.connection.call(self._stream, self._cancelled)
+            self._source.connection.call(self._stream, self._cancelled, lambda: self._received)
         except Exception as error:
             with self._changed:
                 self._error = error.with_traceback(None)
@@ -88,8 +87,10 @@ class Run:
 
     def _stream(self, endpoint: Endpoint) -> None:
         """Asks for what is missing, from the start of the step in which it begins."""
-        source, had = self._source, self._received
-        step = int(np.searchsorted(self._step_starts, had, side="right")) - 1
+        source = self._source
+        if self._received == self._step_starts[-1] or self._cancelled.is_set():
+            return
+        step = int(np.searchsorted(self._step_starts, self._received, side="right")) - 1
         request = pb.ReadRequest(
             query=source.query,
             order=source.pieces.order.to_proto(),
@@ -105,12 +106,8 @@ class Run:
                     if self._cancelled.is_set():
                         return
                     repeated, position = self._received - position, position + len(batch)
-                    if position > self._received:
+                    if self._received < position <= self._step_starts[-1]:
                         self._append(batch.slice(repeated) if repeated else batch)
-        except ConnectionError:
-            if self._received == had:
-                raise
-            return  # rows came, so the time allowed for retries starts again
         finally:
             self._cancel_stream = lambda: None
         if position != self._step_starts[-1]:

@@ -1,7 +1,6 @@
 """Every use of TensorFlow's private API, apart from the RPC ops in `_rpc_ops`."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
 
@@ -43,20 +42,23 @@ class LazyDataset(dataset_ops.DatasetV2):
     _options_attr: tf.data.Options
 
     def __init__(
-        self, build: Callable[[], tf.data.Dataset], options: tf.data.Options, stays_in_graph: bool
+        self, build: Callable[[], tf.data.Dataset], options: tf.data.Options, is_portable: bool
     ) -> None:
+        """A portable pipeline is built where the dataset was made, which may be a remote host or
+        a traced function. Any other is built eagerly, here, and keeps its count of epochs."""
         super().__init__(None)
         self._build_pipeline = build
-        self._stays_in_graph = stays_in_graph and not tf.executing_eagerly()
+        self._is_traced = is_portable and not tf.executing_eagerly()
+        self._device = context.context().device_name if is_portable else None
         self._options_attr = self._options_attr.merge(options)
         self._options_attr._set_mutable(False)
 
     @cached_property
     def _pipeline(self) -> tf.data.Dataset:
-        scope: AbstractContextManager = (
-            self._graph.as_default() if self._stays_in_graph else tf.init_scope()
-        )
-        with scope:
+        if self._is_traced:
+            with self._graph.as_default():
+                return self._build_pipeline()
+        with tf.init_scope(), tf.device(None), tf.device(self._device):
             return self._build_pipeline()
 
     @property

@@ -81,8 +81,9 @@ class Layout:
         ]
         buffers = [running_total(element_rows)]
         for dtype, leaves in self.scalars.items():
-            levels = [(leaf, _descend(leaf, part)) for leaf in leaves for part in parts]
-            buffers.append(_joined([_numbers(*level) for level in levels], dtype))
+            kind = pa.type_for_alias(carrier(dtype))
+            arrays = [_scalars(leaf, part, kind) for leaf in leaves for part in parts]
+            buffers.append(_joined(arrays, dtype))
         for leaf in self.others:
             found = [_descend(leaf, part) for part in parts]
             for lengths in zip(*(level.lengths for level in found), strict=True):
@@ -104,6 +105,13 @@ def string_parts(strings: pa.ChunkedArray) -> tuple[Indices, list[memoryview]]:
             lengths.append(np.diff(offsets))
             data.append(memoryview(values or b"")[offsets[0] : offsets[-1]])
     return running_total(np.concatenate(lengths)), data
+
+
+def _scalars(leaf: Leaf, columns: Sequence[pa.Array], kind: pa.DataType) -> pa.Array:
+    column = columns[leaf.column]
+    if leaf.dtype != "bool" and column.type == kind and not column.null_count:
+        return column  # the common case, and wide tables feel every microsecond of it
+    return _numbers(leaf, _descend(leaf, columns))
 
 
 def _descend(leaf: Leaf, columns: Sequence[pa.Array]) -> Level:

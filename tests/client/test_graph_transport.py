@@ -31,8 +31,13 @@ COORDINATOR = """
     cluster = tf.train.ClusterSpec(json.loads(sys.argv[2]))
     resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(cluster, rpc_layer="grpc")
     strategy = tf.distribute.experimental.ParameterServerStrategy(resolver)
-    coordinator = tf.distribute.coordinator.ClusterCoordinator(strategy)
     dataset = lancefeed.from_lance(sys.argv[1], columns=["id"]).shuffle(seed=1).batch(8)
+
+    # A pipeline that is built eagerly on a remote host, as TPUStrategy builds them on a pod.
+    remote = tf.distribute.OneDeviceStrategy("/job:worker/replica:0/task:1/device:CPU:0")
+    print(json.dumps([step["id"].numpy().tolist() for step in dataset.take(3).distribute(remote)]))
+
+    coordinator = tf.distribute.coordinator.ClusterCoordinator(strategy)
     iterator = iter(coordinator.create_per_worker_dataset(dataset.distribute(strategy)))
 
     @tf.function
@@ -103,8 +108,9 @@ def test_one_coordinator_feeds_remote_tasks_their_splits(write, worker, start_ba
             for i in range(len(cluster[job]))
         ]
     )
-    found = json.loads(run_python(COORDINATOR, uri, spec))
+    eager, found = map(json.loads, run_python(COORDINATOR, uri, spec).splitlines())
     steps = ids(lancefeed.from_lance(uri).shuffle(seed=1).batch(8).take(3))
+    assert eager == steps
     assert found == [flat(step[:4] for step in steps), flat(step[4:] for step in steps)]
 
 

@@ -1,0 +1,35 @@
+"""What users stored with a release opens in every later one. Never rewrite the files in stored/."""
+
+import json
+
+import pytest
+import tensorflow as tf
+
+import lancefeed
+from support.processes import REPOSITORY
+from support.tensors import ids
+
+STORED = REPOSITORY / "tests/stored/format1"
+FINGERPRINT = "ee2a3d29bf504cc1aaa19cce"
+AFTER_STEP_20 = [[2, 6], [36, 24], [39, 9]]
+
+
+def chain(uri, **options):
+    rows = lancefeed.from_lance(uri, **options).filter("id % 7 > 0").select(["id", "tokens"])
+    return rows.shuffle(seed=11).batch(2).repeat()
+
+
+def test_a_format_1_state_resumes():
+    state = json.loads((STORED / "state.json").read_text())
+    assert ids(chain(STORED / "rows").resume(state).take(3)) == AFTER_STEP_20
+    assert chain(STORED / "rows", version=2).fingerprint == FINGERPRINT
+
+
+@pytest.mark.parametrize("written_with", ["stream", "graph"])
+def test_a_stored_iterator_checkpoint_restores(start_worker, written_with):
+    dataset = chain(f"{start_worker(root=STORED).url}/rows", version=2, transport=written_with)
+    iterator = iter(dataset)
+    tf.train.Checkpoint(data=iterator).read(str(STORED / written_with)).assert_consumed()
+    steps = 6000  # past all that the checkpoint had buffered
+    found = [next(iterator)["id"].numpy().tolist() for _ in range(steps)]
+    assert found[:3] == AFTER_STEP_20 and found == ids(dataset.skip(20).take(steps))
