@@ -1,0 +1,62 @@
+"""The docs' examples run, and what they list exists."""
+
+import json
+import re
+
+import lance
+import pyarrow as pa
+import pytest
+import tensorflow as tf
+import yaml
+
+import lancefeed
+from lancefeed._cli import serve
+from lancefeed_server import metrics
+from support.processes import REPOSITORY
+
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+EXAMPLES = [
+    pytest.param(code, id=f"{page.stem}-{number}")
+    for page in PAGES
+    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
+    if not code.startswith("# not run")
+]
+
+
+@pytest.fixture(scope="session")
+def reviews(root):
+    row = {"lang": "en", "stars": 4, "tokens": [1, 2], "author": {"age": 30}}
+    lance.write_dataset(pa.Table.from_pylist([row] * 2048), root / "reviews")
+
+
+@pytest.mark.parametrize("code", EXAMPLES)
+def test_an_example_gives_batches(code, reviews, worker):
+    code = re.sub(r"grpc://[^/]*", worker.url, code).replace("model.fit(ds, epochs=3)", "")
+    names = {"lancefeed": lancefeed, "tf": tf, "json": json}
+    exec(code, names)
+    assert tf.nest.flatten(next(iter(names["ds"])))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#:]*)#?([\w-]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_every_flag_and_metric_is_documented():
+    text = (REPOSITORY / "docs/operations.md").read_text()
+    flags = [parameter.opts[0] for parameter in serve.params[1:]]
+    names = [family.name.removeprefix("lancefeed_") for family in metrics.REGISTRY.collect()]
+    assert [name for name in flags + names if f"`{name}" not in text] == []
+
+
+def test_the_deployments_set_only_variables_that_the_worker_reads():
+    files = [REPOSITORY / "Dockerfile", *REPOSITORY.glob("deploy/**/*.yaml")]
+    assert all(list(yaml.safe_load_all(file.read_text())) for file in files[1:])
+    used = {name for file in files for name in re.findall(r"LANCEFEED_\w+", file.read_text())}
+    known = {parameter.envvar for parameter in serve.params}
+    assert used - known == {"LANCEFEED_TOKEN", "LANCEFEED_DATA"}  # the second is Compose's own
