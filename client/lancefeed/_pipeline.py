@@ -14,7 +14,7 @@ from lancefeed._chain import Chain, column_names
 from lancefeed._epochs import epoch_of, tickets
 from lancefeed._form import VALID, is_within
 from lancefeed._graph_transport import GraphTransport
-from lancefeed._present import present, yielding
+from lancefeed._present import only_row, present, yielding
 from lancefeed._state import fingerprint
 from lancefeed._stream_transport import StreamTransport
 from lancefeed._tf_private import map_inline
@@ -102,11 +102,12 @@ def _elements(chain: Chain, layout: Layout, pieces: Pieces, chunks: Dataset) -> 
 
     def element(index: tf.Tensor, buffers: tuple[tf.Tensor, ...]) -> Any:
         tensors = assemble(layout, buffers, None if is_whole else index, static_rows, is_padded)
-        return present(tensors, chain.form)
+        presented = present(tensors, chain.form)
+        return presented if batch or is_whole else tf.nest.map_structure(only_row, presented)
 
     # A map inside the flat_map would have its function set up again for every chunk.
     elements = map_inline(chunks.flat_map(_as_written(numbered)), element)
-    return elements if batch else elements.unbatch()
+    return elements.unbatch() if is_whole and not batch else elements
 
 
 def _check_valid_column(chain: Chain, is_padded: bool) -> None:

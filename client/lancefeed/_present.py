@@ -35,6 +35,13 @@ def present(tensors: Tensors, form: Form) -> Any:
     )
 
 
+def only_row(batch: Any) -> Any:
+    """Drops a batch axis of size 1. Up to TensorFlow 2.20, `unbatch` crashes on an empty row."""
+    if isinstance(batch, tf.SparseTensor):
+        return tf.SparseTensor(batch.indices[:, 1:], batch.values, batch.dense_shape[1:])
+    return batch[0]
+
+
 def _padded(name: str, ragged: tf.RaggedTensor, pad: Pad) -> tf.Tensor:
     checks = []
     for splits, size in zip(ragged.nested_row_splits, pad.sizes, strict=False):

@@ -1,6 +1,7 @@
 """Schemas with extension types turned into plain storage types."""
 
 from collections.abc import Iterator
+from types import SimpleNamespace
 
 import pyarrow as pa
 
@@ -16,6 +17,15 @@ def read_storage_schema(message: bytes) -> pa.Schema:
     has registered, and that none of their deserializers, some of which unpickle, ever runs.
     """
     return pa.ipc.read_schema(pa.py_buffer(message.replace(_NAME_KEY, _HIDDEN_NAME_KEY)))
+
+
+def without_extensions(batch: pa.RecordBatch, storage_schema: pa.Schema) -> pa.RecordBatch:
+    """The same buffers under the storage schema. Older pyarrows cannot `view` nested extensions."""
+
+    def export(requested_schema: object = None) -> tuple[object, object]:
+        return storage_schema.__arrow_c_schema__(), batch.__arrow_c_array__()[1]
+
+    return pa.record_batch(SimpleNamespace(__arrow_c_array__=export))
 
 
 def extension_of(field: pa.Field) -> tuple[str, bytes]:

@@ -15,7 +15,13 @@ from lancefeed_server.snapshot import Snapshot
 from lancefeed_server.sql import quote_name
 from lancefeed_wire.arrays import Indices
 from lancefeed_wire.errors import quoted
-from lancefeed_wire.schemas import extension_of, nested_fields, read_storage_schema, wire_schema
+from lancefeed_wire.schemas import (
+    extension_of,
+    nested_fields,
+    read_storage_schema,
+    wire_schema,
+    without_extensions,
+)
 
 _EXTERNAL_BLOB_KIND = 3
 _DESCRIPTOR_BATCH_ROWS = 8192
@@ -65,10 +71,9 @@ class Plan:
         ]
 
     def _plain(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        columns = batch.columns
+        columns = without_extensions(batch, self.storage_schema).columns
         for index in self._encoded_columns:
-            stored = columns[index].view(self.storage_schema.types[index])
-            columns[index] = stored.cast(self.wire_schema.types[index])
+            columns[index] = columns[index].cast(self.wire_schema.types[index])
         return pa.RecordBatch.from_arrays(columns, names=self.wire_schema.names)
 
     @cached_property

@@ -133,6 +133,8 @@ def test_to_sparse(rows):
     batch = next(iter(rows.to_sparse(["tokens"]).batch(3)))["tokens"]
     assert isinstance(batch, tf.SparseTensor)
     assert plain(tf.sparse.to_dense(batch)) == [[0, 0], [1, 0], [2, 2]]
+    one_by_one = [plain(tf.sparse.to_dense(row["tokens"])) for row in rows.to_sparse("tokens")]
+    assert one_by_one == [[], [1], [2, 2], [3, 3, 3], []]
 
 
 def test_as_supervised_reads_only_its_columns_and_later_calls_push_down(rows):

@@ -38,7 +38,8 @@ COORDINATOR = """
     print(json.dumps([step["id"].numpy().tolist() for step in dataset.take(3).distribute(remote)]))
 
     coordinator = tf.distribute.coordinator.ClusterCoordinator(strategy)
-    iterator = iter(coordinator.create_per_worker_dataset(dataset.distribute(strategy)))
+    distributed = dataset.repeat().distribute(strategy)
+    iterator = iter(coordinator.create_per_worker_dataset(distributed))
 
     @tf.function
     def drain(iterator):
