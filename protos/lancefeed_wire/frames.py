@@ -11,6 +11,7 @@ import pyarrow as pa
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 MAX_PAYLOAD_BYTES = (4 << 20) - (64 << 10)  # under the limit that gRPC clients have by default
+_STREAM_PAYLOAD_BYTES = 9 << 17  # a third of a chunk; grpcio is fastest near 1 MiB
 MAX_REQUEST_BYTES = 16 << 20
 CODECS = {pb.LZ4: "lz4", pb.ZSTD: "zstd"}
 _CONTINUED = pb.ReadResponse(continued=True).SerializeToString()
@@ -72,22 +73,35 @@ class Encoder:
             writer.write_batch(batch)
             parts, self._parts = self._parts, []
             size = sum(map(len, parts))
-            for start in range(0, size, MAX_PAYLOAD_BYTES):
-                payload = window(parts, start, MAX_PAYLOAD_BYTES)
-                ending = _CONTINUED if start + MAX_PAYLOAD_BYTES < size else b""
+            for start in range(0, size, _STREAM_PAYLOAD_BYTES):
+                payload = window(parts, start, _STREAM_PAYLOAD_BYTES)
+                ending = _CONTINUED if start + _STREAM_PAYLOAD_BYTES < size else b""
                 yield b"".join(
                     [*length_delimited(pb.ReadResponse.DATA_FIELD_NUMBER, payload), ending]
                 )
 
 
 def decode(responses: Iterable[bytes], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    parts: list[memoryview] = []
+    """Each payload moves to Arrow's memory pool at once, so that gRPC's memory is reused while it
+    is still mapped and cached. Held through the read-ahead, it would be faulted in afresh."""
+    message, start, end = None, 0, 0
     for response in responses:
         data, rest = cut_length_prefixed(memoryview(response)[1:])
-        parts.append(data)
-        if not (rest and pb.ReadResponse.FromString(bytes(rest)).continued):
-            message = parts[0] if len(parts) == 1 else b"".join(parts)
-            parts = []
-            # This copy aligns each buffer for TensorFlow. It also lets gRPC's memory be reused at
-            # once: held through the read-ahead, it would be returned and faulted in again.
-            yield pa.concat_batches([pa.ipc.read_record_batch(pa.py_buffer(message), schema)])
+        is_continued = bool(rest) and pb.ReadResponse.FromString(bytes(rest)).continued
+        if message is None:
+            # The body follows an 8-byte prefix and the metadata. TensorFlow wants it aligned.
+            start = end = -(8 + int.from_bytes(data[4:8], "little")) % 64
+            message = pa.allocate_buffer(start + max(len(data), is_continued * MAX_PAYLOAD_BYTES))
+        if end + len(data) > len(message):
+            filled, message = message, pa.allocate_buffer(2 * (end + len(data)))
+            _copy(memoryview(filled)[:end], message, 0)
+        _copy(data, message, end)
+        end += len(data)
+        del response, data, rest
+        if not is_continued:
+            yield pa.ipc.read_record_batch(message[start:end], schema)
+            message = None
+
+
+def _copy(data: memoryview, buffer: pa.Buffer, position: int) -> None:
+    memoryview(buffer).cast("B")[position : position + len(data)] = data.cast("B")
