@@ -1,6 +1,7 @@
 """The graph transport: the worker flattens, and TensorFlow's own ops fetch and decode."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 import tensorflow as tf
 
@@ -8,6 +9,7 @@ from lancefeed._assemble import cut_strings
 from lancefeed._chain import Chain
 from lancefeed._graph_failover import fetch_page
 from lancefeed_wire.flatten import Layout
+from lancefeed_wire.order import MAX_POSITION
 from lancefeed_wire.pieces import Pieces
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
@@ -26,8 +28,9 @@ class GraphTransport:
         self._timeout = chain.connection.timeout
         traced = chain.traced_split_index
         self._split_index = chain.order.split.index if traced is None else traced
-        start, stop = pieces.around(0) if chain.order.steps != 0 else (0, 1)
-        self._run_steps = _PIECES_PER_RUN * (stop - start)
+        first_two = islice(pieces.covering(0, chain.order.steps or MAX_POSITION), 2)
+        longest = max(stop - start for start, stop in first_two) if chain.order.steps != 0 else 1
+        self._run_steps = _PIECES_PER_RUN * longest  # skip may have cut the first piece short
         self._width = chain.order.split.width
         self._request = pb.FetchRequest(
             query=chain.query,

@@ -56,10 +56,11 @@ def build(chain: Chain) -> Dataset:
     dataset = _elements(chain, layout, pieces, _chunks(chain, pieces, transport))
     if form.yield_fn:
         dataset = dataset.map(yielding(form))
+    dataset = _with_cardinality(dataset, cardinality(chain))
     if order.batch:
         elements = _PREFETCH_CHUNKS * pieces.chunk_steps * order.split.width
         dataset = dataset.prefetch(min(elements, _MAX_PREFETCH_ELEMENTS))
-    return _with_cardinality(chain, dataset).with_options(options(chain))
+    return dataset.with_options(options(chain))
 
 
 def _chunks(chain: Chain, pieces: Pieces, transport: GraphTransport | StreamTransport) -> Dataset:
@@ -124,13 +125,18 @@ def _check_valid_column(chain: Chain, is_padded: bool) -> None:
         )
 
 
-def _with_cardinality(chain: Chain, dataset: Dataset) -> Dataset:
-    count = cardinality(chain)
-    if chain.transport == "stream" or count == tf.data.INFINITE_CARDINALITY:
-        return dataset.apply(tf.data.experimental.assert_cardinality(count))
-    # Under tf.data service's dynamic sharding each worker sees only some elements, which would
-    # fail that assertion. `take` states a length without checking it, if its input seems endless.
-    never_read = Dataset.range(0).flat_map(lambda _: dataset).repeat()
+def _with_cardinality(dataset: Dataset, count: int) -> Dataset:
+    """States a length without checking it, as `take` does for an input that seems endless.
+
+    `assert_cardinality` would fail under tf.data service's dynamic sharding, where each worker
+    sees only some elements, and would make `ignore_errors` loop for ever.
+    """
+
+    def of_our_spec(_: tf.Tensor) -> Dataset:
+        variant = tf.data.experimental.to_variant(Dataset.range(0))
+        return tf.data.experimental.from_variant(variant, dataset.element_spec)
+
+    never_read = Dataset.range(0).flat_map(_as_written(of_our_spec)).repeat()
     always_first = Dataset.from_tensors(tf.constant(0, tf.int64)).repeat()
     return Dataset.choose_from_datasets([dataset, never_read], always_first).take(count)
 

@@ -129,6 +129,11 @@ def test_a_row_that_is_too_long_is_an_error(rows):
         elements(rows.pad({"tokens": 2}).batch(5))
 
 
+def test_ignore_errors_skips_the_batch_and_ends(rows):
+    dataset = rows.pad({"tokens": 2}).batch(2).ignore_errors()
+    assert [batch["id"] for batch in elements(dataset)] == [[0, 1], [4]]
+
+
 def test_to_sparse(rows):
     batch = next(iter(rows.to_sparse(["tokens"]).batch(3)))["tokens"]
     assert isinstance(batch, tf.SparseTensor)
