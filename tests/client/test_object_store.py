@@ -1,6 +1,7 @@
-"""A real S3 server on loopback, which can be told to fail."""
+"""A real S3 server on loopback, which can be told to fail or to stall."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import lance
 import pytest
@@ -10,12 +11,14 @@ from werkzeug.serving import make_server
 
 import lancefeed
 from support.tables import numbered
-from support.tensors import elements
+from support.tensors import elements, ids
 
 
 class Store:
     def __init__(self):
         self.failures_left = 0
+        self.is_open = threading.Event()
+        self.is_open.set()
         self._app = DomainDispatcherApplication(create_backend_app)
         self.server = make_server("127.0.0.1", 0, self._handle, threaded=True)
         threading.Thread(target=self.server.serve_forever, daemon=True).start()
@@ -28,6 +31,7 @@ class Store:
         }
 
     def _handle(self, environ, start_response):
+        self.is_open.wait()
         if self.failures_left > 0 and "/data/" in environ["PATH_INFO"]:
             self.failures_left -= 1
             start_response("400 Bad Request", [])  # one that the S3 client does not retry itself
@@ -65,3 +69,22 @@ def test_a_worker_serves_an_object_store_through_passing_errors(store, start_wor
         lancefeed.from_lance(f"{worker.url}/déjà/rowz")
     with pytest.raises(ValueError, match="its own storage settings"):
         lancefeed.from_lance(f"{worker.url}/déjà/rows", storage_options=store.options)
+
+
+def test_a_slow_plan_or_read_is_not_cut_off(store, start_worker):
+    env = {key.upper(): value for key, value in store.options.items()}
+    worker = start_worker(root="s3://bucket/sets", env=env)
+    uri = f"{worker.url}/déjà/rows"
+    opened = [lancefeed.from_lance(uri, transport=t, timeout=0.1) for t in ("stream", "graph")]
+    datasets = [dataset.select(["id"]).batch(500) for dataset in opened]
+    assert all(dataset.element_spec for dataset in datasets)
+    store.is_open.clear()
+    threading.Timer(13, store.is_open.set).start()  # longer than a frozen worker is given
+    with ThreadPoolExecutor() as pool:
+        reads = pool.map(ids, datasets)
+        assert opened[0].filter("id < 7").num_rows == 7
+        assert list(reads) == [[list(range(500))]] * 2
+    assert (
+        worker.metric("errors_total") == 0
+        and worker.metric("call_seconds_count", method="Read") == 1
+    )
