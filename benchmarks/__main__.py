@@ -29,7 +29,12 @@ def in_new_process(function, *arguments):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--folder", type=Path, default=Path(".bench"), help="needs about 12 GB")
+    parser.add_argument(
+        "--folder",
+        type=Path,
+        default=Path(".bench"),
+        help="needs about 12 GB; on a tmpfs, no contender's files can leave the page cache",
+    )
     parser.add_argument("--sections", nargs="*", choices=SECTIONS, default=SECTIONS)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--repeats", type=int, default=3)

@@ -42,6 +42,7 @@ def one_run(root: Path, name: str, batch: int) -> dict[str, float]:
             count += int(drain.take(iterator, batches))
             sizes = [side.memory_info().rss for side in (psutil.Process(), worker.process)]
             peaks = list(map(max, peaks, sizes))
+        del iterator  # or its read-ahead would outlive the worker
         return found | {
             "rows/s": count / seconds,
             "client bytes": peaks[0],
