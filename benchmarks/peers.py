@@ -75,7 +75,7 @@ def lance_tensorflow(workload: Workload, folder: Path) -> Dataset:
 
 
 def bare_scan(workload: Workload, folder: Path) -> Callable[[], Rate]:
-    """Lance alone, with both cores: the faster of one long scan and a scan for each 16 MB."""
+    """Lance alone, with both cores: the fastest of one long scan and one for each 8 or 16 MB."""
     dataset = lance.dataset(workload.lance_path(folder))
     batch_rows = int(4e6 // workload.row_bytes(folder))
 
@@ -86,7 +86,7 @@ def bare_scan(workload: Workload, folder: Path) -> Callable[[], Rate]:
                 pass
         return workload.rows / (time.perf_counter() - started)
 
-    return lambda: Rate(max(scan(workload.rows), scan(4 * batch_rows)))
+    return lambda: Rate(max(map(scan, [workload.rows, 2 * batch_rows, 4 * batch_rows])))
 
 
 def bare_stream(server: Server, row_bytes: float) -> Callable[[], Rate]:
