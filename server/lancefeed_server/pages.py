@@ -4,14 +4,14 @@ Its calls are small and unordered, so pieces are read in the background and kept
 """
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from cachetools import TTLCache
+from cachetools import TLRUCache
 
 from lancefeed_server.worker import Reading, Worker
 from lancefeed_wire.arrays import Indices, ceil_div, running_total
@@ -22,6 +22,7 @@ from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 _POLL_SECONDS = 1.0  # a call must answer well within its deadline, however slow storage is
 _KEEP_SECONDS = 120
+_LINGER_SECONDS = 2  # for the calls that a piece's last one overtook
 _READER_THREADS = 16
 _MAX_PENDING = 256
 _SOURCE_BYTES = 64 << 10
@@ -58,6 +59,13 @@ class _Piece:
         ]
 
 
+@dataclass(frozen=True)
+class _Entry:
+    value: Any
+    size: int
+    seconds: float = _KEEP_SECONDS
+
+
 class _NotYet(Exception):
     pass
 
@@ -68,8 +76,10 @@ class Pager:
         self._lock = threading.Lock()
         self._pending: dict[Hashable, Future] = {}
         self._readers = ThreadPoolExecutor(_READER_THREADS, "lancefeed-pages")
-        self._cache: TTLCache = TTLCache(
-            worker.budget.capacity_bytes // 2, _KEEP_SECONDS, getsizeof=lambda entry: entry[1]
+        self._cache: TLRUCache[Hashable, _Entry] = TLRUCache(
+            worker.budget.capacity_bytes // 2,
+            ttu=lambda _, entry, now: now + entry.seconds,
+            getsizeof=lambda entry: entry.size,
         )
 
     def page(
@@ -114,13 +124,18 @@ class Pager:
             raise ValueError(f"a fetch covers 1 to {pieces.max_chunk_steps} steps of this order")
         with self._lock:
             if found := self._cache.get((key, "chunk", first, stop)):
-                return found[0]
-        batches = []
+                return found.value
+        batches, used_up = [], []
+        ends_run = source.run_steps and first // source.run_steps != stop // source.run_steps
         for start, end in pieces.covering(first, stop):
             span = pieces.around(start)
             piece = self._await(self._load(source, key, epoch, span))
             batches += piece.slice(start - span[0], end - span[0])
-        self._read_ahead(source, key, epoch, span)
+            if ends_run or end == span[1]:
+                used_up.append((key, span))
+        self._retire(used_up)  # not sooner: a call that must wait comes back for all its pieces
+        if not ends_run:
+            self._read_ahead(source, key, epoch, span)
         element_rows = pieces.order.split_sizes(first, stop).ravel()
         header, parts = _encode(source.layout.flatten(batches, element_rows))
         return header, parts, int(element_rows.sum())
@@ -162,7 +177,7 @@ class Pager:
         with self._lock:
             if found := self._cache.get(key):
                 done: Future = Future()
-                done.set_result(found[0])
+                done.set_result(found.value)
                 return done
             if key not in self._pending:
                 if len(self._pending) >= _MAX_PENDING:
@@ -173,7 +188,13 @@ class Pager:
     def _keep(self, key: Hashable, value: Any, size: int) -> None:
         # What is larger than the cache still has to stay until its pages have been fetched.
         with self._lock:
-            self._cache[key] = value, min(size, self._cache.maxsize // 4)
+            self._cache[key] = _Entry(value, min(size, int(self._cache.maxsize) // 4))
+
+    def _retire(self, keys: Iterable[Hashable]) -> None:
+        with self._lock:
+            for key in keys:
+                if found := self._cache.get(key):
+                    self._cache[key] = replace(found, seconds=_LINGER_SECONDS)
 
     @staticmethod
     def _await(future: Future) -> Any:

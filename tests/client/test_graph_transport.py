@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 import lancefeed
-from support.processes import free_port, python_command, run_python
+from support.processes import free_port, python_command, run_python, wait_until
 from support.tables import numbered
 from support.tensors import flat, ids
 
@@ -121,6 +121,20 @@ def test_the_worker_reads_each_window_once(large, start_worker):
     assert len(flat(ids(dataset))) == 200_000
     dataset.explain()  # a plan brings the metrics up to date
     assert worker.metric("storage_bytes_total") < 1.1 * 200_000 * 1032
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_a_fleet_frees_what_it_has_delivered(large, start_worker, shuffled):
+    fleet = [start_worker(), start_worker()]
+    uri = f"grpc://{fleet[0].address},{fleet[1].address}/{large}"
+    dataset = lancefeed.from_lance(uri, transport="graph")
+    epochs = 4 if shuffled else 1  # enough to move on to the second worker
+    dataset = dataset.shuffle(seed=1) if shuffled else dataset
+    found = flat(ids(dataset.batch(1000).repeat(epochs)))
+    assert sorted(found) == sorted([*range(200_000)] * epochs)
+    for worker in fleet:
+        wait_until(lambda w=worker: w.metric("sent_rows_total") > 0)
+        wait_until(lambda w=worker: 0 < w.metric("cache_bytes") < 1 << 20)
 
 
 def test_what_cannot_run_without_python_is_refused_with_the_reason(write, root, worker):
