@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 STUBS_OUT ?= protos
+# Three processes keep two cores busy while the fault tests wait.
+PYTEST_FLAGS ?= -q -n 3 --dist loadgroup
 
 .PHONY: demo test lint test-floors bench stubs
 
@@ -9,7 +11,7 @@ demo: $(VENV)/.dev
 	$(BIN)/python examples/digits.py
 
 test: lint .venv-stubs/.ready
-	$(BIN)/pytest -q -n 2 --dist loadgroup
+	$(BIN)/pytest $(PYTEST_FLAGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -19,7 +21,7 @@ lint: $(VENV)/.dev
 # The tests on the oldest versions that pyproject.toml allows. Run it with PYTHON=python3.10.
 test-floors: .venv-stubs/.ready
 	$(MAKE) VENV=.venv-floors PINS="-c floors.txt" .venv-floors/.dev
-	.venv-floors/bin/pytest -q -n 2 --dist loadgroup
+	.venv-floors/bin/pytest $(PYTEST_FLAGS)
 
 bench: $(VENV)/.dev
 	$(BIN)/uv pip install -q --compile-bytecode -p $(VENV) --group bench
