@@ -42,6 +42,10 @@ class _Source:
     layout: Layout
     run_steps: int
 
+    def ends_run(self, first: int, stop: int) -> bool:
+        """Whether the client moves to another worker within or just after steps [first, stop)."""
+        return bool(self.run_steps) and first // self.run_steps != stop // self.run_steps
+
 
 @dataclass(frozen=True)
 class _Piece:
@@ -126,7 +130,7 @@ class Pager:
             if found := self._cache.get((key, "chunk", first, stop)):
                 return found.value
         batches, used_up = [], []
-        ends_run = source.run_steps and first // source.run_steps != stop // source.run_steps
+        ends_run = source.ends_run(first, stop)
         for start, end in pieces.covering(first, stop):
             span = pieces.around(start)
             piece = self._await(self._load(source, key, epoch, span))
@@ -151,9 +155,9 @@ class Pager:
         return self._start((key, span), read)
 
     def _read_ahead(self, source: _Source, key: tuple, epoch: int, span: tuple[int, int]) -> None:
-        pieces, run = source.reading.pieces, source.run_steps
+        pieces = source.reading.pieces
         start, stop = span
-        if stop == pieces.order.steps or (run and stop // run != start // run):
+        if stop == pieces.order.steps or source.ends_run(start, stop):
             return
         following = pieces.around(stop)
         with self._lock:
