@@ -5,6 +5,7 @@ FROM ${BASE} AS build
 RUN python3 -m venv /opt/lancefeed
 COPY pyproject.toml README.md /src/
 COPY protos /src/protos
+COPY core /src/core
 COPY server /src/server
 COPY client /src/client
 RUN /opt/lancefeed/bin/pip install --no-cache-dir /src

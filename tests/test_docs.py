@@ -11,7 +11,7 @@ import yaml
 
 import lancefeed
 from lancefeed._cli import serve
-from lancefeed_server import metrics
+from lancefeed_server.serving import metrics
 from support.processes import REPOSITORY
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]

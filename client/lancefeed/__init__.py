@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from lancefeed._from_lance import dataset_class, from_lance
 
 if TYPE_CHECKING:
-    from lancefeed._dataset import LanceDataset
+    from lancefeed._tensorflow.dataset import LanceDataset
 
 __all__ = ["LanceDataset", "from_lance"]
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from lancefeed._connection import Connection
-from lancefeed._form import Form
-from lancefeed_wire.order import Order
-from lancefeed_wire.schemas import read_storage_schema
-from lancefeed_wire.stages import Batch, Repeat, Shuffle, Slice, Split, Stage
+from lancefeed._reader.connection import Connection
+from lancefeed_core.columns.form import Form
+from lancefeed_core.columns.schemas import read_storage_schema
+from lancefeed_core.order.order import Order
+from lancefeed_core.order.stages import Batch, Repeat, Shuffle, Slice, Split, Stage
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 TRANSPORTS = ("stream", "graph")

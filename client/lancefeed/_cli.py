@@ -11,12 +11,12 @@ from tabulate import tabulate
 from tqdm import tqdm
 
 from lancefeed._chain import TRANSPORTS, Chain
-from lancefeed._connection import Connection, connect
 from lancefeed._from_lance import from_lance
-from lancefeed._uri import DEFAULT_PORT
+from lancefeed._reader.connection import Connection, connect
+from lancefeed._reader.uri import DEFAULT_PORT
+from lancefeed_core.columns.describe import describe_column
+from lancefeed_core.columns.schemas import extension_of
 from lancefeed_server.settings import DEFAULT_CACHE_MIB, DEFAULT_MEMORY_MIB, Settings, Tls
-from lancefeed_wire.columns import describe_column
-from lancefeed_wire.schemas import extension_of
 from lancefeed_wire.tokens import clean_token
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -112,7 +112,7 @@ def serve(
         raise click.UsageError("TLS needs both --tls-cert and --tls-key")
     flags["host"] = flags["host"].strip("[]")
     settings = Settings(token=_token(token_file), tls=tls, **flags)
-    from lancefeed_server.serve import serve as run  # here, since it loads Lance
+    from lancefeed_server.serving.serve import serve as run  # here, since it loads Lance
 
     run(settings)
 

@@ -3,7 +3,7 @@
 import textwrap
 
 from lancefeed._chain import Chain
-from lancefeed_wire.stages import Batch, Repeat, Shuffle, Stage
+from lancefeed_core.order.stages import Batch, Repeat, Shuffle, Stage
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from lancefeed._chain import Chain, column_names
-from lancefeed._form import VALID, Names, Pad, is_within
-from lancefeed._values import encode, suits
-from lancefeed_wire.columns import Leaf, describe_column
-from lancefeed_wire.errors import quoted, unknown
+from lancefeed_core.columns.describe import Leaf, describe_column
+from lancefeed_core.columns.fill import encode, suits
+from lancefeed_core.columns.form import VALID, Names, Pad, is_within
+from lancefeed_core.messages import quoted, unknown
 
 
 def fill_null(chain: Chain, value: Any, mask: bool) -> Chain:

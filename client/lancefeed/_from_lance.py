@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from lancefeed._chain import Chain
-from lancefeed._connection import DEFAULT_TIMEOUT_SECONDS, connect
+from lancefeed._reader.connection import DEFAULT_TIMEOUT_SECONDS, connect
 
 if TYPE_CHECKING:
-    from lancefeed._dataset import LanceDataset
+    from lancefeed._tensorflow.dataset import LanceDataset
 
 Path = str | os.PathLike[str]
 
@@ -68,6 +68,6 @@ def dataset_class() -> "type[LanceDataset]":
             "or any build of TensorFlow",
             name="tensorflow",
         )
-    from lancefeed._dataset import LanceDataset
+    from lancefeed._tensorflow.dataset import LanceDataset
 
     return LanceDataset

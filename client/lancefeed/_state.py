@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from lancefeed._chain import Chain
-from lancefeed_wire.stages import Shuffle, Slice, Stage, stage_to_dict
+from lancefeed_core.order.stages import Shuffle, Slice, Stage, stage_to_dict
 
 FORMAT = 1
 _KEYS = {"version": int, "snapshot": str, "filters": list, "rows": int, "stages": list, "step": int}

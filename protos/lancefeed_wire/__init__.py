@@ -1,1 +1,1 @@
-"""What the worker and the client share. Internal: the public contract is `v1/*.proto`."""
+"""The protocol's messages, framing and status codes. The public contract is `v1/*.proto`."""

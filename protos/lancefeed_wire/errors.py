@@ -1,8 +1,5 @@
 """The exceptions that cross the wire, and their gRPC status codes."""
 
-import difflib
-from collections.abc import Iterable
-
 from grpc import StatusCode
 
 
@@ -36,22 +33,3 @@ def status_of(error: BaseException) -> StatusCode:
 def error_of(code: StatusCode, message: str) -> Exception:
     """Codes that a worker never sends on purpose come from a broken link, so they are retried."""
     return next((kind for kind, known in _CODES.items() if known == code), ConnectionError)(message)
-
-
-def quoted(text: str) -> str:
-    """Users' text for a message or a log line: escaped, on one line, and short."""
-    return repr(text if len(text) <= 200 else text[:200] + "...")
-
-
-def unknown(what: str, name: str, known: Iterable[str]) -> str:
-    """Says that `name` is not among `known`, and what might have been meant."""
-    names = list(known)
-    by_folded = {candidate.casefold(): candidate for candidate in names}
-    near = difflib.get_close_matches(name[:200].casefold(), by_folded, n=1)
-    message = f"there is no {what} {quoted(name)}"
-    if near:
-        return f"{message}: did you mean {quoted(by_folded[near[0]])}?"
-    if names:
-        more = ", ..." if len(names) > 12 else ""
-        return f"{message}; there are {', '.join(map(quoted, names[:12]))}{more}"
-    return message

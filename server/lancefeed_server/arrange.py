@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from lancefeed_wire.arrays import Indices, ranges, running_total
-from lancefeed_wire.pieces import MAX_BATCH_BYTES
+from lancefeed_core.arrays import Indices, ranges, running_total
+from lancefeed_core.pieces import MAX_BATCH_BYTES
 
 _MAX_HELD_BYTES = 2 * MAX_BATCH_BYTES - (1 << 20)  # 32-bit offsets end at 2 GiB
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from lancefeed_core.arrays import Indices, ceil_div
+from lancefeed_core.pieces import CHUNK_BYTES, Pieces
 from lancefeed_server.arrange import arranged
-from lancefeed_server.plan import Plan
-from lancefeed_server.selection import Selection
-from lancefeed_wire.arrays import Indices, ceil_div
-from lancefeed_wire.pieces import CHUNK_BYTES, Pieces
+from lancefeed_server.query.plan import Plan
+from lancefeed_server.query.selection import Selection
 
 _SCAN_BATCH_BYTES = 4 << 20
 _GAP_BYTES_PER_COLUMN = 256  # reading through this much costs what starting a new run does

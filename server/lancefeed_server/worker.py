@@ -8,18 +8,18 @@ from dataclasses import dataclass
 import pyarrow as pa
 from cachetools import LRUCache, cachedmethod
 
-from lancefeed_server.budget import Budget
-from lancefeed_server.catalog import MAX_OPEN_SNAPSHOTS, Catalog
+from lancefeed_core.order.order import Order
+from lancefeed_core.pieces import Pieces
 from lancefeed_server.delivery import Matches, deliver, measure_row_bytes
-from lancefeed_server.lance_errors import reading
-from lancefeed_server.plan import Plan
-from lancefeed_server.query import resolve
-from lancefeed_server.root import Root
-from lancefeed_server.selection import Selection, filter_scan, select
+from lancefeed_server.query.clauses import resolve
+from lancefeed_server.query.plan import Plan
+from lancefeed_server.query.selection import Selection, filter_scan, select
+from lancefeed_server.serving.admission import Budget
 from lancefeed_server.settings import DEFAULT_CACHE_MIB, DEFAULT_MEMORY_MIB
-from lancefeed_server.snapshot import Snapshot
-from lancefeed_wire.order import Order
-from lancefeed_wire.pieces import Pieces
+from lancefeed_server.storage.catalog import MAX_OPEN_SNAPSHOTS, Catalog
+from lancefeed_server.storage.lance_errors import reading
+from lancefeed_server.storage.root import Root
+from lancefeed_server.storage.snapshot import Snapshot
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 Batches = Generator[pa.RecordBatch, None, None]

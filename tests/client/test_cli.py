@@ -76,7 +76,7 @@ def test_serve_refuses_a_bad_set_up(served, tmp_path):
 def test_serving_needs_no_tensorflow_and_reading_says_what_to_install():
     code = """
         import sys
-        import lancefeed_server.serve
+        import lancefeed_server.serving.serve
         assert "lancefeed" not in sys.modules
         import lancefeed, lancefeed._cli
         assert "tensorflow" not in sys.modules

@@ -1,6 +1,6 @@
 import pytest
 
-from lancefeed._uri import parse
+from lancefeed._reader.uri import parse
 
 
 @pytest.mark.parametrize(

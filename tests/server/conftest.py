@@ -1,6 +1,6 @@
 import pytest
 
-from lancefeed_server.root import Root
+from lancefeed_server.storage.root import Root
 from lancefeed_server.worker import Worker
 
 

@@ -13,11 +13,11 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
-from lancefeed._connection import connect
-from lancefeed._runs import Reader, Source
-from lancefeed_wire.order import Order
-from lancefeed_wire.pieces import Pieces
-from lancefeed_wire.stages import Batch, Repeat, Shuffle, Slice, Split
+from lancefeed._reader.connection import connect
+from lancefeed._reader.read_ahead import Reader, Source
+from lancefeed_core.order.order import Order
+from lancefeed_core.order.stages import Batch, Repeat, Shuffle, Slice, Split
+from lancefeed_core.pieces import Pieces
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 from lancefeed_wire.v1 import tensorflow_rpc_pb2 as rpc
 from lancefeed_wire.v1.lancefeed_pb2_grpc import FeedStub

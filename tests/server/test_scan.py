@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lancefeed_server.root import Root
-from lancefeed_server.selection import Selection
+from lancefeed_core.order.order import Order
+from lancefeed_core.order.stages import Batch, Shuffle, Slice
+from lancefeed_server.query.selection import Selection
+from lancefeed_server.storage.root import Root
 from lancefeed_server.worker import Worker
-from lancefeed_wire.order import Order
-from lancefeed_wire.stages import Batch, Shuffle, Slice
 from support.tables import embeddings, numbered, pinned, read_ids, read_rows
 
 

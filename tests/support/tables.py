@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from lancefeed_wire.order import Order
+from lancefeed_core.order.order import Order
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 

@@ -1,0 +1,1 @@
+"""Arrow batches for a range of steps, from whichever workers answer."""

@@ -1,0 +1,117 @@
+"""The workers behind a URI: who they are now, which of them are well, and whose turn it is."""
+
+import functools
+import logging
+import random
+import socket
+import threading
+import time
+from dataclasses import dataclass, field
+
+from lancefeed._reader.endpoints import Credentials, RemoteEndpoint
+from lancefeed._reader.uri import Address
+
+_RESOLVE_SECONDS = 5.0
+_PROBE_SECONDS = 1.0
+# The processes of one worker share a port, and each connection reaches only one of them.
+_CONNECTIONS_PER_WORKER = 4
+
+log = logging.getLogger("lancefeed")
+
+
+@dataclass
+class _Member:
+    endpoints: list[RemoteEndpoint]
+    is_suspect: bool = False
+    has_answered: bool = False
+    probe: threading.Thread | None = None
+    probed_at: float = field(default_factory=time.monotonic)
+
+
+class Fleet:
+    def __init__(self, names: tuple[Address, ...], credentials: Credentials) -> None:
+        self._names = names
+        self._credentials = credentials
+        self._resolved: dict[Address, list[Address]] = {}
+        self._members: dict[Address, _Member] = {}
+        self._resolved_at = -_RESOLVE_SECONDS
+        self._turn = random.SystemRandom().randrange(1 << 16)  # hosts start on different workers
+        self._lock = threading.Lock()
+
+    @property
+    def healthy(self) -> int:
+        return sum(not member.is_suspect for member in self._members.values())
+
+    def next_endpoint(self) -> RemoteEndpoint:
+        self._refresh()
+        with self._lock:
+            members = list(self._members.values())
+            if not members:
+                raise ConnectionError("the name does not resolve")
+            well = [member for member in members if not member.is_suspect]
+            for member in members:
+                if well and member.is_suspect:
+                    self._probe(member)
+            self._turn += 1
+            lap, index = divmod(self._turn, len(well or members))
+            return (well or members)[index].endpoints[lap % _CONNECTIONS_PER_WORKER]
+
+    def answered(self, endpoint: RemoteEndpoint) -> None:
+        if member := self._members.get(endpoint.address):
+            member.is_suspect, member.has_answered = False, True
+
+    def failed(self, endpoint: RemoteEndpoint, error: Exception) -> None:
+        member = self._members.get(endpoint.address)
+        if member and not member.is_suspect:
+            member.is_suspect = True
+            # A name often has an address of another family that no worker listens on.
+            level = logging.WARNING if member.has_answered else logging.INFO
+            log.log(
+                level, "worker %s failed, so its reads go elsewhere: %s", endpoint.address, error
+            )
+
+    def _probe(self, member: _Member) -> None:
+        """A frozen worker would stall a read for seconds, so it returns only once it answers."""
+
+        def check() -> None:
+            if member.endpoints[0].is_serving():
+                member.is_suspect = False
+            member.probed_at = time.monotonic()
+
+        is_idle = member.probe is None or not member.probe.is_alive()
+        if is_idle and time.monotonic() - member.probed_at > _PROBE_SECONDS:
+            member.probe = threading.Thread(target=check, name="lancefeed-probe", daemon=True)
+            member.probe.start()
+
+    def _refresh(self) -> None:
+        now = time.monotonic()
+        if self.healthy and now - self._resolved_at < _RESOLVE_SECONDS:
+            return
+        self._resolved_at = now
+        found = {name: _resolve(name) for name in self._names}
+        with self._lock:
+            # While DNS is down, the addresses that it gave last still work.
+            self._resolved |= {name: addresses for name, addresses in found.items() if addresses}
+            self._members = {
+                address: self._members.get(address) or self._member(address, name)
+                for name, addresses in self._resolved.items()
+                for address in addresses
+            }
+
+    def _member(self, address: Address, name: Address) -> _Member:
+        count = _CONNECTIONS_PER_WORKER
+        return _Member([RemoteEndpoint(address, name, self._credentials) for _ in range(count)])
+
+
+@functools.lru_cache(maxsize=32)
+def shared_fleet(names: tuple[Address, ...], credentials: Credentials) -> Fleet:
+    """TensorFlow never frees a dataset's callbacks, so datasets must not own connections."""
+    return Fleet(names, credentials)
+
+
+def _resolve(name: Address) -> list[Address]:
+    try:
+        found = socket.getaddrinfo(name.host, name.port, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        return []
+    return [Address(host, name.port) for host in sorted({str(entry[4][0]) for entry in found})]

@@ -1,0 +1,1 @@
+"""tf.data. Nothing outside this folder imports TensorFlow."""

@@ -1,0 +1,1 @@
+"""The graph transport, whose datasets hold no Python."""

@@ -1,0 +1,109 @@
+"""Assembled tensors to the element that a form asks for."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from lancefeed._tensorflow.assemble import Tensors
+from lancefeed_core.columns.fill import decode
+from lancefeed_core.columns.form import Form, Pad
+
+
+def present(tensors: Tensors, form: Form) -> Any:
+    element: dict[str, Any] = {}
+    masks = {}
+    for path, tensor in tensors.items():
+        name = ".".join(path)
+        if pad := form.pads.get(name):
+            if pad.mask:
+                masks[pad.mask] = _mask(tensor, pad)
+            tensor = _padded(name, tensor, pad)
+        elif name in form.sparse:
+            tensor = tensor.to_sparse()
+        parent = element
+        for key in path[:-1]:
+            parent = parent.setdefault(key, {})
+        parent[path[-1]] = tensor
+    element |= masks
+    if not form.supervised:
+        return element
+    return tuple(
+        element[part] if isinstance(part, str) else {name: element[name] for name in part}
+        for part in form.supervised
+    )
+
+
+def only_row(batch: Any) -> Any:
+    """Drops a batch axis of size 1. Up to TensorFlow 2.20, `unbatch` crashes on an empty row."""
+    if isinstance(batch, tf.SparseTensor):
+        return tf.SparseTensor(batch.indices[:, 1:], batch.values, batch.dense_shape[1:])
+    return batch[0]
+
+
+def _padded(name: str, ragged: tf.RaggedTensor, pad: Pad) -> tf.Tensor:
+    checks = []
+    for splits, size in zip(ragged.nested_row_splits, pad.sizes, strict=False):
+        if size is not None and not pad.truncate:
+            longest = tf.reduce_max(splits[1:] - splits[:-1])
+            message = (  # Assert would put backslashes before quotes
+                f"column `{name}` has a row longer than {size}: use a larger size or "
+                "pad(..., truncate=True). Its length is"
+            )
+            checks.append(tf.Assert(longest <= size, [message, longest]))
+    with tf.control_dependencies(checks):
+        return _dense(ragged, decode(pad.value, ragged.dtype.name), pad.sizes)
+
+
+def _mask(ragged: tf.RaggedTensor, pad: Pad) -> tf.Tensor:
+    present = ragged.with_flat_values(tf.ones(tf.shape(ragged.flat_values)[:1], tf.bool))
+    return _dense(present, False, pad.sizes[: ragged.ragged_rank])
+
+
+def _dense(ragged: tf.RaggedTensor, value: Any, sizes: tuple[int | None, ...]) -> tf.Tensor:
+    dense = ragged.to_tensor(value, shape=[None, *sizes])
+    dense.set_shape([ragged.shape[0], *sizes])
+    return dense
+
+
+def yielding(form: Form) -> Callable[..., Any]:
+    """The map function that applies the form's `yield_fn`."""
+    yield_fn, signature = form.yield_fn, _tuples(form.output_signature)
+    assert yield_fn is not None
+    if signature is None:
+        return lambda *element: _tuples(yield_fn(*element))
+    specs = tf.nest.flatten(signature, expand_composites=True)
+
+    def through_python(*element: Any) -> Any:
+        structure = tf.nest.map_structure(tf.type_spec_from_value, element)
+
+        def call(*arrays: np.ndarray) -> list[np.ndarray]:
+            result = _tuples(yield_fn(*tf.nest.pack_sequence_as(structure, arrays, True)))
+            tf.nest.assert_same_structure(signature, result, expand_composites=True)
+            return list(map(_as_array, tf.nest.flatten(result, expand_composites=True), specs))
+
+        inputs = tf.nest.flatten(element, expand_composites=True)
+        outputs = tf.numpy_function(call, inputs, [spec.dtype for spec in specs], stateful=False)
+        shaped = [
+            tf.ensure_shape(output, spec.shape)
+            for output, spec in zip(tf.nest.flatten(outputs), specs, strict=True)
+        ]
+        return tf.nest.pack_sequence_as(signature, shaped, expand_composites=True)
+
+    return through_python
+
+
+def _as_array(value: Any, spec: tf.TensorSpec) -> np.ndarray:
+    if spec.dtype == tf.string:
+        return np.asarray(value, object)
+    return np.asarray(value).astype(spec.dtype.as_numpy_dtype, casting="same_kind", copy=False)
+
+
+def _tuples(structure: Any) -> Any:
+    """tf.data would stack a list into one tensor. Keras takes a tuple for a list of inputs."""
+    if type(structure) in (list, tuple):
+        return tuple(map(_tuples, structure))
+    if type(structure) is dict:
+        return {key: _tuples(value) for key, value in structure.items()}
+    return structure

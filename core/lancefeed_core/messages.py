@@ -1,0 +1,23 @@
+"""Wording that many errors share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+def quoted(text: str) -> str:
+    """Users' text for a message or a log line: escaped, on one line, and short."""
+    return repr(text if len(text) <= 200 else text[:200] + "...")
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> str:
+    """Says that `name` is not among `known`, and what might have been meant."""
+    names = list(known)
+    by_folded = {candidate.casefold(): candidate for candidate in names}
+    near = difflib.get_close_matches(name[:200].casefold(), by_folded, n=1)
+    message = f"there is no {what} {quoted(name)}"
+    if near:
+        return f"{message}: did you mean {quoted(by_folded[near[0]])}?"
+    if names:
+        more = ", ..." if len(names) > 12 else ""
+        return f"{message}; there are {', '.join(map(quoted, names[:12]))}{more}"
+    return message

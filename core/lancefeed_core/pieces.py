@@ -1,0 +1,86 @@
+"""How steps are grouped for speed. Nothing here changes which rows a step holds.
+
+A *chunk* is the steps that cross into TensorFlow together. A *piece* is the steps that a worker
+reads from storage together, and that a client asks for in one stream.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from lancefeed_core.arrays import ceil_div, even_part
+from lancefeed_core.order.order import MAX_POSITION, Order
+
+CHUNK_BYTES = 13 << 18  # 3.25 MiB: one message, with room for rows that run large
+MAX_BATCH_BYTES = 1 << 30
+_MAX_CHUNK_STEPS = 1024
+_PIECE_BYTES_PER_COLUMN = 4 << 20  # Lance's cost for each read grows with the columns
+_MIN_PIECE_BYTES, _MAX_PIECE_BYTES = 16 << 20, 32 << 20
+_MAX_WINDOW_BYTES = 192 << 20
+_RANDOM_ACCESS_ROW_BYTES = 32 << 10  # from here on, one row is itself a long read
+_INDEX_BYTES_PER_ROW = 64  # what the arithmetic for a row holds in memory
+_MAX_PIECE_EPOCHS = 64  # each epoch of a tiny table costs a permutation
+
+
+@dataclass(frozen=True)
+class Pieces:
+    order: Order
+    row_bytes: int
+    columns: int
+
+    def __post_init__(self) -> None:
+        if self.step_bytes > MAX_BATCH_BYTES:
+            raise ValueError(
+                f"a batch of {self.order.step_rows:,} rows would be about "
+                f"{self.step_bytes >> 20:,} MiB, and the limit is {MAX_BATCH_BYTES >> 20:,} MiB: "
+                "use a smaller batch or select fewer columns"
+            )
+
+    @property
+    def step_bytes(self) -> int:
+        return self.order.step_rows * self.row_bytes
+
+    @cached_property
+    def chunk_steps(self) -> int:
+        return max(1, min(_MAX_CHUNK_STEPS, CHUNK_BYTES // max(1, self.step_bytes)))
+
+    @property
+    def max_chunk_steps(self) -> int:
+        """What a worker accepts. A client of another release may want more than `chunk_steps`."""
+        return min(_MAX_CHUNK_STEPS, 8 * self.chunk_steps)
+
+    def held_bytes(self, steps: int) -> int:
+        """What `steps` steps take in memory while they are read."""
+        return steps * self.order.step_rows * max(self.row_bytes, _INDEX_BYTES_PER_ROW)
+
+    def around(self, step: int) -> tuple[int, int]:
+        """The piece that holds `step`."""
+        target = min(
+            _MAX_PIECE_BYTES, max(_MIN_PIECE_BYTES, self.columns * _PIECE_BYTES_PER_COLUMN)
+        )
+        steps = max(1, target // self.held_bytes(1))
+        windows = self.order.windows
+        if windows and self.row_bytes < _RANDOM_ACCESS_ROW_BYTES:
+            batch = self.order.batch
+            epoch_steps = ceil_div(windows.rows, batch.rows if batch else 1)
+            if epoch_steps > steps:
+                return self._in_window(step, max(1, steps * windows.count // epoch_steps))
+            steps = min(steps, _MAX_PIECE_EPOCHS * epoch_steps)
+        steps = ceil_div(steps, self.chunk_steps) * self.chunk_steps
+        start = step - step % steps
+        return start, min(start + steps, self.order.steps or MAX_POSITION)
+
+    def covering(self, first: int, stop: int) -> Iterator[tuple[int, int]]:
+        """Steps [first, stop), cut where pieces end."""
+        while first < stop:
+            end = min(stop, self.around(first)[1])
+            yield first, end
+            first = end
+
+    def _in_window(self, step: int, merged: int) -> tuple[int, int]:
+        start, stop = self.order.window_steps(step, merged)
+        steps = stop - start
+        # Windows are sized by stored bytes, so data that compresses well can outgrow memory.
+        parts = min(steps, ceil_div(self.held_bytes(steps), _MAX_WINDOW_BYTES))
+        part = even_part(steps, parts, step - start)
+        return start + part * steps // parts, start + (part + 1) * steps // parts

@@ -1,0 +1,1 @@
+"""From a query's clauses to the rows and columns that they choose."""

@@ -1,0 +1,134 @@
+"""A query's clauses, folded into the one filter and one projection that Lance takes."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from lancefeed_core.columns.schemas import child_fields
+from lancefeed_core.messages import quoted, unknown
+from lancefeed_server.query import sql
+from lancefeed_server.query.sql_limits import MAX_CONDITIONS
+from lancefeed_server.storage.lance_errors import planning
+from lancefeed_server.storage.snapshot import Snapshot
+from lancefeed_wire.v1 import lancefeed_pb2 as pb
+
+MAX_CLAUSES = 64
+MAX_COLUMNS = MAX_CONDITIONS
+
+
+@dataclass(frozen=True)
+class Output:
+    sql: str
+    path: tuple[str, ...] = ()  # into the dataset's columns; empty for an expression
+
+
+@dataclass(frozen=True)
+class Query:
+    filter: str | None
+    outputs: dict[str, Output]
+
+    @property
+    def projection(self) -> dict[str, str]:
+        return {name: output.sql for name, output in self.outputs.items()}
+
+    @property
+    def has_expressions(self) -> bool:
+        return not all(output.path for output in self.outputs.values())
+
+
+def resolve(snapshot: Snapshot, clauses: list[pb.Clause]) -> Query:
+    if len(clauses) > MAX_CLAUSES:
+        raise ValueError(f"a query has at most {MAX_CLAUSES} filters and selects")
+    scope = _Scope(snapshot)
+    filters, outputs = [], {name: _stored(name) for name in scope.schema.names}
+    for clause in clauses:
+        if clause.WhichOneof("kind") == "filter":
+            filters.append(scope.predicate(clause.filter))
+        else:
+            outputs = scope.select(clause.select.columns)
+    return Query(" AND ".join(filters) or None, outputs)
+
+
+class _Scope:
+    """The names that a clause can use: the dataset's columns, under those that selects made."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.dataset = snapshot.dataset
+        self.schema: pa.Schema = snapshot.dataset.schema
+        self.columns = set(self.schema.names)
+        self.made: dict[str, Output] = {}
+        self.characters = 0
+
+    def predicate(self, text: str) -> str:
+        subject = f"filter {quoted(text)}"
+        clean = self._checked(subject, text)
+        with planning(subject, self._names()):
+            scanner = self.dataset.scanner(
+                columns=[], with_row_id=True, filter=clean, use_scalar_index=False
+            )
+            scanner.explain_plan()
+        return clean
+
+    def select(self, columns: Iterable[pb.Select.Column]) -> dict[str, Output]:
+        outputs: dict[str, Output] = {}
+        for column in columns:
+            if column.name in outputs:
+                raise ValueError(f"column {quoted(column.name)} is selected twice")
+            if len(outputs) == MAX_COLUMNS:
+                raise ValueError(f"a select has at most {MAX_COLUMNS:,} columns")
+            if not column.HasField("expression"):
+                outputs[column.name] = self._named(column.name)
+            elif column.expression.isidentifier() and column.expression in self._names():
+                outputs[column.name] = self._named(column.expression)
+            else:
+                outputs[column.name] = self._expression(column.name, column.expression)
+        if not outputs:
+            raise ValueError("select at least one column")
+        self.made |= {name: out for name, out in outputs.items() if out.path != (name,)}
+        return outputs
+
+    def _names(self) -> list[str]:
+        return [*self.schema.names, *self.made]
+
+    def _named(self, name: str) -> Output:
+        if name in self.made:
+            return self.made[name]
+        if name in self.columns:
+            return _stored(name)
+        paths = {".".join(path): path for field in self.schema for path in _paths(field)}
+        head, _, rest = name.partition(".")
+        stored_name = ".".join([*self.made[head].path, rest]) if head in self.made else name
+        if stored_name not in paths:
+            raise ValueError(unknown("column", name, [*paths, *self.made]))
+        return _stored(*paths[stored_name])
+
+    def _expression(self, name: str, text: str) -> Output:
+        subject = f"column {quoted(name)} = {quoted(text)}"
+        clean = self._checked(subject, text)
+        with planning(subject, self._names()):
+            self.dataset.scanner(columns={name: clean}, with_row_id=True).explain_plan()
+        return Output(clean)
+
+    def _checked(self, subject: str, text: str) -> str:
+        try:
+            sql.check_length(self.characters + len(text))
+            clean = sql.checked(text, self._definition)
+        except ValueError as error:
+            raise ValueError(f"{subject}: {error}") from None
+        self.characters += len(clean)
+        return clean
+
+    def _definition(self, name: str) -> str | None:
+        if name not in self.made and name not in self.columns:  # Lance ignores case, so we do too
+            name = next((made for made in self.made if made.lower() == name.lower()), name)
+        return self.made[name].sql if name in self.made else None
+
+
+def _stored(*path: str) -> Output:
+    return Output(".".join(map(sql.quote_name, path)), path)
+
+
+def _paths(field: pa.Field) -> list[tuple[str, ...]]:
+    children = child_fields(field.type) if pa.types.is_struct(field.type) else []
+    return [(field.name,), *((field.name, *path) for child in children for path in _paths(child))]

@@ -1,0 +1,110 @@
+"""A query that has been checked against its snapshot, and how its rows come out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from lancefeed_core.arrays import Indices
+from lancefeed_core.columns.schemas import (
+    extension_of,
+    nested_fields,
+    read_storage_schema,
+    wire_schema,
+    without_extensions,
+)
+from lancefeed_core.messages import quoted
+from lancefeed_server.query.clauses import Query
+from lancefeed_server.query.sql import quote_name
+from lancefeed_server.storage.lance_errors import planning
+from lancefeed_server.storage.root import outside_root
+from lancefeed_server.storage.scan import scan
+from lancefeed_server.storage.snapshot import Snapshot
+
+_EXTERNAL_BLOB_KIND = 3
+_DESCRIPTOR_BATCH_ROWS = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    snapshot: Snapshot
+    query: Query
+    schema_message: bytes
+    allow_outside: bool
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, query: Query, allow_outside: bool) -> "Plan":
+        with planning("the selected columns", snapshot.dataset.schema.names):
+            scanner = snapshot.dataset.scanner(columns=query.projection, blob_handling="all_binary")
+            schema = scanner.projected_schema
+        return cls(snapshot, query, schema.serialize().to_pybytes(), allow_outside)
+
+    @cached_property
+    def storage_schema(self) -> pa.Schema:
+        return read_storage_schema(self.schema_message)
+
+    @cached_property
+    def wire_schema(self) -> pa.Schema:
+        return wire_schema(self.storage_schema)
+
+    def read(
+        self, offsets: Indices, batch_rows: int, gap_rows: int = 0
+    ) -> Iterator[pa.RecordBatch]:
+        """The rows at ascending `offsets`, with no extension types and no dictionaries."""
+        self._refuse_external_blobs(offsets)
+        # An expression may fail on a row that the filter leaves out.
+        gap_rows = 0 if self.query.has_expressions else gap_rows
+        for batch in scan(self.snapshot, self.query.projection, offsets, batch_rows, gap_rows):
+            yield self._plain(batch) if self._encoded_columns else batch
+
+    @cached_property
+    def _encoded_columns(self) -> list[int]:
+        return [
+            index
+            for index, column in enumerate(self.storage_schema)
+            if any(
+                extension_of(field)[0] or pa.types.is_dictionary(field.type)
+                for field in nested_fields(column)
+            )
+        ]
+
+    def _plain(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        columns = without_extensions(batch, self.storage_schema).columns
+        for index in self._encoded_columns:
+            columns[index] = columns[index].cast(self.wire_schema.types[index])
+        return pa.RecordBatch.from_arrays(columns, names=self.wire_schema.names)
+
+    @cached_property
+    def _blob_columns(self) -> list[str]:
+        """The dataset's columns that hold blobs which may be external, and that may be read."""
+        stored = read_storage_schema(self.snapshot.dataset.schema.serialize().to_pybytes())
+        outputs = self.query.outputs.values()
+        return [
+            column.name
+            for column in stored
+            if any(extension_of(field)[0] == "lance.blob.v2" for field in nested_fields(column))
+            and any(
+                out.path[0] == column.name if out.path else column.name.lower() in out.sql.lower()
+                for out in outputs
+            )
+        ]
+
+    def _refuse_external_blobs(self, offsets: Indices) -> None:
+        for name in [] if self.allow_outside else self._blob_columns:
+            projection = {"column": quote_name(name)}
+            for batch in scan(
+                self.snapshot, projection, offsets, _DESCRIPTOR_BATCH_ROWS, 0, "blobs_descriptions"
+            ):
+                if _has_external_blob(batch[0]):
+                    raise outside_root(f"column {quoted(name)} refers to external files")
+
+
+def _has_external_blob(array: pa.Array) -> bool:
+    if pa.types.is_struct(array.type):
+        if {"kind", "blob_uri"} <= {field.name for field in array.type}:
+            kinds = array.field("kind").to_numpy(zero_copy_only=False)
+            return bool(np.any(kinds == _EXTERNAL_BLOB_KIND))
+        return any(map(_has_external_blob, array.flatten()))
+    return pa.types.is_nested(array.type) and _has_external_blob(array.values)

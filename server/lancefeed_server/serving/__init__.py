@@ -1,0 +1,1 @@
+"""The worker's network face and its processes."""

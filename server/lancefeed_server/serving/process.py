@@ -1,0 +1,101 @@
+"""One serving process, from its gRPC server's start to its drain."""
+
+import ctypes
+import logging
+import platform
+import signal
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pyarrow as pa
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from lancefeed_server.serving.servicer import SERVICE, Servicer
+from lancefeed_server.settings import Settings
+from lancefeed_server.storage.root import Root, normal_location
+from lancefeed_server.worker import Worker
+from lancefeed_wire.frames import MAX_REQUEST_BYTES
+
+DRAIN_SECONDS = 20
+_NOTICE_SECONDS = 1.0  # for probes and balancers to see NOT_SERVING before the port closes
+_REPORT_SECONDS = 0.25
+_CALL_THREADS = 256
+_OPTIONS = {
+    "grpc.max_receive_message_length": MAX_REQUEST_BYTES,
+    # Clients ping to tell a frozen worker from a slow one.
+    "grpc.http2.min_ping_interval_without_data_ms": 1000,
+    "grpc.http2.max_ping_strikes": 0,
+    # A client that vanished must not keep its share of the memory budget.
+    "grpc.keepalive_time_ms": 30_000,
+    "grpc.keepalive_timeout_ms": 20_000,
+    "grpc.http2.max_pings_without_data": 0,
+}
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8
+
+
+def configure_logging() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s [%(process)d] %(message)s")
+    logging.getLogger("lancefeed").setLevel(logging.INFO)
+
+
+def stop_signal() -> threading.Event:
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        # The handler runs on the thread that waits for the event, and may hold the event's lock.
+        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+    return stop
+
+
+def run(settings: Settings, stop: threading.Event, on_ready: Callable[[int], None]) -> None:
+    """Serves until `stop` is set. `on_ready` gets the port."""
+    _keep_freed_memory()
+    root = Root(normal_location(settings.root), allow_outside=settings.allow_outside_root)
+    worker = Worker(root, settings.memory_mib << 20, settings.cache_mib << 20)
+    servicer = Servicer(worker, settings.token)
+    options = {**_OPTIONS, "grpc.so_reuseport": int(settings.processes > 1)}
+    server = grpc.server(
+        ThreadPoolExecutor(_CALL_THREADS), servicer.handlers(), options=list(options.items())
+    )
+    status = health.HealthServicer()
+    status.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
+    health_pb2_grpc.add_HealthServicer_to_server(status, server)
+    reflection.enable_server_reflection(
+        [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server
+    )
+    port = _listen(server, settings)
+    server.start()
+    on_ready(port)
+    while not stop.wait(_REPORT_SECONDS):
+        servicer.report()
+    status.enter_graceful_shutdown()
+    time.sleep(_NOTICE_SECONDS)
+    server.stop(DRAIN_SECONDS).wait()
+
+
+def _listen(server: grpc.Server, settings: Settings) -> int:
+    tls = settings.tls
+    try:
+        if tls is None:
+            return server.add_insecure_port(settings.address)
+        credentials = grpc.ssl_server_credentials(
+            [(tls.key, tls.certificate)], tls.client_ca, require_client_auth=bool(tls.client_ca)
+        )
+        return server.add_secure_port(settings.address, credentials)
+    except RuntimeError:
+        causes = "the port is taken" + ", or the key does not fit the certificate" * bool(tls)
+        raise OSError(f"cannot listen on {settings.address}: {causes}") from None
+
+
+def _keep_freed_memory() -> None:
+    """glibc returns large buffers to the kernel, and faulting them in again halves our speed."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
+        mallopt(_M_TOP_PAD, 64 << 20)
+        mallopt(_M_ARENA_MAX, 4)  # each arena keeps what it has freed
+        pa.set_memory_pool(pa.system_memory_pool())

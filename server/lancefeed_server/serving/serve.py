@@ -1,0 +1,63 @@
+"""`lancefeed serve`: checks the set-up, exports metrics, and runs one process or several."""
+
+import ipaddress
+import logging
+import os
+import socket
+import tempfile
+from dataclasses import replace
+
+from prometheus_client import CollectorRegistry, multiprocess, start_http_server
+
+from lancefeed_server.serving import metrics, process, supervisor
+from lancefeed_server.settings import Settings
+from lancefeed_server.storage.root import Root, normal_location
+
+log = logging.getLogger("lancefeed.worker")
+
+
+def serve(settings: Settings) -> None:
+    process.configure_logging()
+    stop = process.stop_signal()
+    _check_root(settings.root)
+    if is_open_to_anyone(settings):
+        log.warning(
+            "anyone who can reach %s can read every dataset: set --token-file or LANCEFEED_TOKEN",
+            settings.address,
+        )
+
+    def announce(port: int) -> None:
+        print(f"serving {settings.root} on {replace(settings, port=port).url}", flush=True)
+
+    if settings.processes == 1:
+        _export_metrics(settings, metrics.REGISTRY)
+        process.run(settings, stop, announce)
+        return
+    with tempfile.TemporaryDirectory(prefix="lancefeed-metrics-") as folder:
+        registry = CollectorRegistry()
+        multiprocess.MultiProcessCollector(registry, folder)
+        _export_metrics(settings, registry)
+        supervisor.run(settings, stop, announce, folder)
+
+
+def _check_root(text: str) -> None:
+    root = Root(normal_location(text))
+    if root.is_local and not os.path.isdir(root.location):
+        raise FileNotFoundError(f"{text} is not a folder")
+    if root.names(max_folders=1):
+        raise ValueError(f"{text} is itself a dataset: serve the folder that holds it")
+
+
+def is_open_to_anyone(settings: Settings) -> bool:
+    try:
+        found = socket.getaddrinfo(settings.host, settings.port)
+    except socket.gaierror:
+        raise OSError(f"cannot listen on {settings.address}: the host is unknown") from None
+    is_loopback = all(ipaddress.ip_address(entry[4][0]).is_loopback for entry in found)
+    return not (is_loopback or settings.token or (settings.tls and settings.tls.client_ca))
+
+
+def _export_metrics(settings: Settings, registry: CollectorRegistry) -> None:
+    if settings.metrics_port is not None:
+        server, _ = start_http_server(settings.metrics_port, settings.host, registry)
+        log.info("metrics on http://%s/metrics", replace(settings, port=server.server_port).address)

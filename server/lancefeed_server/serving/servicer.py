@@ -1,0 +1,174 @@
+"""The gRPC face of a worker: it checks tokens, translates, counts and logs."""
+
+import hmac
+import logging
+import struct
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+import grpc
+import pyarrow as pa
+from google.protobuf.message import DecodeError
+
+from lancefeed_core.messages import quoted
+from lancefeed_server.serving import metrics
+from lancefeed_server.serving.pages import Pager
+from lancefeed_server.worker import Worker
+from lancefeed_wire import frames
+from lancefeed_wire.errors import BusyError, TokenError, status_of
+from lancefeed_wire.v1 import lancefeed_pb2 as pb
+from lancefeed_wire.v1 import tensorflow_rpc_pb2 as rpc
+
+SERVICE = pb.DESCRIPTOR.services_by_name["Feed"].full_name
+_MAX_MESSAGE_BYTES = 2000  # a status travels in metadata, which is limited
+_STRING_DTYPE = rpc.StringTensor(dtype=7).SerializeToString()
+_POSITION = struct.Struct("<5q")
+
+log = logging.getLogger("lancefeed.worker")
+
+
+class Servicer:
+    """Handlers take and give bytes, so that large replies are framed without copies."""
+
+    def __init__(self, worker: Worker, token: str | None) -> None:
+        self._worker = worker
+        self._pager = Pager(worker)
+        self._token = token
+        self._reporting = threading.Lock()
+        self._reported_evaluations = 0
+
+    def handlers(self) -> list[grpc.GenericRpcHandler]:
+        unary, stream = grpc.unary_unary_rpc_method_handler, grpc.unary_stream_rpc_method_handler
+        feed = {"List": unary(self._list), "Plan": unary(self._plan), "Read": stream(self._read)}
+        return [
+            grpc.method_handlers_generic_handler(SERVICE, feed),
+            grpc.method_handlers_generic_handler(
+                "tensorflow.rpc.RpcService", {"Call": unary(self._call)}
+            ),
+        ]
+
+    def report(self) -> None:
+        """Brings the metrics that describe the worker's state up to date."""
+        worker = self._worker
+        with self._reporting:
+            requests, size = worker.catalog.storage_traffic()
+            metrics.STORAGE_REQUESTS.inc(requests)
+            metrics.STORAGE_BYTES.inc(size)
+            evaluations = worker.evaluations
+            metrics.FILTER_EVALUATIONS.inc(evaluations - self._reported_evaluations)
+            self._reported_evaluations = evaluations
+        metrics.RESERVED_BYTES.set(worker.budget.used_bytes)
+        metrics.CACHE_BYTES.labels("selections").set(worker.selections.currsize)
+        metrics.CACHE_BYTES.labels("pages").set(self._pager.expire())
+
+    def _list(self, request: bytes, context: grpc.ServicerContext) -> bytes:
+        with self._serving("List", context):
+            self._check_metadata(context)
+            return self._worker.list(pb.ListRequest.FromString(request)).SerializeToString()
+
+    def _plan(self, serialized: bytes, context: grpc.ServicerContext) -> bytes:
+        with self._serving("Plan", context):
+            self._check_metadata(context)
+            started, request = time.monotonic(), pb.PlanRequest.FromString(serialized)
+            plan = self._worker.plan(request)
+            log.info(
+                "plan dataset=%s version=%d filters=%s rows=%d seconds=%.3f peer=%s",
+                quoted(request.query.dataset),
+                plan.version,
+                quoted(" AND ".join(c.filter for c in request.query.clauses if c.filter)),
+                plan.rows,
+                time.monotonic() - started,
+                context.peer(),
+            )
+            self.report()
+            return plan.SerializeToString()
+
+    def _read(self, serialized: bytes, context: grpc.ServicerContext) -> Iterator[bytes]:
+        with self._serving("Read", context), metrics.OPEN_STREAMS.track_inprogress():
+            self._check_metadata(context)
+            request = pb.ReadRequest.FromString(serialized)
+            if request.compression not in pb.Compression.values():
+                raise ValueError("this worker does not know that compression")
+            with closing(self._worker.read(request)) as batches:
+                for message in frames.Encoder(request.compression).encode(map(_counted, batches)):
+                    metrics.SENT_BYTES.inc(len(message))
+                    yield message
+            self.report()
+
+    def _call(self, serialized: bytes, context: grpc.ServicerContext) -> bytes:
+        with self._serving("Fetch", context):
+            call = rpc.CallRequest.FromString(serialized)
+            if call.method == "lancefeed.v1.ping":
+                return b""
+            arguments = list(map(_string_value, call.arguments))
+            sizes = list(map(len, arguments))
+            if call.method != "lancefeed.v1.fetch" or sizes[1:] != [_POSITION.size]:
+                raise ValueError("the call is not lancefeed.v1.fetch with its two arguments")
+            self._check_token(pb.FetchRequest.FromString(arguments[0]).token)
+            position = _POSITION.unpack(arguments[1])
+            if min(position) < 0:
+                raise ValueError("an epoch, a step, a split or a page cannot be negative")
+            page = self._pager.page(arguments[0], *position)
+            reply = b"".join([*_string_result([page.header]), *_string_result(page.parts)])
+            metrics.SENT_ROWS.inc(page.rows)
+            metrics.SENT_BYTES.inc(len(reply))
+            return reply
+
+    def _check_metadata(self, context: grpc.ServicerContext) -> None:
+        scheme, _, token = (
+            dict(context.invocation_metadata()).get("authorization", "").partition(" ")
+        )
+        self._check_token(token if scheme.lower() == "bearer" else "")
+
+    def _check_token(self, given: str) -> None:
+        if self._token and not hmac.compare_digest(given.encode(), self._token.encode()):
+            raise TokenError(
+                f"the worker's token is {'wrong' if given else 'missing'}: "
+                "pass token=... or set LANCEFEED_TOKEN"
+            )
+
+    @contextmanager
+    def _serving(self, method: str, context: grpc.ServicerContext) -> Iterator[None]:
+        try:
+            with metrics.CALL_SECONDS.labels(method).time():
+                yield
+        except DecodeError:
+            _fail(method, context, ValueError("the request is not a valid protobuf message"))
+        except Exception as error:
+            _fail(method, context, error)
+
+
+def _counted(batch: pa.RecordBatch) -> pa.RecordBatch:
+    metrics.SENT_ROWS.inc(len(batch))
+    return batch
+
+
+def _fail(method: str, context: grpc.ServicerContext, error: Exception) -> None:
+    code = status_of(error)
+    is_bug = code == grpc.StatusCode.INTERNAL
+    metrics.ERRORS.labels(method, code.name).inc()
+    log.log(
+        logging.DEBUG if isinstance(error, BusyError) else logging.WARNING,
+        "%s failed code=%s peer=%s error=%r cause=%r",
+        method,
+        code.name,
+        context.peer(),
+        str(error),
+        str(error.__cause__ or "")[:_MAX_MESSAGE_BYTES],
+        exc_info=error if is_bug else None,
+    )
+    message = "the worker failed unexpectedly: see its log" if is_bug else str(error)
+    context.abort(code, message.encode()[:_MAX_MESSAGE_BYTES].decode(errors="ignore"))
+
+
+def _string_value(tensor: rpc.StringTensor) -> bytes:
+    if tensor.string_val:
+        return tensor.string_val[0]
+    return bytes(frames.cut_length_prefixed(tensor.tensor_content)[0])
+
+
+def _string_result(parts: list[frames.Bytes]) -> list[frames.Bytes]:
+    value = frames.length_delimited(rpc.StringTensor.STRING_VAL_FIELD_NUMBER, parts)
+    return frames.length_delimited(rpc.CallResponse.RESULTS_FIELD_NUMBER, [_STRING_DTYPE, *value])

@@ -1,0 +1,80 @@
+"""Lance's failures as our exceptions.
+
+Lance's exception types do not tell a bad request from a storage fault, so its text decides. That
+text holds server paths, so only what it says of a request reaches a client. The rest stays in
+`__cause__`, for the log.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from lancefeed_core.messages import unknown
+
+_STORE_FAULT = re.compile(r"Generic (S3|GCS|MicrosoftAzure|HTTP) error|Error performing [A-Z]")
+_REFUSED = re.compile(r"Permission denied|lacked (the necessary|valid)|40[13] (Forbidden|Unauth)")
+_MISSING = re.compile(r"Not found: |was not found|at location .* not found|(Ref|Version) not found")
+_BAD_REQUEST = re.compile(
+    r"Invalid user input|Schema error|Error during planning|Cast error|Divide by zero"
+    r"|Arithmetic overflow|Invalid argument error|Compute error|Execution error: |regex"
+)
+_UNKNOWN_COLUMN = re.compile(r"No field named \"?(.*?)\"?\.(?: |\n|,|$)")
+_SYNTAX_ERROR = re.compile(r"sql parser error: (.*)")
+_RUST_LOCATION = re.compile(r",? (?:location: )?(?:Location \{.*?\}|\S+\.rs:\d+(?::\d+)?)")
+_PREFIXES = re.compile(
+    r"(Invalid user input|LanceError\(\w+\)|External error|Query Execution error|Arrow error): "
+)
+
+
+@contextmanager
+def reading(subject: str) -> Iterator[None]:
+    """For calls that touch storage. `subject` names the dataset as the client knows it."""
+    try:
+        yield
+    except BaseException as error:
+        if not _is_from_lance(error):
+            raise
+        raise _storage_error(subject, str(error)) from error
+
+
+@contextmanager
+def planning(subject: str, columns: Sequence[str]) -> Iterator[None]:
+    """For calls that only compile `subject`, a piece of the client's SQL."""
+    try:
+        yield
+    except BaseException as error:
+        if not _is_from_lance(error):
+            raise
+        text = str(error)
+        if _STORE_FAULT.search(text) and not text.startswith("Invalid user input"):
+            raise _storage_error(subject, text) from error
+        column = _UNKNOWN_COLUMN.search(text)
+        reason = unknown("column", column[1], columns) if column else plain_text(text)
+        raise ValueError(f"{subject}: {reason}") from None
+
+
+def _is_from_lance(error: BaseException) -> bool:
+    # A Rust panic arrives as a BaseException of a class that cannot be imported.
+    return isinstance(error, Exception) or type(error).__name__ == "PanicException"
+
+
+def _storage_error(subject: str, text: str) -> Exception:
+    if _MISSING.search(text):
+        return FileNotFoundError(
+            f"{subject}: a file is missing. The version was cleaned up, or the dataset was "
+            "moved or written anew"
+        )
+    if _REFUSED.search(text):
+        return PermissionError(f"{subject}: storage refused the worker access")
+    if _STORE_FAULT.search(text):
+        return ConnectionError(f"{subject}: a request to the object store failed")
+    if _BAD_REQUEST.search(text) and "LanceError(IO)" not in text and "corrupt" not in text:
+        return ValueError(f"{subject}: {plain_text(text)}")
+    return OSError(f"{subject}: the stored data cannot be read")
+
+
+def plain_text(text: str) -> str:
+    if syntax := _SYNTAX_ERROR.search(text[-1000:]):  # it follows a copy of the whole expression
+        return _RUST_LOCATION.sub("", syntax[1]).removesuffix(")")[:400]
+    first_line = _RUST_LOCATION.sub("", text[:2000]).split("\n")[0]
+    return _PREFIXES.sub("", first_line)[:400]

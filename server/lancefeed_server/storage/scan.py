@@ -1,0 +1,103 @@
+"""Reads rows at given offsets from Lance, by the fastest route for their pattern."""
+
+import array
+import struct
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyroaring import BitMap
+
+from lancefeed_core.arrays import Indices, groups, ranges
+from lancefeed_server.storage.lance_errors import reading
+from lancefeed_server.storage.snapshot import Snapshot
+
+_IO_BUFFER_BYTES = 32 << 20
+_READ_AHEAD = 2
+
+
+def scan(
+    snapshot: Snapshot,
+    projection: dict[str, str],
+    offsets: Indices,
+    batch_rows: int,
+    gap_rows: int = 0,
+    blob_handling: str = "all_binary",
+) -> Iterator[pa.RecordBatch]:
+    """The rows at `offsets`, which ascend. Gaps of up to `gap_rows` are read and thrown away."""
+    if not len(offsets):
+        return
+    covering = _close_gaps(offsets, gap_rows)
+    wanted = None if len(covering) == len(offsets) else np.searchsorted(covering, offsets)
+    done = 0
+    with reading(snapshot.label):
+        for batch in _batches(snapshot, projection, covering, batch_rows, blob_handling):
+            start, done = done, done + len(batch)
+            if wanted is not None:
+                first, stop = np.searchsorted(wanted, [start, done])
+                batch = batch.take(wanted[first:stop] - start)
+            if len(batch):
+                yield batch
+    if done != len(covering):
+        raise OSError(f"{snapshot.label}: storage gave {done} rows in place of {len(covering)}")
+
+
+def _close_gaps(offsets: Indices, gap_rows: int) -> Indices:
+    if not gap_rows or offsets[-1] - offsets[0] + 1 == len(offsets):
+        return offsets
+    ends = np.flatnonzero(np.diff(offsets) > gap_rows + 1)
+    starts = offsets[np.append(0, ends + 1)]
+    return ranges(starts, offsets[np.append(ends, -1)] + 1 - starts)
+
+
+def _batches(
+    snapshot: Snapshot,
+    projection: dict[str, str],
+    offsets: Indices,
+    batch_rows: int,
+    blob_handling: str,
+) -> Iterator[pa.RecordBatch]:
+    holders = np.searchsorted(snapshot.starts, offsets, side="right") - 1
+    touched = [holder for holder, _ in groups(holders)]
+    rows: dict[str, Any]
+    if offsets[-1] - offsets[0] + 1 == len(offsets):
+        rows = {"offset": int(offsets[0] - snapshot.starts[touched[0]]), "limit": len(offsets)}
+    elif snapshot.is_legacy:
+        for start in range(0, len(offsets), batch_rows):
+            part = offsets[start : start + batch_rows]
+            yield from snapshot.dataset.take(part, columns=projection).to_batches()
+        return
+    else:
+        # A scan limited to a list of rows reads runs three to four times as fast as `take`.
+        rows = {"row_addr_allowlist": _allowlist(_row_ids(snapshot, offsets, holders))}
+    yield from snapshot.dataset.scanner(
+        columns=projection,
+        fragments=[snapshot.fragments[index] for index in touched],
+        batch_size=batch_rows,
+        blob_handling=blob_handling,
+        scan_in_order=True,
+        # Without all three, a scanner whose reader stalls reads far ahead.
+        io_buffer_size=_IO_BUFFER_BYTES,
+        batch_readahead=_READ_AHEAD,
+        fragment_readahead=_READ_AHEAD,
+        **rows,
+    ).to_batches()
+
+
+def _row_ids(snapshot: Snapshot, offsets: Indices, holders: Indices) -> Indices:
+    if snapshot.dataset.has_stable_row_ids or snapshot.has_deletions[holders].any():
+        taken = snapshot.dataset.take(offsets, columns=["_rowid"])
+        return np.sort(taken[0].to_numpy().view(np.int64))
+    return np.sort(snapshot.fragment_ids[holders] << 32 | offsets - snapshot.starts[holders])
+
+
+def _allowlist(row_ids: Indices) -> bytes:
+    """Lance's serialized row set: a roaring bitmap of the low halves for each high half."""
+    parts = groups(row_ids >> 32)
+    encoded = [struct.pack("<I", len(parts))]
+    for high, part in parts:
+        lows = array.array("I", row_ids[part].astype(np.uint32).tobytes())
+        bitmap = BitMap(lows).serialize()
+        encoded += [struct.pack("<II", high, len(bitmap)), bitmap]
+    return b"".join(encoded)
