@@ -10,7 +10,7 @@ PYTEST_FLAGS ?= -q -n 3 --dist loadgroup
 demo: $(VENV)/.dev
 	$(BIN)/python examples/digits.py
 
-test: lint .venv-stubs/.ready
+test: lint .venv-stubs/.ready $(VENV)/.frameworks
 	$(BIN)/pytest $(PYTEST_FLAGS)
 
 lint: $(VENV)/.dev
@@ -21,9 +21,9 @@ lint: $(VENV)/.dev
 # The tests on the oldest versions that pyproject.toml allows. Run it with PYTHON=python3.10.
 test-floors: .venv-stubs/.ready
 	$(MAKE) VENV=.venv-floors PINS="-c floors.txt" .venv-floors/.dev
-	.venv-floors/bin/pytest $(PYTEST_FLAGS)
+	.venv-floors/bin/pytest $(PYTEST_FLAGS) --ignore tests/frameworks
 
-bench: $(VENV)/.dev
+bench: $(VENV)/.frameworks
 	$(BIN)/uv pip install -q --compile-bytecode -p $(VENV) --group bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
@@ -37,6 +37,12 @@ $(VENV)/.dev: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install -q uv
 	$(BIN)/uv pip install -q --compile-bytecode -p $(VENV) $(PINS) -e ".[tensorflow]" --group dev
+	touch $@
+
+# By pip, which takes the machine's own build of PyTorch where one is on offer.
+$(VENV)/.frameworks: $(VENV)/.dev
+	$(BIN)/python -m pip install -q torch==2.13.0
+	$(BIN)/uv pip install -q --compile-bytecode -p $(VENV) --group frameworks
 	touch $@
 
 # The pinned generator has wheels for Python 3.10 to 3.12 only. Elsewhere the stale-stub test skips.

@@ -58,7 +58,7 @@ def train(uri: str) -> float:
     held_out = digits.filter("id % 5 = 0").batch(256)
     print(training.explain())
     model = make_model()
-    model.fit(training, epochs=10, shuffle=False, verbose=2)
+    model.fit(training, epochs=10, shuffle=False, verbose=2, callbacks=[training.keras_callback()])
     return model.evaluate(held_out, verbose=0)[1]
 
 

@@ -36,7 +36,6 @@ def main() -> None:
         .as_supervised("pixels", "label", "_valid")
     )
     inputs = dataset.element_spec[0].shape[1:].num_elements()
-    distributed = dataset.distribute(strategy)
     with strategy.scope():
         weights = tf.Variable(tf.zeros([inputs, 10]), aggregation=tf.VariableAggregation.SUM)
 
@@ -53,7 +52,7 @@ def main() -> None:
         return strategy.reduce("SUM", strategy.run(replica_step, batch), None)
 
     for epoch in range(args.epochs):
-        losses = [step(batch) for batch in distributed]
+        losses = [step(batch) for batch in dataset.epoch(epoch).distribute(strategy)]
         print(f"epoch {epoch}: {len(losses)} steps, loss {np.mean(losses):.4f}")
     if args.save:
         np.save(args.save, weights.numpy())

@@ -2,6 +2,8 @@ import itertools
 import os
 
 import lance
+import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -65,3 +67,12 @@ def start_worker(root):
     yield start
     for each in started:
         each.kill()
+
+
+@pytest.fixture(scope="session")
+def digits_uri(write, worker):
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    pixels = pa.FixedShapeTensorArray.from_numpy_ndarray((digits.images / 16).astype(np.float32))
+    return f"{worker.url}/{write(pa.table({'pixels': pixels, 'label': digits.target}))}"

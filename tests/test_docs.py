@@ -2,7 +2,9 @@
 
 import json
 import re
+from unittest.mock import Mock
 
+import keras
 import lance
 import pyarrow as pa
 import pytest
@@ -30,11 +32,11 @@ def reviews(root):
 
 
 @pytest.mark.parametrize("code", EXAMPLES)
-def test_an_example_gives_batches(code, reviews, worker):
-    code = re.sub(r"grpc://[^/]*", worker.url, code).replace("model.fit(ds, epochs=3)", "")
-    names = {"lancefeed": lancefeed, "tf": tf, "json": json}
-    exec(code, names)
-    assert tf.nest.flatten(next(iter(names["ds"])))
+def test_an_example_gives_batches(code, reviews, worker, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"lancefeed": lancefeed, "tf": tf, "json": json, "keras": keras, "model": Mock()}
+    exec(re.sub(r"grpc://[^/]*", worker.url, code), names)
+    assert tf.nest.flatten(next(iter(names["ds" if "ds" in names else "feed"])))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -4,9 +4,6 @@ import subprocess
 import sys
 
 import numpy as np
-import pyarrow as pa
-import pytest
-from sklearn.datasets import load_digits
 
 from support.processes import REPOSITORY, free_port
 
@@ -17,13 +14,6 @@ def test_the_demo_learns_the_digits():
     )
     assert done.returncode == 0, done.stderr[-3000:]
     assert float(done.stdout.rpartition("held-out accuracy:")[2]) > 0.9
-
-
-@pytest.fixture(scope="module")
-def digits_uri(write, worker):
-    digits = load_digits()
-    pixels = pa.FixedShapeTensorArray.from_numpy_ndarray((digits.images / 16).astype(np.float32))
-    return f"{worker.url}/{write(pa.table({'pixels': pixels, 'label': digits.target}))}"
 
 
 def train_on_hosts(uri, flags_of_each):

@@ -1,16 +1,19 @@
-"""Stream Lance datasets into tf.data. TensorFlow is imported only when a dataset is made."""
+"""Feed Lance datasets to any training job. A framework is imported only when it is asked for."""
 
 from typing import TYPE_CHECKING, Any
 
-from lancefeed._from_lance import dataset_class, from_lance
+from lancefeed import _feed
+from lancefeed._feed import Feed
+from lancefeed._from_lance import from_lance
+from lancefeed_core.columns.ragged import Ragged
 
 if TYPE_CHECKING:
     from lancefeed._tensorflow.dataset import LanceDataset
 
-__all__ = ["LanceDataset", "from_lance"]
+__all__ = ["Feed", "LanceDataset", "Ragged", "from_lance"]
 
 
 def __getattr__(name: str) -> Any:
     if name == "LanceDataset":
-        return dataset_class()
+        return _feed.tensorflow_dataset().LanceDataset
     raise AttributeError(f"module 'lancefeed' has no attribute {name!r}")

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,36 +11,38 @@ import pyarrow as pa
 from lancefeed._reader.connection import Connection
 from lancefeed_core.columns.form import Form
 from lancefeed_core.columns.schemas import read_storage_schema
+from lancefeed_core.order.batch import Batch
 from lancefeed_core.order.order import Order
-from lancefeed_core.order.stages import Batch, Repeat, Shuffle, Slice, Split, Stage
+from lancefeed_core.order.repeat import Repeat
+from lancefeed_core.order.shuffle import Shuffle
+from lancefeed_core.order.slice import Slice
+from lancefeed_core.order.split import Split
+from lancefeed_core.order.stage import Stage
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
-
-TRANSPORTS = ("stream", "graph")
 
 
 @dataclass(frozen=True, eq=False)
 class Chain:
     connection: Connection
-    transport: str
     query: pb.Query  # pinned to its snapshot
     plan: pb.PlanResponse
     asked_version: int | None
     stages: tuple[Stage, ...] = ()
     split: Split | None = None
-    traced_split_index: Any = None  # a tensor that replaces `split.index` when the graph runs
     form: Form = field(default_factory=Form)
+    epoch: int | None = None  # None leaves each dataset object to count its passes
+    earlier_passes: int = 0  # over a chain that repeats, as a state has counted them
+    stages_before_resume: tuple[Stage, ...] | None = None
 
     def __post_init__(self) -> None:
-        self.order  # noqa: B018 (making it checks it)
-        if self.transport == "graph" and (reason := self.needs_stream):
-            raise ValueError(f'transport="graph" cannot be used here: {reason}')
+        if self.order.first_epoch:  # making the order also checks it
+            self.require("first_epoch", "epoch() together with repeat()")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @classmethod
-    def open(cls, connection: Connection, transport: str, version: int | str | None) -> "Chain":
-        if transport not in TRANSPORTS:
-            raise ValueError(f"transport is 'stream' or 'graph', not {transport!r}")
-        if transport == "graph" and (reason := _needs_stream(connection)):
-            raise ValueError(f'transport="graph" cannot be used here: {reason}')
+    def open(cls, connection: Connection, version: int | str | None) -> "Chain":
         query = pb.Query(dataset=connection.uri.name)
         if isinstance(version, str):
             query.tag = version
@@ -49,22 +51,55 @@ class Chain:
         elif version is not None:
             raise ValueError(f"version is a number from 1 up, or a tag, not {version!r}")
         asked = query.version if query.HasField("version") else None
-        return cls(connection, transport, *_pin(connection, query), asked)
+        return cls(connection, *_pin(connection, query), asked)
 
     @cached_property
     def order(self) -> Order:
-        return Order(self.plan.rows, self.stages, self.split or Split())
+        first_epoch = self.epoch if self.epoch and self.repeats else 0
+        return Order(self.plan.rows, self.stages, self.split or Split(), first_epoch)
+
+    @property
+    def repeats(self) -> bool:
+        return any(isinstance(stage, Repeat) for stage in self.stages)
+
+    @property
+    def stated_pass(self) -> int | None:
+        """The number that workers are sent as the epoch, unless passes are counted."""
+        if self.epoch is None:
+            return None
+        return self.earlier_passes if self.repeats else self.epoch
+
+    @property
+    def counts_epochs(self) -> bool:
+        """Whether the batches depend on how often the dataset has been iterated."""
+        return self.epoch is None and self.order.varies_by_epoch
+
+    @property
+    def schema(self) -> pa.Schema:
+        return pa.ipc.read_schema(pa.py_buffer(self.plan.schema))
 
     @cached_property
     def storage_schema(self) -> pa.Schema:
         return read_storage_schema(self.plan.schema)
 
-    @property
-    def needs_stream(self) -> str | None:
-        """Why the graph transport cannot carry this chain, if it cannot."""
-        if self.form.output_signature is not None:
-            return "this yield_fn runs as Python. Leave output_signature out, so that it is traced"
-        return _needs_stream(self.connection)
+    def require(self, feature: str, call: str) -> None:
+        if feature not in self.plan.features:
+            raise ValueError(f"{call} needs a newer worker: upgrade lancefeed there")
+
+    def at_epoch(self, epoch: int) -> "Chain":
+        """The steps that a state skips belong to the state's own epoch."""
+        if epoch == self.epoch:
+            return self
+        chain = replace(self, epoch=epoch, earlier_passes=0)
+        if self.epoch is None or self.stages_before_resume is None:
+            return chain
+        return replace(chain, stages=self.stages_before_resume, stages_before_resume=None)
+
+    def at_pass(self, number: int) -> "Chain":
+        """States the epoch that counting has come to."""
+        if self.repeats:
+            return replace(self, epoch=self.epoch or 0, earlier_passes=number)
+        return replace(self, epoch=number)
 
     def at_version(self, version: int) -> "Chain":
         query = pb.Query(dataset=self.query.dataset, version=version, clauses=self.query.clauses)
@@ -102,7 +137,8 @@ class Chain:
         stages = self.stages
         if isinstance(stage, Slice) and stages and isinstance(last := stages[-1], Slice):
             stages, stage = stages[:-1], last.then(stage)
-        return replace(self, stages=stages if stage in (Slice(), Repeat(1)) else (*stages, stage))
+        stages = stages if stage in (Slice(), Repeat(1)) else (*stages, stage)
+        return replace(self, stages=stages, stages_before_resume=None)
 
     def shuffle(self, seed: int, reshuffle: bool, exact: bool) -> "Chain":
         """Shuffles rows: before the batch, and inside any repeats, so each epoch stays whole."""
@@ -115,16 +151,15 @@ class Chain:
                 "put shuffle() before them"
             )
         stage = Shuffle(seed, reshuffle, exact, self.plan.window_rows)
-        return replace(self, stages=(*self.stages[:at], stage, *self.stages[at:]))
+        stages = (*self.stages[:at], stage, *self.stages[at:])
+        return replace(self, stages=stages, stages_before_resume=None)
 
-    def with_split(self, split: Split, traced_index: Any = None) -> "Chain":
+    def with_split(self, split: Split) -> "Chain":
         if not self.order.batch:
             raise ValueError("hosts share each global batch: call batch(global_batch_size) first")
         if self.split:
             raise ValueError("the dataset is already split: use one split() or one distribute()")
-        if traced_index is not None and self.transport != "graph":
-            raise ValueError('a split index that is a traced tensor needs transport="graph"')
-        return replace(self, split=split, traced_split_index=traced_index)
+        return replace(self, split=split)
 
     def _with_clause(self, clause: pb.Clause) -> "Chain":
         query = pb.Query()
@@ -149,16 +184,3 @@ def _pin(connection: Connection, query: pb.Query) -> tuple[pb.Query, pb.PlanResp
     plan = connection.plan(query)
     query.version, query.snapshot = plan.version, plan.snapshot
     return query, plan
-
-
-def _needs_stream(connection: Connection) -> str | None:
-    if not connection.uri.addresses:
-        return "the data is read in this process. Run `lancefeed serve` and use its grpc:// URI"
-    if connection.uri.tls:
-        return (
-            "TensorFlow's RPC ops have no TLS. Use grpc:// on a private network, or through a "
-            "service mesh or a local proxy that adds TLS"
-        )
-    if connection.compression != pb.NONE:
-        return "it has no compression. Leave compression out"
-    return None

@@ -10,8 +10,9 @@ import click
 from tabulate import tabulate
 from tqdm import tqdm
 
-from lancefeed._chain import TRANSPORTS, Chain
-from lancefeed._from_lance import from_lance
+from lancefeed._chain import Chain
+from lancefeed._feed import Feed
+from lancefeed._measure import measure, rows_and_bytes
 from lancefeed._reader.connection import Connection, connect
 from lancefeed._reader.uri import DEFAULT_PORT
 from lancefeed_core.columns.describe import describe_column
@@ -28,9 +29,9 @@ class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except BrokenPipeError:
+        except (BrokenPipeError, click.exceptions.Exit, click.Abort):
             raise
-        except (OSError, ValueError, ImportError) as error:
+        except (OSError, ValueError, ImportError, RuntimeError) as error:
             raise click.ClickException(str(error)) from None
 
 
@@ -65,8 +66,9 @@ def _token(file: Path | None) -> str | None:
 
 
 def _connect(uri: str, token_file: Path | None, timeout: float, **tls: Path | None) -> Connection:
-    files = tls["tls_ca"], tls["tls_cert"], tls["tls_key"]
-    return connect(uri, _token(token_file), timeout, None, files, None)
+    return connect(
+        uri, _token(token_file), timeout, None, tls["tls_ca"], tls["tls_cert"], tls["tls_key"]
+    )
 
 
 def _printable(text: str) -> str:
@@ -76,7 +78,7 @@ def _printable(text: str) -> str:
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="lancefeed")
 def main() -> None:
-    """Stream Lance datasets into tf.data over gRPC."""
+    """Feed Lance datasets to training jobs over gRPC."""
 
 
 @main.command()
@@ -138,19 +140,22 @@ def describe(uri: str, filters: tuple[str, ...], version: str | None, **flags: A
     """Show the tensors that each column of URI gives, the matching rows and the indexes used."""
     connection = _connect(uri, **flags)
     revision = int(version) if version and version.isdecimal() else version
-    chain = functools.reduce(Chain.filter, filters, Chain.open(connection, "stream", revision))
+    chain = functools.reduce(Chain.filter, filters, Chain.open(connection, revision))
     plan = connection.plan(chain.query, explain=True)
     rows = []
     for index, field in enumerate(chain.storage_schema):
         try:
             leaves = describe_column(chain.storage_schema, index).leaves
-            tensors = [f"{leaf.name}: " * (len(leaf.path) > 1) + leaf.describe() for leaf in leaves]
+            tensors = [
+                f"{leaf.name}: {leaf.describe()}" if leaf.path[1:] else leaf.describe()
+                for leaf in leaves
+            ]
         except ValueError:
             tensors = ["no tensor form: leave it out"]
         kind = _printable(extension_of(field)[0] or str(field.type))
         rows.append([_printable(field.name), kind, "\n".join(map(_printable, tensors))])
     click.echo(f"{connection.uri}, version {plan.version}")
-    click.echo(f"{plan.rows:,} {'matching ' * bool(filters)}rows")
+    click.echo(f"{plan.rows:,} {'matching rows' if filters else 'rows'}")
     if filters:
         click.echo(f"indexes used: {', '.join(map(_printable, plan.indexes)) or 'none'}")
     click.echo("\n" + tabulate(rows, ["column", "Arrow type", "tensor"], disable_numparse=True))
@@ -162,19 +167,30 @@ def describe(uri: str, filters: tuple[str, ...], version: str | None, **flags: A
 @click.option("--column", "columns", multiple=True, help="Read this column. The default is all.")
 @click.option("--batch-size", type=_POSITIVE, default=256, show_default=True)
 @click.option("--shuffle", is_flag=True)
-@click.option("--transport", type=click.Choice(TRANSPORTS), default="stream", show_default=True)
+@click.option(
+    "--transport",
+    type=click.Choice(["stream", "graph"]),
+    help="Read through tf.data, not into NumPy.",
+)
 @click.option("--compression", type=click.Choice(["lz4", "zstd"]))
 @click.option("--seconds", default=30.0, show_default=True, help="Stop after this long.")
 @_client_flags
 def bench(uri: str, columns: tuple[str, ...], shuffle: bool, seconds: float, **flags: Any) -> None:
-    """Read URI into tensors, and report rows/s, MB/s and the time to the first batch."""
-    token = _token(flags.pop("token_file"))
-    dataset = from_lance(uri, columns=columns or None, token=token, **flags)
-    from lancefeed._measure import measure  # here, since it loads TensorFlow
+    """Read URI into arrays, and report rows/s, MB/s and the time to the first batch."""
+    token, transport = _token(flags.pop("token_file")), flags.pop("transport")
+    feed = Feed(uri, columns=columns or None, token=token, **flags)
+    if shuffle:
+        feed = feed.shuffle()
+    if transport:
+        dataset = feed.to_tf(transport)
+        from lancefeed._tensorflow import measure as tensors
 
-    with tqdm(total=dataset.num_rows, unit=" rows", unit_scale=True, leave=False) as progress:
-        result = measure(dataset.shuffle() if shuffle else dataset, seconds, progress.update)
-    click.echo(f"{result.rows:,} rows in {result.seconds:.2f} s")
+        sizes = tensors.sizes(dataset)
+    else:
+        sizes = map(rows_and_bytes, iter(feed))
+    with tqdm(total=feed.num_rows, unit=" rows", unit_scale=True, leave=False) as progress:
+        result = measure(sizes, seconds, progress.update)
+    click.echo(f"{result.rows:,} rows in {result.seconds:.3f} s")
     click.echo(f"{result.rows / result.seconds:,.0f} rows/s")
     click.echo(f"{result.bytes / result.seconds / 1e6:,.1f} MB/s")
     click.echo(f"first batch after {result.first_batch_seconds:.3f} s")

@@ -1,6 +1,5 @@
 """The calls that change a chain's form, and their checks."""
 
-import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -9,7 +8,8 @@ from typing import Any
 from lancefeed._chain import Chain, column_names
 from lancefeed_core.columns.describe import Leaf, describe_column
 from lancefeed_core.columns.fill import encode, suits
-from lancefeed_core.columns.form import VALID, Names, Pad, is_within
+from lancefeed_core.columns.form import VALID, Names, is_within
+from lancefeed_core.columns.pad import Pad
 from lancefeed_core.messages import quoted, unknown
 
 
@@ -36,12 +36,10 @@ def pad(chain: Chain, sizes: Mapping[str, Any], value: Any, truncate: bool, mask
         raise ValueError('pad() takes {column: size}, such as {"tokens": 128} or {"tokens": None}')
     pads = dict(chain.form.pads)
     for name in column_names(sizes.keys()):
-        _check_free(chain, [f"{name}_mask"] * mask)
+        _check_free(chain, [f"{name}_mask"] if mask else [])
         for index, leaf in enumerate(_ragged_leaves_of(chain, name)):
-            own_value = b"" if leaf.dtype == "string" and not suits(value, leaf) else value
             mask_name = f"{name}_mask" if mask and index == 0 else None
-            shape = _padded_shape(leaf, sizes[name])
-            pads[leaf.name] = Pad(shape, encode(own_value, leaf), truncate, mask_name)
+            pads[leaf.name] = Pad.of(leaf, sizes[name], value, truncate, mask_name)
     return replace(chain, form=replace(chain.form, pads=pads))
 
 
@@ -117,27 +115,6 @@ def _ragged_leaves_of(chain: Chain, name: str) -> list[Leaf]:
     if any(leaf.name in chain.form.pads or leaf.name in chain.form.sparse for leaf in ragged):
         raise ValueError(f"column {quoted(name)} is no longer ragged: it is padded or sparse")
     return ragged
-
-
-def _padded_shape(leaf: Leaf, given: Any) -> tuple[int | None, ...]:
-    if given is None:
-        return leaf.dims
-    sizes = list(given) if isinstance(given, Iterable) else [given]
-    if not all(
-        size is None or (isinstance(size, numbers.Integral) and int(size) > 0) for size in sizes
-    ):
-        raise ValueError(f"a size for column {quoted(leaf.name)} is above 0 or None, not {given!r}")
-    sizes = [None if size is None else int(size) for size in sizes]
-    ragged = leaf.dims.count(None)
-    if len(sizes) == ragged:
-        return tuple(sizes.pop(0) if dim is None else dim for dim in leaf.dims)
-    pairs = list(zip(leaf.dims, sizes, strict=False))
-    if len(sizes) == len(leaf.dims) and all(None in pair or pair[0] == pair[1] for pair in pairs):
-        return tuple(size if dim is None else dim for dim, size in pairs)
-    raise ValueError(
-        f"column {quoted(leaf.name)} is {leaf.describe()}: give one size for each of its "
-        f"{ragged} ragged dimensions, not {given!r}"
-    )
 
 
 def _check_free(chain: Chain, names: list[str]) -> None:

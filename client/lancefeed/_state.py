@@ -7,10 +7,14 @@ from dataclasses import replace
 from typing import Any
 
 from lancefeed._chain import Chain
-from lancefeed_core.order.stages import Shuffle, Slice, Stage, stage_to_dict
+from lancefeed_core.order.order import stage_to_dict
+from lancefeed_core.order.shuffle import Shuffle
+from lancefeed_core.order.slice import Slice
+from lancefeed_core.order.stage import MAX_POSITION, Stage
 
-FORMAT = 1
+FORMAT = 2
 _KEYS = {"version": int, "snapshot": str, "filters": list, "rows": int, "stages": list, "step": int}
+_KEYS_SINCE_FORMAT_2 = {"epoch": int | None, "pass": int}
 _SETTINGS = {
     ("shuffle", "seed"): "seed",
     ("shuffle", "reshuffle"): "reshuffle_each_iteration",
@@ -24,6 +28,8 @@ _SETTINGS = {
 def fingerprint(chain: Chain) -> str:
     """Iterator checkpoints hold this, so its recipe is fixed."""
     identity = [chain.plan.snapshot, _filters(chain), list(map(stage_to_dict, chain.stages))]
+    if (chain.epoch or chain.earlier_passes) and chain.order.varies_by_epoch:
+        identity.append([chain.epoch, chain.earlier_passes])
     return hashlib.blake2b(
         json.dumps(identity, sort_keys=True).encode(), digest_size=12
     ).hexdigest()
@@ -44,13 +50,16 @@ def state(chain: Chain, step: int) -> dict[str, Any]:
         "filters": _filters(chain),
         "rows": chain.plan.rows,
         "stages": list(map(stage_to_dict, stages)),
+        "epoch": chain.epoch,
+        "pass": chain.earlier_passes,
         "step": span.start + step,
     }
 
 
 def resume(chain: Chain, saved: Mapping[str, Any]) -> Chain:
     _check_format(saved)
-    stages, span = _peel(chain.stages)
+    before = chain.stages_before_resume
+    stages, span = _peel(chain.stages if before is None else before)
     _check_same("filter", saved["filters"], _filters(chain))
     stages = _adopt_stages(saved["stages"], stages)
     if chain.asked_version is not None:
@@ -69,12 +78,14 @@ def resume(chain: Chain, saved: Mapping[str, Any]) -> Chain:
         )
     _check_same("number of matching rows", saved["rows"], chain.plan.rows)
     chain = replace(chain, stages=stages).then(span)
+    if saved.get("epoch") is not None:
+        chain = replace(chain, epoch=saved["epoch"], earlier_passes=saved["pass"])
     done, steps = saved["step"] - span.start, chain.order.steps
     if done < 0 or (steps is not None and done > steps):
         raise ValueError(
             f"the state is at step {saved['step']}, which take or skip leaves out here"
         )
-    return chain.then(Slice(done))
+    return replace(chain.then(Slice(done)), stages_before_resume=chain.stages)
 
 
 def _peel(stages: tuple[Stage, ...]) -> tuple[tuple[Stage, ...], Slice]:
@@ -103,16 +114,23 @@ def _filters(chain: Chain) -> list[Any]:
 
 def _check_format(saved: Mapping[str, Any]) -> None:
     if not isinstance(saved, Mapping):
-        hint = ": parse it with json.loads first" * isinstance(saved, str | bytes)
+        hint = ": parse it with json.loads first" if isinstance(saved, str | bytes) else ""
         raise ValueError(f"resume() takes the dict that state() gave{hint}")
     if isinstance(saved.get("format"), int) and saved["format"] > FORMAT:
         raise ValueError(
             f"the state has format {saved['format']}, and this release reads up to {FORMAT}: "
             "upgrade lancefeed"
         )
-    for key, kind in {"format": int, **_KEYS}.items():
-        value = saved.get(key)
-        if not isinstance(value, kind) or (key == "stages" and not all(map(_is_stage, saved[key]))):
+    kinds: dict[str, Any] = {"format": int, **_KEYS}
+    if saved.get("format") != 1:
+        kinds |= _KEYS_SINCE_FORMAT_2
+    for key, kind in kinds.items():
+        value = saved.get(key, ...)
+        if (
+            not isinstance(value, kind)
+            or (key in _KEYS_SINCE_FORMAT_2 and not 0 <= (value or 0) <= MAX_POSITION)
+            or (key == "stages" and not all(map(_is_stage, value)))
+        ):
             raise ValueError(
                 f"this is not a whole lancefeed state: its {key!r} is missing or damaged"
             )

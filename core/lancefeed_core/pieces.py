@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from lancefeed_core.arrays import ceil_div, even_part
-from lancefeed_core.order.order import MAX_POSITION, Order
+from lancefeed_core.order.order import Order
 
 CHUNK_BYTES = 13 << 18  # 3.25 MiB: one message, with room for rows that run large
 MAX_BATCH_BYTES = 1 << 30
@@ -68,7 +68,7 @@ class Pieces:
             steps = min(steps, _MAX_PIECE_EPOCHS * epoch_steps)
         steps = ceil_div(steps, self.chunk_steps) * self.chunk_steps
         start = step - step % steps
-        return start, min(start + steps, self.order.steps or MAX_POSITION)
+        return start, min(start + steps, self.order.end)
 
     def covering(self, first: int, stop: int) -> Iterator[tuple[int, int]]:
         """Steps [first, stop), cut where pieces end."""

@@ -19,7 +19,7 @@ _FIRST_SAMPLE_ROWS, _SAMPLE_ROWS, _SAMPLE_BYTES = 4, 64, 4 << 20
 
 @dataclass(frozen=True)
 class Matches:
-    """The rows that a plan matches, by rank."""
+    """The rows that a plan matches, by their number."""
 
     plan: Plan
     selection: Selection | None
@@ -28,8 +28,10 @@ class Matches:
     def rows(self) -> int:
         return self.selection.rows if self.selection else self.plan.snapshot.rows
 
-    def read(self, ranks: Indices, batch_rows: int, gap_rows: int = 0) -> Iterator[pa.RecordBatch]:
-        offsets = self.selection.offsets(ranks) if self.selection else ranks
+    def read(
+        self, numbers: Indices, batch_rows: int, gap_rows: int = 0
+    ) -> Iterator[pa.RecordBatch]:
+        offsets = self.selection.offsets(numbers) if self.selection else numbers
         return self.plan.read(offsets, batch_rows, gap_rows)
 
 
@@ -40,8 +42,8 @@ def measure_row_bytes(matches: Matches) -> int:
         return max(1, sum(widths))
 
     def sample(rows: int) -> int:
-        ranks = np.unique((2 * np.arange(rows) + 1) * matches.rows // (2 * rows))
-        return ceil_div(sum(batch.nbytes for batch in matches.read(ranks, rows)), len(ranks))
+        numbers = np.unique((2 * np.arange(rows) + 1) * matches.rows // (2 * rows))
+        return ceil_div(sum(batch.nbytes for batch in matches.read(numbers, rows)), len(numbers))
 
     first = sample(_FIRST_SAMPLE_ROWS)
     rows = min(_SAMPLE_ROWS, _SAMPLE_BYTES // max(1, first))
@@ -65,24 +67,24 @@ def deliver(
     scan_rows = message_rows * max(1, _SCAN_BATCH_BYTES // (message_rows * pieces.row_bytes))
     gap_rows = _GAP_BYTES_PER_COLUMN * pieces.columns // pieces.row_bytes
     for start, end in pieces.covering(first, stop):
-        ranks = pieces.order.ranks(start, end, epoch)
-        if (ranks[1:] > ranks[:-1]).all():
-            batches = matches.read(ranks, scan_rows, gap_rows)
+        numbers = pieces.order.row_numbers(start, end, epoch)
+        if (numbers[1:] > numbers[:-1]).all():
+            batches = matches.read(numbers, scan_rows, gap_rows)
         else:
-            distinct, positions = _sorted(ranks)
+            distinct, positions = _sorted(numbers)
             batches = arranged(matches.read(distinct, scan_rows, gap_rows), positions, message_rows)
         yield from _cut(batches, message_rows, start % pieces.chunk_steps * pieces.order.step_rows)
 
 
-def _sorted(ranks: Indices) -> tuple[Indices, Indices]:
+def _sorted(numbers: Indices) -> tuple[Indices, Indices]:
     """As `np.unique` with its inverse, but by a plain sort, which is several times as fast."""
-    index_bits = len(ranks).bit_length()
-    if int(ranks.max()).bit_length() + index_bits > 63:
-        return np.unique(ranks, return_inverse=True)
-    tagged = np.sort(ranks << index_bits | np.arange(len(ranks)))
+    index_bits = len(numbers).bit_length()
+    if int(numbers.max()).bit_length() + index_bits > 63:
+        return np.unique(numbers, return_inverse=True)
+    tagged = np.sort(numbers << index_bits | np.arange(len(numbers)))
     ascending = tagged >> index_bits
     is_new = np.diff(ascending, prepend=-1) > 0
-    positions = np.empty_like(ranks)
+    positions = np.empty_like(numbers)
     positions[tagged & ((1 << index_bits) - 1)] = np.cumsum(is_new) - 1
     return ascending[is_new], positions
 

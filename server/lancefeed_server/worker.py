@@ -13,7 +13,7 @@ from lancefeed_core.pieces import Pieces
 from lancefeed_server.delivery import Matches, deliver, measure_row_bytes
 from lancefeed_server.query.clauses import resolve
 from lancefeed_server.query.plan import Plan
-from lancefeed_server.query.selection import Selection, filter_scan, select
+from lancefeed_server.query.selection import Selection, filter_scan, matching
 from lancefeed_server.serving.admission import Budget
 from lancefeed_server.settings import DEFAULT_CACHE_MIB, DEFAULT_MEMORY_MIB
 from lancefeed_server.storage.catalog import MAX_OPEN_SNAPSHOTS, Catalog
@@ -24,6 +24,7 @@ from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 Batches = Generator[pa.RecordBatch, None, None]
 
+FEATURES = ("first_epoch",)
 _MAX_PLANS = 4 * MAX_OPEN_SNAPSHOTS
 _SCANNER_BYTES = 32 << 20  # what Lance buffers for one scan
 _MAX_EXPLANATION_LINE = 2000
@@ -64,6 +65,7 @@ class Worker:
             schema=matches.plan.schema_message,
             rows=matches.rows,
             window_rows=snapshot.window_rows,
+            features=FEATURES,
             row_bytes=self._measure(matches) if request.measure else 0,
         )
         if request.explain:
@@ -116,7 +118,7 @@ class Worker:
         """The selection, and what it takes in the cache with its key."""
         with self.budget.reserve(snapshot.rows // 8 + 2 * _SCANNER_BYTES):
             self.evaluations += 1
-            selection = select(snapshot, predicate)
+            selection = matching(snapshot, predicate)
         size = selection.nbytes + len(predicate) + 1024
         if size > self.selections.maxsize:
             raise ValueError(

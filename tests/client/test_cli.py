@@ -44,8 +44,10 @@ def test_describe(served):
         assert line in found
 
 
-def test_bench(served):
-    found = " ".join(lines("bench", f"{served.url}/team/reviews", "--column", "text", "--shuffle"))
+@pytest.mark.parametrize("flags", [[], ["--transport", "graph"]])
+def test_bench(served, flags):
+    uri = f"{served.url}/team/reviews"
+    found = " ".join(lines("bench", uri, "--column", "text", "--shuffle", *flags))
     for part in ["1,200 rows in", "rows/s", "MB/s", "first batch after"]:
         assert part in found
 
@@ -73,7 +75,7 @@ def test_serve_refuses_a_bad_set_up(served, tmp_path):
         assert done.returncode != 0 and message in done.stderr and "Traceback" not in done.stderr
 
 
-def test_serving_needs_no_tensorflow_and_reading_says_what_to_install():
+def test_only_tf_data_needs_tensorflow_and_says_what_to_install(served):
     code = """
         import sys
         import lancefeed_server.serving.serve
@@ -81,9 +83,12 @@ def test_serving_needs_no_tensorflow_and_reading_says_what_to_install():
         import lancefeed, lancefeed._cli
         assert "tensorflow" not in sys.modules
         sys.modules["tensorflow"] = None
+        for command in (["describe"], ["bench", "--column", "tokens"]):
+            lancefeed._cli.main([*command, sys.argv[1]], standalone_mode=False)
         try:
             lancefeed.from_lance("anything")
         except ImportError as error:
             print(error)
     """
-    assert "lancefeed[tensorflow]" in run_python(code)
+    printed = run_python(code, f"{served.url}/team/reviews")
+    assert all(part in printed for part in ["ragged int32", "rows/s", "lancefeed[tensorflow]"])

@@ -7,9 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lancefeed_core.order.batch import Batch
 from lancefeed_core.order.order import Order
 from lancefeed_core.order.permutation import permute
-from lancefeed_core.order.stages import Batch, Repeat, Shuffle, Slice, Split
+from lancefeed_core.order.repeat import Repeat
+from lancefeed_core.order.shuffle import Shuffle
+from lancefeed_core.order.slice import Slice
+from lancefeed_core.order.split import Split
 from lancefeed_core.order.windows import window_rows_for
 from lancefeed_core.pieces import Pieces
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
@@ -30,7 +34,7 @@ def orders(draw):
 
 
 def steps_of(order, epoch=0):
-    return [order.ranks(step, step + 1, epoch).tolist() for step in range(order.steps)]
+    return [order.row_numbers(step, step + 1, epoch).tolist() for step in range(order.steps)]
 
 
 def shuffled(rows, window_rows, batch, exact=False, remainder=pb.Batch.KEEP):
@@ -54,7 +58,7 @@ def test_stages_act_as_they_do_on_lists(rows, before, batch, after):
 @given(st.integers(0, 20_000), shuffles, st.integers(1, 300), st.integers(0, 5))
 def test_every_row_comes_once_per_epoch(rows, shuffle, batch, epoch):
     order = Order(rows, (replace(shuffle, window_rows=shuffle.window_rows * 20), Batch(batch)))
-    assert np.array_equal(np.sort(order.ranks(0, order.steps, epoch)), np.arange(rows))
+    assert np.array_equal(np.sort(order.row_numbers(0, order.steps, epoch)), np.arange(rows))
 
 
 @settings(max_examples=60)
@@ -79,7 +83,7 @@ def test_pieces_tile_the_steps_and_do_not_change_them(order, row_bytes):
     pieces = Pieces(order, row_bytes, columns=1)
     spans = list(pieces.covering(0, order.steps))
     assert all(pieces.around(step) == span for span in spans for step in range(*span))
-    joined = [rank for span in spans for rank in order.ranks(*span, 0).tolist()]
+    joined = [rank for span in spans for rank in order.row_numbers(*span, 0).tolist()]
     assert joined == [rank for step in steps_of(order) for rank in step]
 
 
@@ -91,13 +95,13 @@ def test_an_order_survives_the_wire(order):
 def test_repeat_gives_the_epochs_that_iterating_again_gives():
     once = shuffled(5000, 1024, 50)
     endless = replace(once, stages=(*once.stages, Repeat()))
-    assert np.array_equal(endless.ranks(300, 400, 0), once.ranks(0, 100, 3))
+    assert np.array_equal(endless.row_numbers(300, 400, 0), once.row_numbers(0, 100, 3))
 
 
 def test_batches_of_a_sorted_table_are_mixed_from_the_first_step():
     rows = 200_000
     order = shuffled(rows, window_rows_for(600 << 20, rows), 256)
-    labels = order.ranks(0, 780, 0).reshape(-1, 256) * 100 // rows
+    labels = order.row_numbers(0, 780, 0).reshape(-1, 256) * 100 // rows
     distinct = [len(set(batch)) for batch in labels.tolist()]
     assert np.mean(distinct[:10]) >= 60 and np.mean(distinct) >= 60
 
@@ -105,7 +109,7 @@ def test_batches_of_a_sorted_table_are_mixed_from_the_first_step():
 @pytest.mark.parametrize(("rows", "window_rows", "exact"), [(10, 1024, False), (5000, 64, True)])
 def test_small_tables_and_exact_shuffles_are_uniform(rows, window_rows, exact):
     order = shuffled(rows, window_rows, 2, exact)
-    pairs = np.array([order.ranks(0, 1, epoch) for epoch in range(3000)]) * 10 // rows
+    pairs = np.array([order.row_numbers(0, 1, epoch) for epoch in range(3000)]) * 10 // rows
     counts = np.bincount(pairs[:, 0] * 10 + pairs[:, 1], minlength=100)
     if rows == 10:
         counts = counts[np.arange(100) % 11 != 0]  # a row is never its own neighbour
@@ -115,7 +119,7 @@ def test_small_tables_and_exact_shuffles_are_uniform(rows, window_rows, exact):
 
 def test_batch_mates_and_dropped_rows_change_between_epochs():
     order = shuffled(20_030, 2000, 100, remainder=pb.Batch.DROP)
-    first, second = (order.ranks(0, order.steps, epoch).reshape(-1, 100) for epoch in (0, 1))
+    first, second = (order.row_numbers(0, order.steps, epoch).reshape(-1, 100) for epoch in (0, 1))
     assert max(len(np.intersect1d(first[0], batch)) for batch in second) < 15
     left_out = [set(range(20_030)) - set(epoch.ravel().tolist()) for epoch in (first, second)]
     assert len(left_out[0] & left_out[1]) < 5
@@ -125,10 +129,10 @@ def test_batch_mates_and_dropped_rows_change_between_epochs():
 def test_any_step_of_ten_billion_rows_needs_little_memory(exact):
     order = shuffled(10**10, 1 << 19, 4096, exact)
     tracemalloc.start()
-    ranks = order.ranks(order.steps - 2, order.steps - 1, 5)
+    numbers = order.row_numbers(order.steps - 2, order.steps - 1, 5)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert len(set(ranks.tolist())) == 4096 and peak < 16 << 20
+    assert len(set(numbers.tolist())) == 4096 and peak < 16 << 20
 
 
 @given(st.integers(1, 20_000), st.integers(0, 2**64 - 1))
@@ -157,8 +161,8 @@ GOLDEN = {
 @pytest.mark.parametrize("name", GOLDEN)
 def test_the_order_for_a_seed_never_changes(name):
     order, epoch, digest = GOLDEN[name]
-    ranks = order.ranks(0, order.steps, epoch).astype("<i8")
-    assert hashlib.sha256(ranks.tobytes()).hexdigest()[:16] == digest
+    numbers = order.row_numbers(0, order.steps, epoch).astype("<i8")
+    assert hashlib.sha256(numbers.tobytes()).hexdigest()[:16] == digest
 
 
 def test_the_window_for_a_snapshot_never_changes():

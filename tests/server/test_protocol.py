@@ -14,9 +14,14 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 from lancefeed._reader.connection import connect
-from lancefeed._reader.read_ahead import Reader, Source
+from lancefeed._reader.fetch import Source
+from lancefeed._reader.read_ahead import Reader
+from lancefeed_core.order.batch import Batch
 from lancefeed_core.order.order import Order
-from lancefeed_core.order.stages import Batch, Repeat, Shuffle, Slice, Split
+from lancefeed_core.order.repeat import Repeat
+from lancefeed_core.order.shuffle import Shuffle
+from lancefeed_core.order.slice import Slice
+from lancefeed_core.order.split import Split
 from lancefeed_core.pieces import Pieces
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 from lancefeed_wire.v1 import tensorflow_rpc_pb2 as rpc
@@ -149,7 +154,7 @@ def test_no_request_crashes_the_worker_or_shows_its_paths(channel, worker, write
 
 def test_sixty_four_clients_all_finish_within_the_memory_budget(start_worker, large):
     worker = start_worker("--memory-mib", 256)
-    connection = connect(f"{worker.url}/{large}", None, 5, None, (None,) * 3, None)
+    connection = connect(f"{worker.url}/{large}", timeout=5)
     query, plan = pinned(lambda request: connection.plan(request.query), large)
     pieces = Pieces(Order(plan.rows, (Shuffle(1, True, False, 12_000), Batch(4000))), 1032, 2)
     source = Source(connection, query, pieces, pa.ipc.read_schema(pa.py_buffer(plan.schema)))
@@ -161,11 +166,11 @@ def test_sixty_four_clients_all_finish_within_the_memory_budget(start_worker, la
 
         def client(epoch):
             reader = Reader(source, epoch)
-            while not reader.wait(0, 2, 1):
+            while reader.wait(0, 2, 1) < 2:
                 pass
             batches, _ = reader.take(2)
             reader.close()
-            return ids_in(batches) == pieces.order.ranks(0, 2, epoch).tolist()
+            return ids_in(batches) == pieces.order.row_numbers(0, 2, epoch).tolist()
 
         server, peak = psutil.Process(worker.process.pid), 0
         with ThreadPoolExecutor(64) as pool:

@@ -7,8 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lancefeed_core.order.batch import Batch
 from lancefeed_core.order.order import Order
-from lancefeed_core.order.stages import Batch, Shuffle, Slice
+from lancefeed_core.order.shuffle import Shuffle
+from lancefeed_core.order.slice import Slice
 from lancefeed_server.query.selection import Selection
 from lancefeed_server.storage.root import Root
 from lancefeed_server.worker import Worker
@@ -43,7 +45,7 @@ def test_rows_come_as_lance_gives_them_after_every_kind_of_edit(write, root, loc
             assert read_rows(local, name, sql) == rows
             stages = (Shuffle(1, True, False, 400), Batch(16), Slice(0, 3, 20))
             order = Order(len(rows), stages)
-            expected = [rows[rank] for rank in order.ranks(0, order.steps, 0)]
+            expected = [rows[rank] for rank in order.row_numbers(0, order.steps, 0)]
             assert read_rows(local, name, sql, stages=stages) == expected
 
 
@@ -60,18 +62,18 @@ def test_a_one_percent_filter_reads_under_a_tenth_of_the_bytes(write, root, loca
 @given(st.sets(st.integers(0, 3_000_000), max_size=400), st.randoms())
 def test_a_selection_maps_ranks_to_offsets(matches, random):
     offsets = np.array(sorted(matches), np.int64)
-    selection = Selection.of(3_000_001, [offsets[1::2], offsets[::2][::-1]])
-    ranks = np.array(sorted(random.sample(range(len(offsets)), len(offsets) * 3 // 4)), np.int64)
+    selection = Selection([offsets[1::2], offsets[::2][::-1]])
+    numbers = np.array(sorted(random.sample(range(len(offsets)), len(offsets) * 3 // 4)), np.int64)
     assert selection.rows == len(offsets)
-    assert np.array_equal(selection.offsets(ranks), offsets[ranks])
+    assert np.array_equal(selection.offsets(numbers), offsets[numbers])
 
 
 def test_a_selection_takes_about_a_bit_a_row_or_less():
     rows = 5_000_000
-    dense = Selection.of(rows, [np.arange(0, rows, 3)])
+    dense = Selection([np.arange(0, rows, 3)])
     assert np.array_equal(dense.offsets(np.arange(dense.rows)), np.arange(0, rows, 3))
     assert dense.nbytes < 1.03 * rows / 8
-    assert Selection.of(rows, [np.arange(1000)]).nbytes < 2000
+    assert Selection([np.arange(1000)]).nbytes < 2000
 
 
 def test_hosts_that_ask_together_share_one_evaluation(large, local):

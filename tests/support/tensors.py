@@ -6,7 +6,12 @@ import tensorflow as tf
 
 def plain(element):
     return tf.nest.map_structure(
-        lambda t: t.to_list() if isinstance(t, tf.RaggedTensor) else np.asarray(t).tolist(), element
+        lambda t: (
+            t.to_list()
+            if isinstance(t, tf.RaggedTensor)
+            else np.asarray(t.numpy(), object if t.dtype == tf.string else None).tolist()
+        ),
+        element,
     )
 
 
@@ -16,7 +21,3 @@ def elements(dataset):
 
 def ids(dataset):
     return [element["id"].numpy().tolist() for element in dataset]
-
-
-def flat(batches):
-    return [row for batch in batches for row in batch]

@@ -1,3 +1,5 @@
+import inspect
+
 import pytest
 import tensorflow as tf
 
@@ -8,19 +10,26 @@ tf.config.set_logical_device_configuration(
 )
 
 
-@pytest.fixture(scope="session", params=["stream", "graph"])
+def pytest_generate_tests(metafunc):
+    """Most tests run above the transports, so only the stream carries them."""
+    is_named = "transport" in inspect.signature(metafunc.function).parameters
+    if is_named or metafunc.definition.get_closest_marker("both_transports"):
+        metafunc.parametrize("transport", ["stream", "graph"], indirect=True)
+
+
+@pytest.fixture
 def transport(request):
-    return request.param
+    return getattr(request, "param", "stream")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def open_dataset(worker, transport):
     return lambda name, **options: lancefeed.from_lance(
         f"{worker.url}/{name}", transport=transport, **options
     )
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def feed(write, open_dataset):
-    """A table as a LanceDataset, through a worker, over each transport."""
+    """A table as a LanceDataset, through a worker."""
     return lambda table, **options: open_dataset(write(table, **options))

@@ -126,6 +126,7 @@ def test_with_every_worker_gone_the_error_names_them(start_worker, large, transp
         rest(iterator)
 
 
+@pytest.mark.both_transports
 def test_a_missing_data_file_is_an_error_and_not_a_short_epoch(write, root, open_dataset):
     name = write(numbered(30), max_rows_per_file=10)
     dataset = open_dataset(name).select(["id"]).batch(5)
@@ -135,6 +136,7 @@ def test_a_missing_data_file_is_an_error_and_not_a_short_epoch(write, root, open
     assert str(root).lstrip("/") not in caught.value.message
 
 
+@pytest.mark.both_transports
 def test_a_cleaned_up_version_is_an_error(write, root, open_dataset):
     name = write(numbered(30))
     dataset = open_dataset(name).select(["id"])
@@ -162,7 +164,7 @@ def test_a_paused_trainer_holds_nothing_on_the_worker(start_worker, large, undis
     worker = start_worker()
     iterator = iter(batches(uri_of([worker], large)))
     found = rest(iterator, 3)
-    wait_until(lambda: not any(t.name == "lancefeed-run" for t in threading.enumerate()))
+    wait_until(lambda: not any(t.name == "lancefeed-fetch" for t in threading.enumerate()))
     wait_until(lambda: worker.metric("open_streams") + worker.metric("reserved_bytes") == 0)
     assert worker.metric("sent_rows_total") < 100_000
     assert found + rest(iterator) == undisturbed

@@ -26,16 +26,17 @@ NULLS = pa.table(
 NESTED = pa.table({"id": [0, 1, 2], "doc": [[["a", "b"], ["c"]], [], [["d"]]]})
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def nulls(feed):
     return feed(NULLS, data_storage_version="2.1")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def rows(feed):
     return feed(numbered(5))
 
 
+@pytest.mark.both_transports
 def test_a_null_integer_is_an_error_that_names_the_remedy(nulls):
     with pytest.raises(
         tf.errors.InvalidArgumentError, match=r"""'meta.a' has a null.*\{"meta.a": 0"""
@@ -43,10 +44,12 @@ def test_a_null_integer_is_an_error_that_names_the_remedy(nulls):
         elements(nulls.select(["meta"]).batch(3))
 
 
+@pytest.mark.both_transports
 def test_strings_stay_strings_when_a_batch_is_all_null(nulls):
     assert elements(nulls.select(["word"]).batch(2)) == [{"word": [b"A", b""]}, {"word": [b""]}]
 
 
+@pytest.mark.both_transports
 def test_fills_are_exact_at_every_depth(nulls):
     fills = {"n": -1, "flag": True, "word": "?", "day": datetime.date(1970, 1, 9), "meta.b": 5}
     assert elements(nulls.fill_null(fills).fill_null(7).batch(3)) == [
@@ -62,6 +65,7 @@ def test_fills_are_exact_at_every_depth(nulls):
     ]
 
 
+@pytest.mark.both_transports
 def test_a_mask_says_which_rows_were_null(nulls):
     dataset = nulls.fill_null({"n": 0, "meta.a": 0}, mask=True).batch(3)
     assert elements(dataset.as_supervised("meta.a", "n", ["n_valid", "meta.a_valid"])) == [
@@ -93,6 +97,7 @@ def test_a_fill_that_does_not_fit_is_refused_at_the_call(nulls, value):
         nulls.fill_null(value)
 
 
+@pytest.mark.both_transports
 def test_pad_gives_static_shapes_and_a_mask(rows):
     dataset = rows.select(["tokens"]).pad({"tokens": 2}, value=-1, truncate=True, mask=True)
     dataset = dataset.batch(3, pad_remainder=True)
@@ -129,6 +134,7 @@ def test_a_row_that_is_too_long_is_an_error(rows):
         elements(rows.pad({"tokens": 2}).batch(5))
 
 
+@pytest.mark.both_transports
 def test_ignore_errors_skips_the_batch_and_ends(rows):
     dataset = rows.pad({"tokens": 2}).batch(2).ignore_errors()
     assert [batch["id"] for batch in elements(dataset)] == [[0, 1], [4]]

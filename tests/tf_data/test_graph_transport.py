@@ -9,9 +9,10 @@ import pytest
 import tensorflow as tf
 
 import lancefeed
+from support.arrays import flat
 from support.processes import free_port, python_command, run_python, wait_until
 from support.tables import numbered
-from support.tensors import flat, ids
+from support.tensors import ids
 
 DATA_SERVICE_WORKER = """
     import sys, tensorflow as tf

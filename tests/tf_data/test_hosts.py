@@ -4,11 +4,12 @@ import pytest
 import tensorflow as tf
 
 import lancefeed
+from support.arrays import flat
 from support.tables import numbered
-from support.tensors import elements, flat, ids, plain
+from support.tensors import elements, ids, plain
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def rows(feed):
     return feed(numbered(103), max_rows_per_file=40).select(["id"])
 
@@ -34,6 +35,7 @@ def test_a_buffer_size_after_batch_shuffles_whole_batches(rows):
     assert found != in_order and sorted(found) == in_order
 
 
+@pytest.mark.both_transports
 def test_each_epoch_has_its_own_order_by_repeat_or_by_iterating_again(rows):
     dataset = rows.shuffle(seed=5).batch(103)
     epochs = [ids(dataset)[0] for _ in range(3)]
@@ -61,6 +63,7 @@ def test_hosts_take_equal_steps_over_uneven_fragments(feed, options, steps):
         assert own.element_spec["id"].shape == [10] and len(own) == len(ids(own)) == steps
 
 
+@pytest.mark.both_transports
 def test_padded_splits_hold_every_row_once(rows):
     dataset = rows.shuffle().batch(32, pad_remainder=True)
     hosts = [elements(dataset.split(4, index)) for index in range(4)]
@@ -69,11 +72,13 @@ def test_padded_splits_hold_every_row_once(rows):
     assert sorted(row for row, is_valid in pairs if is_valid) == list(range(103))
 
 
+@pytest.mark.both_transports
 def test_a_filter_that_matches_nothing_ends_at_once_on_every_host(rows):
     dataset = rows.filter("id < 0").shuffle().batch(4).repeat()
     assert [ids(dataset.split(2, index)) for index in range(2)] == [[], []]
 
 
+@pytest.mark.both_transports
 def test_splits_of_a_windowed_shuffle_join_into_the_global_batches(large, open_dataset, worker):
     dataset = open_dataset(large).shuffle(seed=2).batch(512)
     whole = ids(dataset)
@@ -82,6 +87,7 @@ def test_splits_of_a_windowed_shuffle_join_into_the_global_batches(large, open_d
     assert [first + second for first, second in zip(*hosts, strict=True)] == whole
 
 
+@pytest.mark.both_transports
 def test_one_of_eight_splits_reads_about_its_share(large, open_dataset, worker):
     own = open_dataset(large).shuffle(seed=3).batch(256).split(8, 5)
     before = worker.metric("storage_bytes_total")
@@ -90,6 +96,7 @@ def test_one_of_eight_splits_reads_about_its_share(large, open_dataset, worker):
     assert rows * 1024 <= worker.metric("storage_bytes_total") - before < 1.5 * rows * 1032
 
 
+@pytest.mark.both_transports
 def test_distribute_gives_each_replica_its_split(rows, strategy):
     dataset = rows.shuffle().batch(10)
     steps = per_replica(strategy, dataset.distribute(strategy))

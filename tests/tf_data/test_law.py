@@ -75,6 +75,7 @@ def test_pushed_calls_keep_the_class_and_others_fall_to_tf_data(feed):
     assert ids(dataset.take(dataset.cardinality() // 5)) == [0, 1]
 
 
+@pytest.mark.both_transports
 def test_it_works_wherever_a_dataset_does(feed):
     dataset = feed(numbered(6)).select(["id"]).batch(2)
 

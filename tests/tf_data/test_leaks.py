@@ -12,7 +12,7 @@ MEASURE = """
     def after(count):
         for _ in range(count):
             next(iter(dataset))
-        while any(thread.name == "lancefeed-run" for thread in threading.enumerate()):
+        while any(thread.name == "lancefeed-fetch" for thread in threading.enumerate()):
             time.sleep(0.05)
         me = psutil.Process()
         return me.num_threads(), me.num_fds(), me.memory_info().rss >> 20

@@ -5,8 +5,9 @@ import pytest
 import tensorflow as tf
 
 import lancefeed
+from support.arrays import flat
 from support.tables import embeddings, numbered
-from support.tensors import elements, flat, ids
+from support.tensors import elements, ids
 
 
 def test_filters_are_anded_and_batches_are_exact_across_fragments(feed):
@@ -49,6 +50,7 @@ def test_a_path_needs_no_server_and_gives_the_same_batches(write, root, worker):
     assert len({chain.fingerprint for chain in chains}) == 1
 
 
+@pytest.mark.both_transports
 def test_a_batch_of_64_mib_arrives_whole(feed):
     table = embeddings(66_000)
     first, rest = feed(table).batch(65_536)
@@ -56,6 +58,7 @@ def test_a_batch_of_64_mib_arrives_whole(feed):
     assert np.array_equal(found.ravel(), table["x"].chunk(0).values.to_numpy())
 
 
+@pytest.mark.both_transports
 def test_a_row_of_9_mib_arrives_whole(feed):
     rows = [b"small", np.random.default_rng(0).bytes(9 << 20), b""]
     assert elements(feed(pa.table({"data": rows})).batch(2)) == [
@@ -94,6 +97,7 @@ def test_explain_shows_what_was_pushed_down_and_the_index(write, root, open_data
     assert str(root).lstrip("/") not in text
 
 
+@pytest.mark.both_transports
 def test_two_iterators_over_one_dataset_do_not_disturb_each_other(large, open_dataset):
     dataset = open_dataset(large).batch(5000).map(lambda batch: batch["id"][0])
     ahead, behind = iter(dataset), iter(dataset)
@@ -159,6 +163,7 @@ def test_a_batch_past_the_byte_limit_is_refused_before_any_read(large, open_data
         iter(open_dataset(large).repeat().batch(2_000_000))
 
 
+@pytest.mark.both_transports
 def test_an_expression_that_fails_on_a_row_is_a_plain_error(feed):
     dataset = feed(numbered(10)).select({"id": "id", "y": "10 / (id - 4)"})
     assert len(ids(dataset.filter("id != 4"))) == 9

@@ -46,6 +46,7 @@ def test_four_hosts_resume_on_two_after_the_dataset_has_changed(write, root, ope
     assert [first + second for first, second in zip(*hosts, strict=True)] == expected
 
 
+@pytest.mark.both_transports
 def test_skipping_far_reads_only_where_it_lands(large, open_dataset, worker):
     far = open_dataset(large).batch(1000).repeat().skip(200 * 10**9 + 7).take(1)
     before = worker.metric("storage_bytes_total")
@@ -82,7 +83,7 @@ def test_a_state_that_is_damaged_or_newer_is_refused(name, root):
     dataset = chain(lancefeed.from_lance(root / name))
     state = dataset.state(1)
     for broken, message in [
-        ({**state, "format": 2}, "upgrade lancefeed"),
+        ({**state, "format": 3}, "upgrade lancefeed"),
         ({**state, "step": "1"}, "'step' is missing or damaged"),
         ({**state, "stages": [1, 2, 3]}, "'stages' is missing or damaged"),
         ({**state, "step": 99}, "step 99"),
@@ -120,6 +121,7 @@ def test_a_checkpoint_from_every_step_restores_in_a_new_process(write, worker, t
     assert following == following_epoch
 
 
+@pytest.mark.both_transports
 def test_a_checkpoint_from_another_order_is_refused(name, open_dataset, tmp_path):
     iterator = iter(chain(open_dataset(name)).repeat())
     next(iterator)

@@ -31,9 +31,9 @@ def test_the_graph_transport_checks_the_token_on_each_fetch(start_worker, write)
     worker = start_worker(env={"LANCEFEED_TOKEN": TOKEN})
     uri = f"{worker.url}/{write(numbered(3))}"
     chain = lancefeed.from_lance(uri, transport="graph", token=TOKEN)._chain
-    stale = replace(chain, connection=replace(chain.connection, token="stale"))
+    stale = replace(chain, connection=replace(chain.connection, given_token="stale"))
     with pytest.raises(tf.errors.UnauthenticatedError, match="token is wrong"):
-        ids(lancefeed.LanceDataset(stale))
+        ids(lancefeed.LanceDataset(stale, "graph"))
 
 
 def test_tls_with_client_certificates(start_worker, write, tmp_path):

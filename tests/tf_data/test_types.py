@@ -9,10 +9,11 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import lancefeed
+from support.arrays import flat
 from support.column_cases import ARROW_VARIABLE, CASES, RAY_VARIABLE, table_of, variable
 from support.processes import run_python
 from support.tables import extension_field
-from support.tensors import elements, flat, plain
+from support.tensors import elements, plain
 
 FORMATS = ["0.1", "2.0", "2.1", "2.2", "next"]
 
@@ -55,6 +56,7 @@ def test_every_type_has_its_spec(every_type, open_dataset):
 
 
 @pytest.mark.parametrize("is_shuffled", [False, True])
+@pytest.mark.both_transports
 def test_every_type_has_its_values(every_type, open_dataset, is_shuffled):
     dataset = open_dataset(every_type)
     if is_shuffled:
@@ -139,6 +141,7 @@ def test_fragments_may_have_different_dictionaries(write, root, open_dataset):
         ("ray.data.arrow_tensor", pa.list_(pa.int64()), b"[2, 3]", [1, 2], "has 2 values"),
     ],
 )
+@pytest.mark.both_transports
 def test_a_row_of_the_wrong_shape_names_its_column(
     feed, extension, storage, metadata, row, message
 ):

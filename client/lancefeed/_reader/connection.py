@@ -1,18 +1,18 @@
-"""Calls that outlast failures: each goes to the next worker until one answers or time is up."""
+"""Where a dataset is and how to reach it, and calls that outlast failures."""
 
 import logging
 import os
 import threading
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import cachetools
 import tenacity
 
-from lancefeed._reader.endpoints import Credentials, Endpoint, embedded_endpoint
-from lancefeed._reader.fleet import Fleet, shared_fleet
+from lancefeed._reader.endpoints import Credentials, Endpoint
+from lancefeed._reader.routes import Workers, workers_at
 from lancefeed._reader.uri import Uri, parse
 from lancefeed_wire.errors import BusyError
 from lancefeed_wire.frames import CODECS
@@ -28,93 +28,92 @@ FilePath = str | os.PathLike[str]
 log = logging.getLogger("lancefeed")
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Connection:
+    """A value: the sockets belong to the process, so this can be pickled."""
+
     uri: Uri
-    workers: Fleet | Endpoint
     timeout: float
     compression: "pb.Compression"
-    token: str | None = field(repr=False)
-    _warned_at: float = -_WARN_SECONDS
+    given_token: str | None = field(repr=False)
+    tls_files: tuple[str | None, ...] = ()  # authorities, key, certificate
+    storage_options: frozenset[tuple[str, str]] = field(default=frozenset(), repr=False)
+    credentials: Credentials = field(init=False)
+    _warned: cachetools.TTLCache = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        token = self.given_token
+        if token is None and self.uri.addresses:
+            token = os.environ.get("LANCEFEED_TOKEN")
+        tls = tuple(Path(path).read_bytes() or None if path else None for path in self.tls_files)
+        object.__setattr__(self, "credentials", Credentials(clean_token(token or ""), tls or None))
+        object.__setattr__(self, "_warned", cachetools.TTLCache(1, _WARN_SECONDS))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The environment's token and the TLS files are read again where this is loaded."""
+        settings = self.given_token, self.tls_files, self.storage_options
+        return Connection, (self.uri, self.timeout, self.compression, *settings)
+
+    def __deepcopy__(self, memo: dict) -> "Connection":
+        return self
 
     @property
-    def healthy_workers(self) -> int:
-        return self.workers.healthy if isinstance(self.workers, Fleet) else 0
+    def workers(self) -> Workers:
+        return workers_at(self.uri.addresses, self.credentials, self.storage_options)
 
     def plan(
         self, query: pb.Query, measure: bool = False, explain: bool = False
     ) -> pb.PlanResponse:
         request = pb.PlanRequest(query=query, measure=measure, explain=explain)
-        return self.call(lambda endpoint: endpoint.plan(request))
+        return self._call(lambda endpoint: endpoint.plan(request))
 
     def list(self) -> pb.ListResponse:
-        return self.call(lambda endpoint: endpoint.list(pb.ListRequest(folder=self.uri.name)))
+        return self._call(lambda endpoint: endpoint.list(pb.ListRequest(folder=self.uri.name)))
 
-    def call(
-        self,
-        attempt: Callable[[Endpoint], Result],
-        cancelled: threading.Event | None = None,
-        progress: Callable[[], int] = lambda: 0,
-    ) -> Result:
-        """Retries until every worker has had a turn and `timeout` has passed with no progress.
-
-        A busy worker is alive, so it counts as progress.
-        """
-        cancelled = cancelled or threading.Event()
-        done, stuck_since, failures = -1, 0.0, 0
-
-        def is_over(state: tenacity.RetryCallState) -> bool:
-            nonlocal done, stuck_since, failures
-            if progress() != done or isinstance(_error(state), BusyError):
-                done, stuck_since, failures = progress(), time.monotonic(), 0
-            failures += 1
-            is_late = time.monotonic() - stuck_since > self.timeout
-            return cancelled.is_set() or (is_late and failures > self.healthy_workers)
-
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(ConnectionError),
-            stop=is_over,
-            wait=self._pause,
+    def persist(self, attempt: Callable[[], Result], cancelled: threading.Event) -> Result:
+        """Retries until `cancelled` is set."""
+        retrying = self._retrying(
+            stop=tenacity.stop_when_event_set(cancelled),
             sleep=tenacity.sleep_using_event(cancelled),
-            before_sleep=self._warn,
         )
+        return retrying(attempt)
+
+    def no_answer(self, error: BaseException) -> ConnectionError:
+        return ConnectionError(f"no answer from {self._label} for {self.timeout:g} s: {error}")
+
+    def _call(self, attempt: Callable[[Endpoint], Result]) -> Result:
+        """Gives up once every worker has had a turn and `timeout` has passed since the first
+        failure. A busy worker is alive, so it is waited for."""
+        while_busy = self._retrying(retry=tenacity.retry_if_exception_type(BusyError))
         try:
-            return retrying(self._attempt, attempt, cancelled)
-        except tenacity.RetryError as gave_up:
-            raise ConnectionError(
-                f"no answer from {self._label} for {self.timeout:g} s: "
-                f"{gave_up.last_attempt.exception()}"
-            ) from None
+            return while_busy(self.workers.call, attempt)
+        except ConnectionError:
+            turns = tenacity.stop_after_attempt(self.workers.healthy + 1)
+        try:
+            retrying = self._retrying(stop=tenacity.stop_after_delay(self.timeout) & turns)
+            return retrying(while_busy, self.workers.call, attempt)
+        except ConnectionError as error:
+            raise self.no_answer(error) from None
 
     @property
     def _label(self) -> str:
         return ", ".join(map(str, self.uri.addresses)) or self.uri.name
 
-    def _attempt(self, attempt: Callable[[Endpoint], Result], cancelled: threading.Event) -> Result:
-        if not isinstance(self.workers, Fleet):
-            return attempt(self.workers)
-        endpoint = self.workers.next_endpoint()
-        try:
-            result = attempt(endpoint)
-        except ConnectionError as error:
-            if isinstance(error, BusyError):
-                self.workers.answered(endpoint)
-            elif not cancelled.is_set():
-                self.workers.failed(endpoint, error)
-            raise
-        self.workers.answered(endpoint)
-        return result
+    def _retrying(self, **rules: Any) -> tenacity.Retrying:
+        rules.setdefault("retry", tenacity.retry_if_exception_type(ConnectionError))
+        return tenacity.Retrying(wait=self._pause, before_sleep=self._warn, reraise=True, **rules)
+
+    def _has_to_wait(self, state: tenacity.RetryCallState) -> bool:
+        return not self.workers.healthy or isinstance(_error(state), BusyError)
 
     def _pause(self, state: tenacity.RetryCallState) -> float:
-        can_move_on = self.healthy_workers and not isinstance(_error(state), BusyError)
-        return 0 if can_move_on else _BACKOFF(state)
+        return _BACKOFF(state) if self._has_to_wait(state) else 0
 
     def _warn(self, state: tenacity.RetryCallState) -> None:
-        now, error = time.monotonic(), _error(state)
-        is_busy = isinstance(error, BusyError)
-        if now - self._warned_at > _WARN_SECONDS and (is_busy or not self.healthy_workers):
-            self._warned_at = now
-            limit = "" if is_busy else f" for up to {self.timeout:g} s"
+        if self._has_to_wait(state) and "recently" not in self._warned:
+            self._warned["recently"] = True
+            error = _error(state)
+            limit = "" if isinstance(error, BusyError) else f" for up to {self.timeout:g} s"
             log.warning("retrying %s%s: %s", self._label, limit, error)
 
 
@@ -124,11 +123,13 @@ def _error(state: tenacity.RetryCallState) -> BaseException | None:
 
 def connect(
     uri: FilePath,
-    token: str | None,
-    timeout: float,
-    compression: str | None,
-    tls_files: tuple[FilePath | None, FilePath | None, FilePath | None],
-    storage_options: Mapping[str, str] | None,
+    token: str | None = None,
+    timeout: float = DEFAULT_TIMEOUT_SECONDS,
+    compression: str | None = None,
+    tls_ca: FilePath | None = None,
+    tls_cert: FilePath | None = None,
+    tls_key: FilePath | None = None,
+    storage_options: Mapping[str, str] | None = None,
 ) -> Connection:
     """Checks the options. Nothing is sent until the first call."""
     parsed = parse(uri)
@@ -138,20 +139,16 @@ def connect(
     if str(compression).lower() not in codecs:
         raise ValueError(f"compression is 'lz4', 'zstd' or None, not {compression!r}")
     codec = codecs[str(compression).lower()]
-    if any(tls_files) and not parsed.tls:
+    files = tuple(os.path.abspath(path) if path else None for path in (tls_ca, tls_key, tls_cert))
+    if any(files) and not parsed.tls:
         raise ValueError("TLS files were given, but the URI does not start with grpc+tls://")
     if not parsed.addresses:
         from lancefeed_server.storage.root import normal_location
 
         options = frozenset((key, str(value)) for key, value in (storage_options or {}).items())
-        location = Uri(normal_location(parsed.name))
-        return Connection(location, embedded_endpoint(options), timeout, codec, None)
+        return Connection(Uri(normal_location(parsed.name)), timeout, codec, None, (), options)
     if storage_options:
         raise ValueError("a worker has its own storage settings: leave storage_options out")
-    authorities, certificate, key = (path and Path(path).read_bytes() for path in tls_files)
-    if bool(certificate) != bool(key):
+    if bool(tls_cert) != bool(tls_key):
         raise ValueError("a client certificate needs both tls_cert and tls_key")
-    token = clean_token(os.environ.get("LANCEFEED_TOKEN", "") if token is None else token)
-    tls = (authorities or None, key or None, certificate or None) if parsed.tls else None
-    fleet = shared_fleet(parsed.addresses, Credentials(token, tls))
-    return Connection(parsed, fleet, timeout, codec, token)
+    return Connection(parsed, timeout, codec, token, files if parsed.tls else ())

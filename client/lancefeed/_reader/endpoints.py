@@ -1,10 +1,9 @@
-"""One place to send calls: a gRPC connection, or the worker inside this process."""
+"""One place to send calls: what it offers, and its gRPC form."""
 
-import functools
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import grpc
 import pyarrow as pa
@@ -17,6 +16,7 @@ from lancefeed_wire.errors import error_of
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 from lancefeed_wire.v1 import lancefeed_pb2_grpc
 
+Result = TypeVar("Result")
 Batches = Generator[pa.RecordBatch, None, None]
 OnOpen = Callable[[Callable[[], Any]], None]  # is given the function that cancels a stream
 
@@ -47,6 +47,15 @@ class Endpoint(Protocol):
     def read(self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen) -> Batches: ...
 
 
+class Sole:
+    """An endpoint that stands for all the workers."""
+
+    healthy = 0  # so that a failure is followed by a pause
+
+    def call(self: Any, attempt: Callable[[Endpoint], Result]) -> Result:
+        return attempt(self)
+
+
 @dataclass(frozen=True)
 class Credentials:
     token: str | None = field(repr=False)
@@ -64,8 +73,8 @@ class RemoteEndpoint:
             options.append(("grpc.ssl_target_name_override", named.host))
             secure = grpc.ssl_channel_credentials(*credentials.tls)
             self._channel = grpc.secure_channel(str(address), secure, options)
-        self._metadata = [("authorization", f"Bearer {credentials.token}")] * bool(
-            credentials.token
+        self._metadata = (
+            [("authorization", f"Bearer {credentials.token}")] if credentials.token else []
         )
         self._stub = lancefeed_pb2_grpc.FeedStub(self._channel)
         self._read = self._channel.unary_stream(
@@ -108,43 +117,3 @@ def _calling(request: Message, prefix: str = "") -> Iterator[None]:
         yield
     except grpc.RpcError as error:
         raise error_of(error.code(), prefix + (error.details() or error.code().name)) from None
-
-
-class EmbeddedEndpoint:
-    def __init__(self, storage_options: Mapping[str, str]) -> None:
-        from lancefeed_server.storage.root import (
-            Anywhere,
-        )  # here, so that remote clients never load Lance
-        from lancefeed_server.worker import Worker
-
-        self._worker = Worker(Anywhere(storage_options))
-
-    def list(self, request: pb.ListRequest) -> pb.ListResponse:
-        with _telling_the_cause():
-            return self._worker.list(request)
-
-    def plan(self, request: pb.PlanRequest) -> pb.PlanResponse:
-        with _telling_the_cause():
-            return self._worker.plan(request)
-
-    def read(self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen) -> Batches:
-        with _telling_the_cause():
-            yield from self._worker.read(request)
-
-
-@functools.lru_cache(maxsize=8)
-def embedded_endpoint(storage_options: frozenset[tuple[str, str]]) -> EmbeddedEndpoint:
-    return EmbeddedEndpoint(dict(storage_options))
-
-
-@contextmanager
-def _telling_the_cause() -> Iterator[None]:
-    """A worker logs what storage said. An embedded one has no log, and no secrets from its user."""
-    from lancefeed_server.storage.lance_errors import plain_text
-
-    try:
-        yield
-    except OSError as error:
-        if error.__cause__ is None:
-            raise
-        raise type(error)(f"{error} ({plain_text(str(error.__cause__))})") from None

@@ -1,15 +1,16 @@
 """The workers behind a URI: who they are now, which of them are well, and whose turn it is."""
 
-import functools
 import logging
 import random
 import socket
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from lancefeed._reader.endpoints import Credentials, RemoteEndpoint
+from lancefeed._reader.endpoints import Credentials, Endpoint, RemoteEndpoint, Result
 from lancefeed._reader.uri import Address
+from lancefeed_wire.errors import BusyError
 
 _RESOLVE_SECONDS = 5.0
 _PROBE_SECONDS = 1.0
@@ -42,7 +43,21 @@ class Fleet:
     def healthy(self) -> int:
         return sum(not member.is_suspect for member in self._members.values())
 
-    def next_endpoint(self) -> RemoteEndpoint:
+    def call(self, attempt: Callable[[Endpoint], Result]) -> Result:
+        """One try, on the worker whose turn it is."""
+        endpoint = self._next_endpoint()
+        try:
+            result = attempt(endpoint)
+        except BusyError:
+            self._answered(endpoint)
+            raise
+        except ConnectionError as error:
+            self._failed(endpoint, error)
+            raise
+        self._answered(endpoint)
+        return result
+
+    def _next_endpoint(self) -> RemoteEndpoint:
         self._refresh()
         with self._lock:
             members = list(self._members.values())
@@ -56,11 +71,11 @@ class Fleet:
             lap, index = divmod(self._turn, len(well or members))
             return (well or members)[index].endpoints[lap % _CONNECTIONS_PER_WORKER]
 
-    def answered(self, endpoint: RemoteEndpoint) -> None:
+    def _answered(self, endpoint: RemoteEndpoint) -> None:
         if member := self._members.get(endpoint.address):
             member.is_suspect, member.has_answered = False, True
 
-    def failed(self, endpoint: RemoteEndpoint, error: Exception) -> None:
+    def _failed(self, endpoint: RemoteEndpoint, error: Exception) -> None:
         member = self._members.get(endpoint.address)
         if member and not member.is_suspect:
             member.is_suspect = True
@@ -101,12 +116,6 @@ class Fleet:
     def _member(self, address: Address, name: Address) -> _Member:
         count = _CONNECTIONS_PER_WORKER
         return _Member([RemoteEndpoint(address, name, self._credentials) for _ in range(count)])
-
-
-@functools.lru_cache(maxsize=32)
-def shared_fleet(names: tuple[Address, ...], credentials: Credentials) -> Fleet:
-    """TensorFlow never frees a dataset's callbacks, so datasets must not own connections."""
-    return Fleet(names, credentials)
 
 
 def _resolve(name: Address) -> list[Address]:

@@ -1,184 +1,143 @@
-"""Read-ahead for the stream transport: a few bounded streams, each filled by its own thread.
+"""One iterator's read-ahead: a few fetches in a row, bounded by the bytes that really come."""
 
-A run is buffered whole. So a trainer that pauses holds no stream open and no memory on a worker.
-"""
-
-import threading
+import time
 from collections import deque
-from collections.abc import Callable
-from contextlib import closing
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
-from lancefeed._reader.connection import Connection
-from lancefeed._reader.endpoints import Endpoint
-from lancefeed_core.arrays import Indices, running_total
-from lancefeed_core.order.order import MAX_POSITION
-from lancefeed_core.pieces import Pieces
-from lancefeed_wire.v1 import lancefeed_pb2 as pb
+from lancefeed._reader.fetch import Fetch, Source
+from lancefeed_core.arrays import Indices
 
-THREAD_NAME = "lancefeed-run"
-_MIN_RUNS = 3
-_READ_AHEAD_BYTES = 256 << 20
-
-
-@dataclass(frozen=True)
-class Source:
-    connection: Connection
-    query: pb.Query
-    pieces: Pieces
-    schema: pa.Schema
-
-
-class Run:
-    """The rows of steps [first, stop), from whichever workers can give them."""
-
-    def __init__(self, source: Source, epoch: int, first: int, stop: int) -> None:
-        self.first, self.stop = first, stop
-        self._source, self._epoch = source, epoch
-        self.element_rows = source.pieces.order.split_sizes(first, stop)
-        self._step_starts = running_total(self.element_rows.sum(axis=1))
-        self._batches: deque[pa.RecordBatch] = deque()
-        self._received = self._taken = 0
-        self._error: Exception | None = None
-        self._changed = threading.Condition()
-        self._cancelled = threading.Event()
-        self._cancel_stream: Callable[[], Any] = lambda: None
-        threading.Thread(target=self._fill, name=THREAD_NAME, daemon=True).start()
-
-    def wait(self, step: int, seconds: float) -> bool:
-        """Whether all rows before `step` have come."""
-        rows = self._rows_before(step)
-        with self._changed:
-            self._changed.wait_for(lambda: self._received >= rows or self._error, seconds)
-        if self._received < rows and self._error:
-            raise self._error
-        return self._received >= rows
-
-    def take(self, step: int) -> list[pa.RecordBatch]:
-        """Removes the rows before `step`, which have come."""
-        batches, rows = [], self._rows_before(step)
-        while self._taken < rows:
-            batch, wanted = self._batches.popleft(), rows - self._taken
-            if len(batch) > wanted:
-                self._batches.appendleft(batch.slice(wanted))
-                batch = batch.slice(0, wanted)
-            batches.append(batch)
-            self._taken += len(batch)
-        return batches
-
-    def cancel(self) -> None:
-        self._cancelled.set()
-        self._cancel_stream()
-
-    def _rows_before(self, step: int) -> int:
-        return int(self._step_starts[min(step, self.stop) - self.first])
-
-    def _fill(self) -> None:
-        try:
-            self._source.connection.call(self._stream, self._cancelled, lambda: self._received)
-        except Exception as error:
-            with self._changed:
-                self._error = error.with_traceback(None)
-                self._changed.notify_all()
-
-    def _stream(self, endpoint: Endpoint) -> None:
-        """Asks for what is missing, from the start of the step in which it begins."""
-        source = self._source
-        if self._received == self._step_starts[-1] or self._cancelled.is_set():
-            return
-        step = int(np.searchsorted(self._step_starts, self._received, side="right")) - 1
-        request = pb.ReadRequest(
-            query=source.query,
-            order=source.pieces.order.to_proto(),
-            epoch=self._epoch,
-            first_step=self.first + step,
-            stop_step=self.stop,
-            compression=source.connection.compression,
-        )
-        position = int(self._step_starts[step])
-        try:
-            with closing(endpoint.read(request, source.schema, self._opened)) as batches:
-                for batch in batches:
-                    if self._cancelled.is_set():
-                        return
-                    repeated, position = self._received - position, position + len(batch)
-                    if self._received < position <= self._step_starts[-1]:
-                        self._append(batch.slice(repeated) if repeated else batch)
-        finally:
-            self._cancel_stream = lambda: None
-        if position != self._step_starts[-1]:
-            raise OSError("a worker sent another number of rows than its plan promised")
-
-    def _opened(self, cancel_stream: Callable[[], Any]) -> None:
-        self._cancel_stream = cancel_stream
-        if self._cancelled.is_set():
-            cancel_stream()
-
-    def _append(self, batch: pa.RecordBatch) -> None:
-        with self._changed:
-            self._batches.append(batch)
-            self._received += len(batch)
-            self._changed.notify_all()
+READ_AHEAD_BYTES = 256 << 20
+_MIN_FETCHES = 3
+_MIN_ALLOWANCE_BYTES = 24 << 20
+_ALLOWANCE_OVER_ESTIMATE = 1.5
+_POLL_SECONDS = 0.25
 
 
 class Reader:
-    """One iterator's runs. It expects steps in order; any other step starts it afresh."""
+    """It expects steps in order. Any other step costs it what it has read ahead."""
 
-    def __init__(self, source: Source, epoch: int) -> None:
+    def __init__(self, source: Source, epoch: int, end: int | None = None) -> None:
+        """It reads no step from `end` on."""
         self._source, self._epoch = source, epoch
-        self._runs: deque[Run] = deque()
-        self._position = self._planned = 0
+        self._end = source.pieces.order.end if end is None else end
+        self._fetches: deque[Fetch] = deque()
+        self._position = 0
+        self._fitting_steps = self._end  # what one fetch has turned out to hold
 
-    def wait(self, first: int, stop: int, seconds: float) -> bool:
-        """Whether steps [first, stop) can be taken."""
-        if first != self._position or not self._runs:
-            self.close()
-            self._position = self._planned = first
+    @property
+    def is_midway(self) -> bool:
+        return self._position < self._end
+
+    def wait(self, first: int, stop: int, seconds: float) -> int:
+        """The step up to which [first, stop) can be taken, after waiting a while for them all."""
+        self._seek(first)
         while self._planned < stop:
-            self._start_run()
-        try:
-            return all(run.wait(stop, seconds) for run in list(self._runs) if run.first < stop)
-        except Exception:
+            self._start(self._planned)
+        for fetch in self._before(stop):
+            fetch.wait(stop, seconds)
+            if (whole_until := fetch.whole_until) < min(stop, fetch.stop):
+                return max(first, whole_until)
+        return stop
+
+    def is_stuck(self, stop: int, seconds: float) -> bool:
+        """Whether a step before `stop` has failed, is past what the reader will hold at once, or
+        has met an outage that has lasted this long."""
+        now = time.monotonic()
+        return any(
+            (fetch.has_ended or ((outage := fetch.outage) and now - outage.since > seconds))
+            and fetch.whole_until < min(stop, fetch.stop)
+            for fetch in self._before(stop)
+        )
+
+    def check(self, step: int, needed_since: float) -> None:
+        """Raises if `step`, which was just waited for, has failed.
+
+        An outage counts from when the step was needed, so one that passed earlier costs nothing.
+        """
+        fetch, connection = self._fetches[0], self._source.connection
+        if fetch.whole_until != step:
+            return
+        if fetch.has_ended and fetch.error and fetch.whole_until == step:
+            raise fetch.error
+        if (
+            (outage := fetch.outage)
+            and time.monotonic() - max(needed_since, outage.since) > connection.timeout
+            and outage.failures > connection.workers.healthy
+        ):
             self.close()
-            raise
+            raise connection.no_answer(outage.error)
 
     def take(self, stop: int) -> tuple[list[pa.RecordBatch], Indices]:
         """The rows up to step `stop`, and how many of them each element has."""
         batches, element_rows = [], []
         while self._position < stop:
-            run = self._runs[0]
-            batches += run.take(stop)
-            element_rows.append(run.element_rows[self._position - run.first : stop - run.first])
-            self._position = min(stop, run.stop)
-            if self._position == run.stop:
-                self._runs.popleft()
+            fetch, first = self._fetches[0], self._position
+            batches += fetch.take(first, stop)
+            element_rows.append(fetch.element_rows[first - fetch.first : stop - fetch.first])
+            self._position = min(stop, fetch.stop)
+            if self._position == fetch.stop:
+                self._fetches.popleft()
+                if 2 * fetch.received_bytes < fetch.allowance_bytes:
+                    self._fitting_steps = min(self._end, 2 * self._fitting_steps)
         # Reading ahead starts only now, so that it does not delay the first batch.
         while self._planned < self._end and self._has_room():
-            self._start_run()
+            self._start(self._planned)
         return batches, np.concatenate(element_rows).ravel()
 
+    def read(self, first: int) -> tuple[list[pa.RecordBatch], Indices]:
+        """Waits for step `first`, and takes it with as much of a chunk as has come."""
+        needed_since = time.monotonic()
+        while self.wait(first, first + 1, _POLL_SECONDS) == first:
+            self.check(first, needed_since)
+        stop = min(self._fetches[0].whole_until, first + self._source.pieces.chunk_steps)
+        return self.take(stop)
+
     def close(self) -> None:
-        runs, self._runs = self._runs, deque()
-        for run in runs:
-            run.cancel()
+        fetches, self._fetches = self._fetches, deque()
+        for fetch in fetches:
+            fetch.cancel()
 
     @property
-    def _end(self) -> int:
-        steps = self._source.pieces.order.steps
-        return MAX_POSITION if steps is None else steps
+    def _planned(self) -> int:
+        return self._fetches[-1].stop if self._fetches else self._position
+
+    def _before(self, stop: int) -> Iterator[Fetch]:
+        return (fetch for fetch in list(self._fetches) if fetch.first < stop)
+
+    def _seek(self, step: int) -> None:
+        if step < self._position or (self._fetches and self._fetches[0].is_inherited):
+            self.close()
+        self._position = step
+        while self._fetches and self._fetches[0].stop <= step:
+            self._fetches.popleft().cancel()
+        if not self._fetches or not (front := self._fetches[0]).has_ended:
+            return
+        whole_until = front.whole_until
+        if whole_until < step or (whole_until == step and not front.error):
+            if not front.error:  # the rows are larger than the estimate
+                self._fitting_steps = max(1, (whole_until - front.first) // 2)
+            self._fetches[0] = self._fetch(step, front.stop)
 
     def _has_room(self) -> bool:
-        if len(self._runs) < 2:
+        if len(self._fetches) < 2:
             return True
-        wanted = max(_MIN_RUNS, self._source.connection.healthy_workers + 1)
-        held = self._source.pieces.held_bytes(self._planned - self._runs[0].first)
-        return len(self._runs) < wanted and held + held // len(self._runs) <= _READ_AHEAD_BYTES
+        wanted = max(_MIN_FETCHES, self._source.connection.workers.healthy + 1)
+        held = sum(fetch.allowance_bytes for fetch in self._fetches)
+        return (
+            len(self._fetches) < wanted
+            and held + held // len(self._fetches) <= 2 * READ_AHEAD_BYTES
+        )
 
-    def _start_run(self) -> None:
-        pieces, first = self._source.pieces, self._planned
-        self._planned = pieces.around(min(first + pieces.chunk_steps, self._end) - 1)[1]
-        self._runs.append(Run(self._source, self._epoch, first, self._planned))
+    def _start(self, first: int) -> None:
+        pieces = self._source.pieces
+        stop = pieces.around(min(first + pieces.chunk_steps, self._end) - 1)[1]
+        self._fetches.append(self._fetch(first, min(stop, self._end, first + self._fitting_steps)))
+
+    def _fetch(self, first: int, stop: int) -> Fetch:
+        expected = int(self._source.pieces.held_bytes(stop - first) * _ALLOWANCE_OVER_ESTIMATE)
+        allowance = min(READ_AHEAD_BYTES, max(_MIN_ALLOWANCE_BYTES, expected))
+        return Fetch(self._source, self._epoch, first, stop, allowance)

@@ -31,7 +31,8 @@ class Uri:
     def __str__(self) -> str:
         if not self.addresses:
             return self.name
-        return f"grpc{'+tls' * self.tls}://{','.join(map(str, self.addresses))}/{self.name}"
+        scheme = "grpc+tls" if self.tls else "grpc"
+        return f"{scheme}://{','.join(map(str, self.addresses))}/{self.name}"
 
 
 def parse(uri: str | os.PathLike[str]) -> Uri:

@@ -1,15 +1,16 @@
 """A chain under a `tf.distribute` strategy: each input pipeline reads its replicas' splits."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
 
 from lancefeed._chain import Chain
 from lancefeed._state import fingerprint
+from lancefeed._tensorflow.graph.transport import obstacle
 from lancefeed_core.order.permutation import derive_key
-from lancefeed_core.order.stages import Shuffle, Split
+from lancefeed_core.order.shuffle import Shuffle
+from lancefeed_core.order.split import Split
 
 Transform = Callable[[Any], tf.data.Dataset]
 _ParameterServer = tf.distribute.experimental.ParameterServerStrategy
@@ -17,17 +18,18 @@ _ParameterServer = tf.distribute.experimental.ParameterServerStrategy
 
 def distribute(
     chain: Chain,
+    transport: str,
     strategy: tf.distribute.Strategy,
-    make_dataset: Transform,
+    make_dataset: Callable[..., tf.data.Dataset],
     transform: Transform | None,
 ) -> tf.distribute.DistributedDataset:
-    if _runs_remotely(strategy) and chain.transport != "graph":
-        if reason := chain.needs_stream:
+    if _runs_remotely(strategy) and transport != "graph":
+        if reason := obstacle(chain):
             raise ValueError(
                 "this strategy runs its input on remote hosts, which needs the graph transport, "
                 f"but {reason}"
             )
-        chain = replace(chain, transport="graph")
+        transport = "graph"
     replicas = strategy.num_replicas_in_sync
     is_parameter_server = isinstance(strategy, _ParameterServer)
     workers = 1
@@ -41,11 +43,12 @@ def distribute(
     def pipeline(context: tf.distribute.InputContext) -> tf.data.Dataset:
         if is_parameter_server:  # one trace serves every worker, and each counts as pipeline 0
             worker = tf.distribute.coordinator.experimental_get_current_worker_index()
-            own = chain.with_split(Split(replicas * workers, 0, replicas), worker * replicas)
+            split, traced_index = Split(replicas * workers, 0, replicas), worker * replicas
         else:
             width = replicas // context.num_input_pipelines
-            own = chain.with_split(Split(replicas, context.input_pipeline_id * width, width))
-        return transform(make_dataset(own)) if transform else make_dataset(own)
+            split, traced_index = Split(replicas, context.input_pipeline_id * width, width), None
+        own = make_dataset(chain.with_split(split), transport, traced_split_index=traced_index)
+        return transform(own) if transform else own
 
     return strategy.distribute_datasets_from_function(pipeline)
 
@@ -65,7 +68,7 @@ def _check_hosts_agree(chain: Chain, strategy: tf.distribute.Strategy) -> None:
         "version: give every host the same version=...": chain.plan.version,
         "snapshot: their workers serve different data": derive_key(chain.plan.snapshot) >> 1,
         "seed: give every host the same shuffle(seed=...)": seeds[0] if seeds else 0,
-        "filter, batch size or position": derive_key(fingerprint(chain)) >> 1,
+        "filter, batch size, epoch or position": derive_key(fingerprint(chain)) >> 1,
     }
     mine = tf.constant([list(facts.values())], tf.int64)
     values = strategy.experimental_distribute_values_from_function(lambda _: mine)

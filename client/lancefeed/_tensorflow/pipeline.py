@@ -1,38 +1,39 @@
 """A chain as a tf.data graph: step numbers, mapped through a fetch, cut into elements.
 
-Iterator checkpoints record this graph's stages by name, so they must stay as they are. How many
-steps a chunk holds may change.
+Iterator checkpoints record this graph's stages by name, and the number of tensors between them, so
+those must stay as they are. How many steps a chunk holds may change.
+
+A chunk that fails, meets an outage or turns out too large is *deferred*: it goes on as a note of
+its steps, which are fetched one by one when they are needed. So each failure has its own step.
 """
 
-import warnings
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from lancefeed._chain import Chain, column_names
+from lancefeed._chain import Chain
+from lancefeed._reading import Reading
 from lancefeed._state import fingerprint
 from lancefeed._tensorflow.assemble import assemble
 from lancefeed._tensorflow.epochs import epoch_of, tickets
 from lancefeed._tensorflow.graph.transport import GraphTransport
 from lancefeed._tensorflow.present import only_row, present, yielding
 from lancefeed._tensorflow.private import map_inline
+from lancefeed._tensorflow.start import Start
 from lancefeed._tensorflow.stream import StreamTransport
-from lancefeed_core.columns.flatten import Layout
-from lancefeed_core.columns.form import VALID, is_within
-from lancefeed_core.order.order import MAX_POSITION
-from lancefeed_core.pieces import Pieces
-from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 Dataset: TypeAlias = tf.data.Dataset
 _PREFETCH_CHUNKS = 2
-_MAX_PREFETCH_ELEMENTS = 64
+_PREFETCH_ELEMENTS = 2  # any of them may be huge, or fail in an outage
+_DEFERRED = -1  # in place of the first element's start, which is zero
 
 
-def options(chain: Chain) -> tf.data.Options:
+def options(chain: Chain, in_graph: bool) -> tf.data.Options:
     result = tf.data.Options()
     if chain.split:
         result.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
-    if chain.transport == "graph":  # the RPC ops count as state, but hold no position
+    if in_graph:  # the RPC ops count as state, but hold no position
         result.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
     return result
 
@@ -42,87 +43,113 @@ def cardinality(chain: Chain) -> int:
     return tf.data.INFINITE_CARDINALITY if order.steps is None else order.steps * order.split.width
 
 
-def build(chain: Chain) -> Dataset:
-    form, order, schema = chain.form, chain.order, chain.storage_schema
-    masks = [name for name in form.null_masks if any(is_within(name, c) for c in schema.names)]
-    layout = Layout.of(schema, form.fills, masks)
-    row_bytes = chain.connection.plan(chain.query, measure=True).row_bytes
-    pieces = Pieces(order, row_bytes, len(schema))
+def build(chain: Chain, in_graph: bool, split_index: tf.Tensor | None, start: Start) -> Dataset:
+    reading = Reading.of(chain)
     transport = (
-        GraphTransport(chain, layout, pieces, masks)
-        if chain.transport == "graph"
-        else StreamTransport(chain, layout, pieces)
+        GraphTransport(reading, start, split_index) if in_graph else StreamTransport(reading, start)
     )
-    dataset = _elements(chain, layout, pieces, _chunks(chain, pieces, transport))
-    if form.yield_fn:
-        dataset = dataset.map(yielding(form))
+    dataset = _Pipeline(reading, transport).elements()
+    if chain.form.yield_fn:
+        dataset = dataset.map(yielding(chain.form))
     dataset = _with_cardinality(dataset, cardinality(chain))
-    if order.batch:
-        elements = _PREFETCH_CHUNKS * pieces.chunk_steps * order.split.width
-        dataset = dataset.prefetch(min(elements, _MAX_PREFETCH_ELEMENTS))
-    return dataset.with_options(options(chain))
+    if chain.order.batch:
+        dataset = dataset.prefetch(_PREFETCH_ELEMENTS * chain.order.split.width)
+    return dataset.with_options(options(chain, in_graph))
 
 
-def _chunks(chain: Chain, pieces: Pieces, transport: GraphTransport | StreamTransport) -> Dataset:
-    steps = MAX_POSITION if chain.order.steps is None else chain.order.steps
-    split = chain.order.split
-    identity = f"{fingerprint(chain)}/{split.index}+{split.width}/{split.count}"
+@dataclass(frozen=True)
+class _Pipeline:
+    reading: Reading
+    transport: GraphTransport | StreamTransport
 
-    def open_pass(epoch: tf.Tensor, saved_identity: tf.Tensor) -> Dataset:
-        # Restoring a checkpoint runs this again, on the values that were saved.
-        message = (
-            "the iterator checkpoint is from another version, filter, seed, batch size or split. "
-            "Give from_lance the version that was used then, or use state() and resume()"
-        )
-        with tf.control_dependencies([tf.Assert(saved_identity == identity, [message])]):
-            return Dataset.from_tensors(transport.open(tf.identity(epoch))).repeat()
+    def elements(self) -> Dataset:
+        reading, is_whole = self.reading, self._is_whole
+        batch = reading.chain.order.batch
 
-    def fetch(first: tf.Tensor, opened: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        return tuple(transport.fetch(opened, first, tf.minimum(first + pieces.chunk_steps, steps)))
+        def element(index: tf.Tensor, buffers: tuple[tf.Tensor, ...]) -> Any:
+            tensors = assemble(
+                reading.layout,
+                buffers,
+                None if is_whole else index,
+                reading.static_rows,
+                reading.padded_rows is not None,
+            )
+            presented = present(reading.layout, tensors, reading.chain.form)
+            return presented if batch or is_whole else tf.nest.map_structure(only_row, presented)
 
-    passes = tickets().map(_as_written(lambda ticket: (epoch_of(ticket), identity)))
-    firsts = Dataset.range(0, steps, pieces.chunk_steps)
-    calls = Dataset.zip(firsts, passes.flat_map(_as_written(open_pass)))
-    chunks = map_inline(calls, fetch, transport.parallel_calls)
-    return chunks.prefetch(_PREFETCH_CHUNKS)
+        def opened(*buffers: tf.Tensor) -> Dataset:
+            return tf.cond(
+                buffers[0][0] == _DEFERRED,
+                _as_written(lambda: self._one_by_one(*tf.unstack(buffers[0][1:], 3))),
+                _as_written(lambda: self._numbered(*buffers)),
+            )
 
+        # A map inside the flat_map would have its function set up again for every chunk.
+        elements = map_inline(self._chunks().flat_map(_as_written(opened)), element)
+        return elements.unbatch() if is_whole and not batch else elements
 
-def _elements(chain: Chain, layout: Layout, pieces: Pieces, chunks: Dataset) -> Dataset:
-    batch, split = chain.order.batch, chain.order.split
-    is_padded = batch is not None and batch.remainder == pb.Batch.PAD
-    _check_valid_column(chain, is_padded)
-    static_rows = batch.rows // split.count if batch and batch.remainder != pb.Batch.KEEP else None
-    if batch:
-        is_whole = pieces.chunk_steps * split.width == 1
-    else:
-        is_whole = not chain.form.depends_on_neighbours(layout.leaves)
+    @property
+    def _is_whole(self) -> bool:
+        """Whether a chunk is assembled at once. If not, each of its elements is."""
+        chain = self.reading.chain
+        if chain.order.batch:
+            return self.reading.pieces.chunk_steps * chain.order.split.width == 1
+        return not chain.form.depends_on_neighbours(self.reading.layout.leaves)
 
-    def numbered(*buffers: tf.Tensor) -> Dataset:
-        count = 1 if is_whole else tf.size(buffers[0], tf.int64) - 1
+    def _chunks(self) -> Dataset:
+        chain, transport = self.reading.chain, self.transport
+        end, chunk_steps = chain.order.end, self.reading.pieces.chunk_steps
+        identities = _identities(chain)
+
+        def start(ticket: tf.Tensor) -> tuple[tf.Tensor, str]:
+            stated = chain.stated_pass
+            number = epoch_of(ticket) if stated is None else tf.constant(stated, tf.int64)
+            return number, identities[0]
+
+        def open_pass(number: tf.Tensor, saved_identity: tf.Tensor) -> Dataset:
+            # Restoring a checkpoint runs this again, on the values that were saved.
+            message = (
+                "the iterator checkpoint is from another version, filter, seed, batch size or "
+                "split. Give from_lance the version that was used then, or use state() and resume()"
+            )
+            is_ours = tf.reduce_any(saved_identity == identities)
+            with tf.control_dependencies([tf.Assert(is_ours, [message])]):
+                number, step = tf.unstack(transport.start(tf.identity(number)), 2)
+            return Dataset.from_tensors((number, step, transport.open(number, end))).repeat()
+
+        def fetch(first: tf.Tensor, opened: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, ...]:
+            number, skipped, handle = opened
+            first = tf.minimum(first + skipped, end)
+            stop = tf.minimum(first + chunk_steps, end)
+            starts, *rest = transport.fetch(handle, first, stop, may_defer=True)
+            note = tf.stack([tf.constant(_DEFERRED, tf.int64), number, first, stop])
+            return tf.concat([starts, note[: 4 - 4 * tf.minimum(tf.size(starts), 1)]], 0), *rest
+
+        passes = tickets().map(_as_written(start)).flat_map(_as_written(open_pass))
+        calls = Dataset.zip(Dataset.range(0, end, chunk_steps), passes)
+        return map_inline(calls, fetch, transport.parallel_calls).prefetch(_PREFETCH_CHUNKS)
+
+    def _numbered(self, *buffers: tf.Tensor) -> Dataset:
+        count = 1 if self._is_whole else tf.size(buffers[0], tf.int64) - 1
         return Dataset.zip(Dataset.range(count), Dataset.from_tensors(buffers).repeat())
 
-    def element(index: tf.Tensor, buffers: tuple[tf.Tensor, ...]) -> Any:
-        tensors = assemble(layout, buffers, None if is_whole else index, static_rows, is_padded)
-        presented = present(tensors, chain.form)
-        return presented if batch or is_whole else tf.nest.map_structure(only_row, presented)
+    def _one_by_one(self, number: tf.Tensor, first: tf.Tensor, stop: tf.Tensor) -> Dataset:
+        def fetch(step: tf.Tensor, handle: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            return tuple(self.transport.fetch(handle, step, step + 1, may_defer=False))
 
-    # A map inside the flat_map would have its function set up again for every chunk.
-    elements = map_inline(chunks.flat_map(_as_written(numbered)), element)
-    return elements.unbatch() if is_whole and not batch else elements
+        handles = Dataset.from_tensors(self.transport.open(number, stop)).repeat()
+        calls = Dataset.zip(Dataset.range(first, stop), handles)
+        # The RPC ops hang under a map that has no thread of its own.
+        steps = map_inline(calls, fetch, min(1, self.transport.parallel_calls))
+        return steps.flat_map(_as_written(lambda *buffers: self._numbered(*buffers)))
 
 
-def _check_valid_column(chain: Chain, is_padded: bool) -> None:
-    is_stored = VALID in chain.storage_schema.names
-    is_used = any(VALID in column_names(part) for part in chain.form.supervised)
-    if is_padded and is_stored:
-        raise ValueError(f"pad_remainder adds {VALID!r}: rename that column with select()")
-    if is_used and not (is_padded or is_stored):
-        raise ValueError(f"there is no column {VALID!r}: batch(..., pad_remainder=True) adds it")
-    if is_padded and chain.form.supervised and not is_used:
-        warnings.warn(
-            f"the model will train on padding rows: pass weights={VALID!r} to as_supervised()",
-            stacklevel=2,
-        )
+def _identities(chain: Chain) -> list[str]:
+    """What a checkpoint of this chain may say it is of. New ones say the first."""
+    if not chain.repeats:  # the checkpoint holds the epoch
+        chain = replace(chain, epoch=None)
+    split = chain.order.split
+    return [f"{fingerprint(chain)}/{split.index}+{split.width}/{split.count}"]
 
 
 def _with_cardinality(dataset: Dataset, count: int) -> Dataset:

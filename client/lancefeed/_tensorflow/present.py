@@ -7,32 +7,24 @@ import numpy as np
 import tensorflow as tf
 
 from lancefeed._tensorflow.assemble import Tensors
+from lancefeed_core.columns.describe import Leaf
 from lancefeed_core.columns.fill import decode
-from lancefeed_core.columns.form import Form, Pad
+from lancefeed_core.columns.flatten import Layout
+from lancefeed_core.columns.form import Form, tuples
+from lancefeed_core.columns.pad import Pad
 
 
-def present(tensors: Tensors, form: Form) -> Any:
-    element: dict[str, Any] = {}
-    masks = {}
-    for path, tensor in tensors.items():
-        name = ".".join(path)
-        if pad := form.pads.get(name):
+def present(layout: Layout, tensors: Tensors, form: Form) -> Any:
+    tensors = dict(tensors)
+    for leaf in layout.others:
+        ragged = tensors[leaf.path]
+        if pad := form.pads.get(leaf.name):
+            tensors[leaf.path] = _padded(leaf, ragged, pad)
             if pad.mask:
-                masks[pad.mask] = _mask(tensor, pad)
-            tensor = _padded(name, tensor, pad)
-        elif name in form.sparse:
-            tensor = tensor.to_sparse()
-        parent = element
-        for key in path[:-1]:
-            parent = parent.setdefault(key, {})
-        parent[path[-1]] = tensor
-    element |= masks
-    if not form.supervised:
-        return element
-    return tuple(
-        element[part] if isinstance(part, str) else {name: element[name] for name in part}
-        for part in form.supervised
-    )
+                tensors[pad.mask,] = _mask(ragged, pad)
+        elif leaf.name in form.sparse:
+            tensors[leaf.path] = ragged.to_sparse()
+    return form.element(tensors)
 
 
 def only_row(batch: Any) -> Any:
@@ -42,18 +34,14 @@ def only_row(batch: Any) -> Any:
     return batch[0]
 
 
-def _padded(name: str, ragged: tf.RaggedTensor, pad: Pad) -> tf.Tensor:
+def _padded(leaf: Leaf, ragged: tf.RaggedTensor, pad: Pad) -> tf.Tensor:
     checks = []
     for splits, size in zip(ragged.nested_row_splits, pad.sizes, strict=False):
         if size is not None and not pad.truncate:
             longest = tf.reduce_max(splits[1:] - splits[:-1])
-            message = (  # Assert would put backslashes before quotes
-                f"column `{name}` has a row longer than {size}: use a larger size or "
-                "pad(..., truncate=True). Its length is"
-            )
-            checks.append(tf.Assert(longest <= size, [message, longest]))
+            checks.append(tf.Assert(longest <= size, [pad.too_long(leaf, size), longest]))
     with tf.control_dependencies(checks):
-        return _dense(ragged, decode(pad.value, ragged.dtype.name), pad.sizes)
+        return _dense(ragged, tf.constant(decode(pad.value, leaf.dtype), ragged.dtype), pad.sizes)
 
 
 def _mask(ragged: tf.RaggedTensor, pad: Pad) -> tf.Tensor:
@@ -69,17 +57,17 @@ def _dense(ragged: tf.RaggedTensor, value: Any, sizes: tuple[int | None, ...]) -
 
 def yielding(form: Form) -> Callable[..., Any]:
     """The map function that applies the form's `yield_fn`."""
-    yield_fn, signature = form.yield_fn, _tuples(form.output_signature)
+    yield_fn, signature = form.yield_fn, tuples(form.output_signature)
     assert yield_fn is not None
     if signature is None:
-        return lambda *element: _tuples(yield_fn(*element))
+        return lambda *element: tuples(yield_fn(*element))
     specs = tf.nest.flatten(signature, expand_composites=True)
 
     def through_python(*element: Any) -> Any:
         structure = tf.nest.map_structure(tf.type_spec_from_value, element)
 
         def call(*arrays: np.ndarray) -> list[np.ndarray]:
-            result = _tuples(yield_fn(*tf.nest.pack_sequence_as(structure, arrays, True)))
+            result = tuples(yield_fn(*tf.nest.pack_sequence_as(structure, arrays, True)))
             tf.nest.assert_same_structure(signature, result, expand_composites=True)
             return list(map(_as_array, tf.nest.flatten(result, expand_composites=True), specs))
 
@@ -98,12 +86,3 @@ def _as_array(value: Any, spec: tf.TensorSpec) -> np.ndarray:
     if spec.dtype == tf.string:
         return np.asarray(value, object)
     return np.asarray(value).astype(spec.dtype.as_numpy_dtype, casting="same_kind", copy=False)
-
-
-def _tuples(structure: Any) -> Any:
-    """tf.data would stack a list into one tensor. Keras takes a tuple for a list of inputs."""
-    if type(structure) in (list, tuple):
-        return tuple(map(_tuples, structure))
-    if type(structure) is dict:
-        return {key: _tuples(value) for key, value in structure.items()}
-    return structure

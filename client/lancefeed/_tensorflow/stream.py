@@ -6,20 +6,24 @@ import threading
 import time
 import weakref
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from lancefeed._chain import Chain
-from lancefeed._reader.read_ahead import THREAD_NAME, Reader, Source
+from lancefeed._reader.fetch import THREAD_NAME
+from lancefeed._reader.read_ahead import Reader
+from lancefeed._reading import Reading
 from lancefeed._tensorflow import interrupt
 from lancefeed._tensorflow.assemble import cut_strings
-from lancefeed_core.columns.flatten import Layout, string_parts
-from lancefeed_core.pieces import Pieces
+from lancefeed._tensorflow.start import Start, running_fit
+from lancefeed_core.columns.describe import numpy_dtype
+from lancefeed_core.columns.flatten import string_parts
 
 _QUIET_SECONDS = 0.05
 _POLL_SECONDS = 0.25  # freeing an iterator waits for the call in progress, so calls are short
+_DEFER_SECONDS = 1.0
 _LONG_STRING_BYTES = 4096  # from here on, a Python object for each costs less than another copy
 _EXIT_SECONDS = 2.0
 _NO_OFFSETS = np.zeros(0, np.int64)
@@ -28,74 +32,111 @@ _NO_OFFSETS = np.zeros(0, np.int64)
 @dataclass
 class _Pass:
     reader: Reader
+    number: int
+    needed_since: float | None = None
     interrupted_polls: int = 0
 
 
 _passes: dict[int, _Pass] = {}
-_pass_numbers = itertools.count()
+_lease_numbers = itertools.count()
 _exiting = threading.Event()
 _last_call = 0.0
 
 
 class StreamTransport:
-    parallel_calls = 1
+    parallel_calls = 0
 
-    def __init__(self, chain: Chain, layout: Layout, pieces: Pieces) -> None:
-        self._source = Source(chain.connection, chain.query, pieces, layout.schema)
-        self._layout = layout
+    def __init__(self, reading: Reading, start: Start) -> None:
+        self._reading, self._start = reading, start
         self._dtypes = [
-            part for dtype in layout.dtypes for part in ["int64"] * (dtype == "string") + [dtype]
+            part
+            for dtype in reading.layout.dtypes
+            for part in (["int64", dtype] if dtype == "string" else [dtype])
         ]
-        self._not_ready = [np.zeros(0, dtype.replace("string", "O")) for dtype in self._dtypes]
+        self._nothing = [np.zeros(0, numpy_dtype(dtype)) for dtype in self._dtypes]
 
-    def open(self, epoch: tf.Tensor) -> tf.Tensor:
-        """Called once for each iterator. The result is passed to each `fetch`."""
-        return tf.numpy_function(self._lease, [epoch], tf.int64, stateful=False)
+    def start(self, pass_number: tf.Tensor) -> tf.Tensor:
+        """The pass and the step at which a new iterator starts."""
 
-    def fetch(self, lease: tf.Tensor, first: tf.Tensor, stop: tf.Tensor) -> list[tf.Tensor]:
+        def position(number: np.ndarray) -> np.ndarray:
+            return np.array(self._start.position(int(number)), np.int64)
+
+        return tf.numpy_function(position, [pass_number], tf.int64, stateful=False)
+
+    def open(self, pass_number: tf.Tensor, end: tf.Tensor | int) -> tf.Tensor:
+        """Gives the handle for fetching this pass's steps before `end`, in order."""
+        arguments = [pass_number, tf.convert_to_tensor(end, tf.int64)]
+        return tf.numpy_function(self._lease, arguments, tf.int64, stateful=False)
+
+    def fetch(
+        self, lease: tf.Tensor, first: tf.Tensor, stop: tf.Tensor, may_defer: bool
+    ) -> list[tf.Tensor]:
+        """The steps' buffers. They are all empty if the steps are deferred."""
+
         def poll(*_: tf.Tensor) -> list[tf.Tensor]:
             dtypes = list(map(tf.as_dtype, ["bool", *self._dtypes]))
-            ready, *parts = tf.numpy_function(self._poll, [lease, first, stop], dtypes, False)
-            ready.set_shape([])
+            call = partial(self._poll, may_defer)
+            is_done, *parts = tf.numpy_function(call, [lease, first, stop], dtypes, False)
+            is_done.set_shape([])
             for part in parts:
                 part.set_shape([None])
-            return [ready, *parts]
+            return [is_done, *parts]
 
-        parts = iter(tf.while_loop(lambda ready, *_: tf.logical_not(ready), poll, poll())[1:])
+        parts = iter(tf.while_loop(lambda is_done, *_: tf.logical_not(is_done), poll, poll())[1:])
         return [
             _strings(next(parts), next(parts)) if dtype == "string" else next(parts)
-            for dtype in self._layout.dtypes
+            for dtype in self._reading.layout.dtypes
         ]
 
-    def _lease(self, epoch: np.ndarray) -> np.ndarray:
-        """The number of a new pass. TensorFlow shares an aligned array instead of copying it, and
+    def _lease(self, pass_number: np.ndarray, end: np.ndarray) -> np.ndarray:
+        """The number of a new reader. TensorFlow shares an aligned array instead of copying it, and
         drops it with the iterator, which is the only notice of that that we get."""
-        number = next(_pass_numbers)
-        _passes[number] = _Pass(Reader(self._source, int(epoch)))
+        number, reader = next(_lease_numbers), self._reading.reader(int(pass_number), int(end))
+        _passes[number] = _Pass(reader, int(pass_number))
         lease = np.frombuffer(pa.allocate_buffer(8), np.int64)
         lease[0] = number
-        weakref.finalize(lease, _close, number).atexit = False
+        weakref.finalize(lease, self._close, number).atexit = False
         return lease
 
-    def _poll(self, lease: np.ndarray, first: np.ndarray, stop: np.ndarray) -> list:
+    def _close(self, lease_number: int) -> None:
+        ended = _passes.pop(lease_number)
+        if ended.reader.is_midway and not running_fit():
+            self._start.passes.abandon(ended.number)
+        ended.reader.close()
+
+    def _poll(self, may_defer: bool, lease: np.ndarray, *steps: np.ndarray) -> list:
         global _last_call
         _last_call = time.monotonic()
         if _exiting.is_set():
             raise RuntimeError("the interpreter is exiting")
-        current = _passes[int(lease[0])]
-        if not _wait(current, int(first), int(stop)):
-            return [False, *self._not_ready]
+        current, (first, stop) = _passes[int(lease[0])], map(int, steps)
+        needed_since, current.needed_since = current.needed_since or _last_call, None
+        if first == stop:
+            return [True, *self._nothing]
+        if not _wait(current, first, stop):
+            if may_defer:
+                return [current.reader.is_stuck(stop, _DEFER_SECONDS), *self._nothing]
+            current.reader.check(first, needed_since)
+            current.needed_since = needed_since
+            return [False, *self._nothing]
+        try:
+            buffers = self._reading.layout.flatten(*current.reader.take(stop))
+        except ValueError:
+            if may_defer:
+                return [True, *self._nothing]
+            raise
         parts: list = [True]
-        for buffer in self._layout.flatten(*current.reader.take(int(stop))):
+        for buffer in buffers:
             parts += [buffer] if isinstance(buffer, np.ndarray) else _string_arrays(buffer)
         return parts
 
 
 def _wait(current: _Pass, first: int, stop: int) -> bool:
-    ready = current.reader.wait(first, stop, _QUIET_SECONDS)
+    reader = current.reader
+    ready = reader.wait(first, stop, _QUIET_SECONDS) == stop
     if not ready:
         with interrupt.watching() as was_pressed:
-            ready = current.reader.wait(first, stop, _POLL_SECONDS)
+            ready = reader.wait(first, stop, _POLL_SECONDS) == stop
             current.interrupted_polls += bool(current.interrupted_polls or was_pressed())
     # Data that comes soon ends the main thread's wait too, and leaves the iterator usable.
     if ready or current.interrupted_polls > 3:
@@ -115,10 +156,6 @@ def _string_arrays(strings: pa.ChunkedArray) -> list[np.ndarray]:
 
 def _strings(offsets: tf.Tensor, strings: tf.Tensor) -> tf.Tensor:
     return tf.cond(tf.size(offsets) > 0, lambda: cut_strings(strings[0], offsets), lambda: strings)
-
-
-def _close(number: int) -> None:
-    _passes.pop(number).reader.close()
 
 
 @atexit.register

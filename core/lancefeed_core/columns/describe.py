@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+import ml_dtypes
+import numpy as np
 import pyarrow as pa
 
 from lancefeed_core.columns.descent import (
@@ -68,6 +70,11 @@ class Leaf:
 class Column:
     leaves: tuple[Leaf, ...]
     masks: tuple[Leaf, ...]  # one for the column and for each named field in it
+
+
+def numpy_dtype(dtype: str) -> np.dtype:
+    special: dict[str, Any] = {"string": object, "bfloat16": ml_dtypes.bfloat16}
+    return np.dtype(special.get(dtype, dtype))
 
 
 class _NoTensorForm(Exception):

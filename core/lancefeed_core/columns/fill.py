@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import tensorflow as tf
 
-from lancefeed_core.columns.describe import Leaf
+from lancefeed_core.columns.describe import Leaf, numpy_dtype
 from lancefeed_core.messages import quoted
 
 _TIMES = (datetime.date, datetime.time, datetime.timedelta)
@@ -36,7 +35,7 @@ def encode(value: Any, leaf: Leaf) -> bytes:
             return value.encode() if isinstance(value, str) else value
         with suppress(OverflowError, ValueError, TypeError), np.errstate(all="ignore"):
             number = pa.scalar(value, leaf.arrow_type).value if isinstance(value, _TIMES) else value
-            held = np.array(number).astype(tf.as_dtype(leaf.dtype).as_numpy_dtype)
+            held = np.array(number).astype(numpy_dtype(leaf.dtype))
             if "float" in leaf.dtype:
                 fits = math.isfinite(float(held)) == math.isfinite(number)
             else:
@@ -46,10 +45,8 @@ def encode(value: Any, leaf: Leaf) -> bytes:
     raise ValueError(f"{value!r} does not fit column {quoted(leaf.name)}, which holds {leaf.dtype}")
 
 
-def decode(encoded: bytes, dtype: str) -> tf.Tensor:
-    if dtype == "string":
-        return tf.constant(encoded)
-    return tf.constant(np.frombuffer(encoded, tf.as_dtype(dtype).as_numpy_dtype)[0], dtype)
+def decode(encoded: bytes, dtype: str) -> Any:
+    return encoded if dtype == "string" else np.frombuffer(encoded, numpy_dtype(dtype))[0]
 
 
 def _python(value: Any) -> Any:

@@ -26,7 +26,7 @@ def carrier(dtype: str) -> str:
 
 @dataclass(frozen=True)
 class Layout:
-    """The buffers that a run of rows becomes, in order.
+    """The buffers that some rows become, in order.
 
     1. The row at which each element starts, and the total.
     2. For each dtype, every column of single numbers, end to end. Crossing into TensorFlow has a

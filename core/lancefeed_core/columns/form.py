@@ -8,17 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lancefeed_core.columns.describe import Leaf
+from lancefeed_core.columns.pad import Pad
 
 VALID = "_valid"
 Names = str | tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Pad:
-    sizes: tuple[int | None, ...]  # for each dimension of a row; None is the batch's longest
-    value: bytes  # encoded, as a fill is
-    truncate: bool
-    mask: str | None  # the name under which this tensor's mask appears
 
 
 @dataclass(frozen=True)
@@ -47,6 +40,30 @@ class Form:
             or (leaf.name in self.pads and None in self.pads[leaf.name].sizes)
             for leaf in leaves
         )
+
+    def element(self, tensors: Mapping[tuple[str, ...], Any]) -> Any:
+        """Finished tensors, by their paths, as the dict or tuple that a program gets."""
+        element: dict[str, Any] = {}
+        for path, tensor in tensors.items():
+            parent = element
+            for key in path[:-1]:
+                parent = parent.setdefault(key, {})
+            parent[path[-1]] = tensor
+        if not self.supervised:
+            return element
+        return tuple(
+            element[part] if isinstance(part, str) else {name: element[name] for name in part}
+            for part in self.supervised
+        )
+
+
+def tuples(structure: Any) -> Any:
+    """tf.data would stack a list into one tensor. Keras takes a tuple for a list of inputs."""
+    if type(structure) in (list, tuple):
+        return tuple(map(tuples, structure))
+    if type(structure) is dict:
+        return {key: tuples(value) for key, value in structure.items()}
+    return structure
 
 
 def is_within(name: str, column: str) -> bool:

@@ -19,11 +19,11 @@ def read_storage_schema(message: bytes) -> pa.Schema:
     return pa.ipc.read_schema(pa.py_buffer(message.replace(_NAME_KEY, _HIDDEN_NAME_KEY)))
 
 
-def without_extensions(batch: pa.RecordBatch, storage_schema: pa.Schema) -> pa.RecordBatch:
-    """The same buffers under the storage schema. Older pyarrows cannot `view` nested extensions."""
+def relabelled(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """The same buffers with or without extensions. Older pyarrows cannot `view` nested ones."""
 
     def export(requested_schema: object = None) -> tuple[object, object]:
-        return storage_schema.__arrow_c_schema__(), batch.__arrow_c_array__()[1]
+        return schema.__arrow_c_schema__(), batch.__arrow_c_array__()[1]
 
     return pa.record_batch(SimpleNamespace(__arrow_c_array__=export))
 

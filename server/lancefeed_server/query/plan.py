@@ -12,8 +12,8 @@ from lancefeed_core.columns.schemas import (
     extension_of,
     nested_fields,
     read_storage_schema,
+    relabelled,
     wire_schema,
-    without_extensions,
 )
 from lancefeed_core.messages import quoted
 from lancefeed_server.query.clauses import Query
@@ -71,7 +71,7 @@ class Plan:
         ]
 
     def _plain(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        columns = without_extensions(batch, self.storage_schema).columns
+        columns = relabelled(batch, self.storage_schema).columns
         for index in self._encoded_columns:
             columns[index] = columns[index].cast(self.wire_schema.types[index])
         return pa.RecordBatch.from_arrays(columns, names=self.wire_schema.names)

@@ -86,7 +86,7 @@ def _listen(server: grpc.Server, settings: Settings) -> int:
         )
         return server.add_secure_port(settings.address, credentials)
     except RuntimeError:
-        causes = "the port is taken" + ", or the key does not fit the certificate" * bool(tls)
+        causes = "the port is taken" + (", or the key does not fit the certificate" if tls else "")
         raise OSError(f"cannot listen on {settings.address}: {causes}") from None
 
 

@@ -100,9 +100,9 @@ class Catalog:
                 return latest.checkout_version(revision)
         except FileNotFoundError:
             cleaned = isinstance(revision, str) or 0 < revision < latest.version
+            why = ", which was cleaned up" if cleaned else ""
             raise FileNotFoundError(
-                f"{subject} has no version {revision}{', which was cleaned up' * cleaned}; "
-                f"the latest is {latest.version}"
+                f"{subject} has no version {revision}{why}; the latest is {latest.version}"
             ) from None
 
     def _latest(self, name: str) -> lance.LanceDataset:

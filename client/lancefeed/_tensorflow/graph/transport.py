@@ -1,77 +1,105 @@
 """The graph transport: the worker flattens, and TensorFlow's own ops fetch and decode."""
 
-from collections.abc import Sequence
 from itertools import islice
 
 import tensorflow as tf
 
 from lancefeed._chain import Chain
+from lancefeed._reader.uri import Uri
+from lancefeed._reading import Reading
 from lancefeed._tensorflow.assemble import cut_strings
-from lancefeed._tensorflow.graph.failover import fetch_page
-from lancefeed_core.columns.flatten import Layout
-from lancefeed_core.order.order import MAX_POSITION
-from lancefeed_core.pieces import Pieces
+from lancefeed._tensorflow.graph.failover import fetch_page, has_page
+from lancefeed._tensorflow.start import Start
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 # A host stays with one worker for this many pieces. A piece on the border is read by both.
-_PIECES_PER_RUN = 8
+_PIECES_PER_STAY = 8
 _SIGNED = {"uint32": "int32", "uint64": "int64"}  # decode_raw lacks these
 _BYTE_VALUES = [bytes([value]) for value in range(256)]
 
 
+def obstacle(chain: Chain) -> str | None:
+    """Why the graph transport cannot carry this chain, if it cannot."""
+    if chain.form.output_signature is not None:
+        return "this yield_fn runs as Python. Leave output_signature out, so that it is traced"
+    if chain.connection.compression != pb.NONE:
+        return "it has no compression. Leave compression out"
+    return obstacle_in_uri(chain.connection.uri)
+
+
+def obstacle_in_uri(uri: Uri) -> str | None:
+    if not uri.addresses:
+        return "the data is read in this process. Run `lancefeed serve` and use its grpc:// URI"
+    if uri.tls:
+        return (
+            "TensorFlow's RPC ops have no TLS. Use grpc:// on a private network, or through a "
+            "service mesh or a local proxy that adds TLS"
+        )
+    return None
+
+
 class GraphTransport:
+    """It has the methods of `StreamTransport`."""
+
     parallel_calls = 4
 
-    def __init__(self, chain: Chain, layout: Layout, pieces: Pieces, masks: Sequence[str]) -> None:
+    def __init__(self, reading: Reading, start: Start, split_index: tf.Tensor | None) -> None:
+        chain, layout, order = reading.chain, reading.layout, reading.chain.order
+        self.start = start.position_in_graph
         self._layout = layout
         self._addresses = list(map(str, chain.connection.uri.addresses))
         self._timeout = chain.connection.timeout
-        traced = chain.traced_split_index
-        self._split_index = chain.order.split.index if traced is None else traced
-        first_two = islice(pieces.covering(0, chain.order.steps or MAX_POSITION), 2)
-        longest = max(stop - start for start, stop in first_two) if chain.order.steps != 0 else 1
-        self._run_steps = _PIECES_PER_RUN * longest  # skip may have cut the first piece short
-        self._width = chain.order.split.width
+        self._split_index = order.split.index if split_index is None else split_index
+        first_two = islice(reading.pieces.covering(0, order.end), 2)  # skip may shorten the first
+        self._stay_steps = _PIECES_PER_STAY * max((b - a for a, b in first_two), default=1)
+        self._width = order.split.width
         self._request = pb.FetchRequest(
             query=chain.query,
-            order=chain.order.to_proto(),
+            order=order.to_proto(),
             fills=[{"name": leaf.name, "value": leaf.fill} for leaf in layout.leaves if leaf.fill],
-            masks=masks,
-            token=chain.connection.token,
-            run_steps=self._run_steps if len(self._addresses) > 1 else 0,
+            masks=reading.masks,
+            token=chain.connection.credentials.token,
+            run_steps=self._stay_steps if len(self._addresses) > 1 else 0,
         ).SerializeToString()
 
-    def open(self, epoch: tf.Tensor) -> tf.Tensor:
-        return tf.stack([epoch, tf.cast(self._split_index, tf.int64)])
+    def open(self, pass_number: tf.Tensor, end: tf.Tensor | int) -> tf.Tensor:
+        return tf.stack([pass_number, tf.cast(self._split_index, tf.int64)])
 
-    def fetch(self, opened: tf.Tensor, first: tf.Tensor, stop: tf.Tensor) -> list[tf.Tensor]:
+    def fetch(
+        self, opened: tf.Tensor, first: tf.Tensor, stop: tf.Tensor, may_defer: bool
+    ) -> list[tf.Tensor]:
         epoch, split_index = tf.unstack(opened, 2)
-        route = first // self._run_steps + split_index // self._width + epoch
+        route = first // self._stay_steps + split_index // self._width + epoch
+        count = len(self._layout.dtypes) + self._layout.dtypes.count("string")
+        no_header = bytes(8 * (1 + count))
 
         def next_page(number: tf.Tensor, _: tf.Tensor, pages: tf.TensorArray) -> tuple:
             position = _as_bytes(tf.stack([epoch, first, stop, split_index, number]))
             arguments = [tf.constant(self._request), position]
-            header, page = fetch_page(self._addresses, self._timeout, route, arguments)
+            header, page = fetch_page(self._addresses, self._timeout, route, arguments, may_defer)
+            header = tf.where(has_page(header), header, no_header)
             pages = pages.write(tf.cast(number, tf.int32), page)
             return number + 1, tf.io.decode_raw(header, tf.int64), pages
 
         empty = tf.TensorArray(tf.string, 0, dynamic_size=True, element_shape=[])
-        count, header, pages = tf.while_loop(
+        fetched, header, pages = tf.while_loop(
             lambda number, header, _: number < header[0],
             next_page,
-            (tf.constant(0, tf.int64), tf.ones(1, tf.int64), empty),
+            (
+                tf.constant(0, tf.int64),
+                tf.pad([tf.minimum(stop - first, 1)], [[0, count]]),
+                empty,
+            ),
             shape_invariants=(tf.TensorShape([]), tf.TensorShape([None]), None),
             parallel_iterations=1,
         )
         joined = tf.cond(
-            count == 1, lambda: pages.read(0), lambda: tf.strings.reduce_join(pages.stack())
+            fetched == 1, lambda: pages.read(0), lambda: tf.strings.reduce_join(pages.stack())
         )
-        return self._decode(joined, header[1:])
+        return self._decode(joined, tf.unstack(header[1:], count))
 
-    def _decode(self, joined: tf.Tensor, sizes: tf.Tensor) -> list[tf.Tensor]:
-        count = len(self._layout.dtypes) + self._layout.dtypes.count("string")
-        starts = tf.cumsum(sizes, exclusive=True)
-        spans = zip(tf.unstack(starts, count), tf.unstack(sizes, count), strict=True)
+    def _decode(self, joined: tf.Tensor, sizes: list[tf.Tensor]) -> list[tf.Tensor]:
+        spans = zip(tf.unstack(tf.cumsum(sizes, exclusive=True)), sizes, strict=True)
 
         def numbers(dtype: str) -> tf.Tensor:
             raw = tf.strings.substr(joined, *next(spans))

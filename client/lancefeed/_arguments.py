@@ -1,0 +1,21 @@
+"""Arguments as people give them, to plain values."""
+
+from typing import Any
+
+
+def integer(name: str, value: Any) -> int:
+    """Takes NumPy's and the frameworks' scalars too, such as an optimizer's count of steps."""
+    if hasattr(value, "numpy") and not hasattr(value, "item"):
+        value = value.numpy()
+    if getattr(value, "shape", None) == ():
+        value = value.item()
+    if not isinstance(value, int | float) or value % 1 or not -(1 << 63) <= value < 1 << 63:
+        raise ValueError(f"{name} must be a 64-bit integer, not {value!r}")
+    return int(value)
+
+
+def at_least(lowest: int, name: str, value: Any) -> int:
+    number = integer(name, value)
+    if number < lowest:
+        raise ValueError(f"{name} must be at least {lowest}, not {number}")
+    return number

@@ -1,0 +1,50 @@
+"""A chain as Arrow record batches."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import pairwise
+
+import pyarrow as pa
+
+from lancefeed._chain import Chain
+from lancefeed._reader.fetch import Source
+from lancefeed._reader.read_ahead import Reader
+from lancefeed._reading import pieces_of
+from lancefeed_core.arrays import running_total
+from lancefeed_core.columns.schemas import nested_fields, relabelled, wire_schema
+
+
+def record_batches(chain: Chain, pass_number: int) -> pa.RecordBatchReader:
+    form, batch = chain.form, chain.order.batch
+    if form.fills or form.pads or form.sparse or form.yield_fn or (batch and batch.is_padded):
+        raise ValueError(
+            "to_arrow() gives the rows as they are stored: leave out fill_null(), pad(), "
+            "to_sparse(), pad_remainder and yield_fn"
+        )
+    plain = wire_schema(chain.storage_schema)
+    schema = pa.schema(
+        decoded if any(pa.types.is_dictionary(f.type) for f in nested_fields(stored)) else field
+        for field, stored, decoded in zip(chain.schema, chain.storage_schema, plain, strict=True)
+    )
+    reader = Reader(Source(chain.connection, chain.query, pieces_of(chain), plain), pass_number)
+    steps = _steps(chain, reader, plain)
+    return pa.RecordBatchReader.from_batches(schema, (relabelled(step, schema) for step in steps))
+
+
+def _steps(chain: Chain, reader: Reader, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+    step = 0
+    with closing(reader):
+        while step != chain.order.steps:
+            batches, step_rows = reader.read(step)
+            step += len(step_rows)
+            if not chain.order.batch:
+                yield from batches
+                continue
+            table = pa.Table.from_batches(batches, schema)
+            for start, stop in pairwise(running_total(step_rows).tolist()):
+                columns = [_whole(column) for column in table[start:stop].columns]
+                yield pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def _whole(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

@@ -1,0 +1,211 @@
+"""The calls that `Feed` and `LanceDataset` share. Each pushdown rule is written here, once."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from lancefeed import _form_calls, _state
+from lancefeed._arguments import at_least, integer
+from lancefeed._chain import Chain
+from lancefeed._passes import Passes
+from lancefeed_core.order.batch import Batch
+from lancefeed_core.order.repeat import Repeat
+from lancefeed_core.order.slice import Slice
+from lancefeed_core.order.split import Split
+from lancefeed_wire.v1 import lancefeed_pb2 as pb
+
+Columns = str | Sequence[str]
+Self = TypeVar("Self", bound="Calls")
+
+
+class Calls:
+    """Each method gives a new dataset of the same kind, and leaves this one as it is."""
+
+    _chain: Chain
+    _passes: Passes
+
+    def _derive(self: Self, chain: Chain) -> Self:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        uri, columns = str(self._chain.connection.uri), self._chain.storage_schema.names
+        return f"<{type(self).__name__} {uri!r} version={self.version} columns={columns}>"
+
+    @property
+    def schema(self) -> pa.Schema:
+        """The Arrow schema of the selected columns."""
+        return self._chain.schema
+
+    @property
+    def version(self) -> int:
+        """The pinned version."""
+        return self._chain.plan.version
+
+    @property
+    def num_rows(self) -> int:
+        """The rows that match the filters."""
+        return self._chain.plan.rows
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for datasets with the same rows in the same order, whatever their split."""
+        return _state.fingerprint(self._chain)
+
+    def filter(self: Self, predicate: str) -> Self:
+        """Keeps the rows that match Lance SQL: `filter("lang = 'en' AND stars > 0")`."""
+        return self._derive(self._chain.filter(predicate))
+
+    def select(self: Self, columns: Columns | Mapping[str, str]) -> Self:
+        """Keeps some columns, or makes new ones.
+
+        Args:
+            columns: Names, with "a.b" for a nested field; or {name: SQL expression}.
+        """
+        return self._derive(self._chain.select(columns))
+
+    def shuffle(
+        self: Self,
+        buffer_size: int | None = None,
+        seed: int | None = None,
+        reshuffle_each_iteration: bool | None = True,
+        *,
+        exact: bool = False,
+    ) -> Self:
+        """Shuffles rows over the whole dataset: `shuffle(seed=7)`.
+
+        Args:
+            buffer_size: Taken for the sake of tf.data's habits. It changes nothing.
+            seed: The same on every host. The default is 0.
+            reshuffle_each_iteration: Whether each epoch has an order of its own.
+            exact: Uniform at any size, at the price of random reads.
+        """
+        if buffer_size is not None and self._chain.order.batch and not exact:
+            raise ValueError(
+                "in tf.data, a buffer_size after batch() shuffles whole batches: to shuffle rows, "
+                "write shuffle(seed=...)"
+            )
+        reshuffle = reshuffle_each_iteration is None or bool(reshuffle_each_iteration)
+        seed = 0 if seed is None else integer("seed", seed)
+        return self._derive(self._chain.shuffle(seed, reshuffle, bool(exact)))
+
+    def batch(
+        self: Self, batch_size: int, drop_remainder: bool = False, *, pad_remainder: bool = False
+    ) -> Self:
+        """Groups rows into steps.
+
+        Args:
+            batch_size: The rows in a global batch, before any `split`.
+            drop_remainder: Leaves out a last batch that is short.
+            pad_remainder: Fills it up instead, and adds a bool column `_valid`.
+        """
+        if self._chain.order.batch:
+            raise ValueError("the rows are already in batches: call batch() once")
+        if drop_remainder and pad_remainder:
+            raise ValueError("give drop_remainder or pad_remainder, not both")
+        remainder = (
+            pb.Batch.DROP if drop_remainder else pb.Batch.PAD if pad_remainder else pb.Batch.KEEP
+        )
+        return self._derive(self._chain.then(Batch(integer("batch_size", batch_size), remainder)))
+
+    batch_size = batch
+
+    def take(self: Self, count: int) -> Self:
+        """Keeps the first `count` elements; -1 is all."""
+        count = at_least(-1, "count", count)
+        return self._derive(self._chain.then(Slice(count=None if count == -1 else count)))
+
+    def skip(self: Self, count: int) -> Self:
+        """Leaves out the first `count` elements, without reading them; -1 is all."""
+        count = at_least(-1, "count", count)
+        steps = self._chain.order.steps if count == -1 else count
+        if steps is None:
+            raise ValueError("skip(-1) would never end on an endless dataset")
+        return self._derive(self._chain.then(Slice(steps)))
+
+    def shard(self: Self, num_shards: int, index: int) -> Self:
+        """Keeps every `num_shards`-th element, from `index` on. For hosts, `split` is better."""
+        shards, own = integer("num_shards", num_shards), integer("index", index)
+        if not 0 <= own < shards:
+            raise ValueError(f"shard() needs 0 <= index < num_shards, not index {own} of {shards}")
+        return self._derive(self._chain.then(Slice(own, shards)))
+
+    def repeat(self: Self, count: int | None = None) -> Self:
+        """Goes through `count` epochs, or for None or -1 without end."""
+        count = -1 if count is None else at_least(-1, "count", count)
+        return self._derive(self._chain.then(Repeat(None if count == -1 else count)))
+
+    def split(self: Self, count: int, index: int) -> Self:
+        """After `batch`: part `index` of every global batch, cut into `count` equal parts."""
+        split = Split(integer("count", count), integer("index", index))
+        return self._derive(self._chain.with_split(split))
+
+    def epoch(self: Self, n: int) -> Self:
+        """Starts every iterator at epoch `n`, from 0. `repeat` goes on with n + 1.
+
+        for epoch in range(first_epoch, epochs):
+            for batch in feed.epoch(epoch): ...
+        """
+        return self._derive(self._chain.at_epoch(at_least(0, "the epoch", n)))
+
+    def fill_null(self: Self, value: Any, *, mask: bool = False) -> Self:
+        """Replaces nulls: `fill_null({"stars": 0})`.
+
+        Args:
+            value: {column: value}, or one value for every column of its kind.
+            mask: Adds a bool `<column>_valid`.
+        """
+        return self._derive(_form_calls.fill_null(self._chain, value, bool(mask)))
+
+    def pad(
+        self: Self,
+        sizes: Mapping[str, int | Sequence[int | None] | None],
+        *,
+        value: Any = 0,
+        truncate: bool = False,
+        mask: bool = False,
+    ) -> Self:
+        """Makes ragged columns dense: `pad({"tokens": 128})`.
+
+        Args:
+            sizes: For each column, a size for each ragged dimension. None is the batch's longest.
+            value: What the added places hold.
+            truncate: Cuts a longer row, which is otherwise an error.
+            mask: Adds a bool `<column>_mask`.
+        """
+        return self._derive(_form_calls.pad(self._chain, sizes, value, bool(truncate), bool(mask)))
+
+    def to_sparse(self: Self, columns: Columns) -> Self:
+        """Makes ragged columns `tf.SparseTensor`s, so only tf.data can read the result."""
+        return self._derive(_form_calls.to_sparse(self._chain, columns))
+
+    def as_supervised(
+        self: Self,
+        features: Columns,
+        labels: Columns,
+        weights: Columns | None = None,
+        *,
+        yield_fn: Callable[..., Any] | None = None,
+        output_signature: Any = None,
+    ) -> Self:
+        """Gives `(x, y[, w])` and reads only those columns. A name gives a tensor, a list a dict.
+
+        `yield_fn(x, y[, w])` reshapes each finished element. tf.data traces it, or runs it as
+        Python on NumPy arrays if `output_signature` says what it returns.
+        """
+        parts = [features, labels] if weights is None else [features, labels, weights]
+        return self._derive(
+            _form_calls.as_supervised(self._chain, parts, yield_fn, output_signature)
+        )
+
+    def state(self, step: int) -> dict[str, Any]:
+        """A JSON-ready dict for the position after `step` elements of this dataset."""
+        self._passes.check_state()
+        return _state.state(self._chain, integer("step", step))
+
+    def resume(self: Self, state: Mapping[str, Any] | None) -> Self:
+        """This dataset from that position on, at the state's version and epoch.
+
+        None, for a job that has saved nothing yet, starts at the beginning.
+        """
+        return self._derive(self._chain if state is None else _state.resume(self._chain, state))

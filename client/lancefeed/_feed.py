@@ -1,0 +1,142 @@
+"""`Feed`: a Lance dataset as batches, with no framework in it."""
+
+import importlib
+import importlib.util
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from lancefeed._arrow import record_batches
+from lancefeed._calls import Calls
+from lancefeed._chain import Chain
+from lancefeed._explain import explain
+from lancefeed._iterator import FeedIterator
+from lancefeed._passes import Family, Passes
+from lancefeed._reader.connection import DEFAULT_TIMEOUT_SECONDS, FilePath, connect
+from lancefeed._reading import Reading
+
+if TYPE_CHECKING:
+    from lancefeed._jax import JaxFeed
+    from lancefeed._tensorflow.dataset import LanceDataset
+    from lancefeed._torch import TorchFeed
+
+
+class Feed(Calls):
+    """A pinned snapshot of a Lance dataset. Iterating it gives dicts of NumPy arrays.
+
+        feed = lancefeed.Feed("grpc://data:7878/reviews").shuffle(seed=7).batch(1024)
+        for batch in feed.epoch(0): ...
+
+    Args:
+        uri: `grpc://host:port/name` or `grpc+tls://...`, with any number of hosts between commas.
+            A path or an object-store URL is read in this process.
+        columns: As `select`.
+        filter: As `filter`. It sees the dataset's own columns.
+        version: A number or a tag. Without one, the latest version is pinned now.
+        batch_size: As `batch`.
+        token: The workers' token. The default is `LANCEFEED_TOKEN`.
+        timeout: Seconds to keep retrying while no worker answers.
+        compression: "lz4" or "zstd", for slow links.
+        tls_ca: A PEM file of the authorities to trust, in place of the public ones.
+        tls_cert: A PEM client certificate, for workers that want one.
+        tls_key: Its key.
+        storage_options: Lance's object-store options, for a dataset read in this process.
+    """
+
+    def __init__(
+        self,
+        uri: FilePath,
+        *,
+        columns: Sequence[str] | Mapping[str, str] | None = None,
+        filter: str | None = None,
+        version: int | str | None = None,
+        batch_size: int | None = None,
+        token: str | None = None,
+        timeout: float = DEFAULT_TIMEOUT_SECONDS,
+        compression: str | None = None,
+        tls_ca: FilePath | None = None,
+        tls_cert: FilePath | None = None,
+        tls_key: FilePath | None = None,
+        storage_options: Mapping[str, str] | None = None,
+    ) -> None:
+        connection = connect(
+            uri, token, timeout, compression, tls_ca, tls_cert, tls_key, storage_options
+        )
+        feed = feed_of(Chain.open(connection, version))
+        if filter is not None:
+            feed = feed.filter(filter)
+        if columns is not None:
+            feed = feed.select(columns)
+        if batch_size is not None:
+            feed = feed.batch(batch_size)
+        self._chain, self._passes = feed._chain, feed._passes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return feed_of, (self._chain,)
+
+    def __iter__(self) -> FeedIterator:
+        reading, number = self._reading, self._begin_pass()
+        return FeedIterator(reading, number, partial(self._passes.abandon, number))
+
+    def __len__(self) -> int:
+        if (steps := self._chain.order.steps) is None:
+            raise TypeError("an endless Feed has no length")
+        return steps
+
+    def __bool__(self) -> bool:
+        return True
+
+    def explain(self) -> str:
+        """What was pushed down, and Lance's plan for it."""
+        return explain(self._chain)
+
+    def to_tf(self, transport: str = "stream") -> "LanceDataset":
+        """As a `tf.data.Dataset`. The "graph" transport runs where there is no Python."""
+        return tensorflow_dataset().LanceDataset(self._chain, transport, self._passes.family)
+
+    def to_torch(self) -> "TorchFeed":
+        """As a PyTorch `IterableDataset`, for `DataLoader(..., batch_size=None)`."""
+        return _needing("torch", "PyTorch", "lancefeed._torch").TorchFeed(self)
+
+    def to_jax(self, sharding: Any = None) -> "JaxFeed":
+        """As JAX arrays, prefetched to the default device or laid out by `sharding`."""
+        return _needing("jax", "JAX", "lancefeed._jax").JaxFeed(self, sharding)
+
+    def to_arrow(self) -> pa.RecordBatchReader:
+        """One pass, with a record batch for each batch."""
+        return record_batches(self._chain, self._begin_pass())
+
+    @cached_property
+    def _reading(self) -> Reading:
+        return Reading.of(self._chain)
+
+    def _begin_pass(self) -> int:
+        number = self._passes.next_number()
+        self._passes.begin(number)
+        return number
+
+    def _derive(self, chain: Chain) -> "Feed":
+        return feed_of(chain, self._passes.family)
+
+
+def feed_of(chain: Chain, family: Family | None = None) -> Feed:
+    feed = Feed.__new__(Feed)
+    feed._chain, feed._passes = chain, Passes(chain, family or Family())
+    return feed
+
+
+def tensorflow_dataset() -> ModuleType:
+    return _needing("tensorflow", "TensorFlow", "lancefeed._tensorflow.dataset")
+
+
+def _needing(package: str, framework: str, module: str) -> ModuleType:
+    if importlib.util.find_spec(package) is None:
+        raise ModuleNotFoundError(
+            f'this needs {framework}: pip install "lancefeed[{package}]", or any build of it. '
+            "lancefeed.Feed needs no framework",
+            name=package,
+        )
+    return importlib.import_module(module)

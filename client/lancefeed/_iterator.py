@@ -1,0 +1,88 @@
+"""A chain as NumPy arrays."""
+
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import Any
+
+import pyarrow as pa
+
+from lancefeed import _state
+from lancefeed._reading import Reading
+from lancefeed_core.arrays import Indices, running_total
+from lancefeed_core.columns.assemble import Arrays, assemble, finish
+from lancefeed_core.columns.form import tuples
+
+
+class FeedIterator(Iterator[Any]):
+    """One pass. A step that fails raises, and the next call goes on after it, as in tf.data."""
+
+    def __init__(
+        self, reading: Reading, pass_number: int, on_abandoned: Callable[[], None]
+    ) -> None:
+        if reading.chain.form.sparse & {leaf.name for leaf in reading.layout.leaves}:
+            raise ValueError("to_sparse() makes TensorFlow's sparse tensors: read it with to_tf()")
+        self._reading, self._pass_number = reading, pass_number
+        self._reader = reading.reader(pass_number)
+        self._ready: deque[Arrays | ValueError] = deque()
+        self.step = 0
+        self._has_failed = False
+        self._abandoned = weakref.finalize(self, on_abandoned)
+        self._abandoned.atexit = False
+        weakref.finalize(self, self._reader.close)
+
+    def state(self) -> dict[str, Any]:
+        """The position after the elements given so far, for `resume`. A step that has just failed
+        is not among them."""
+        return self.state_at(self.step)
+
+    def state_at(self, step: int) -> dict[str, Any]:
+        return _state.state(self._reading.chain.at_pass(self._pass_number), step)
+
+    def __next__(self) -> Any:
+        order = self._reading.chain.order
+        if self._has_failed:
+            self.step, self._has_failed = self.step + 1, False
+        if self.step == order.steps:
+            self._abandoned.detach()
+            raise StopIteration
+        try:
+            if not self._ready:
+                self._ready += self._steps(*self._reader.read(self.step))
+            element = self._element(self._ready.popleft())
+        except Exception as error:
+            self._has_failed = not isinstance(error, ConnectionError)  # an outage skips nothing
+            raise
+        self.step += 1
+        if self.step == order.steps:
+            self._abandoned.detach()
+        return element
+
+    def _steps(
+        self, batches: list[pa.RecordBatch], step_rows: Indices
+    ) -> list[Arrays | ValueError]:
+        layout, edges = self._reading.layout, list(pairwise(running_total(step_rows).tolist()))
+        try:
+            arrays = assemble(layout, layout.flatten(batches, step_rows))
+        except ValueError as error:
+            if len(edges) == 1:
+                return [error]
+            table = pa.Table.from_batches(batches)
+            return [
+                self._steps(table[start:stop].to_batches(), step_rows[step : step + 1])[0]
+                for step, (start, stop) in enumerate(edges)
+            ]
+        return [
+            {path: array[start:stop] for path, array in arrays.items()} for start, stop in edges
+        ]
+
+    def _element(self, arrays: Arrays | ValueError) -> Any:
+        if isinstance(arrays, ValueError):
+            raise arrays
+        reading, form = self._reading, self._reading.chain.form
+        arrays = finish(reading.layout, form, arrays, reading.padded_rows)
+        if not reading.chain.order.batch:
+            arrays = {path: array[0] for path, array in arrays.items()}
+        element = form.element(arrays)
+        return tuples(form.yield_fn(*element)) if form.yield_fn else element

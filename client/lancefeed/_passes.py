@@ -1,0 +1,81 @@
+"""Counting passes where the epoch is not stated, with warnings where that misleads."""
+
+import itertools
+import threading
+import warnings
+from dataclasses import dataclass, field
+
+from cachetools import LRUCache
+
+from lancefeed._chain import Chain
+from lancefeed._state import fingerprint
+
+_REMEMBERED_CHAINS = 256
+
+
+@dataclass
+class Family:
+    """What the datasets that come of one opening have done."""
+
+    first_passes: LRUCache = field(default_factory=lambda: LRUCache(_REMEMBERED_CHAINS))
+    warnings: set[str] = field(default_factory=set)
+    lock: threading.RLock = field(default_factory=threading.RLock)
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.add(message)
+            warnings.warn(message, stacklevel=5)
+
+
+class Passes:
+    """The passes over one dataset object."""
+
+    def __init__(self, chain: Chain, family: Family) -> None:
+        self.family = family
+        self._chain = chain
+        self._numbers = itertools.count()
+        self._latest = -1
+        self._first_abandoned: int | None = None
+
+    def next_number(self) -> int:
+        counted, stated = next(self._numbers), self._chain.stated_pass
+        return counted if stated is None else stated
+
+    def begin(self, number: int) -> None:
+        chain = self._chain
+        if not chain.counts_epochs or number <= self._latest:
+            return
+        self._latest = number
+        if chain.split and self._first_abandoned is not None and self._first_abandoned < number:
+            self.family.warn(
+                "an iterator over this split was left unfinished, and counted as an epoch. Unless "
+                "every host did the same, they now read different epochs, and rows are lost and "
+                "repeated. State the epoch: `for batch in ds.epoch(epoch)`, or "
+                "`fit(..., callbacks=[ds.keras_callback()])`"
+            )
+        if number == 0:
+            self._check_made_afresh()
+
+    def abandon(self, number: int) -> None:
+        if self._first_abandoned is None:
+            self._first_abandoned = number
+
+    def check_state(self) -> None:
+        if self._latest > 0:
+            self.family.warn(
+                "this dataset has been iterated more than once, but state() names no epoch, so a "
+                "resumed job would go on in the first. State the epoch: "
+                "`ds.epoch(epoch).state(step)`, or take the iterator's state()"
+            )
+
+    def _check_made_afresh(self) -> None:
+        chain = self._chain
+        key = fingerprint(chain), chain.split, tuple(chain.storage_schema.names)
+        with self.family.lock:
+            is_again = key in self.family.first_passes
+            self.family.first_passes[key] = True
+        if is_again:
+            self.family.warn(
+                "this dataset was made afresh, so it starts at epoch 0 and repeats an order that "
+                "was already read. State the epoch: `for batch in ds.epoch(epoch)`"
+            )

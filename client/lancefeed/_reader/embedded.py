@@ -1,0 +1,40 @@
+"""The worker inside this process."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import pyarrow as pa
+
+from lancefeed._reader.endpoints import Batches, OnOpen, Sole
+from lancefeed_server.storage.lance_errors import plain_text
+from lancefeed_server.storage.root import Anywhere
+from lancefeed_server.worker import Worker
+from lancefeed_wire.v1 import lancefeed_pb2 as pb
+
+
+class EmbeddedEndpoint(Sole):
+    def __init__(self, storage_options: Mapping[str, str]) -> None:
+        self._worker = Worker(Anywhere(storage_options))
+
+    def list(self, request: pb.ListRequest) -> pb.ListResponse:
+        with _telling_the_cause():
+            return self._worker.list(request)
+
+    def plan(self, request: pb.PlanRequest) -> pb.PlanResponse:
+        with _telling_the_cause():
+            return self._worker.plan(request)
+
+    def read(self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen) -> Batches:
+        with _telling_the_cause():
+            yield from self._worker.read(request)
+
+
+@contextmanager
+def _telling_the_cause() -> Iterator[None]:
+    """A worker logs what storage said. An embedded one has no log, and no secrets from its user."""
+    try:
+        yield
+    except OSError as error:
+        if error.__cause__ is None:
+            raise
+        raise type(error)(f"{error} ({plain_text(str(error.__cause__))})") from None

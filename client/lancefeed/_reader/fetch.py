@@ -1,0 +1,178 @@
+"""One stream of steps, buffered by its own thread.
+
+It ends when its allowance is full. So a trainer that pauses holds nothing open on a worker.
+"""
+
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from lancefeed._reader.connection import Connection
+from lancefeed._reader.endpoints import Endpoint
+from lancefeed_core.arrays import running_total
+from lancefeed_core.pieces import Pieces
+from lancefeed_wire.errors import BusyError
+from lancefeed_wire.v1 import lancefeed_pb2 as pb
+
+THREAD_NAME = "lancefeed-fetch"
+
+
+@dataclass(frozen=True)
+class Source:
+    connection: Connection
+    query: pb.Query
+    pieces: Pieces
+    schema: pa.Schema
+
+
+@dataclass(frozen=True)
+class Outage:
+    """Failures in a row, with no progress between them."""
+
+    since: float
+    failures: int
+    error: ConnectionError
+
+
+class Fetch:
+    """The rows of steps [first, stop), from whichever workers can give them.
+
+    It may end short: at a step that fails, or once it has `allowance_bytes` and a whole step.
+    """
+
+    def __init__(
+        self, source: Source, epoch: int, first: int, stop: int, allowance_bytes: int
+    ) -> None:
+        self.first, self.stop, self.allowance_bytes = first, stop, allowance_bytes
+        self.element_rows = source.pieces.order.split_sizes(first, stop)
+        self.received_bytes = 0
+        self.has_ended = False
+        self.error: Exception | None = None  # belongs to the first step that is not whole
+        self.outage: Outage | None = None
+        self._source, self._epoch = source, epoch
+        self._step_starts = running_total(self.element_rows.sum(axis=1))
+        self._batches: deque[pa.RecordBatch] = deque()
+        self._received = self._taken = self._wanted = 0
+        self._changed = threading.Condition()
+        self._cancelled = threading.Event()
+        self._cancel_stream: Callable[[], Any] = lambda: None
+        self._process = os.getpid()
+        threading.Thread(target=self._fill, name=THREAD_NAME, daemon=True).start()
+
+    @property
+    def whole_until(self) -> int:
+        """The first step that has not wholly come."""
+        return self.first + int(self._step_starts.searchsorted(self._received, side="right")) - 1
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether its thread was left behind by a fork."""
+        return self._process != os.getpid()
+
+    def wait(self, step: int, seconds: float) -> None:
+        """Until all steps before `step` are whole, or no more will come."""
+        with self._changed:
+            self._wanted = self._rows_before(step)
+            self._changed.wait_for(
+                lambda: self._received >= self._wanted or self.has_ended, seconds
+            )
+
+    def take(self, first: int, stop: int) -> list[pa.RecordBatch]:
+        """Removes the steps before `stop`, which are whole, and gives those from `first` on."""
+        self._remove(self._rows_before(first))
+        return self._remove(self._rows_before(stop))
+
+    def cancel(self) -> None:
+        if not self.is_inherited:
+            self._cancelled.set()
+            self._cancel_stream()
+
+    def _remove(self, rows: int) -> list[pa.RecordBatch]:
+        batches = []
+        while self._taken < rows:
+            batch, wanted = self._batches.popleft(), rows - self._taken
+            if len(batch) > wanted:
+                self._batches.appendleft(batch.slice(wanted))
+                batch = batch.slice(0, wanted)
+            batches.append(batch)
+            self._taken += len(batch)
+        return batches
+
+    def _rows_before(self, step: int) -> int:
+        return int(self._step_starts[min(step, self.stop) - self.first])
+
+    def _fill(self) -> None:
+        try:
+            self._source.connection.persist(self._attempt, self._cancelled)
+        except Exception as error:
+            self.error = error.with_traceback(None)
+        with self._changed:
+            self.has_ended = True
+            self._changed.notify_all()
+
+    def _attempt(self) -> None:
+        try:
+            self._source.connection.workers.call(self._stream)
+        except BusyError:
+            self.outage = None  # the worker is alive
+            raise
+        except ConnectionError as error:
+            last = self.outage or Outage(time.monotonic(), 0, error)
+            self.outage = Outage(last.since, last.failures + 1, error)
+            raise
+
+    def _stream(self, endpoint: Endpoint) -> None:
+        """Asks for what is missing, from the start of the step in which it begins."""
+        source, step, total = self._source, self.whole_until, self._step_starts[-1]
+        if step == self.stop or self._cancelled.is_set():
+            return
+        request = pb.ReadRequest(
+            query=source.query,
+            order=source.pieces.order.to_proto(),
+            epoch=self._epoch,
+            first_step=step,
+            stop_step=self.stop,
+            compression=source.connection.compression,
+        )
+        position = self._rows_before(step)
+        try:
+            with closing(endpoint.read(request, source.schema, self._opened)) as batches:
+                for batch in batches:
+                    repeated, position = self._received - position, position + len(batch)
+                    if self._received < position <= total:
+                        self._append(batch.slice(repeated) if repeated else batch)
+                    if self._cancelled.is_set() or (position < total and self._is_full):
+                        return
+        except ConnectionError:
+            if self._cancelled.is_set():
+                return  # no fault of the worker's
+            raise
+        finally:
+            self._cancel_stream = lambda: None
+        if position != total and not self._cancelled.is_set():
+            raise OSError("a worker sent another number of rows than its plan promised")
+
+    @property
+    def _is_full(self) -> bool:
+        return self.received_bytes > self.allowance_bytes and self.whole_until > self.first
+
+    def _opened(self, cancel_stream: Callable[[], Any]) -> None:
+        self._cancel_stream = cancel_stream
+        if self._cancelled.is_set():
+            cancel_stream()
+
+    def _append(self, batch: pa.RecordBatch) -> None:
+        self.outage = None
+        self.received_bytes += batch.nbytes
+        with self._changed:
+            self._batches.append(batch)
+            self._received += len(batch)
+            if self._received >= self._wanted:
+                self._changed.notify_all()

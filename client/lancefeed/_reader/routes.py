@@ -1,0 +1,68 @@
+"""The way from this process to a URI's workers.
+
+Chains hold no connection, and TensorFlow never frees a dataset's callbacks, so routes are shared.
+"""
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from cachetools import LRUCache
+
+from lancefeed._reader.endpoints import Credentials, Endpoint, Result
+from lancefeed._reader.fleet import Fleet
+from lancefeed._reader.relay import Helper, RelayedEndpoint
+from lancefeed._reader.uri import Address
+
+_MAX_ROUTES = 256
+
+
+class Workers(Protocol):
+    @property
+    def healthy(self) -> int:
+        """How many workers are worth trying at once."""
+
+    def call(self, attempt: Callable[[Endpoint], Result]) -> Result: ...
+
+
+class _Routes:
+    def __init__(self, helper: Helper | None = None, inherited: Any = None) -> None:
+        self.helper = helper
+        self.known: LRUCache[tuple, Workers] = LRUCache(_MAX_ROUTES)
+        self.lock = threading.Lock()
+        self._inherited = inherited  # freeing the parent's channels would call into gRPC
+
+
+_routes = _Routes()
+
+
+def workers_at(
+    addresses: tuple[Address, ...],
+    credentials: Credentials,
+    storage_options: frozenset[tuple[str, str]],
+) -> Workers:
+    key = addresses, credentials, storage_options
+    with _routes.lock:
+        if key not in _routes.known:
+            if _routes.helper:
+                _routes.known[key] = RelayedEndpoint(_routes.helper, key)
+            elif addresses:
+                _routes.known[key] = Fleet(addresses, credentials)
+            else:
+                from lancefeed._reader.embedded import EmbeddedEndpoint  # here: it loads Lance
+
+                _routes.known[key] = EmbeddedEndpoint(dict(storage_options))
+        return _routes.known[key]
+
+
+def _after_fork() -> None:
+    """Neither gRPC nor Lance works in the child of a process that has used it."""
+    global _routes
+    is_spoilt = bool(_routes.known or _routes.helper) or "lance" in sys.modules
+    _routes = _Routes(Helper() if is_spoilt else None, _routes)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,74 @@
+"""Flat buffers to NumPy arrays."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from lancefeed_core.columns.describe import Leaf, numpy_dtype
+from lancefeed_core.columns.flatten import Layout
+from lancefeed_core.columns.form import VALID, Form
+from lancefeed_core.columns.ragged import Ragged
+
+Arrays = dict[tuple[str, ...], Any]  # by their paths
+
+
+def assemble(layout: Layout, buffers: Sequence[Any]) -> Arrays:
+    """All the rows in the buffers. The arrays can be written to."""
+    starts, *rest = buffers
+    rows, remaining = int(starts[-1]), iter(rest)
+    arrays: Arrays = {}
+    for dtype, leaves in layout.scalars.items():
+        table = _values(next(remaining), dtype).reshape(len(leaves), rows)
+        arrays |= zip((leaf.path for leaf in leaves), table, strict=True)
+    for leaf in layout.others:
+        arrays[leaf.path] = _nested(leaf, 0, rows, remaining)
+    return {leaf.path: arrays[leaf.path] for leaf in layout.leaves}
+
+
+def finish(layout: Layout, form: Form, arrays: Arrays, padded_rows: int | None) -> Arrays:
+    """One batch, with rows added up to `padded_rows` and its ragged columns padded."""
+    if padded_rows is not None:
+        rows = len(next(iter(arrays.values())))
+        arrays = {
+            leaf.path: _extended(arrays[leaf.path], leaf.dims, padded_rows - rows)
+            for leaf in layout.leaves
+        }
+        arrays[VALID,] = np.arange(padded_rows) < rows
+    for leaf in layout.others:
+        if pad := form.pads.get(leaf.name):
+            arrays[leaf.path], present = pad.apply(leaf, arrays[leaf.path])
+            if pad.mask:
+                arrays[pad.mask,] = present
+    return arrays
+
+
+def _nested(leaf: Leaf, axis: int, rows: int, buffers: Iterator[Any]) -> Any:
+    if axis == leaf.ragged_rank:
+        return _values(next(buffers), leaf.dtype).reshape(rows, *leaf.dims[axis:])
+    dim = leaf.dims[axis]
+    splits = next(buffers) if dim is None else np.arange(rows + 1) * dim
+    return Ragged(_nested(leaf, axis + 1, int(splits[-1]), buffers), splits)
+
+
+def _values(buffer: np.ndarray | pa.ChunkedArray, dtype: str) -> Any:
+    values = buffer.to_numpy() if isinstance(buffer, pa.ChunkedArray) else buffer
+    return np.require(values.view(numpy_dtype(dtype)), requirements="W")
+
+
+def _extended(array: Any, dims: tuple[int | None, ...], missing: int) -> Any:
+    """With `missing` more rows, of zeros and empty values."""
+    if not missing:
+        return array
+    if isinstance(array, Ragged):
+        width = dims[0] or 0
+        splits = np.append(
+            array.row_splits, array.row_splits[-1] + width * np.arange(1, missing + 1)
+        )
+        return Ragged(_extended(array.values, dims[1:], missing * width), splits)
+    blank = np.full(
+        missing * math.prod(array.shape[1:]), b"" if array.dtype == object else 0, array.dtype
+    )
+    return np.concatenate([array, blank.reshape(missing, *array.shape[1:])])

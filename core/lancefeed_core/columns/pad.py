@@ -1,0 +1,79 @@
+"""Padding: ragged columns to dense ones."""
+
+import numbers
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lancefeed_core.arrays import ranges
+from lancefeed_core.columns import fill
+from lancefeed_core.columns.describe import Leaf
+from lancefeed_core.columns.ragged import Ragged
+from lancefeed_core.messages import quoted
+
+
+@dataclass(frozen=True)
+class Pad:
+    sizes: tuple[int | None, ...]  # for each dimension of a row; None is the batch's longest
+    value: bytes  # encoded, as a fill is
+    truncate: bool
+    mask: str | None  # the name under which this tensor's mask appears
+
+    @classmethod
+    def of(cls, leaf: Leaf, sizes: Any, value: Any, truncate: bool, mask: str | None) -> "Pad":
+        if leaf.dtype == "string" and not fill.suits(value, leaf):
+            value = b""
+        return cls(_padded_shape(leaf, sizes), fill.encode(value, leaf), truncate, mask)
+
+    @staticmethod
+    def too_long(leaf: Leaf, size: int) -> str:
+        """The start of the message. TensorFlow's Assert would put backslashes before quotes."""
+        return (
+            f"column `{leaf.name}` has a row longer than {size}: use a larger size or "
+            "pad(..., truncate=True). Its length is"
+        )
+
+    def apply(self, leaf: Leaf, ragged: Ragged) -> tuple[np.ndarray, np.ndarray]:
+        """The dense array, and which of its places hold items."""
+        values: Any = ragged
+        kept = np.arange(len(ragged))  # the items at this depth that were not cut off
+        present = np.ones(len(ragged), bool)
+        for size in self.sizes[: leaf.ragged_rank]:
+            splits, values = values.row_splits, values.values
+            lengths = np.diff(splits)
+            longest = int(lengths.max(initial=0))
+            if size is not None and longest > size and not self.truncate:
+                raise ValueError(f"{self.too_long(leaf, size)} {longest}")
+            size = longest if size is None else size
+            lengths = np.minimum(lengths[kept], size)
+            placed = np.zeros((*present.shape, 1), np.int64)
+            placed[present, 0] = lengths
+            present = np.arange(size) < placed
+            kept = ranges(splits[kept], lengths)
+        dense = np.empty((*present.shape, *values.shape[1:]), values.dtype)
+        dense.fill(fill.decode(self.value, leaf.dtype))
+        dense[present] = values if len(kept) == len(values) else values[kept]
+        return dense, present
+
+
+def _padded_shape(leaf: Leaf, given: Any) -> tuple[int | None, ...]:
+    if given is None:
+        return leaf.dims
+    sizes = list(given) if isinstance(given, Iterable) else [given]
+    if not all(
+        size is None or (isinstance(size, numbers.Integral) and int(size) > 0) for size in sizes
+    ):
+        raise ValueError(f"a size for column {quoted(leaf.name)} is above 0 or None, not {given!r}")
+    sizes = [None if size is None else int(size) for size in sizes]
+    ragged = leaf.dims.count(None)
+    if len(sizes) == ragged:
+        return tuple(sizes.pop(0) if dim is None else dim for dim in leaf.dims)
+    pairs = list(zip(leaf.dims, sizes, strict=False))
+    if len(sizes) == len(leaf.dims) and all(None in pair or pair[0] == pair[1] for pair in pairs):
+        return tuple(size if dim is None else dim for dim, size in pairs)
+    raise ValueError(
+        f"column {quoted(leaf.name)} is {leaf.describe()}: give one size for each of its "
+        f"{ragged} ragged dimensions, not {given!r}"
+    )

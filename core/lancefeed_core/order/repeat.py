@@ -1,0 +1,55 @@
+"""`repeat`, in which each cycle is an epoch of its own."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lancefeed_core.arrays import Indices, groups
+from lancefeed_core.order.stage import MAX_POSITION, Level, Stage
+
+_ENDLESS_CYCLES = 1 << 32
+
+
+@dataclass(frozen=True)
+class Repeat(Stage):
+    count: int | None = None
+
+    @property
+    def keeps_every_element(self) -> bool:
+        return True
+
+    def length(self, inner: int | None) -> int | None:
+        if inner == 0 or self.count == 0:
+            return 0
+        return None if inner is None or self.count is None else inner * self.count
+
+    def check(self, at: Level) -> None:
+        if self.count is not None and self.count < 0:
+            raise ValueError(f"repeat() takes a count from 0 up, or None, not {self.count}")
+
+    def locate(self, at: Level, positions: Indices, epoch: int) -> Indices:
+        inner = at.inner
+        first_epoch = epoch * (_ENDLESS_CYCLES if self.count is None else self.count)
+        cycles, positions = np.divmod(positions, inner.length or MAX_POSITION)
+        if not inner.varies_by_epoch or cycles.min() == cycles.max():
+            return inner.locate(positions, first_epoch + int(cycles[0]))
+        by_cycle = np.argsort(cycles, kind="stable")
+        located = np.concatenate(
+            [
+                inner.locate(positions[by_cycle[part]], first_epoch + cycle)
+                for cycle, part in groups(cycles[by_cycle])
+            ]
+        )
+        if inner.is_batched:  # no later stage reorders batches, so they were in order
+            return located
+        rows = np.empty_like(located)
+        rows[by_cycle] = located
+        return rows
+
+    def window_span(self, at: Level, position: int, merged: int) -> tuple[int, int]:
+        offset = position - position % at.inner.length if at.inner.length else 0
+        start, stop = at.inner.window_span(position - offset, merged)
+        return offset + start, offset + stop
+
+    def describe(self) -> str:
+        return f"repeat {'for ever' if self.count is None else self.count}"

@@ -1,0 +1,149 @@
+"""What a stage is, and how stages stack."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from lancefeed_core.arrays import Indices, ceil_div
+from lancefeed_core.order.split import Split
+from lancefeed_core.order.windows import Windows
+
+MAX_POSITION = 1 << 62
+
+
+class Stage(ABC):
+    """Turns one sequence into another. lancefeed.proto defines each, under its name in lower case.
+
+    Resume states hold a stage's fields by name, so they never change.
+    """
+
+    @abstractmethod
+    def length(self, inner: int | None) -> int | None:
+        """How many elements come of `inner` ones. None is endless."""
+
+    @abstractmethod
+    def check(self, at: "Level") -> None:
+        """Raises if the stage's values, or its place among the others, make no sense."""
+
+    @abstractmethod
+    def locate(self, at: "Level", positions: Indices, epoch: int) -> Indices:
+        """The rows of the elements at these positions of the output."""
+
+    @abstractmethod
+    def window_span(self, at: "Level", position: int, merged: int) -> tuple[int, int]:
+        """The positions around this one that start in the same group of `merged` windows."""
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+    def windows(self, at: "Level") -> Windows | None:
+        """The windows within which the output's rows lie close together in storage."""
+        return at.inner.windows
+
+    def varies_by_epoch(self, at: "Level") -> bool:
+        return at.inner.varies_by_epoch
+
+    @property
+    def batch_rows(self) -> int | None:
+        """For a stage that makes batches, their size."""
+        return None
+
+    @property
+    def keeps_every_element(self) -> bool:
+        """Whether the output is the input, in order, any number of times."""
+        return False
+
+
+@dataclass(frozen=True)
+class Table:
+    """What the first stage reads. `label` says what to report of rows in an epoch."""
+
+    length: int | None
+    label: Callable[[Indices, int], Indices] = lambda rows, epoch: rows
+    varies_by_epoch: bool = False
+    first_epoch: int = 0
+
+    windows = None
+    is_batched = False
+
+    def locate(self, positions: Indices, epoch: int) -> Indices:
+        return self.label(positions, epoch + self.first_epoch)
+
+    def window_span(self, position: int, merged: int) -> tuple[int, int]:
+        return 0, self.length or 0
+
+
+@dataclass(frozen=True)
+class Level:
+    """A stage in its place: the sequence that it gives."""
+
+    stage: Stage
+    inner: "Level | Table"
+    later: tuple[Stage, ...]
+    split: Split
+
+    @cached_property
+    def length(self) -> int | None:
+        return self.stage.length(self.inner.length)
+
+    @cached_property
+    def windows(self) -> Windows | None:
+        return self.stage.windows(self)
+
+    @cached_property
+    def varies_by_epoch(self) -> bool:
+        return self.stage.varies_by_epoch(self)
+
+    @cached_property
+    def is_batched(self) -> bool:
+        return self.stage.batch_rows is not None or self.inner.is_batched
+
+    @cached_property
+    def first_epoch(self) -> int:
+        return self.inner.first_epoch
+
+    @cached_property
+    def coming_batch_rows(self) -> int:
+        """The size of the batches that this sequence goes into, if nothing cuts it up first."""
+        for stage in self.later:
+            if not stage.keeps_every_element:
+                return stage.batch_rows or 1
+        return 1
+
+    def locate(self, positions: Indices, epoch: int) -> Indices:
+        return self.stage.locate(self, positions, epoch) if len(positions) else positions
+
+    def window_span(self, position: int, merged: int) -> tuple[int, int]:
+        return self.stage.window_span(self, position, merged)
+
+    def strided_window_span(
+        self, start: int, stride: int, position: int, merged: int
+    ) -> tuple[int, int]:
+        """`window_span`, where element i begins at `start + i * stride` of the input."""
+        edges = self.inner.window_span(start + position * stride, merged)
+        first, stop = (ceil_div(edge - start, stride) for edge in edges)
+        return max(0, first), min(stop, self.length or MAX_POSITION)
+
+
+def stack(table: Table, stages: tuple[Stage, ...], split: Split) -> list[Level | Table]:
+    """The table, and then each stage over the one before."""
+    levels: list[Level | Table] = [table]
+    for depth, stage in enumerate(stages):
+        levels.append(Level(stage, levels[-1], stages[depth + 1 :], split))
+    return levels
+
+
+def check_position(position: int) -> None:
+    if position > MAX_POSITION:
+        raise ValueError("a dataset has at most 2**62 elements")
+
+
+def check_before_batch(at: Level) -> None:
+    if at.inner.is_batched:
+        raise ValueError("only slices and repeats can follow the batch stage")
+
+
+def strided(start: int, stride: int, positions: Indices) -> Indices:
+    check_position(start + int(positions.max(initial=0)) * stride)
+    return start + positions * stride

@@ -1,0 +1,141 @@
+"""What a Feed gives, with no framework."""
+
+import copy
+import pickle
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import lancefeed
+from support.arrays import elements, ids
+from support.column_cases import CASES, table_of
+from support.processes import run_python
+from support.tables import embeddings, numbered
+
+
+@pytest.fixture(scope="module")
+def rows(feed):
+    return feed(numbered(37), max_rows_per_file=10)
+
+
+def test_a_batch_is_a_dict_of_arrays_that_can_be_written_to(rows):
+    batch = next(iter(rows.batch(3)))
+    assert batch["id"].dtype == np.int64 and batch["text"].dtype == object
+    assert batch["text"].tolist() == [b"row 0", b"row 1", b"row 2"]
+    tokens = batch["tokens"]
+    assert isinstance(tokens, lancefeed.Ragged) and tokens.to_list() == [[], [1], [2, 2]]
+    assert (tokens.values.tolist(), tokens.row_splits.tolist()) == ([1, 2, 2], [0, 0, 1, 3])
+    assert tokens[-1].tolist() == [2, 2] and tokens[1:].to_list() == [[1], [2, 2]]
+    batch["id"] += 1
+    tokens.values[:] = 0
+    assert elements(rows.take(3))[2] == {"id": 2, "text": b"row 2", "tokens": [2, 2]}
+
+
+calls = st.one_of(
+    st.tuples(st.just("take"), st.integers(-1, 30)),
+    st.tuples(st.just("skip"), st.integers(0, 12)),
+    st.tuples(st.just("shard"), st.integers(2, 4), st.integers(0, 1)),
+    st.tuples(st.just("repeat"), st.integers(0, 3)),
+)
+
+
+@settings(max_examples=60)
+@given(st.lists(calls, max_size=3), st.integers(1, 9), st.booleans(), st.lists(calls, max_size=3))
+def test_random_chains_act_as_they_do_on_lists(rows, before, size, drop, after):
+    model = {
+        "take": lambda items, n: items if n < 0 else items[:n],
+        "skip": lambda items, n: items[n:],
+        "shard": lambda items, n, index: items[index::n],
+        "repeat": lambda items, n: items * n,
+        "batch": lambda items, n, drop: [
+            items[i : i + n] for i in range(0, len(items) - (n - 1) * drop, n)
+        ],
+    }
+    expected = list(range(37))
+    for method, *arguments in [*before, ("batch", size, drop), *after]:
+        rows, expected = getattr(rows, method)(*arguments), model[method](expected, *arguments)
+    assert ids(rows) == expected and len(rows) == len(expected)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda f: f.batch(2).batch(2), r"call batch\(\) once"),
+        (lambda f: f.batch(2).shuffle(100), "shuffles whole batches"),
+        (lambda f: f.filter(lambda row: True), "a string of Lance SQL"),
+        (lambda f: f.take(-2), "at least -1"),
+        (lambda f: f.epoch(-1), "at least 0"),
+        (lambda f: f.repeat().skip(-1), "never end"),
+        (lambda f: iter(f.to_sparse("tokens")), r"to_tf\(\)"),
+        (lambda f: f.pad({"tokens": 4}).to_arrow(), "as they are stored"),
+    ],
+)
+def test_what_only_tf_data_can_do_is_refused(rows, call, message):
+    with pytest.raises(ValueError, match=message):
+        call(rows)
+
+
+def test_a_yield_fn_gets_arrays(rows):
+    pairs = rows.as_supervised("tokens", "id", yield_fn=lambda x, y: [np.diff(x.row_splits), y * 2])
+    assert elements(pairs.batch(3).take(1)) == [([0, 1, 2], [0, 2, 4])]
+
+
+def test_to_arrow_gives_a_record_batch_for_each_batch(rows, feed):
+    chain = rows.shuffle(seed=1).batch(8).epoch(2)
+    assert [batch["id"].to_pylist() for batch in chain.to_arrow()] == ids(chain)
+    assert rows.to_arrow().read_all() == numbered(37)
+    typed = feed(table_of(["fixed_tensor", "dictionary"])).to_arrow().read_all()
+    assert isinstance(typed.schema.types[0], pa.FixedShapeTensorType)
+    assert typed["dictionary"].to_pylist() == CASES["dictionary"].array.to_pylist()
+
+
+def test_a_feed_pickles_as_a_recipe(rows, tmp_path):
+    chain = rows.filter("id > 3").shuffle(seed=2).pad({"tokens": 3}).batch(4).epoch(1).split(2, 1)
+    running = iter(chain)
+    next(running)
+    (tmp_path / "feed").write_bytes(pickle.dumps(chain))
+    code = """
+        import pickle, sys
+        feed = pickle.load(open(sys.argv[1], "rb"))
+        print([batch["id"].tolist() for batch in feed])
+        assert not {"tensorflow", "torch", "jax", "lance"} & set(sys.modules)
+    """
+    assert run_python(code, tmp_path / "feed").strip() == str(ids(chain))
+    assert ids(copy.deepcopy(chain)) == ids(chain)
+
+
+def test_a_token_is_pickled_only_if_it_was_passed(start_worker, write, monkeypatch):
+    uri = f"{start_worker(env={'LANCEFEED_TOKEN': 's3cret'}).url}/{write(numbered(2))}"
+    assert ids(pickle.loads(pickle.dumps(lancefeed.Feed(uri, token="s3cret")))) == [0, 1]
+    monkeypatch.setenv("LANCEFEED_TOKEN", "s3cret")
+    pickled = pickle.dumps(lancefeed.Feed(uri))
+    assert b"s3cret" not in pickled and ids(pickle.loads(pickled)) == [0, 1]
+
+
+FORKING = """
+    import itertools, os, sys, threading, lancefeed
+    feed = lancefeed.Feed(sys.argv[1]).select("id").batch(500).repeat()
+    reading = iter(lancefeed.Feed(sys.argv[1]).batch(100).repeat())
+    threading.Thread(target=lambda: all(reading), daemon=True).start()
+    inherited = iter(feed)
+    next(inherited)
+    for _ in range(3):
+        children = []
+        for _ in range(4):
+            if not (child := os.fork()):
+                firsts = [int(batch["id"][0]) for batch in itertools.islice(inherited, 2)]
+                os._exit(firsts != [500, 1000] or feed.filter("id < 7").num_rows != 7)
+            children.append(child)
+        print(*(os.waitpid(child, 0)[1] for child in children), flush=True)
+    os._exit(int(next(inherited)["id"][0]) != 500)
+"""
+
+
+@pytest.mark.parametrize("is_remote", [True, False])
+def test_children_forked_during_a_read_can_read(write, worker, root, is_remote):
+    name = write(embeddings(20_000))
+    statuses = run_python(FORKING, f"{worker.url if is_remote else root}/{name}").split()
+    assert statuses == ["0"] * 12

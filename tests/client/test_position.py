@@ -1,0 +1,113 @@
+"""The epoch is stated, and states hold it."""
+
+import json
+import warnings
+
+import pytest
+
+import lancefeed
+from support.arrays import flat, ids
+from support.processes import REPOSITORY
+from support.tables import numbered
+
+
+@pytest.fixture(scope="module")
+def uri(write, worker):
+    return f"{worker.url}/{write(numbered(1000))}"
+
+
+@pytest.fixture
+def shuffled(uri):
+    return lancefeed.Feed(uri, columns=["id"]).shuffle(seed=4)
+
+
+@pytest.fixture(scope="module")
+def epochs(uri):
+    counted = lancefeed.Feed(uri, columns=["id"]).shuffle(seed=4).batch(100)
+    found = [ids(counted) for _ in range(5)]
+    assert len({str(epoch) for epoch in found}) == 5
+    return found
+
+
+def test_an_epoch_is_that_pass_and_that_cycle(shuffled, epochs):
+    batches = shuffled.batch(100)
+    third = batches.epoch(2)
+    assert ids(third) == ids(third) == ids(shuffled.epoch(2).batch(100)) == epochs[2]
+    for chain in (third.repeat(3), batches.repeat(3).epoch(2), third.repeat().take(30)):
+        assert ids(chain) == flat(epochs[2:])
+    assert ids(shuffled.repeat(2).batch(100).epoch(3)) == flat(epochs[3:])
+    assert batches.fingerprint == batches.epoch(0).fingerprint != third.fingerprint
+
+
+@pytest.mark.parametrize("cycles", [1, 2])
+def test_an_iterators_state_is_exact_in_any_pass(shuffled, cycles):
+    chain = shuffled.batch(250).repeat(cycles)
+    ids(chain)
+    iterator, states, found = iter(chain), [], []
+    for _ in range(len(chain)):
+        states.append(json.loads(json.dumps(iterator.state())))
+        found.append(next(iterator)["id"].tolist())
+    for step, state in enumerate([*states, iterator.state()]):
+        assert ids(chain.resume(state)) == found[step:]
+
+
+def test_only_a_states_own_epoch_starts_midway(shuffled, epochs):
+    batches = shuffled.batch(100)
+    resumed = batches.resume(batches.epoch(1).state(5))
+    assert ids(resumed) == ids(resumed.epoch(1)) == epochs[1][5:]
+    assert ids(resumed.split(1, 0).epoch(2)) == epochs[2]
+    assert ids(resumed.resume(batches.epoch(3).state(2))) == epochs[3][2:]
+    assert ids(batches.resume(None).epoch(0)) == epochs[0]
+
+
+def peek_on_one_host(batches, stated):
+    hosts = [batches.split(2, index) for index in range(2)]
+    next(iter(hosts[0]))
+    return len({row for host in hosts for row in flat(ids(stated(host, 0)))}) == 1000
+
+
+def state_in_the_second_pass(batches, stated):
+    second = [ids(stated(batches, epoch)) for epoch in range(2)][1]
+    return ids(batches.resume(stated(batches, 1).state(5))) == second[5:]
+
+
+def take_inside_the_loop(batches, stated):
+    return len({str(ids(stated(batches.take(3), epoch))) for epoch in range(3)}) == 3
+
+
+def split_inside_the_loop(batches, stated):
+    return len({str(ids(stated(batches.split(2, 0), epoch))) for epoch in range(3)}) == 3
+
+
+PROGRAMS = [peek_on_one_host, state_in_the_second_pass, take_inside_the_loop, split_inside_the_loop]
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_counting_misleads_with_one_warning(shuffled, program):
+    with pytest.warns(UserWarning, match=r"ds\.epoch\(epoch\)") as caught:
+        assert not program(shuffled.batch(100), lambda chain, epoch: chain)
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_stating_the_epoch_gives_the_right_rows_and_no_warning(shuffled, program):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert program(shuffled.batch(100), lancefeed.Feed.epoch)
+
+
+def test_whole_passes_over_one_split_are_not_warned_of(shuffled):
+    own = shuffled.batch(100).split(2, 0)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert ids(own) != ids(own)
+
+
+@pytest.mark.parametrize("name", ["epoch", "repeated", "second_pass"])
+def test_a_format_2_state_resumes(name):
+    stored = REPOSITORY / "tests/stored"
+    saved = json.loads((stored / f"format2/{name}.json").read_text())
+    chain = lancefeed.Feed(stored / "format1/rows").filter("id % 7 > 0").shuffle(seed=11).batch(2)
+    chain = chain if name == "epoch" else chain.repeat(3)
+    assert saved["state"]["format"] == 2
+    assert ids(chain.resume(saved["state"])) == saved["rest"]

@@ -1,0 +1,99 @@
+import json
+import os
+import re
+
+import pyarrow as pa
+import pytest
+
+import lancefeed
+from support.arrays import ids
+from support.column_cases import CASES, table_of
+from support.processes import free_port, run_python
+from support.tables import numbered
+
+LOADING = """
+    import json, sys, warnings, lancefeed, torch
+    from itertools import islice
+    from torch.utils.data import DataLoader
+    from torchdata.stateful_dataloader import StatefulDataLoader
+    warnings.filterwarnings("error", message=".*writable.*")
+    feed = lancefeed.Feed(sys.argv[1]).shuffle(seed=1).batch(8)
+    ids = lambda batches: [batch["id"].tolist() for batch in batches]
+    found = {}
+    for workers, context in [(0, None), (2, "fork"), (2, "spawn")]:
+        dataset = feed.to_torch()
+        loader = DataLoader(dataset, batch_size=None, num_workers=workers,
+                            multiprocessing_context=context, persistent_workers=bool(workers))
+        first = ids(loader)
+        dataset.set_epoch(1)
+        second = ids(islice(loader, 3))
+        resumed = feed.to_torch()
+        resumed.load_state_dict(dataset.state_dict(3) if workers else dataset.state_dict())
+        resumed.set_epoch(1)
+        second += ids(DataLoader(resumed, batch_size=None, num_workers=int(context == "fork") * 2))
+        resumed.set_epoch(2)
+        found[str(context)] = [first, second, ids(resumed)]
+    try:
+        dataset.state_dict()
+    except ValueError as error:
+        assert "state_dict(steps)" in str(error)
+        stateful = lambda: StatefulDataLoader(feed.to_torch(), batch_size=None, num_workers=2)
+        loader, later = stateful(), stateful()
+        first = ids(islice(loader, 3))
+        later.load_state_dict(loader.state_dict())
+        first += ids(later)
+        found["stateful"] = [first]
+        for epoch in (1, 2):
+            later.dataset.set_epoch(epoch)
+            found["stateful"].append(ids(later))
+    assert "tensorflow" not in sys.modules
+    print(json.dumps(found))
+"""
+
+
+def test_a_data_loader_keeps_the_order_with_any_workers(write, worker):
+    uri = f"{worker.url}/{write(numbered(70))}"
+    feed = lancefeed.Feed(uri).shuffle(seed=1).batch(8)
+    expected = [ids(feed.epoch(epoch)) for epoch in range(3)]
+    found = json.loads(run_python(LOADING, uri))
+    assert found == dict.fromkeys(["None", "fork", "spawn", "stateful"], expected)
+
+
+def test_every_type_crosses_from_a_forked_worker_that_reads_a_path(write, root):
+    code = """
+        import sys, warnings, lancefeed, numpy as np, torch
+        warnings.filterwarnings("error", message=".*writable.*")
+        feed = lancefeed.Feed(sys.argv[1]).batch(2)
+        loader = torch.utils.data.DataLoader(feed.to_torch(), batch_size=None, num_workers=2)
+
+        def plain(value):
+            if isinstance(value, dict):
+                return {key: plain(each) for key, each in value.items()}
+            return value.to_list() if isinstance(value, lancefeed.Ragged) else value.tolist()
+
+        batches = list(loader)
+        np.testing.assert_equal(list(map(plain, batches)), list(map(plain, feed)))
+        first = batches[0]
+        print(first["bfloat16"].dtype, first["uint64"].dtype, first["list"].values.dtype)
+        dataset = lancefeed.Feed(sys.argv[1]).shuffle().to_torch()
+        with warnings.catch_warnings(record=True) as caught:
+            print(list(dataset)[0]["id"].shape, len(list(dataset)), caught[0].message)
+    """
+    table = table_of(CASES).append_column("id", pa.array(range(3)))
+    types, rows = run_python(code, root / write(table, data_storage_version="2.2")).splitlines()
+    assert types == "torch.bfloat16 torch.uint64 torch.int64"
+    assert rows.startswith("torch.Size([]) 3") and "set_epoch" in rows
+
+
+def test_two_processes_train_stop_and_resume_on_one(digits_uri, run_hosts, tmp_path):
+    def train(processes, steps, name):
+        env = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+        env |= {"WORLD_SIZE": str(processes), "GLOO_SOCKET_IFNAME": "lo"}
+        flags = [digits_uri, tmp_path / name, "--steps", steps]
+        hosts = [(flags, env | {"RANK": str(rank)}) for rank in range(processes)]
+        found = re.search(r"loss (\S+), weights (\S+)", run_hosts("torch_ddp.py", hosts))
+        return list(map(float, found.groups()))
+
+    train(2, 33, "parted")
+    resumed, whole = train(1, 27, "parted"), train(1, 60, "whole")
+    assert resumed == pytest.approx(whole, abs=2e-3) and whole[0] < 0.7
