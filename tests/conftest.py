@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from support.processes import WorkerProcess
-from support.tables import embeddings
+from support.tables import embeddings, numbered
 
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
@@ -76,3 +76,22 @@ def digits_uri(write, worker):
     digits = load_digits()
     pixels = pa.FixedShapeTensorArray.from_numpy_ndarray((digits.images / 16).astype(np.float32))
     return f"{worker.url}/{write(pa.table({'pixels': pixels, 'label': digits.target}))}"
+
+
+@pytest.fixture(scope="session")
+def store():
+    from support.store import Store
+
+    started = Store()
+    uri = "s3://bucket/sets/déjà/rows.lance"
+    lance.write_dataset(numbered(500), uri, max_rows_per_file=200, storage_options=started.options)
+    yield started
+    started.server.shutdown()
+
+
+@pytest.fixture(scope="session")
+def spotty(write):
+    """About 400 MB, nearly all in one row in 200. A sample sees none of those."""
+    rng = np.random.default_rng(0)
+    rows = [rng.bytes(2_000_000) if row % 200 == 7 else b"." for row in range(40_000)]
+    return write(pa.table({"id": range(len(rows)), "x": rows}))

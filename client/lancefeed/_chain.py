@@ -101,8 +101,10 @@ class Chain:
             return replace(self, epoch=self.epoch or 0, earlier_passes=number)
         return replace(self, epoch=number)
 
-    def at_version(self, version: int) -> "Chain":
+    def at_version(self, version: int, branch: str) -> "Chain":
+        """An empty `branch` is the one that the URI names."""
         query = pb.Query(dataset=self.query.dataset, version=version, clauses=self.query.clauses)
+        query.snapshot = f"@{branch}" if branch else ""
         query, plan = _pin(self.connection, query)
         return replace(self, query=query, plan=plan)
 
@@ -182,5 +184,5 @@ def column_names(columns: str | Iterable[str]) -> list[str]:
 
 def _pin(connection: Connection, query: pb.Query) -> tuple[pb.Query, pb.PlanResponse]:
     plan = connection.plan(query)
-    query.version, query.snapshot = plan.version, plan.snapshot
+    query.version, query.snapshot, query.identity = plan.version, plan.snapshot, plan.identity
     return query, plan

@@ -14,7 +14,7 @@ from lancefeed_core.order.stage import MAX_POSITION, Stage
 
 FORMAT = 2
 _KEYS = {"version": int, "snapshot": str, "filters": list, "rows": int, "stages": list, "step": int}
-_KEYS_SINCE_FORMAT_2 = {"epoch": int | None, "pass": int}
+_KEYS_SINCE_FORMAT_2 = {"identity": str, "epoch": int | None, "pass": int}
 _SETTINGS = {
     ("shuffle", "seed"): "seed",
     ("shuffle", "reshuffle"): "reshuffle_each_iteration",
@@ -25,9 +25,14 @@ _SETTINGS = {
 }
 
 
-def fingerprint(chain: Chain) -> str:
-    """Iterator checkpoints hold this, so its recipe is fixed."""
-    identity = [chain.plan.snapshot, _filters(chain), list(map(stage_to_dict, chain.stages))]
+def fingerprint(chain: Chain, as_format_1: bool = False) -> str:
+    """Iterator checkpoints hold this, so its recipe is fixed.
+
+    A branch can have main's files under other column names, which format 1 did not tell apart.
+    """
+    plan = chain.plan
+    snapshot = plan.identity if plan.branch and not as_format_1 else _files_id(plan.snapshot)
+    identity = [snapshot, _filters(chain), list(map(stage_to_dict, chain.stages))]
     if (chain.epoch or chain.earlier_passes) and chain.order.varies_by_epoch:
         identity.append([chain.epoch, chain.earlier_passes])
     return hashlib.blake2b(
@@ -47,6 +52,7 @@ def state(chain: Chain, step: int) -> dict[str, Any]:
         "format": FORMAT,
         "version": chain.plan.version,
         "snapshot": chain.plan.snapshot,
+        "identity": chain.plan.identity,
         "filters": _filters(chain),
         "rows": chain.plan.rows,
         "stages": list(map(stage_to_dict, stages)),
@@ -66,15 +72,19 @@ def resume(chain: Chain, saved: Mapping[str, Any]) -> Chain:
         _check_same("version", saved["version"], chain.asked_version)
     if saved["version"] != chain.plan.version:
         try:
-            chain = chain.at_version(saved["version"])
+            chain = chain.at_version(saved["version"], saved["snapshot"].partition("@")[2])
         except FileNotFoundError as error:
             raise FileNotFoundError(
                 f"the state's snapshot was cleaned up, or the dataset re-created: {error}"
             ) from None
-    if saved["snapshot"] != chain.plan.snapshot:
+    identities = {saved.get("identity"), chain.plan.identity} - {
+        None,
+        "",
+    }  # older workers have none
+    if _files_id(saved["snapshot"]) != _files_id(chain.plan.snapshot) or len(identities) > 1:
         raise ValueError(
             f"the state is from another snapshot: version {saved['version']} now holds other data, "
-            "so this is a different dataset or it was re-created"
+            "so this is a different dataset or branch, or it was re-created"
         )
     _check_same("number of matching rows", saved["rows"], chain.plan.rows)
     chain = replace(chain, stages=stages).then(span)
@@ -86,6 +96,10 @@ def resume(chain: Chain, saved: Mapping[str, Any]) -> Chain:
             f"the state is at step {saved['step']}, which take or skip leaves out here"
         )
     return replace(chain.then(Slice(done)), stages_before_resume=chain.stages)
+
+
+def _files_id(snapshot: str) -> str:
+    return snapshot.partition("@")[0]
 
 
 def _peel(stages: tuple[Stage, ...]) -> tuple[tuple[Stage, ...], Slice]:
@@ -128,7 +142,7 @@ def _check_format(saved: Mapping[str, Any]) -> None:
         value = saved.get(key, ...)
         if (
             not isinstance(value, kind)
-            or (key in _KEYS_SINCE_FORMAT_2 and not 0 <= (value or 0) <= MAX_POSITION)
+            or (key in ("epoch", "pass") and not 0 <= (value or 0) <= MAX_POSITION)
             or (key == "stages" and not all(map(_is_stage, value)))
         ):
             raise ValueError(

@@ -6,16 +6,17 @@ import numpy as np
 import pyarrow as pa
 
 from lancefeed_core.arrays import Indices, ranges, running_total
-from lancefeed_core.pieces import MAX_BATCH_BYTES
 
-_MAX_HELD_BYTES = 2 * MAX_BATCH_BYTES - (1 << 20)  # 32-bit offsets end at 2 GiB
+
+class TooLarge(Exception):
+    """The rows take more than they may."""
 
 
 def arranged(
-    batches: Iterable[pa.RecordBatch], positions: Indices, batch_rows: int
+    batches: Iterable[pa.RecordBatch], positions: Indices, batch_rows: int, limit_bytes: float
 ) -> Iterator[pa.RecordBatch]:
     """The rows at `positions` of all the batches."""
-    names, parts = _gather(batches)
+    names, parts = _gather(batches, limit_bytes)
     columns, is_narrow = [], []
     while parts:
         column = pa.concat_arrays(parts.pop(0))
@@ -31,16 +32,15 @@ def arranged(
         yield pa.RecordBatch.from_arrays(taken, names=names)
 
 
-def _gather(batches: Iterable[pa.RecordBatch]) -> tuple[list[str], list[list[pa.Array]]]:
+def _gather(
+    batches: Iterable[pa.RecordBatch], limit_bytes: float
+) -> tuple[list[str], list[list[pa.Array]]]:
     held, size = [], 0
     for batch in batches:
         held.append(batch.columns)
-        size += batch.get_total_buffer_size()
-        if size > _MAX_HELD_BYTES:
-            raise ValueError(
-                "the rows that are shuffled together take over 2 GiB, far more than a sample "
-                "suggested: use a smaller batch, or filter out the largest rows"
-            )
+        size += batch.nbytes
+        if size > limit_bytes:
+            raise TooLarge
     return batch.schema.names, list(map(list, zip(*held, strict=True)))
 
 

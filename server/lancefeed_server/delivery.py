@@ -1,20 +1,28 @@
 """From steps to record batches: the rows of each piece, read in storage order and then arranged."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from lancefeed_core.arrays import Indices, ceil_div
+from lancefeed_core.arrays import Indices, ceil_div, running_total
 from lancefeed_core.pieces import CHUNK_BYTES, Pieces
-from lancefeed_server.arrange import arranged
+from lancefeed_server.arrange import TooLarge, arranged
+from lancefeed_server.cancellation import check_cancelled
 from lancefeed_server.query.plan import Plan
 from lancefeed_server.query.selection import Selection
+from lancefeed_server.storage.scan import BATCH_BYTES, SCANNER_BYTES
+from lancefeed_server.storage.sizes import fixed_width, sampled_sizes, spread_over
 
-_SCAN_BATCH_BYTES = 4 << 20
-_GAP_BYTES_PER_COLUMN = 256  # reading through this much costs what starting a new run does
-_FIRST_SAMPLE_ROWS, _SAMPLE_ROWS, _SAMPLE_BYTES = 4, 64, 4 << 20
+Batches = Generator[pa.RecordBatch, None, None]
+
+_GAP_BYTES_PER_COLUMN = 256  # reading through this much costs what starting a new read does
+_ESTIMATE_MARGIN = 1.25
+_MIN_GATHER_BYTES = 8 << 20
+_UNEVEN_SCAN_BYTES = 128 << 20
 
 
 @dataclass(frozen=True)
@@ -36,44 +44,83 @@ class Matches:
 
 
 def measure_row_bytes(matches: Matches) -> int:
-    """From rows spread over the dataset. A few come first, in case each is a whole video."""
-    widths = list(map(_fixed_width, matches.plan.wire_schema.types))
+    """An estimate. It sets the sizes of pieces, and no bound rests on it."""
+    widths = list(map(fixed_width, matches.plan.wire_schema.types))
     if all(widths) or not matches.rows:
         return max(1, sum(widths))
-
-    def sample(rows: int) -> int:
-        numbers = np.unique((2 * np.arange(rows) + 1) * matches.rows // (2 * rows))
-        return ceil_div(sum(batch.nbytes for batch in matches.read(numbers, rows)), len(numbers))
-
-    first = sample(_FIRST_SAMPLE_ROWS)
-    rows = min(_SAMPLE_ROWS, _SAMPLE_BYTES // max(1, first))
-    return max(1, sample(rows) if rows > _FIRST_SAMPLE_ROWS else first)
+    try:
+        sizes = sampled_sizes(matches.read(places, 4) for places in spread_over(matches.rows))
+    except ValueError:  # an expression fails on a row, which is that row's step's to report
+        return max(1, sum(widths)) + _GAP_BYTES_PER_COLUMN
+    return max(1, ceil_div(sum(sizes), len(sizes)))
 
 
-def _fixed_width(kind: pa.DataType) -> int:
-    """In bytes; zero if values vary in size."""
-    if pa.types.is_fixed_size_list(kind):
-        return kind.list_size * _fixed_width(kind.value_type)
-    is_fixed = pa.types.is_primitive(kind) or pa.types.is_fixed_size_binary(kind)
-    return ceil_div(kind.bit_width, 8) if is_fixed else 0
+@dataclass(frozen=True)
+class Delivery:
+    """A query and an order, ready to give any of its steps."""
 
+    matches: Matches
+    pieces: Pieces
 
-def deliver(
-    matches: Matches, pieces: Pieces, first: int, stop: int, epoch: int
-) -> Iterator[pa.RecordBatch]:
-    """The rows of steps [first, stop), in record batches of a good size for one message."""
-    chunk_rows = pieces.chunk_steps * pieces.order.step_rows
-    message_rows = ceil_div(chunk_rows, ceil_div(chunk_rows * pieces.row_bytes, CHUNK_BYTES))
-    scan_rows = message_rows * max(1, _SCAN_BATCH_BYTES // (message_rows * pieces.row_bytes))
-    gap_rows = _GAP_BYTES_PER_COLUMN * pieces.columns // pieces.row_bytes
-    for start, end in pieces.covering(first, stop):
-        numbers = pieces.order.row_numbers(start, end, epoch)
+    def needed_bytes(self, steps: int) -> int:
+        """What to reserve for reading a piece. Arranging it holds it twice for a moment."""
+        scanner = _UNEVEN_SCAN_BYTES if self.matches.plan.sizes.is_uneven else SCANNER_BYTES
+        return scanner + 2 * max(
+            _MIN_GATHER_BYTES, int(self.pieces.held_bytes(steps) * _ESTIMATE_MARGIN)
+        )
+
+    def batches(
+        self, first: int, stop: int, epoch: int, memory_bytes: int, done: int = 0
+    ) -> Batches:
+        """The rows of steps [first, stop) after the first `done`, in batches fit for one message.
+
+        Rows that turn out too large are read in smaller parts. So are rows that fail, until all the
+        steps before the one at fault have been given.
+        """
+        order = self.pieces.order
+        numbers = order.row_numbers(first, stop, epoch)
+        limit_bytes = max(_MIN_GATHER_BYTES, (memory_bytes - SCANNER_BYTES) // 2)
+        before = first % self.pieces.chunk_steps * order.step_rows
+        part_rows = len(numbers)
+        while done < len(numbers):
+            check_cancelled()
+            end, size = min(len(numbers), done + part_rows), 0
+            try:
+                part = self._rows(numbers[done:end], limit_bytes if end - done > 1 else math.inf)
+                for batch in _cut(part, self._message_rows, before + done):
+                    done, size = (
+                        done + len(batch),
+                        size + (batch.nbytes if end < len(numbers) else 0),
+                    )
+                    yield batch
+            except TooLarge:
+                part_rows = (end - done) // 2
+            except ConnectionError:
+                raise
+            except (OSError, ValueError):
+                starts = running_total(order.split_sizes(first, stop).sum(axis=1))
+                inside = starts[(done < starts) & (starts < end)]
+                if not len(inside):
+                    raise
+                part_rows = int(inside[len(inside) // 2]) - done
+            else:
+                part_rows *= 2 if size < limit_bytes // 2 else 1
+
+    def _rows(self, numbers: Indices, limit_bytes: float) -> Iterator[pa.RecordBatch]:
+        pieces, message_rows = self.pieces, self._message_rows
+        scan_rows = message_rows * max(1, BATCH_BYTES // (message_rows * pieces.row_bytes))
+        gap_rows = _GAP_BYTES_PER_COLUMN * pieces.columns // pieces.row_bytes
         if (numbers[1:] > numbers[:-1]).all():
-            batches = matches.read(numbers, scan_rows, gap_rows)
-        else:
-            distinct, positions = _sorted(numbers)
-            batches = arranged(matches.read(distinct, scan_rows, gap_rows), positions, message_rows)
-        yield from _cut(batches, message_rows, start % pieces.chunk_steps * pieces.order.step_rows)
+            return self.matches.read(numbers, scan_rows, gap_rows)
+        distinct, positions = _sorted(numbers)
+        limit_bytes *= len(distinct) / len(numbers)
+        batches = self.matches.read(distinct, scan_rows, gap_rows)
+        return arranged(batches, positions, message_rows, limit_bytes)
+
+    @cached_property
+    def _message_rows(self) -> int:
+        chunk_rows = self.pieces.chunk_steps * self.pieces.order.step_rows
+        return ceil_div(chunk_rows, ceil_div(chunk_rows * self.pieces.row_bytes, CHUNK_BYTES))
 
 
 def _sorted(numbers: Indices) -> tuple[Indices, Indices]:

@@ -2,40 +2,32 @@
 
 import re
 import threading
-from collections.abc import Generator
-from dataclasses import dataclass
+from contextlib import closing
+from weakref import WeakKeyDictionary
 
-import pyarrow as pa
 from cachetools import LRUCache, cachedmethod
 
 from lancefeed_core.order.order import Order
 from lancefeed_core.pieces import Pieces
-from lancefeed_server.delivery import Matches, deliver, measure_row_bytes
+from lancefeed_server.cancellation import check_cancelled
+from lancefeed_server.delivery import Batches, Delivery, Matches, measure_row_bytes
 from lancefeed_server.query.clauses import resolve
 from lancefeed_server.query.plan import Plan
 from lancefeed_server.query.selection import Selection, filter_scan, matching
 from lancefeed_server.serving.admission import Budget
 from lancefeed_server.settings import DEFAULT_CACHE_MIB, DEFAULT_MEMORY_MIB
-from lancefeed_server.storage.catalog import MAX_OPEN_SNAPSHOTS, Catalog
+from lancefeed_server.storage.catalog import Catalog
 from lancefeed_server.storage.lance_errors import reading
 from lancefeed_server.storage.root import Root
+from lancefeed_server.storage.scan import SCANNER_BYTES
 from lancefeed_server.storage.snapshot import Snapshot
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
-Batches = Generator[pa.RecordBatch, None, None]
-
 FEATURES = ("first_epoch",)
-_MAX_PLANS = 4 * MAX_OPEN_SNAPSHOTS
-_SCANNER_BYTES = 32 << 20  # what Lance buffers for one scan
+_PLANS_BYTES = 64 << 20
 _MAX_EXPLANATION_LINE = 2000
-
-
-@dataclass(frozen=True)
-class Reading:
-    """A query and an order, ready to give any of its steps."""
-
-    matches: Matches
-    pieces: Pieces
+# A stream that nobody reads gives up its memory, and reads those rows again if they are wanted.
+_STALL_IF_WANTED_SECONDS, _STALL_SECONDS = 3.0, 20.0
 
 
 class Worker:
@@ -45,23 +37,25 @@ class Worker:
         memory_bytes: int = DEFAULT_MEMORY_MIB << 20,
         cache_bytes: int = DEFAULT_CACHE_MIB << 20,
     ) -> None:
-        self.catalog = Catalog(root)
+        self.catalog = Catalog(root, cache_bytes // 2, self._forget)
         self.budget = Budget(memory_bytes)
         self.selections: LRUCache = LRUCache(cache_bytes, getsizeof=lambda entry: entry[1])
         self.evaluations = 0
-        self._plans: LRUCache = LRUCache(_MAX_PLANS)
-        self._row_bytes: LRUCache = LRUCache(_MAX_PLANS)
+        self._plans: LRUCache = LRUCache(_PLANS_BYTES, getsizeof=lambda plan: plan.nbytes)
+        self._row_bytes: WeakKeyDictionary[Plan, int] = WeakKeyDictionary()
         self._computing = threading.Condition()  # callers with one key share one computation
 
     def list(self, request: pb.ListRequest) -> pb.ListResponse:
         return self.catalog.list(request.folder)
 
     def plan(self, request: pb.PlanRequest) -> pb.PlanResponse:
-        matches = self._matches(request.query)
-        snapshot = matches.plan.snapshot
+        snapshot, pin = self.catalog.snapshot(request.query)
+        matches = self._matches(snapshot, request.query)
         response = pb.PlanResponse(
             version=snapshot.dataset.version,
-            snapshot=snapshot.id,
+            snapshot=pin,
+            identity=snapshot.identity,
+            branch=snapshot.branch,
             schema=matches.plan.schema_message,
             rows=matches.rows,
             window_rows=snapshot.window_rows,
@@ -73,32 +67,47 @@ class Worker:
         return response
 
     def read(self, request: pb.ReadRequest) -> Batches:
-        prepared = self.prepare(request.query, request.order)
-        return self.steps(prepared, request.first_step, request.stop_step, request.epoch)
+        delivery = self.prepare(request.query, request.order)
+        delivery.pieces.order.check_steps(request.first_step, request.stop_step)
+        for first, stop in delivery.pieces.covering(request.first_step, request.stop_step):
+            check_cancelled()
+            yield from self._piece(delivery, first, stop, request.epoch)
 
-    def prepare(self, query: pb.Query, order: pb.Order) -> Reading:
-        if not query.snapshot:
+    def prepare(self, query: pb.Query, order: pb.Order) -> Delivery:
+        if not query.snapshot.partition("@")[0]:
             raise ValueError("a read must name the version and the snapshot that Plan gave")
-        matches = self._matches(query)
+        matches = self._matches(self.catalog.snapshot(query)[0], query)
         checked = Order.from_proto(matches.rows, order)
         columns = len(matches.plan.query.outputs)
-        return Reading(matches, Pieces(checked, self._measure(matches), columns))
+        return Delivery(matches, Pieces(checked, self._measure(matches), columns))
 
-    def steps(self, source: Reading, first: int, stop: int, epoch: int) -> Batches:
-        pieces = source.pieces
-        pieces.order.check_steps(first, stop)
-        if first == stop:
-            return
-        start, end = pieces.around(first)
-        # Arranging a piece holds it twice for a moment.
-        held = 2 * pieces.held_bytes(min(stop - first, end - start))
-        with self.budget.reserve(held + _SCANNER_BYTES):
-            yield from deliver(source.matches, pieces, first, stop, epoch)
+    def _piece(self, delivery: Delivery, first: int, stop: int, epoch: int) -> Batches:
+        """Each piece takes its own turn, so a long stream does not keep others waiting."""
+        done = 0
+        while True:
+            with (
+                self.budget.reserve(delivery.needed_bytes(stop - first)) as lease,
+                closing(delivery.batches(first, stop, epoch, lease.size, done)) as batches,
+            ):
+                for batch in batches:
+                    done += len(batch)
+                    lease.offer(batches.close, _STALL_IF_WANTED_SECONDS, _STALL_SECONDS)
+                    try:
+                        yield batch
+                    finally:
+                        lease.withdraw()
+            if not lease.was_taken_back:
+                return
 
-    def _matches(self, query: pb.Query) -> Matches:
-        plan = self._plan(self.catalog.snapshot(query), query)
+    def _matches(self, snapshot: Snapshot, query: pb.Query) -> Matches:
+        plan = self._plan(snapshot, query)
         predicate = plan.query.filter
         return Matches(plan, self._select(plan.snapshot, predicate)[0] if predicate else None)
+
+    def _forget(self, snapshot: Snapshot) -> None:
+        with self._computing:
+            for key in [key for key in self._plans if key[0] is snapshot]:
+                del self._plans[key]
 
     @cachedmethod(
         lambda self: self._plans,
@@ -111,12 +120,12 @@ class Worker:
 
     @cachedmethod(
         lambda self: self.selections,
-        key=lambda _, snapshot, predicate: (snapshot.id, predicate),
+        key=lambda _, snapshot, predicate: (snapshot.identity, predicate),
         condition=lambda self: self._computing,
     )
     def _select(self, snapshot: Snapshot, predicate: str) -> tuple[Selection, int]:
         """The selection, and what it takes in the cache with its key."""
-        with self.budget.reserve(snapshot.rows // 8 + 2 * _SCANNER_BYTES):
+        with self.budget.reserve(snapshot.rows // 8 + 2 * SCANNER_BYTES):
             self.evaluations += 1
             selection = matching(snapshot, predicate)
         size = selection.nbytes + len(predicate) + 1024
@@ -133,7 +142,8 @@ class Worker:
         condition=lambda self: self._computing,
     )
     def _measure(self, matches: Matches) -> int:
-        return measure_row_bytes(matches)
+        with self.budget.reserve(SCANNER_BYTES):
+            return measure_row_bytes(matches)
 
 
 def _explain(plan: Plan) -> tuple[str, list[str]]:

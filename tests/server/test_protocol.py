@@ -2,11 +2,9 @@
 
 import random
 import struct
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
-import psutil
 import pyarrow as pa
 import pytest
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
@@ -26,6 +24,7 @@ from lancefeed_core.pieces import Pieces
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 from lancefeed_wire.v1 import tensorflow_rpc_pb2 as rpc
 from lancefeed_wire.v1.lancefeed_pb2_grpc import FeedStub
+from support.processes import wait_until
 from support.tables import numbered, pinned, select
 
 
@@ -158,28 +157,20 @@ def test_sixty_four_clients_all_finish_within_the_memory_budget(start_worker, la
     query, plan = pinned(lambda request: connection.plan(request.query), large)
     pieces = Pieces(Order(plan.rows, (Shuffle(1, True, False, 12_000), Batch(4000))), 1032, 2)
     source = Source(connection, query, pieces, pa.ipc.read_schema(pa.py_buffer(plan.schema)))
-    with grpc.insecure_channel(worker.address) as greedy:
-        endless = Order(plan.rows, (Batch(100_000), Repeat())).to_proto()
-        hog = FeedStub(greedy).Read(pb.ReadRequest(query=query, order=endless, stop_step=10**6))
-        next(hog)  # stalled, and holding most of the budget
-        threading.Timer(2.5, hog.cancel).start()
 
-        def client(epoch):
-            reader = Reader(source, epoch)
-            while reader.wait(0, 2, 1) < 2:
-                pass
-            batches, _ = reader.take(2)
-            reader.close()
-            return ids_in(batches) == pieces.order.row_numbers(0, 2, epoch).tolist()
+    def client(epoch):
+        reader = Reader(source, epoch)
+        while reader.wait(0, 2, 1) < 2:
+            pass
+        batches, _ = reader.take(2)
+        reader.close()
+        return ids_in(batches) == pieces.order.row_numbers(0, 2, epoch).tolist()
 
-        server, peak = psutil.Process(worker.process.pid), 0
-        with ThreadPoolExecutor(64) as pool:
-            clients = [pool.submit(client, epoch) for epoch in range(64)]
-            for each in clients:
-                assert each.result()
-                peak = max(peak, server.memory_info().rss)
-    assert worker.metric("errors_total", code="RESOURCE_EXHAUSTED") > 0
-    assert peak < (256 + 768) << 20  # the budget, and the overhead that docs/operations.md states
+    with ThreadPoolExecutor(64) as pool:
+        clients = [pool.submit(client, epoch) for epoch in range(64)]
+        wait_until(lambda: worker.metric("waiting_calls") > 0)
+        assert all(each.result() for each in clients)
+    assert worker.peak_mib < 256 + 768  # the budget, and the overhead in docs/operations.md
 
 
 def ids_in(batches):

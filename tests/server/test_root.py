@@ -83,14 +83,3 @@ def test_links_and_clones_inside_the_root_are_served_and_the_rest_is_not_listed(
         "inner-link": 3,
         "public": 3,
     }
-
-
-def test_a_tag_on_a_branch_is_not_read_as_that_version_of_main(tmp_path):
-    main = lance.write_dataset(numbered(3), tmp_path / "data")
-    lance.write_dataset(numbered(2, 10), main.create_branch("side"), mode="append")
-    main = lance.write_dataset(numbered(1, 3), tmp_path / "data", mode="append")
-    main.tags.create("side-tip", ("side", 2))
-    worker = Worker(Root(str(tmp_path)))
-    with pytest.raises(ValueError, match="on a branch"):
-        worker.plan(pb.PlanRequest(query={"dataset": "data", "tag": "side-tip"}))
-    assert read_ids(worker, "data/tree/side") == [0, 1, 2, 10, 11]

@@ -32,7 +32,7 @@ def test_it_listens_on_loopback_and_counts_and_logs_its_work(start_worker, write
     assert worker.metric("call_seconds_count", method="Read") == 1
     assert worker.metric("filter_evaluations_total") == 1
     for positive in ("sent_bytes_total", "storage_requests_total", "cache_bytes"):
-        assert worker.metric(positive) > 0
+        wait_until(lambda name=positive: worker.metric(name) > 0)
     _, plan, failure = worker.log.splitlines()
     assert f"plan dataset='{name}'" in plan and "Plan failed" in failure
 

@@ -43,6 +43,10 @@ def run_python(code, *arguments):
     return done.stdout
 
 
+def peak_mib(pid):
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) >> 10
+
+
 class WorkerProcess:
     def __init__(self, root, *flags, port=0, env=None):
         self.root = root
@@ -75,6 +79,10 @@ class WorkerProcess:
             for sample in family.samples
             if sample.name == f"lancefeed_{name}" and labels.items() <= sample.labels.items()
         )
+
+    @property
+    def peak_mib(self):
+        return peak_mib(self.process.pid)
 
     def signal(self, number):
         self.process.send_signal(number)

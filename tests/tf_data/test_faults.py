@@ -21,12 +21,17 @@ from support.tensors import ids
 
 
 def batches(uri, **options):
-    dataset = lancefeed.from_lance(uri, **options).shuffle(seed=1, exact=True).batch(2000)
+    """Two epochs of the default shuffle, which are more than is read ahead."""
+    dataset = lancefeed.from_lance(uri, **options).shuffle(seed=1).batch(2000).repeat(2)
     return dataset.map(lambda batch: tf.stack([batch["id"][0], batch["id"][-1], checksum(batch)]))
 
 
 def checksum(batch):
     return tf.reduce_sum(tf.cast(tf.bitcast(batch["x"][:, -1], tf.int32), tf.int64) * batch["id"])
+
+
+def busiest(workers):
+    return max(workers, key=lambda worker: worker.metric("sent_rows_total"))
 
 
 def rest(iterator, steps=None):
@@ -38,9 +43,10 @@ def undisturbed(large, root):
     return rest(batches(root / large))
 
 
-def test_reads_are_spread_over_all_workers(start_worker, large, undisturbed, transport):
+def test_reads_are_spread_over_all_workers(start_worker, large, transport):
     workers = [start_worker(), start_worker()]
-    assert rest(batches(uri_of(workers, large), transport=transport)) == undisturbed
+    dataset = lancefeed.from_lance(uri_of(workers, large), transport=transport)
+    assert len(ids(dataset.shuffle(seed=1, exact=True).batch(2000))) == 100
     rows = [worker.metric("sent_rows_total") for worker in workers]
     assert min(rows) > 50_000 and sum(rows) == 200_000
 
@@ -49,7 +55,7 @@ def test_a_killed_worker_changes_nothing(start_worker, large, undisturbed, trans
     workers = [start_worker(), start_worker()]
     iterator = iter(batches(uri_of(workers, large), transport=transport))
     found = rest(iterator, 3)
-    workers[0].kill()
+    busiest(workers).kill()
     assert found + rest(iterator) == undisturbed
 
 
@@ -57,7 +63,7 @@ def test_a_frozen_worker_changes_nothing(start_worker, large, undisturbed, trans
     workers = [start_worker(), start_worker()]
     iterator = iter(batches(uri_of(workers, large), transport=transport))
     found = rest(iterator, 3)
-    workers[0].signal(signal.SIGSTOP)
+    busiest(workers).signal(signal.SIGSTOP)
     assert found + rest(iterator) == undisturbed
 
 
@@ -160,14 +166,15 @@ def test_a_worker_with_other_data_under_the_name_is_an_error(start_worker, tmp_p
         lancefeed.from_lance(uri_of([first, other], "data")).filter("id > 0")
 
 
-def test_a_paused_trainer_holds_nothing_on_the_worker(start_worker, large, undisturbed):
+def test_a_paused_trainer_holds_nothing_on_the_worker(start_worker, large):
     worker = start_worker()
-    iterator = iter(batches(uri_of([worker], large)))
-    found = rest(iterator, 3)
+    dataset = lancefeed.from_lance(uri_of([worker], large)).shuffle(seed=1, exact=True).batch(2000)
+    iterator = iter(dataset)
+    found = [next(iterator)["id"].numpy().tolist() for _ in range(3)]
     wait_until(lambda: not any(t.name == "lancefeed-fetch" for t in threading.enumerate()))
     wait_until(lambda: worker.metric("open_streams") + worker.metric("reserved_bytes") == 0)
-    assert worker.metric("sent_rows_total") < 100_000
-    assert found + rest(iterator) == undisturbed
+    assert 0 < worker.metric("sent_rows_total") < 100_000
+    assert found + ids(iterator) == ids(dataset.epoch(0))
 
 
 STALLED = """

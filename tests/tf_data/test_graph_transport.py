@@ -121,7 +121,7 @@ def test_the_worker_reads_each_window_once(large, start_worker):
     dataset = lancefeed.from_lance(f"{worker.url}/{large}", transport="graph").shuffle().batch(5000)
     assert len(flat(ids(dataset))) == 200_000
     dataset.explain()  # a plan brings the metrics up to date
-    assert worker.metric("storage_bytes_total") < 1.1 * 200_000 * 1032
+    assert 200_000 * 1024 <= worker.metric("storage_bytes_total") < 1.1 * 200_000 * 1032
 
 
 @pytest.mark.parametrize("shuffled", [False, True])
@@ -135,7 +135,12 @@ def test_a_fleet_frees_what_it_has_delivered(large, start_worker, shuffled):
     assert sorted(found) == sorted([*range(200_000)] * epochs)
     for worker in fleet:
         wait_until(lambda w=worker: w.metric("sent_rows_total") > 0)
-        wait_until(lambda w=worker: 0 < w.metric("cache_bytes") < 1 << 20)
+        wait_until(
+            lambda w=worker: (
+                w.metric("cache_bytes", cache="pages") + w.metric("reserved_bytes") == 0,
+                15,
+            )
+        )
 
 
 def test_what_cannot_run_without_python_is_refused_with_the_reason(write, root, worker):

@@ -21,10 +21,12 @@ MEASURE = """
 """
 
 
-def test_abandoned_iterators_leave_nothing_behind(write, worker, transport):
+def test_abandoned_iterators_leave_nothing_behind(write, start_worker, transport):
+    worker = start_worker()
     uri = f"{worker.url}/{write(embeddings(6000))}"  # a leaked pass would hold about 6 MB
     passes = 200 if transport == "stream" else 100
     before, after = json.loads(run_python(MEASURE, uri, transport, passes))
     threads, files, mib = (late - early for early, late in zip(before, after, strict=True))
     assert threads < 12 and files < 5 and mib < 150, (before, after)
-    wait_until(lambda: worker.metric("open_streams") == 0)
+    assert worker.metric("sent_rows_total") > passes * 100
+    wait_until(lambda: worker.metric("open_streams") + worker.metric("reserved_bytes") == 0)

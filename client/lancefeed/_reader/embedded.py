@@ -1,11 +1,13 @@
 """The worker inside this process."""
 
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import pyarrow as pa
 
 from lancefeed._reader.endpoints import Batches, OnOpen, Sole
+from lancefeed_server.cancellation import cancelled_when
 from lancefeed_server.storage.lance_errors import plain_text
 from lancefeed_server.storage.root import Anywhere
 from lancefeed_server.worker import Worker
@@ -25,7 +27,9 @@ class EmbeddedEndpoint(Sole):
             return self._worker.plan(request)
 
     def read(self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen) -> Batches:
-        with _telling_the_cause():
+        cancelled = threading.Event()
+        on_open(cancelled.set)
+        with _telling_the_cause(), cancelled_when(cancelled.is_set):
             yield from self._worker.read(request)
 
 

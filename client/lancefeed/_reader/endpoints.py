@@ -1,5 +1,6 @@
 """One place to send calls: what it offers, and its gRPC form."""
 
+import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from google.protobuf.message import Message
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from lancefeed._reader.uri import Address
+from lancefeed._reader.watchdog import Watched, watching
 from lancefeed_wire import frames
 from lancefeed_wire.errors import error_of
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
@@ -82,21 +84,33 @@ class RemoteEndpoint:
         )
 
     def list(self, request: pb.ListRequest) -> pb.ListResponse:
-        with _calling(request):
-            return self._stub.List(request, metadata=self._metadata)
+        return self._unary(self._stub.List, request)
 
     def plan(self, request: pb.PlanRequest) -> pb.PlanResponse:
-        with _calling(request):
-            return self._stub.Plan(request, metadata=self._metadata)
+        return self._unary(self._stub.Plan, request)
 
     def read(self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen) -> Batches:
         with _calling(request, f"worker {self.address}: "):
             call = self._read(request, metadata=self._metadata)
             try:
                 on_open(call.cancel)
-                yield from frames.decode(call, schema)
+                with watching(self._probe, call.cancel) as watched:
+                    yield from frames.decode(_heard(call, watched), schema)
             finally:
                 call.cancel()
+
+    def _unary(self, method: grpc.UnaryUnaryMultiCallable, request: Message) -> Any:
+        with _calling(request):
+            call = method.future(request, metadata=self._metadata)
+            try:
+                with watching(self._probe, call.cancel):
+                    return call.result()
+            finally:
+                call.cancel()
+
+    def _probe(self, seconds: float) -> grpc.Future:
+        check = health_pb2_grpc.HealthStub(self._channel).Check
+        return check.future(health_pb2.HealthCheckRequest(), timeout=seconds)
 
     def is_serving(self) -> bool:
         try:
@@ -106,6 +120,12 @@ class RemoteEndpoint:
         except grpc.RpcError:
             return False
         return reply.status == health_pb2.HealthCheckResponse.SERVING
+
+
+def _heard(responses: Iterator[bytes], watched: Watched) -> Iterator[bytes]:
+    for response in responses:
+        watched.heard_at = time.monotonic()
+        yield response
 
 
 @contextmanager

@@ -66,7 +66,10 @@ def _check_hosts_agree(chain: Chain, strategy: tf.distribute.Strategy) -> None:
     seeds = [stage.seed for stage in chain.stages if isinstance(stage, Shuffle)]
     facts = {
         "version: give every host the same version=...": chain.plan.version,
-        "snapshot: their workers serve different data": derive_key(chain.plan.snapshot) >> 1,
+        "snapshot: their workers serve different data": derive_key(
+            chain.plan.snapshot.partition("@")[0]
+        )
+        >> 1,
         "seed: give every host the same shuffle(seed=...)": seeds[0] if seeds else 0,
         "filter, batch size, epoch or position": derive_key(fingerprint(chain)) >> 1,
     }

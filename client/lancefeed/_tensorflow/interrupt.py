@@ -32,8 +32,9 @@ def _recorded_bytes() -> int:
 def watching() -> Iterator[Callable[[], bool]]:
     """Gives a function that says whether Ctrl-C has been pressed since."""
     global _watchers
-    if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield lambda: False  # the program has its own plans for the signal
+    has_own_plans = signal.getsignal(signal.SIGINT) is not signal.default_int_handler
+    if has_own_plans or not hasattr(faulthandler, "register"):  # Windows lacks it
+        yield lambda: False
         return
     with _lock:
         before = _recorded_bytes()

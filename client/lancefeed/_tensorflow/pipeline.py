@@ -149,7 +149,8 @@ def _identities(chain: Chain) -> list[str]:
     if not chain.repeats:  # the checkpoint holds the epoch
         chain = replace(chain, epoch=None)
     split = chain.order.split
-    return [f"{fingerprint(chain)}/{split.index}+{split.width}/{split.count}"]
+    prints = [fingerprint(chain), fingerprint(chain, as_format_1=True)]
+    return [f"{each}/{split.index}+{split.width}/{split.count}" for each in prints]
 
 
 def _with_cardinality(dataset: Dataset, count: int) -> Dataset:

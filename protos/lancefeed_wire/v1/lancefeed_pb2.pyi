@@ -39,18 +39,20 @@ class ListResponse(_message.Message):
     def __init__(self, datasets: _Optional[_Iterable[_Union[ListResponse.Dataset, _Mapping]]] = ...) -> None: ...
 
 class Query(_message.Message):
-    __slots__ = ("dataset", "version", "tag", "snapshot", "clauses")
+    __slots__ = ("dataset", "version", "tag", "snapshot", "clauses", "identity")
     DATASET_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     TAG_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     CLAUSES_FIELD_NUMBER: _ClassVar[int]
+    IDENTITY_FIELD_NUMBER: _ClassVar[int]
     dataset: str
     version: int
     tag: str
     snapshot: str
     clauses: _containers.RepeatedCompositeFieldContainer[Clause]
-    def __init__(self, dataset: _Optional[str] = ..., version: _Optional[int] = ..., tag: _Optional[str] = ..., snapshot: _Optional[str] = ..., clauses: _Optional[_Iterable[_Union[Clause, _Mapping]]] = ...) -> None: ...
+    identity: str
+    def __init__(self, dataset: _Optional[str] = ..., version: _Optional[int] = ..., tag: _Optional[str] = ..., snapshot: _Optional[str] = ..., clauses: _Optional[_Iterable[_Union[Clause, _Mapping]]] = ..., identity: _Optional[str] = ...) -> None: ...
 
 class Clause(_message.Message):
     __slots__ = ("filter", "select")
@@ -84,7 +86,7 @@ class PlanRequest(_message.Message):
     def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., measure: bool = ..., explain: bool = ...) -> None: ...
 
 class PlanResponse(_message.Message):
-    __slots__ = ("version", "snapshot", "schema", "rows", "window_rows", "row_bytes", "explanation", "indexes", "features")
+    __slots__ = ("version", "snapshot", "schema", "rows", "window_rows", "row_bytes", "explanation", "indexes", "features", "identity", "branch")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
@@ -94,6 +96,8 @@ class PlanResponse(_message.Message):
     EXPLANATION_FIELD_NUMBER: _ClassVar[int]
     INDEXES_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
+    IDENTITY_FIELD_NUMBER: _ClassVar[int]
+    BRANCH_FIELD_NUMBER: _ClassVar[int]
     version: int
     snapshot: str
     schema: bytes
@@ -103,7 +107,9 @@ class PlanResponse(_message.Message):
     explanation: str
     indexes: _containers.RepeatedScalarFieldContainer[str]
     features: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, version: _Optional[int] = ..., snapshot: _Optional[str] = ..., schema: _Optional[bytes] = ..., rows: _Optional[int] = ..., window_rows: _Optional[int] = ..., row_bytes: _Optional[int] = ..., explanation: _Optional[str] = ..., indexes: _Optional[_Iterable[str]] = ..., features: _Optional[_Iterable[str]] = ...) -> None: ...
+    identity: str
+    branch: str
+    def __init__(self, version: _Optional[int] = ..., snapshot: _Optional[str] = ..., schema: _Optional[bytes] = ..., rows: _Optional[int] = ..., window_rows: _Optional[int] = ..., row_bytes: _Optional[int] = ..., explanation: _Optional[str] = ..., indexes: _Optional[_Iterable[str]] = ..., features: _Optional[_Iterable[str]] = ..., identity: _Optional[str] = ..., branch: _Optional[str] = ...) -> None: ...
 
 class Order(_message.Message):
     __slots__ = ("stages", "split")
@@ -206,7 +212,7 @@ class ReadResponse(_message.Message):
     def __init__(self, data: _Optional[bytes] = ..., continued: bool = ...) -> None: ...
 
 class FetchRequest(_message.Message):
-    __slots__ = ("query", "order", "fills", "masks", "token", "run_steps")
+    __slots__ = ("query", "order", "fills", "masks", "token", "run_steps", "may_defer")
     class Fill(_message.Message):
         __slots__ = ("name", "value")
         NAME_FIELD_NUMBER: _ClassVar[int]
@@ -220,10 +226,12 @@ class FetchRequest(_message.Message):
     MASKS_FIELD_NUMBER: _ClassVar[int]
     TOKEN_FIELD_NUMBER: _ClassVar[int]
     RUN_STEPS_FIELD_NUMBER: _ClassVar[int]
+    MAY_DEFER_FIELD_NUMBER: _ClassVar[int]
     query: Query
     order: Order
     fills: _containers.RepeatedCompositeFieldContainer[FetchRequest.Fill]
     masks: _containers.RepeatedScalarFieldContainer[str]
     token: str
     run_steps: int
-    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., fills: _Optional[_Iterable[_Union[FetchRequest.Fill, _Mapping]]] = ..., masks: _Optional[_Iterable[str]] = ..., token: _Optional[str] = ..., run_steps: _Optional[int] = ...) -> None: ...
+    may_defer: bool
+    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., fills: _Optional[_Iterable[_Union[FetchRequest.Fill, _Mapping]]] = ..., masks: _Optional[_Iterable[str]] = ..., token: _Optional[str] = ..., run_steps: _Optional[int] = ..., may_defer: bool = ...) -> None: ...

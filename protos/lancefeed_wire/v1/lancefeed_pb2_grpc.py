@@ -50,7 +50,9 @@ class FeedServicer(object):
 
     def Read(self, request, context):
         """Streams the rows of a range of steps, in order. A stream that ends with OK has sent every
-        row. After any other end, ask again from the first step that is not yet whole.
+        row. After any other end, ask again from the first step that is not yet whole. A code that says
+        not to retry belongs to that step, and the steps after it may still be read.
+        Calls wait their turn for memory, in order of arrival, so set no short deadline.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -10,7 +10,7 @@ from lancefeed_core.messages import quoted, unknown
 from lancefeed_server.query import sql
 from lancefeed_server.query.sql_limits import MAX_CONDITIONS
 from lancefeed_server.storage.lance_errors import planning
-from lancefeed_server.storage.snapshot import Snapshot
+from lancefeed_server.storage.snapshot import Snapshot, quote_name
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 MAX_CLAUSES = 64
@@ -126,7 +126,7 @@ class _Scope:
 
 
 def _stored(*path: str) -> Output:
-    return Output(".".join(map(sql.quote_name, path)), path)
+    return Output(".".join(map(quote_name, path)), path)
 
 
 def _paths(field: pa.Field) -> list[tuple[str, ...]]:

@@ -17,11 +17,11 @@ from lancefeed_core.columns.schemas import (
 )
 from lancefeed_core.messages import quoted
 from lancefeed_server.query.clauses import Query
-from lancefeed_server.query.sql import quote_name
 from lancefeed_server.storage.lance_errors import planning
 from lancefeed_server.storage.root import outside_root
-from lancefeed_server.storage.scan import scan
-from lancefeed_server.storage.snapshot import Snapshot
+from lancefeed_server.storage.scan import coalesced, fragments_holding, scan
+from lancefeed_server.storage.sizes import Sizes
+from lancefeed_server.storage.snapshot import Snapshot, quote_name
 
 _EXTERNAL_BLOB_KIND = 3
 _DESCRIPTOR_BATCH_ROWS = 8192
@@ -41,6 +41,14 @@ class Plan:
             schema = scanner.projected_schema
         return cls(snapshot, query, schema.serialize().to_pybytes(), allow_outside)
 
+    @property
+    def nbytes(self) -> int:
+        """About what keeping it takes."""
+        sql = len(self.query.filter or "") + sum(map(len, self.query.projection.values()))
+        return (
+            8 * len(self.schema_message) + 3 * sql + 200 * len(self.snapshot.fragments) + (16 << 10)
+        )
+
     @cached_property
     def storage_schema(self) -> pa.Schema:
         return read_storage_schema(self.schema_message)
@@ -56,8 +64,23 @@ class Plan:
         self._refuse_external_blobs(offsets)
         # An expression may fail on a row that the filter leaves out.
         gap_rows = 0 if self.query.has_expressions else gap_rows
-        for batch in scan(self.snapshot, self.query.projection, offsets, batch_rows, gap_rows):
-            yield self._plain(batch) if self._encoded_columns else batch
+        safe_rows = self.sizes.batch_rows(fragments_holding(self.snapshot, offsets), batch_rows)
+        batches = scan(self.snapshot, self.query.projection, offsets, safe_rows, gap_rows)
+        if self._encoded_columns:
+            batches = map(self._plain, batches)
+        return batches if safe_rows == batch_rows else coalesced(batches, batch_rows)
+
+    @cached_property
+    def sizes(self) -> Sizes:
+        return Sizes(self.snapshot, self._stored_columns)
+
+    @cached_property
+    def _stored_columns(self) -> list[str]:
+        """The dataset's columns that may be read."""
+        outputs = self.query.outputs.values()
+        expressions = " ".join(output.sql for output in outputs if not output.path)
+        named = [output.path[0] for output in outputs if output.path]
+        return list(dict.fromkeys([*named, *self.snapshot.mentioned_in(expressions)]))
 
     @cached_property
     def _encoded_columns(self) -> list[int]:
@@ -78,17 +101,12 @@ class Plan:
 
     @cached_property
     def _blob_columns(self) -> list[str]:
-        """The dataset's columns that hold blobs which may be external, and that may be read."""
-        stored = read_storage_schema(self.snapshot.dataset.schema.serialize().to_pybytes())
-        outputs = self.query.outputs.values()
+        """The columns that may be read, and that hold blobs which may be external."""
         return [
-            column.name
-            for column in stored
+            name
+            for name in self._stored_columns
+            for column in [self.snapshot.storage_schema.field(name)]
             if any(extension_of(field)[0] == "lance.blob.v2" for field in nested_fields(column))
-            and any(
-                out.path[0] == column.name if out.path else column.name.lower() in out.sql.lower()
-                for out in outputs
-            )
         ]
 
     def _refuse_external_blobs(self, offsets: Indices) -> None:

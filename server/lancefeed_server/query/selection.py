@@ -2,16 +2,21 @@
 
 import array
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from pyroaring import BitMap
 
 from lancefeed_core.arrays import Indices, groups, running_total
+from lancefeed_core.order.stage import MAX_POSITION
+from lancefeed_server.cancellation import check_cancelled
 from lancefeed_server.storage.lance_errors import reading
+from lancefeed_server.storage.scan import BATCH_BYTES, BOUNDED
+from lancefeed_server.storage.sizes import Sizes
 from lancefeed_server.storage.snapshot import Snapshot
 
-_IO_BUFFER_BYTES = 64 << 20
+_ROWS_PER_SCAN = 4 << 20
+_MAX_BATCH_ROWS = 16384
 _BLOCK_BITS = 17
 _BYTES_PER_BLOCK = 200  # besides its bits
 
@@ -57,13 +62,37 @@ def filter_scan(snapshot: Snapshot, predicate: str) -> dict:
         "filter": predicate,
         "columns": ["_rowoffset"],
         "use_scalar_index": not snapshot.is_legacy,
-        "io_buffer_size": _IO_BUFFER_BYTES,
+        **BOUNDED,
     }
 
 
 def matching(snapshot: Snapshot, predicate: str) -> Selection:
-    if not snapshot.rows:
-        return Selection([])
+    return Selection(_matching_offsets(snapshot, predicate) if snapshot.rows else [])
+
+
+def _matching_offsets(snapshot: Snapshot, predicate: str) -> Iterator[Indices]:
+    for options in _filter_scans(snapshot, predicate):
+        check_cancelled()
+        with reading(snapshot.label):
+            for batch in snapshot.dataset.scanner(**options).to_batches():
+                check_cancelled()
+                yield batch[0].to_numpy().view(np.int64)
+
+
+def _filter_scans(snapshot: Snapshot, predicate: str) -> Iterator[dict]:
+    """Without an index, a few fragments at a time: a scan that finds nothing cannot be stopped."""
+    options = filter_scan(snapshot, predicate)
     with reading(snapshot.label):
-        batches = snapshot.dataset.scanner(**filter_scan(snapshot, predicate)).to_batches()
-        return Selection(batch[0].to_numpy().view(np.int64) for batch in batches)
+        plan = snapshot.dataset.scanner(**options).explain_plan()
+    is_indexed = "ScalarIndexQuery" in plan
+    if snapshot.is_legacy or (is_indexed and "refine_filter=--" in plan):
+        yield options
+        return
+    sizes = Sizes(snapshot, snapshot.mentioned_in(predicate))
+    keys = snapshot.starts[:-1] // (MAX_POSITION if is_indexed else _ROWS_PER_SCAN)
+    for _, part in groups(keys):
+        fragments = range(part.start, part.stop)
+        safe_rows = sizes.batch_rows(fragments, _MAX_BATCH_ROWS)
+        batch_rows = max(1, min(safe_rows, BATCH_BYTES // sizes.row_bytes(fragments)))
+        chosen = {} if is_indexed else {"fragments": snapshot.fragments[part]}
+        yield options | chosen | {"batch_size": batch_rows}

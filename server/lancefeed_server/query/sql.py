@@ -28,10 +28,6 @@ class _LanceTokenizer(Tokenizer):
     COMMANDS: ClassVar = set()
 
 
-def quote_name(name: str) -> str:
-    return "`" + name.replace("`", "``") + "`"
-
-
 def checked(sql: str, definition: Callable[[str], str | None]) -> str:
     """`sql` in brackets, where Lance refuses trailing text, and with no comments.
 

@@ -23,6 +23,7 @@ ERRORS = _counter("errors", "Calls that failed", "method", "code")
 FILTER_EVALUATIONS = _counter("filter_evaluations", "Filters that missed the cache")
 OPEN_STREAMS = _gauge("open_streams", "Read streams in progress")
 RESERVED_BYTES = _gauge("reserved_bytes", "The part of the memory budget that reads hold")
+WAITING_CALLS = _gauge("waiting_calls", "Calls that wait their turn for memory")
 CACHE_BYTES = _gauge("cache_bytes", "Bytes in each cache", "cache")
 CALL_SECONDS = Histogram(
     "call_seconds", "How long calls take", ["method"], namespace="lancefeed", registry=REGISTRY

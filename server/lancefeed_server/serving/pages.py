@@ -1,31 +1,39 @@
 """The graph transport's replies: steps flattened on the worker and cut into pages.
 
-Its calls are small and unordered, so pieces are read in the background and kept for a while.
+Its calls have deadlines, so whatever may be slow is done in the background while they poll.
 """
 
 import threading
-from collections.abc import Callable, Hashable, Iterable
+import time
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, replace
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from cachetools import TLRUCache
+from cachetools import TTLCache
 
-from lancefeed_core.arrays import Indices, ceil_div, running_total
+from lancefeed_core.arrays import ceil_div
 from lancefeed_core.columns.flatten import Layout, string_parts
-from lancefeed_server.worker import Reading, Worker
+from lancefeed_core.pieces import CHUNK_BYTES
+from lancefeed_server.cancellation import Cancelled, cancelled_when
+from lancefeed_server.delivery import Delivery
+from lancefeed_server.serving.admission import Lease
+from lancefeed_server.serving.held_pieces import HeldPieces, Piece
+from lancefeed_server.worker import Worker
 from lancefeed_wire.errors import BusyError
 from lancefeed_wire.frames import MAX_PAYLOAD_BYTES, Bytes, window
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 _POLL_SECONDS = 1.0  # a call must answer well within its deadline, however slow storage is
-_KEEP_SECONDS = 120
-_LINGER_SECONDS = 2  # for the calls that a piece's last one overtook
-_READER_THREADS = 16
-_MAX_PENDING = 256
-_SOURCE_BYTES = 64 << 10
+_FORSAKEN_SECONDS = 3.0
+_SOURCE_SECONDS = 10.0
+_SOURCES_BYTES = 64 << 20
+_MAX_TASKS = 1024
+_MAX_CHUNK_BYTES = 4 * CHUNK_BYTES
 _STILL_READING = np.zeros(1, np.int64).tobytes()
 
 
@@ -35,176 +43,177 @@ class Page:
     parts: list[Bytes]
     rows: int = 0  # counted on the first page
 
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.parts))
+
+
+class _Steps(NamedTuple):
+    request: bytes
+    split_index: int
+    epoch: int
+    first: int
+    stop: int
+
 
 @dataclass(frozen=True, eq=False)
 class _Source:
-    reading: Reading
+    delivery: Delivery
     layout: Layout
-    run_steps: int
+    request: pb.FetchRequest
 
-    def ends_run(self, first: int, stop: int) -> bool:
+    def ends_stay(self, first: int, stop: int) -> bool:
         """Whether the client moves to another worker within or just after steps [first, stop)."""
-        return bool(self.run_steps) and first // self.run_steps != stop // self.run_steps
+        stay = self.request.run_steps
+        return bool(stay) and first // stay != stop // stay
 
 
-@dataclass(frozen=True)
-class _Piece:
-    batches: list[pa.RecordBatch]
-    batch_starts: Indices
-    step_starts: Indices
+@dataclass(eq=False)
+class _Task:
+    """A chunk that is being made, or whose pages are being fetched."""
 
-    def slice(self, first: int, stop: int) -> list[pa.RecordBatch]:
-        """The rows of steps [first, stop) of this piece."""
-        start, end = self.step_starts[first], self.step_starts[stop]
-        edges = np.clip(self.batch_starts, start, end)
-        return [
-            self.batches[i].slice(edges[i] - self.batch_starts[i], edges[i + 1] - edges[i])
-            for i in np.flatnonzero(np.diff(edges))
-        ]
+    chunk: Future = field(default_factory=Future)
+    polled_at: float = field(default_factory=time.monotonic)
+    lease: Lease | None = None
+
+    def is_forsaken(self) -> bool:
+        return time.monotonic() - self.polled_at > _FORSAKEN_SECONDS
 
 
-@dataclass(frozen=True)
-class _Entry:
-    value: Any
-    size: int
-    seconds: float = _KEEP_SECONDS
-
-
-class _NotYet(Exception):
+class _NotHeld(Exception):
     pass
 
 
 class Pager:
     def __init__(self, worker: Worker) -> None:
+        self.pieces = HeldPieces(worker.budget)
         self._worker = worker
         self._lock = threading.Lock()
-        self._pending: dict[Hashable, Future] = {}
-        self._readers = ThreadPoolExecutor(_READER_THREADS, "lancefeed-pages")
-        self._cache: TLRUCache[Hashable, _Entry] = TLRUCache(
-            worker.budget.capacity_bytes // 2,
-            ttu=lambda _, entry, now: now + entry.seconds,
-            getsizeof=lambda entry: entry.size,
+        self._tasks: dict[_Steps, _Task] = {}
+        self._threads = ThreadPoolExecutor(_MAX_TASKS, "lancefeed-pages")
+        self._sources: TTLCache[tuple[bytes, int], _Source] = TTLCache(
+            _SOURCES_BYTES,
+            _SOURCE_SECONDS,
+            getsizeof=lambda s: 2 * s.request.ByteSize() + (64 << 10),
         )
 
     def page(
         self, request: bytes, epoch: int, first: int, stop: int, split_index: int, number: int
     ) -> Page:
-        try:
-            key = (request, split_index)
-            source = self._await(self._start(key, lambda: self._source(request, split_index)))
-            header, parts, rows = self._chunk(source, (*key, epoch), epoch, first, stop)
-        except _NotYet:
-            return Page(_STILL_READING, [])
-        page_bytes = MAX_PAYLOAD_BYTES - len(header)
-        size, chunk_key = sum(map(len, parts)), ((*key, epoch), "chunk", first, stop)
-        if (number + 1) * page_bytes < size:
-            self._keep(chunk_key, (header, parts, rows), size)
-        elif number:
-            with self._lock:
-                self._cache.pop(chunk_key, None)
-        return Page(header, window(parts, number * page_bytes, page_bytes), rows * (number == 0))
-
-    def expire(self) -> int:
-        """Frees what no client came back for, and gives the bytes that remain."""
+        steps = _Steps(request, split_index, epoch, first, stop)
         with self._lock:
-            self._cache.expire()
-            return int(self._cache.currsize)
+            task, source = self._tasks.get(steps), self._sources.get(steps[:2])
+        if source and not task:
+            with suppress(_NotHeld):
+                chunk = self._chunk(source, steps, partial(self._held, steps))
+                if not _has_page(chunk, number + 1):
+                    return _page(chunk, number)
+                task = self._task(steps, lambda: chunk)
+        task = task or self._task(steps, partial(self._load, steps))
+        task.polled_at = time.monotonic()
+        if not task.chunk.done() and not wait([task.chunk], _POLL_SECONDS).done:
+            return Page(_STILL_READING, [])
+        error = task.chunk.exception()
+        if error or not _has_page(task.chunk.result(), number + 1):
+            self._forget(steps, task)
+        return (
+            Page(_STILL_READING, [])
+            if isinstance(error, Cancelled)
+            else _page(task.chunk.result(), number)
+        )
 
-    def _source(self, serialized: bytes, split_index: int) -> tuple[_Source, int]:
-        request = pb.FetchRequest.FromString(serialized)
+    def expire(self) -> None:
+        """Frees what no client came back for."""
+        with self._lock:
+            self._sources.expire()
+            tasks = list(self._tasks.items())
+        for steps, task in tasks:
+            if task.is_forsaken() and task.chunk.done():
+                self._forget(steps, task)
+
+    def _task(self, steps: _Steps, make: Callable[[], Page]) -> _Task:
+        def run(task: _Task) -> None:
+            try:
+                with cancelled_when(task.is_forsaken):
+                    chunk = make()
+                task.lease = Lease(self._worker.budget, 0)
+                task.lease.resize(chunk.size)
+                task.chunk.set_result(chunk)
+            except Exception as error:
+                task.chunk.set_exception(error)
+
+        with self._lock:
+            if steps not in self._tasks:
+                if len(self._tasks) >= _MAX_TASKS:
+                    raise BusyError("the worker is at capacity: retry after a pause")
+                self._tasks[steps] = _Task()
+                self._threads.submit(run, self._tasks[steps])
+            return self._tasks[steps]
+
+    def _forget(self, steps: _Steps, task: _Task) -> None:
+        with self._lock:
+            if self._tasks.get(steps) is task:
+                del self._tasks[steps]
+        if task.lease:
+            task.lease.resize(0)
+
+    def _held(self, steps: _Steps, step: int) -> Piece:
+        if piece := self.pieces.ready(steps[:3], step):
+            return piece
+        raise _NotHeld
+
+    def _load(self, steps: _Steps) -> Page:
+        request = pb.FetchRequest.FromString(steps.request)
         if request.order.HasField("split"):
-            request.order.split.index = split_index
-        reading = self._worker.prepare(request.query, request.order)
+            request.order.split.index = steps.split_index
+        delivery = self._worker.prepare(request.query, request.order)
         fills = {fill.name: fill.value for fill in request.fills}
-        layout = Layout.of(reading.matches.plan.storage_schema, fills, request.masks)
-        return _Source(reading, layout, request.run_steps), len(serialized) + _SOURCE_BYTES
+        layout = Layout.of(delivery.matches.plan.storage_schema, fills, request.masks)
+        source = _Source(delivery, layout, request)
+        with self._lock:
+            self._sources[steps[:2]] = source
+        return self._chunk(
+            source, steps, partial(self.pieces.load, steps[:3], delivery, steps.epoch)
+        )
 
-    def _chunk(
-        self, source: _Source, key: tuple, epoch: int, first: int, stop: int
-    ) -> tuple[bytes, list[Bytes], int]:
-        pieces = source.reading.pieces
+    def _chunk(self, source: _Source, steps: _Steps, piece_of: Callable[[int], Piece]) -> Page:
+        """All the pages, as one."""
+        pieces, (first, stop) = source.delivery.pieces, steps[3:]
         pieces.order.check_steps(first, stop)
         if not 0 < stop - first <= pieces.max_chunk_steps:
             raise ValueError(f"a fetch covers 1 to {pieces.max_chunk_steps} steps of this order")
-        with self._lock:
-            if found := self._cache.get((key, "chunk", first, stop)):
-                return found.value
-        batches, used_up = [], []
-        ends_run = source.ends_run(first, stop)
-        for start, end in pieces.covering(first, stop):
-            span = pieces.around(start)
-            piece = self._await(self._load(source, key, epoch, span))
-            batches += piece.slice(start - span[0], end - span[0])
-            if ends_run or end == span[1]:
-                used_up.append((key, span))
-        self._retire(used_up)  # not sooner: a call that must wait comes back for all its pieces
-        if not ends_run:
-            self._read_ahead(source, key, epoch, span)
+        batches: list[pa.RecordBatch] = []
+        step, may_defer = first, source.request.may_defer and stop - first > 1
+        while step < stop:
+            piece = piece_of(step)
+            if piece.error and step == piece.stop:
+                raise piece.error
+            batches += piece.slice(step, min(stop, piece.stop))
+            step = min(stop, piece.stop)
+            if may_defer and sum(batch.nbytes for batch in batches) > _MAX_CHUNK_BYTES:
+                dtypes = source.layout.dtypes
+                return Page(bytes(8 * (1 + len(dtypes) + dtypes.count("string"))), [])
         element_rows = pieces.order.split_sizes(first, stop).ravel()
         header, parts = _encode(source.layout.flatten(batches, element_rows))
-        return header, parts, int(element_rows.sum())
+        self.pieces.used(steps[:3], first, stop, source.ends_stay(first, stop))
+        if piece.stop < pieces.order.end and not source.ends_stay(piece.first, piece.stop):
+            self._read_ahead(source, steps, piece.stop)
+        return Page(header, parts, int(element_rows.sum()))
 
-    def _load(self, source: _Source, key: tuple, epoch: int, span: tuple[int, int]) -> Future:
-        def read() -> tuple[_Piece, int]:
-            batches = list(self._worker.steps(source.reading, *span, epoch))
-            step_rows = source.reading.pieces.order.split_sizes(*span).sum(axis=1)
-            batch_rows = np.array(list(map(len, batches)), np.int64)
-            piece = _Piece(batches, running_total(batch_rows), running_total(step_rows))
-            return piece, sum(batch.nbytes for batch in batches) + piece.step_starts.nbytes
+    def _read_ahead(self, source: _Source, steps: _Steps, step: int) -> None:
+        if not self.pieces.is_coming(steps[:3], step) and not self._worker.budget.waiting:
+            self._threads.submit(
+                self.pieces.load_ahead, steps[:3], source.delivery, steps.epoch, step
+            )
 
-        return self._start((key, span), read)
 
-    def _read_ahead(self, source: _Source, key: tuple, epoch: int, span: tuple[int, int]) -> None:
-        pieces = source.reading.pieces
-        start, stop = span
-        if stop == pieces.order.steps or source.ends_run(start, stop):
-            return
-        following = pieces.around(stop)
-        with self._lock:
-            if (key, following) in self._cache or (key, following) in self._pending:
-                return
-            # A client that has come this far is done with the piece before the last one.
-            if start and (previous := pieces.around(start - 1)[0]):
-                self._cache.pop((key, pieces.around(previous - 1)), None)
-        self._load(source, key, epoch, following)
+def _page(chunk: Page, number: int) -> Page:
+    size = MAX_PAYLOAD_BYTES - len(chunk.header)
+    return Page(chunk.header, window(chunk.parts, number * size, size), 0 if number else chunk.rows)
 
-    def _start(self, key: Hashable, compute: Callable[[], tuple[Any, int]]) -> Future:
-        def run() -> Any:
-            try:
-                value, size = compute()
-                self._keep(key, value, size)
-                return value
-            finally:
-                with self._lock:
-                    del self._pending[key]
 
-        with self._lock:
-            if found := self._cache.get(key):
-                done: Future = Future()
-                done.set_result(found.value)
-                return done
-            if key not in self._pending:
-                if len(self._pending) >= _MAX_PENDING:
-                    raise BusyError("the worker is at capacity: retry after a pause")
-                self._pending[key] = self._readers.submit(run)
-            return self._pending[key]
-
-    def _keep(self, key: Hashable, value: Any, size: int) -> None:
-        # What is larger than the cache still has to stay until its pages have been fetched.
-        with self._lock:
-            self._cache[key] = _Entry(value, min(size, int(self._cache.maxsize) // 4))
-
-    def _retire(self, keys: Iterable[Hashable]) -> None:
-        with self._lock:
-            for key in keys:
-                if found := self._cache.get(key):
-                    self._cache[key] = replace(found, seconds=_LINGER_SECONDS)
-
-    @staticmethod
-    def _await(future: Future) -> Any:
-        if not future.done() and not wait([future], _POLL_SECONDS).done:
-            raise _NotYet
-        return future.result()
+def _has_page(chunk: Page, number: int) -> bool:
+    return number * (MAX_PAYLOAD_BYTES - len(chunk.header)) < chunk.size
 
 
 def _encode(buffers: list[np.ndarray | pa.ChunkedArray]) -> tuple[bytes, list[Bytes]]:

@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import os
 import platform
 import signal
 import threading
@@ -23,7 +24,7 @@ from lancefeed_wire.frames import MAX_REQUEST_BYTES
 DRAIN_SECONDS = 20
 _NOTICE_SECONDS = 1.0  # for probes and balancers to see NOT_SERVING before the port closes
 _REPORT_SECONDS = 0.25
-_CALL_THREADS = 256
+_SPARE_THREADS = 32  # for health checks and reflection
 _OPTIONS = {
     "grpc.max_receive_message_length": MAX_REQUEST_BYTES,
     # Clients ping to tell a frozen worker from a slow one.
@@ -51,14 +52,14 @@ def stop_signal() -> threading.Event:
 
 
 def run(settings: Settings, stop: threading.Event, on_ready: Callable[[int], None]) -> None:
-    """Serves until `stop` is set. `on_ready` gets the port."""
+    """Serves until `stop` is set, and then ends the process. `on_ready` gets the port."""
     _keep_freed_memory()
     root = Root(normal_location(settings.root), allow_outside=settings.allow_outside_root)
     worker = Worker(root, settings.memory_mib << 20, settings.cache_mib << 20)
     servicer = Servicer(worker, settings.token)
     options = {**_OPTIONS, "grpc.so_reuseport": int(settings.processes > 1)}
     server = grpc.server(
-        ThreadPoolExecutor(_CALL_THREADS), servicer.handlers(), options=list(options.items())
+        ThreadPoolExecutor(_SPARE_THREADS), servicer.handlers(), options=list(options.items())
     )
     status = health.HealthServicer()
     status.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
@@ -70,10 +71,13 @@ def run(settings: Settings, stop: threading.Event, on_ready: Callable[[int], Non
     server.start()
     on_ready(port)
     while not stop.wait(_REPORT_SECONDS):
-        servicer.report()
+        servicer.tidy()
     status.enter_graceful_shutdown()
     time.sleep(_NOTICE_SECONDS)
     server.stop(DRAIN_SECONDS).wait()
+    # Python would wait for call threads, which may be stuck in storage. Nobody wants their work.
+    logging.shutdown()
+    os._exit(0)
 
 
 def _listen(server: grpc.Server, settings: Settings) -> int:

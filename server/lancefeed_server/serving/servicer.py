@@ -5,14 +5,18 @@ import logging
 import struct
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
+from typing import Any
 
 import grpc
 import pyarrow as pa
 from google.protobuf.message import DecodeError
 
 from lancefeed_core.messages import quoted
+from lancefeed_server.cancellation import Cancelled, cancelled_when
 from lancefeed_server.serving import metrics
 from lancefeed_server.serving.pages import Pager
 from lancefeed_server.worker import Worker
@@ -22,6 +26,9 @@ from lancefeed_wire.v1 import lancefeed_pb2 as pb
 from lancefeed_wire.v1 import tensorflow_rpc_pb2 as rpc
 
 SERVICE = pb.DESCRIPTOR.services_by_name["Feed"].full_name
+_CALL_THREADS = 256
+_MAX_STREAMS = 1024
+_WEIGH_SECONDS = 5.0
 _MAX_MESSAGE_BYTES = 2000  # a status travels in metadata, which is limited
 _STRING_DTYPE = rpc.StringTensor(dtype=7).SerializeToString()
 _POSITION = struct.Struct("<5q")
@@ -38,16 +45,31 @@ class Servicer:
         self._token = token
         self._reporting = threading.Lock()
         self._reported_evaluations = 0
+        self._weighed_at = 0.0
+        self._streams = threading.Semaphore(_MAX_STREAMS)
 
     def handlers(self) -> list[grpc.GenericRpcHandler]:
+        """Each kind of call has threads of its own, so that none waits for another kind's."""
         unary, stream = grpc.unary_unary_rpc_method_handler, grpc.unary_stream_rpc_method_handler
-        feed = {"List": unary(self._list), "Plan": unary(self._plan), "Read": stream(self._read)}
+        feed = {
+            "List": unary(on_own_threads(self._list, _CALL_THREADS)),
+            "Plan": unary(on_own_threads(self._plan, _CALL_THREADS)),
+            "Read": stream(on_own_threads(self._read, 2 * _MAX_STREAMS)),
+        }
+        graph = {"Call": unary(on_own_threads(self._call, _MAX_STREAMS))}
         return [
             grpc.method_handlers_generic_handler(SERVICE, feed),
-            grpc.method_handlers_generic_handler(
-                "tensorflow.rpc.RpcService", {"Call": unary(self._call)}
-            ),
+            grpc.method_handlers_generic_handler("tensorflow.rpc.RpcService", graph),
         ]
+
+    def tidy(self) -> None:
+        """Takes back the memory that nobody is using. Call it a few times a second."""
+        self._worker.budget.take_back_overdue()
+        self._pager.expire()
+        if time.monotonic() - self._weighed_at > _WEIGH_SECONDS:
+            self._worker.catalog.weigh()
+            self._weighed_at = time.monotonic()
+        self.report()
 
     def report(self) -> None:
         """Brings the metrics that describe the worker's state up to date."""
@@ -61,7 +83,9 @@ class Servicer:
             self._reported_evaluations = evaluations
         metrics.RESERVED_BYTES.set(worker.budget.used_bytes)
         metrics.CACHE_BYTES.labels("selections").set(worker.selections.currsize)
-        metrics.CACHE_BYTES.labels("pages").set(self._pager.expire())
+        metrics.CACHE_BYTES.labels("pages").set(self._pager.pieces.nbytes)
+        metrics.CACHE_BYTES.labels("snapshots").set(worker.catalog.nbytes)
+        metrics.WAITING_CALLS.set(worker.budget.waiting)
 
     def _list(self, request: bytes, context: grpc.ServicerContext) -> bytes:
         with self._serving("List", context):
@@ -86,7 +110,7 @@ class Servicer:
             return plan.SerializeToString()
 
     def _read(self, serialized: bytes, context: grpc.ServicerContext) -> Iterator[bytes]:
-        with self._serving("Read", context), metrics.OPEN_STREAMS.track_inprogress():
+        with self._serving("Read", context), self._open_stream():
             self._check_metadata(context)
             request = pb.ReadRequest.FromString(serialized)
             if request.compression not in pb.Compression.values():
@@ -95,7 +119,6 @@ class Servicer:
                 for message in frames.Encoder(request.compression).encode(map(_counted, batches)):
                     metrics.SENT_BYTES.inc(len(message))
                     yield message
-            self.report()
 
     def _call(self, serialized: bytes, context: grpc.ServicerContext) -> bytes:
         with self._serving("Fetch", context):
@@ -116,6 +139,16 @@ class Servicer:
             metrics.SENT_BYTES.inc(len(reply))
             return reply
 
+    @contextmanager
+    def _open_stream(self) -> Iterator[None]:
+        if not self._streams.acquire(blocking=False):
+            raise BusyError("the worker is at capacity: retry after a pause")
+        try:
+            with metrics.OPEN_STREAMS.track_inprogress():
+                yield
+        finally:
+            self._streams.release()
+
     def _check_metadata(self, context: grpc.ServicerContext) -> None:
         scheme, _, token = (
             dict(context.invocation_metadata()).get("authorization", "").partition(" ")
@@ -132,12 +165,23 @@ class Servicer:
     @contextmanager
     def _serving(self, method: str, context: grpc.ServicerContext) -> Iterator[None]:
         try:
-            with metrics.CALL_SECONDS.labels(method).time():
+            with (
+                metrics.CALL_SECONDS.labels(method).time(),
+                cancelled_when(lambda: not context.is_active()),
+            ):
                 yield
+        except Cancelled:
+            context.abort(grpc.StatusCode.CANCELLED, "")
         except DecodeError:
             _fail(method, context, ValueError("the request is not a valid protobuf message"))
         except Exception as error:
             _fail(method, context, error)
+
+
+def on_own_threads(method: Callable, threads: int) -> Callable:
+    handler: Any = partial(method)
+    handler.experimental_thread_pool = ThreadPoolExecutor(threads)
+    return handler
 
 
 def _counted(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -1,10 +1,12 @@
 """From a name and a version to a pinned snapshot."""
 
 import threading
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 import lance
-from cachetools import LRUCache, cachedmethod
+from cachetools import Cache, LRUCache, cachedmethod
 
 from lancefeed_core.messages import quoted, unknown
 from lancefeed_server.storage.lance_errors import reading
@@ -12,16 +14,33 @@ from lancefeed_server.storage.root import Anywhere, Root
 from lancefeed_server.storage.snapshot import Snapshot
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
-MAX_OPEN_SNAPSHOTS = 8
 _INDEX_CACHE_BYTES = 64 << 20
 _METADATA_CACHE_BYTES = 128 << 20
 _FOLDERS_SEARCHED_FOR_A_HINT = 100
+_MAX_OPEN_SNAPSHOTS = 4096
+_BRANCHES = "/tree/"
+_MAIN = "main"
+
+
+@dataclass(frozen=True)
+class _Tip:
+    """The latest version under a name."""
+
+    dataset: lance.LanceDataset
+    session: lance.Session
+    location: str  # of the main branch
+    branch: str
 
 
 class Catalog:
-    def __init__(self, root: Root) -> None:
+    def __init__(
+        self, root: Root, capacity_bytes: int, on_close: Callable[[Snapshot], None]
+    ) -> None:
         self.root = root
-        self._snapshots: LRUCache = LRUCache(MAX_OPEN_SNAPSHOTS)
+        self.nbytes = 0
+        self._capacity_bytes, self._on_close = capacity_bytes, on_close
+        self._snapshots: LRUCache = LRUCache(_MAX_OPEN_SNAPSHOTS)
+        self._sizes: dict[Snapshot, int] = {}
         self._opening = threading.Condition()
 
     def list(self, folder: str) -> pb.ListResponse:
@@ -29,55 +48,83 @@ class Catalog:
         for name in self.root.names(folder):
             entry = response.datasets.add(name=name)
             try:
-                dataset = self._confined(name, self._latest(name))
+                dataset = self._confined(name, self._latest(name).dataset)
                 with reading(f"dataset {quoted(name)}"):
                     entry.version, entry.rows = dataset.version, dataset.count_rows()
             except (OSError, ValueError) as error:
                 entry.error = str(error)
         return response
 
-    def snapshot(self, query: pb.Query) -> Snapshot:
-        if query.snapshot:
-            return self._pinned(query.dataset, query.version, query.snapshot)
-        revision = query.WhichOneof("revision")
-        opened = self._open(query.dataset, getattr(query, revision) if revision else None)
-        if revision == "tag" and not self._is_on_main(opened):
-            raise ValueError(
-                f"tag {quoted(query.tag)} is on a branch: add /tree/<branch> to the dataset's "
-                "name and give the version number"
-            )
-        with self._opening:
-            key = (query.dataset, opened.dataset.version, opened.id)
-            return self._snapshots.setdefault(key, opened)
+    def snapshot(self, query: pb.Query) -> tuple[Snapshot, str]:
+        """The snapshot, and the value of `Query.snapshot` that leads to it again."""
+        name, (files_id, _, branch) = query.dataset, query.snapshot.partition("@")
+        if files_id:
+            found = self._pinned(name, query.version, files_id, branch, query.identity)
+        else:
+            revision = query.WhichOneof("revision")
+            found, branch = self._open(name, getattr(query, revision) if revision else None, branch)
+            with self._opening:
+                key = (name, found.dataset.version, found.id, branch, found.identity)
+                found = self._snapshots.setdefault(key, found)
+        if found not in self._sizes:
+            self._weigh([found])
+        return found, f"{found.id}@{branch}" if branch else found.id
+
+    def weigh(self) -> None:
+        """Lance's caches grow as a snapshot is read."""
+        self._weigh(list(self._sizes))
 
     def storage_traffic(self) -> tuple[int, int]:
         """The requests made and the bytes read since the last call."""
-        with self._opening:
-            stats = [s.dataset.io_stats_incremental() for s in self._snapshots.values()]
+        stats = [snapshot.dataset.io_stats_incremental() for snapshot in list(self._sizes)]
         return sum(each.read_iops for each in stats), sum(each.read_bytes for each in stats)
 
+    def _weigh(self, snapshots: Sequence[Snapshot]) -> None:
+        """Closes those used longest ago, if the open ones take too much."""
+        sizes = {snapshot: snapshot.nbytes for snapshot in snapshots}
+        with self._opening:
+            known = self._sizes | sizes
+            self._sizes = {each: known[each] for each in self._open_ones() if each in known}
+            while sum(self._sizes.values()) > self._capacity_bytes and len(self._snapshots) > 1:
+                self._sizes.pop(self._snapshots.popitem()[1], None)
+            self.nbytes = sum(self._sizes.values())
+            closed = known.keys() - self._sizes.keys()
+        for snapshot in closed:
+            self._on_close(snapshot)
+
+    def _open_ones(self) -> Sequence[Snapshot]:
+        return [Cache.__getitem__(self._snapshots, key) for key in self._snapshots]  # not a use
+
     @cachedmethod(lambda self: self._snapshots, condition=lambda self: self._opening)
-    def _pinned(self, name: str, version: int, snapshot_id: str) -> Snapshot:
-        opened = self._open(name, version)
-        if opened.id != snapshot_id:
+    def _pinned(
+        self, name: str, version: int, files_id: str, branch: str, identity: str
+    ) -> Snapshot:
+        opened, _ = self._open(name, version, branch)
+        if opened.id != files_id or identity not in ("", opened.identity):
             raise FileNotFoundError(
                 f"{opened.label} is not the data that was pinned: the dataset was written anew, "
                 "or this worker serves other storage"
             )
         return opened
 
-    def _is_on_main(self, tagged: Snapshot) -> bool:
-        with suppress(FileNotFoundError):
-            return self._open(tagged.name, tagged.dataset.version).id == tagged.id
-        return False
-
-    def _open(self, name: str, revision: int | str | None) -> Snapshot:
-        dataset = self._latest(name)
+    def _open(self, name: str, revision: int | str | None, branch: str) -> tuple[Snapshot, str]:
+        """The snapshot, and its branch if that is another than the name's own."""
+        tip = self._latest(name)
+        dataset = tip.dataset
+        if isinstance(revision, str):
+            branch, revision = self._tagged(name, dataset, revision)
+        branch = "" if branch == tip.branch else branch
+        if branch:
+            self.root.check_name(branch)
+            tip = self._tip(name, tip.location, branch)
+            dataset = tip.dataset
         if revision is not None and revision != dataset.version:
             dataset = self._checkout(name, dataset, revision)
         self._confined(name, dataset)
+        own = "" if tip.branch == _MAIN else tip.branch
         with reading(f"dataset {quoted(name)} version {dataset.version}"):
-            return Snapshot.of(name, dataset)
+            location = _location(tip.location, tip.branch)
+            return Snapshot.of(name, own, dataset, tip.session, location), branch
 
     def _confined(self, name: str, dataset: lance.LanceDataset) -> lance.LanceDataset:
         """A clone or a branch keeps its files under other base paths."""
@@ -85,39 +132,56 @@ class Catalog:
             self.root.confine(name, base.path)
         return dataset
 
-    def _checkout(
-        self, name: str, latest: lance.LanceDataset, revision: int | str
-    ) -> lance.LanceDataset:
+    def _tagged(self, name: str, latest: lance.LanceDataset, tag: str) -> tuple[str, int]:
         subject = f"dataset {quoted(name)}"
-        if isinstance(revision, str):
-            with reading(subject):
-                tags = latest.tags.list()
-            if revision not in tags:
-                hint = " (give a version number as an int)" if revision.isdecimal() else ""
-                raise FileNotFoundError(f"{subject}: {unknown('tag', revision, tags)}{hint}")
+        with reading(subject):
+            tags = latest.tags.list()
+        if tag not in tags:
+            hint = " (give a version number as an int)" if tag.isdecimal() else ""
+            raise FileNotFoundError(f"{subject}: {unknown('tag', tag, tags)}{hint}")
+        return tags[tag].get("branch") or _MAIN, tags[tag]["version"]
+
+    def _checkout(self, name: str, latest: lance.LanceDataset, version: int) -> lance.LanceDataset:
+        subject = f"dataset {quoted(name)}"
         try:
             with reading(subject):
-                return latest.checkout_version(revision)
+                return latest.checkout_version(version)
         except FileNotFoundError:
-            cleaned = isinstance(revision, str) or 0 < revision < latest.version
-            why = ", which was cleaned up" if cleaned else ""
+            why = ", which was cleaned up" if 0 < version < latest.version else ""
             raise FileNotFoundError(
-                f"{subject} has no version {revision}{why}; the latest is {latest.version}"
+                f"{subject} has no version {version}{why}; the latest is {latest.version}"
             ) from None
 
-    def _latest(self, name: str) -> lance.LanceDataset:
-        for location in filter(self.root.may_hold_dataset, self.root.candidates(name)):
-            self.root.confine(name, location)
-            # Lance keys its caches by path and version, which a dataset written anew reuses.
-            session = lance.Session(
-                index_cache_size_bytes=_INDEX_CACHE_BYTES,
-                metadata_cache_size_bytes=_METADATA_CACHE_BYTES,
-            )
-            options = dict(self.root.storage_options or {})
-            with suppress(FileNotFoundError), reading(f"dataset {quoted(name)}"):
-                return lance.dataset(location, session=session, storage_options=options or None)
-        nearby: list[str] = []
+    def _tip(self, name: str, location: str, branch: str) -> _Tip:
+        own = _location(location, branch)
+        self.root.confine(name, own)
+        # Lance keys its caches by path and version, which a dataset written anew reuses.
+        session = lance.Session(
+            index_cache_size_bytes=_INDEX_CACHE_BYTES,
+            metadata_cache_size_bytes=_METADATA_CACHE_BYTES,
+        )
+        options = dict(self.root.storage_options or {})
+        with reading(f"dataset {quoted(name)}"):
+            dataset = lance.dataset(own, session=session, storage_options=options or None)
+        return _Tip(dataset, session, location, branch)
+
+    def _latest(self, name: str) -> _Tip:
+        self.root.candidates(name)  # checks the whole name
+        stem, has_branch, branch = name.rpartition(_BRANCHES)
+        places = (
+            [(each, branch) for each in self.root.candidates(stem)] if has_branch and stem else []
+        )
+        for location, branch in [*places, *((each, _MAIN) for each in self.root.candidates(name))]:
+            is_dataset = self.root.may_hold_dataset
+            if is_dataset(location) and is_dataset(_location(location, branch)):
+                with suppress(FileNotFoundError):
+                    return self._tip(name, location, branch)
+        nearby: Sequence[str] = []
         with suppress(OSError, ValueError):
             folder = name.rpartition("/")[0] if isinstance(self.root, Anywhere) else ""
             nearby = self.root.names(folder, _FOLDERS_SEARCHED_FOR_A_HINT)
         raise FileNotFoundError(unknown("dataset", name, nearby))
+
+
+def _location(main: str, branch: str) -> str:
+    return main if branch == _MAIN else f"{main}{_BRANCHES}{branch}"

@@ -10,10 +10,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from lancefeed_core.messages import unknown
+from lancefeed_server.cancellation import Cancelled
 
 _STORE_FAULT = re.compile(r"Generic (S3|GCS|MicrosoftAzure|HTTP) error|Error performing [A-Z]")
-_REFUSED = re.compile(r"Permission denied|lacked (the necessary|valid)|40[13] (Forbidden|Unauth)")
-_MISSING = re.compile(r"Not found: |was not found|at location .* not found|(Ref|Version) not found")
+_PASSING = re.compile(
+    r"Generic (RateLimited|Unexpected|IoError) error|\((temporary|persistent)\)|Too many open files"
+)
+_DAMAGED = re.compile(
+    r"(?i)corrupt|magic|not a (valid )?lance|decod|decompress|panic|too small|out of bounds"
+    r"|unsupported|not supported|invalid (range|file|data|metadata)|minor version|fill whole buffer"
+)
+_REFUSED = re.compile(
+    r"Permission ?[dD]enied|lacked (the necessary|valid)|40[13] (Forbidden|Unauth)"
+)
+_MISSING = re.compile(
+    r"Not found: |NotFound \(|was not found|at location .* not found|(Ref|Version) not found"
+)
 _BAD_REQUEST = re.compile(
     r"Invalid user input|Schema error|Error during planning|Cast error|Divide by zero"
     r"|Arithmetic overflow|Invalid argument error|Compute error|Execution error: |regex"
@@ -34,7 +46,9 @@ def reading(subject: str) -> Iterator[None]:
     except BaseException as error:
         if not _is_from_lance(error):
             raise
-        raise _storage_error(subject, str(error)) from error
+        raise _storage_error(
+            subject, f"{error} ({type(error).__name__})" if _is_panic(error) else str(error)
+        ) from error
 
 
 @contextmanager
@@ -46,7 +60,9 @@ def planning(subject: str, columns: Sequence[str]) -> Iterator[None]:
         if not _is_from_lance(error):
             raise
         text = str(error)
-        if _STORE_FAULT.search(text) and not text.startswith("Invalid user input"):
+        if (_STORE_FAULT.search(text) or _PASSING.search(text)) and not text.startswith(
+            "Invalid user input"
+        ):
             raise _storage_error(subject, text) from error
         column = _UNKNOWN_COLUMN.search(text)
         reason = unknown("column", column[1], columns) if column else plain_text(text)
@@ -54,8 +70,12 @@ def planning(subject: str, columns: Sequence[str]) -> Iterator[None]:
 
 
 def _is_from_lance(error: BaseException) -> bool:
-    # A Rust panic arrives as a BaseException of a class that cannot be imported.
-    return isinstance(error, Exception) or type(error).__name__ == "PanicException"
+    return (isinstance(error, Exception) and not isinstance(error, Cancelled)) or _is_panic(error)
+
+
+def _is_panic(error: BaseException) -> bool:
+    """A Rust panic arrives as a BaseException of a class that cannot be imported."""
+    return type(error).__name__ == "PanicException"
 
 
 def _storage_error(subject: str, text: str) -> Exception:
@@ -66,11 +86,13 @@ def _storage_error(subject: str, text: str) -> Exception:
         )
     if _REFUSED.search(text):
         return PermissionError(f"{subject}: storage refused the worker access")
-    if _STORE_FAULT.search(text):
-        return ConnectionError(f"{subject}: a request to the object store failed")
+    if _STORE_FAULT.search(text) or _PASSING.search(text):
+        return ConnectionError(f"{subject}: a request to storage failed")
     if _BAD_REQUEST.search(text) and "LanceError(IO)" not in text and "corrupt" not in text:
         return ValueError(f"{subject}: {plain_text(text)}")
-    return OSError(f"{subject}: the stored data cannot be read")
+    if _DAMAGED.search(text):
+        return OSError(f"{subject}: the stored data cannot be read")
+    return ConnectionError(f"{subject}: storage failed in a way that may pass")
 
 
 def plain_text(text: str) -> str:

@@ -44,6 +44,10 @@ class Root:
         location = self._join(name)
         return [location] if name.endswith(_SUFFIX) else [location, location + _SUFFIX]
 
+    def check_name(self, name: str) -> None:
+        """Refuses a name that could lead out of the folder to which it is joined."""
+        self._join(name)
+
     def names(self, folder: str = "", max_folders: int = _MAX_FOLDERS) -> list[str]:
         location = self._join(folder)
         if self.is_local and not os.path.isdir(location):
@@ -70,11 +74,13 @@ class Root:
                 try:
                     with os.scandir(folder) as entries:
                         pending += [e.path for e in entries if e.is_symlink() or e.is_dir()]
-                except OSError as error:
+                except PermissionError as error:
                     raise PermissionError(f"the worker cannot read {quoted(name)}") from error
+                except OSError as error:  # such as too many open files
+                    raise ConnectionError(f"storage failed to list {quoted(name)}") from error
 
     def may_hold_dataset(self, location: str) -> bool:
-        return not self.is_local or os.path.isdir(os.path.join(location, "_versions"))
+        return "://" in location or os.path.isdir(os.path.join(location, "_versions"))
 
     def _holds(self, location: str) -> bool:
         if self.allow_outside:
@@ -131,9 +137,6 @@ class Anywhere(Root):
 
     def candidates(self, name: str) -> list[str]:
         return [name] if name.endswith(_SUFFIX) else [name, name + _SUFFIX]
-
-    def may_hold_dataset(self, location: str) -> bool:
-        return True
 
     def names(self, folder: str = "", max_folders: int = _MAX_FOLDERS) -> list[str]:
         names = Root(folder, self.storage_options, allow_outside=True).names("", max_folders)

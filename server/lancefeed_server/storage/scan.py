@@ -2,7 +2,7 @@
 
 import array
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,14 @@ import pyarrow as pa
 from pyroaring import BitMap
 
 from lancefeed_core.arrays import Indices, groups, ranges
+from lancefeed_server.cancellation import check_cancelled
 from lancefeed_server.storage.lance_errors import reading
 from lancefeed_server.storage.snapshot import Snapshot
 
-_IO_BUFFER_BYTES = 32 << 20
-_READ_AHEAD = 2
+SCANNER_BYTES = 32 << 20  # what Lance buffers for one scan
+BATCH_BYTES = 4 << 20
+# Without all three, a scanner whose reader stalls reads far ahead.
+BOUNDED = {"io_buffer_size": SCANNER_BYTES, "batch_readahead": 2, "fragment_readahead": 2}
 
 
 def scan(
@@ -33,6 +36,7 @@ def scan(
     done = 0
     with reading(snapshot.label):
         for batch in _batches(snapshot, projection, covering, batch_rows, blob_handling):
+            check_cancelled()
             start, done = done, done + len(batch)
             if wanted is not None:
                 first, stop = np.searchsorted(wanted, [start, done])
@@ -41,6 +45,29 @@ def scan(
                 yield batch
     if done != len(covering):
         raise OSError(f"{snapshot.label}: storage gave {done} rows in place of {len(covering)}")
+
+
+def fragments_holding(snapshot: Snapshot, offsets: Indices) -> list[int]:
+    """`offsets` ascend."""
+    return np.flatnonzero(np.diff(np.searchsorted(offsets, snapshot.starts))).tolist()
+
+
+def coalesced(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
+    """Joins small batches, up to `rows` or a good size. A large one is never copied."""
+    held: list[pa.RecordBatch] = []
+    held_rows = held_bytes = 0
+    for batch in batches:
+        size = batch.get_total_buffer_size()
+        if held and (held_rows >= rows or held_bytes + size > BATCH_BYTES):
+            yield pa.concat_batches(held) if held[1:] else held[0]
+            held, held_rows, held_bytes = [], 0, 0
+        if size > BATCH_BYTES // 8 and not held:
+            yield batch
+            continue
+        held.append(batch)
+        held_rows, held_bytes = held_rows + len(batch), held_bytes + size
+    if held:
+        yield pa.concat_batches(held) if held[1:] else held[0]
 
 
 def _close_gaps(offsets: Indices, gap_rows: int) -> Indices:
@@ -58,8 +85,7 @@ def _batches(
     batch_rows: int,
     blob_handling: str,
 ) -> Iterator[pa.RecordBatch]:
-    holders = np.searchsorted(snapshot.starts, offsets, side="right") - 1
-    touched = [holder for holder, _ in groups(holders)]
+    touched = fragments_holding(snapshot, offsets)
     rows: dict[str, Any]
     if offsets[-1] - offsets[0] + 1 == len(offsets):
         rows = {"offset": int(offsets[0] - snapshot.starts[touched[0]]), "limit": len(offsets)}
@@ -70,22 +96,20 @@ def _batches(
         return
     else:
         # A scan limited to a list of rows reads runs three to four times as fast as `take`.
-        rows = {"row_addr_allowlist": _allowlist(_row_ids(snapshot, offsets, holders))}
+        rows = {"row_addr_allowlist": _allowlist(_row_ids(snapshot, offsets))}
     yield from snapshot.dataset.scanner(
         columns=projection,
         fragments=[snapshot.fragments[index] for index in touched],
         batch_size=batch_rows,
         blob_handling=blob_handling,
         scan_in_order=True,
-        # Without all three, a scanner whose reader stalls reads far ahead.
-        io_buffer_size=_IO_BUFFER_BYTES,
-        batch_readahead=_READ_AHEAD,
-        fragment_readahead=_READ_AHEAD,
+        **BOUNDED,
         **rows,
     ).to_batches()
 
 
-def _row_ids(snapshot: Snapshot, offsets: Indices, holders: Indices) -> Indices:
+def _row_ids(snapshot: Snapshot, offsets: Indices) -> Indices:
+    holders = np.searchsorted(snapshot.starts, offsets, side="right") - 1
     if snapshot.dataset.has_stable_row_ids or snapshot.has_deletions[holders].any():
         taken = snapshot.dataset.take(offsets, columns=["_rowid"])
         return np.sort(taken[0].to_numpy().view(np.int64))

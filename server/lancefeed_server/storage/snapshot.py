@@ -2,24 +2,36 @@
 
 import hashlib
 import json
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import lance
 import numpy as np
+import pyarrow as pa
 
 from lancefeed_core.arrays import Indices, running_total
+from lancefeed_core.columns.schemas import read_storage_schema
 from lancefeed_core.messages import quoted
 from lancefeed_core.order.windows import window_rows_for
 
 # Old manifests do not record file sizes. The order must follow from the manifest alone.
 _ASSUMED_ROW_BYTES = 4096
+_OPEN_BYTES = 256 << 10
+_BYTES_PER_FRAGMENT = 2 << 10
 
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     name: str
+    branch: str  # empty on main
     dataset: lance.LanceDataset
-    id: str
+    session: lance.Session
+    location: str  # of the branch's own files
+    id: str  # of the version and its files
+    identity: str  # of that, and of which stored field each column is
     fragments: list[lance.LanceFragment]
     fragment_ids: Indices
     starts: Indices  # the offset of each fragment's first live row, then the total
@@ -27,7 +39,14 @@ class Snapshot:
     window_rows: int
 
     @classmethod
-    def of(cls, name: str, dataset: lance.LanceDataset) -> "Snapshot":
+    def of(
+        cls,
+        name: str,
+        branch: str,
+        dataset: lance.LanceDataset,
+        session: lance.Session,
+        location: str,
+    ) -> "Snapshot":
         fragments = dataset.get_fragments()
         manifests = [fragment.metadata for fragment in fragments]
         sizes = [file.file_size_bytes for manifest in manifests for file in manifest.files]
@@ -36,8 +55,12 @@ class Snapshot:
         stored_bytes = sum(sizes) if all(sizes) else physical_rows * _ASSUMED_ROW_BYTES
         return cls(
             name,
+            branch,
             dataset,
-            _identity(dataset.version, manifests),
+            session,
+            location,
+            _files_id(dataset.version, manifests),
+            _identity(dataset, manifests),
             fragments,
             np.array([manifest.id for manifest in manifests], np.int64),
             starts,
@@ -49,6 +72,37 @@ class Snapshot:
     def rows(self) -> int:
         return int(self.starts[-1])
 
+    @cached_property
+    def storage_schema(self) -> pa.Schema:
+        return read_storage_schema(self.dataset.schema.serialize().to_pybytes())
+
+    @property
+    def nbytes(self) -> int:
+        """What keeping it open takes now."""
+        files = len(self.fragments) * (_BYTES_PER_FRAGMENT + 16 * len(self.storage_schema))
+        return _OPEN_BYTES + files + self.session.size_bytes()
+
+    def projection(self, names: Iterable[str]) -> dict[str, str]:
+        return {name: quote_name(name) for name in names}
+
+    def mentioned_in(self, sql: str) -> list[str]:
+        """The columns that this SQL may read."""
+        text = sql.lower().replace("``", "`")
+        words = set(re.findall(r"\w+", text))
+        return [
+            name
+            for name in self.storage_schema.names
+            if name.lower() in (words if name.isidentifier() else text)
+        ]
+
+    def location_of(self, file: Any) -> str:
+        if file.base_id is None:
+            return f"{self.location}/data/{file.path}"
+        base = self.dataset.base_paths()[file.base_id]
+        return (
+            f"{base.path}/data/{file.path}" if base.is_dataset_root else f"{base.path}/{file.path}"
+        )
+
     @property
     def label(self) -> str:
         return f"dataset {quoted(self.name)} version {self.dataset.version}"
@@ -59,7 +113,7 @@ class Snapshot:
         return self.dataset.data_storage_version == "0.1"
 
 
-def _identity(version: int, manifests: list[lance.FragmentMetadata]) -> str:
+def _files_id(version: int, manifests: list[lance.FragmentMetadata]) -> str:
     """Data files have random names, so a dataset written anew differs, while a copy does not.
 
     Resume states hold this value, so its recipe is fixed.
@@ -68,4 +122,24 @@ def _identity(version: int, manifests: list[lance.FragmentMetadata]) -> str:
         [m.id, [file.path for file in m.files], m.deletion_file and m.deletion_file.id]
         for m in manifests
     ]
-    return hashlib.blake2b(json.dumps([version, parts]).encode(), digest_size=12).hexdigest()
+    return _digest([version, parts])
+
+
+def _identity(dataset: lance.LanceDataset, manifests: list[lance.FragmentMetadata]) -> str:
+    """Renaming or dropping a column writes no data file. States hold this value too."""
+
+    def tree(field: Any) -> list:
+        return [field.id(), field.name(), list(map(tree, field.children()))]
+
+    held = [[list(file.fields) for file in manifest.files] for manifest in manifests]
+    overlays = [[each.data_file.path for each in manifest.overlays] for manifest in manifests]
+    columns = list(map(tree, dataset.lance_schema.fields()))
+    return _digest([_files_id(dataset.version, manifests), columns, held, overlays])
+
+
+def _digest(value: Any) -> str:
+    return hashlib.blake2b(json.dumps(value).encode(), digest_size=12).hexdigest()
+
+
+def quote_name(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"

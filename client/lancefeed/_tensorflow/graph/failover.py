@@ -52,9 +52,11 @@ def fetch_page(
                 return last._replace(turn=last.turn + 1)
 
         def ask() -> _Try:
-            is_stale = (last.turn // count + 1) % _LAPS_PER_CHANNEL == 0
-            renewed = tf.cond(is_stale & (doubt > 0), lambda: clients.renew(worker), lambda: True)
-            with tf.control_dependencies([renewed]):
+            renewed = []
+            if not may_defer:
+                is_stale = ((last.turn // count + 1) % _LAPS_PER_CHANNEL == 0) & (doubt > 0)
+                renewed = [tf.cond(is_stale, lambda: clients.renew(worker), lambda: True)]
+            with tf.control_dependencies(renewed):
                 reply, seconds = _ask(clients, tf.identity(worker), doubt > 0, arguments, may_defer)
             failed = (reply.code != 0) & (reply.code != _BUSY) & ~reply.is_final
             noted = clients.set_doubt(worker, tf.cast(failed, tf.int64) * _PASSED_OVER)

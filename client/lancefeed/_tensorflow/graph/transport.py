@@ -58,6 +58,7 @@ class GraphTransport:
             order=order.to_proto(),
             fills=[{"name": leaf.name, "value": leaf.fill} for leaf in layout.leaves if leaf.fill],
             masks=reading.masks,
+            may_defer=True,
             token=chain.connection.credentials.token,
             run_steps=self._stay_steps if len(self._addresses) > 1 else 0,
         ).SerializeToString()

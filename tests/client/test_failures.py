@@ -1,0 +1,102 @@
+"""A failure is classed rightly."""
+
+import os
+import resource
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pytest
+
+import lancefeed
+from lancefeed_server.storage.lance_errors import reading
+from support.arrays import flat, ids
+from support.nginx import nginx
+from support.processes import uri_of, wait_until
+from support.tables import numbered
+
+
+@pytest.mark.parametrize("failure", ["429 Slow Down", "500 Oops", "503 Busy", "cut"])
+def test_passing_faults_through_opendal_are_retried(store, failure, caplog):
+    options = {key.removeprefix("aws_"): value for key, value in store.options.items()}
+    options |= store.options | {"use_opendal": "true", "tag": failure}  # so no cache is shared
+    feed = lancefeed.Feed("s3://bucket/sets/déjà/rows", storage_options=options, columns=["id"])
+    store.failure, store.failures_left = failure, 10**6
+    try:
+        with ThreadPoolExecutor() as pool:
+            found = pool.submit(ids, feed)
+            wait_until(lambda: "retrying" in caplog.text or found.done())
+            store.failures_left = 0
+            assert found.result() == list(range(500)) and "retrying" in caplog.text
+    finally:
+        store.failure, store.failures_left = "400 Bad Request", 0
+
+
+def test_an_unknown_storage_error_is_worth_retrying():
+    with pytest.raises(ConnectionError), reading("dataset"):
+        raise OSError("LanceError(IO): something new")
+
+
+def test_a_worker_that_is_out_of_files_is_passed_over(start_worker, write):
+    workers = [start_worker(), start_worker()]
+    name = write(numbered(100), max_rows_per_file=10)
+    feed = lancefeed.Feed(uri_of(workers, name), columns=["id"]).batch(10)
+    for _ in range(8):  # so that every connection is made
+        feed.explain()
+    pid = workers[0].process.pid
+    used = set(map(int, os.listdir(f"/proc/{pid}/fd")))
+    lowest_free = min(set(range(len(used) + 1)) - used)
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (lowest_free, lowest_free))
+    assert all(flat(ids(feed)) == list(range(100)) for _ in range(4))
+    assert "Too many open files" in workers[0].log
+
+
+@pytest.mark.parametrize("code", [grpc.StatusCode.INTERNAL, grpc.StatusCode.UNIMPLEMENTED])
+def test_what_cannot_pass_is_reported_at_once(code):
+    calls = []
+
+    def plan(request, context):
+        calls.append(request)
+        context.abort(code, "the reason")
+
+    handler = {"Plan": grpc.unary_unary_rpc_method_handler(plan)}
+    handlers = [grpc.method_handlers_generic_handler("lancefeed.v1.Feed", handler)]
+    server = grpc.server(ThreadPoolExecutor(), handlers)
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    with pytest.raises(RuntimeError, match=f"{code.name}: the reason"):
+        lancefeed.Feed(f"grpc://127.0.0.1:{port}/name")
+    server.stop(None)
+    assert len(calls) == 1
+
+
+def test_a_proxys_size_limit_is_reported_at_once(worker, write, tmp_path, caplog):
+    with nginx(worker.address, tmp_path, max_body="4k") as address:
+        feed = lancefeed.Feed(f"grpc://{address}/{write(numbered(5))}")
+        with pytest.raises(RuntimeError, match="proxy.*413"):
+            feed.filter(f"id IN {tuple(range(5000))}")
+    assert "retrying" not in caplog.text
+
+
+@pytest.mark.parametrize("number", [signal.SIGSTOP, signal.SIGKILL], ids=["frozen", "killed"])
+def test_a_worker_behind_a_proxy_is_failed_over(start_worker, worker, large, tmp_path, number):
+    hidden = start_worker()
+    with nginx(hidden.address, tmp_path) as address:
+        feed = lancefeed.Feed(f"grpc://{address},{worker.address}/{large}").batch(2000)
+        iterator = iter(feed)
+        found = [next(iterator)["id"].tolist()]
+        hidden.signal(number)
+        assert flat(found + ids(iterator)) == list(range(200_000))
+
+
+def test_after_an_outage_the_same_step_is_tried_again(start_worker, large):
+    worker = start_worker()
+    feed = lancefeed.Feed(f"{worker.url}/{large}", timeout=0.3).batch(2000)
+    iterator = iter(feed)
+    worker.kill()
+    with pytest.raises(ConnectionError, match="no answer"):
+        next(iterator)
+    start_worker(port=worker.port)
+    for _ in range(8):  # so that every connection is made again
+        lancefeed.Feed(f"{worker.url}/{large}")
+    assert flat(ids(iterator)) == list(range(200_000))

@@ -1,0 +1,53 @@
+"""The worker keeps to the rule in docs/operations.md, whatever the rows are like."""
+
+import os
+
+import lance
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import lancefeed
+from lancefeed_server.storage.root import Root
+from lancefeed_server.worker import Worker
+from support.tables import numbered, pinned, read_ids
+
+RULE_MIB = 256 + 768  # the budget, and what Python, Lance and the allocator take
+
+
+@pytest.mark.parametrize("make", [os.urandom, bytes], ids=["random", "compressible"])
+def test_a_few_huge_neighbours(start_worker, tmp_path, make):
+    small, huge = [make(1000) for _ in range(10_000)], [make(25_000_000 + i) for i in range(24)]
+    rows = pa.array(small + huge + small, pa.large_binary())
+    lance.write_dataset(pa.table({"id": range(len(rows)), "x": rows}), tmp_path / "rows")
+    worker = start_worker("--memory-mib", 256, root=tmp_path)
+    feed = lancefeed.Feed(f"{worker.url}/rows")
+    for chain in (feed, feed.shuffle()):
+        found = {i: len(x) for b in chain.batch(8) for i, x in zip(b["id"], b["x"], strict=True)}
+        assert [found[i] for i in range(len(rows))] == list(map(len, small + huge + small))
+    assert worker.peak_mib < RULE_MIB
+
+
+def test_a_filter_on_a_wide_column(start_worker, tmp_path):
+    images = pa.array([os.urandom(100_000) for _ in range(6000)])
+    lance.write_dataset(pa.table({"image": images}), tmp_path / "rows")
+    worker = start_worker("--memory-mib", 256, root=tmp_path)
+    assert lancefeed.Feed(f"{worker.url}/rows").filter("image IS NOT NULL").num_rows == 6000
+    assert worker.peak_mib < 600  # less than the column
+
+
+def test_a_hundred_snapshots_stay_open_and_memory_bounds_them(tmp_path):
+    for number in range(100):
+        lance.write_dataset(numbered(3), tmp_path / str(number))
+    roomy, tight = Worker(Root(str(tmp_path))), Worker(Root(str(tmp_path)), cache_bytes=8 << 20)
+    queries = [pinned(roomy.plan, str(number))[0] for number in range(100)]
+    first = [roomy.catalog.snapshot(query)[0] for query in queries]
+    assert all(roomy.catalog.snapshot(q)[0] is s for q, s in zip(queries, first, strict=True))
+    assert all(read_ids(tight, str(number)) == [0, 1, 2] for number in range(100))
+    assert 2 << 20 < tight.catalog.nbytes <= 4 << 20 < roomy.catalog.nbytes
+
+
+def test_a_filter_over_many_fragments_gives_their_rows(write, local, monkeypatch):
+    monkeypatch.setattr("lancefeed_server.query.selection._ROWS_PER_SCAN", 100)
+    name = write(numbered(1000), max_rows_per_file=70)
+    assert read_ids(local, name, "text LIKE '%7'") == np.arange(7, 1000, 10).tolist()
