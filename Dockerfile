@@ -16,7 +16,7 @@ ENV PATH=/opt/lancefeed/bin:/usr/local/bin:/usr/bin:/bin \
     LANCEFEED_ROOT=/data \
     LANCEFEED_HOST=0.0.0.0
 USER 10001:10001
-EXPOSE 7878
+EXPOSE 7878 7879
 HEALTHCHECK --interval=15s --timeout=10s --start-period=20s \
     CMD ["python", "-m", "lancefeed_server.healthcheck"]
 ENTRYPOINT ["lancefeed"]

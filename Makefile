@@ -5,7 +5,7 @@ STUBS_OUT ?= protos
 # Three processes keep two cores busy while the fault tests wait.
 PYTEST_FLAGS ?= -q -n 3 --dist loadgroup
 
-.PHONY: demo test lint test-floors bench stubs
+.PHONY: demo test lint test-floors bench soak stubs
 
 demo: $(VENV)/.dev
 	$(BIN)/python examples/digits.py
@@ -26,6 +26,9 @@ test-floors: .venv-stubs/.ready
 bench: $(VENV)/.frameworks
 	$(BIN)/uv pip install -q --compile-bytecode -p $(VENV) --group bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: $(VENV)/.dev
+	$(BIN)/python tests/soak.py $(ARGS)
 
 stubs: .venv-stubs/.ready
 	.venv-stubs/bin/python -m grpc_tools.protoc -I protos --python_out=$(STUBS_OUT) \

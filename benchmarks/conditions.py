@@ -62,7 +62,7 @@ def waiting(workload: Workload, folder: Path, repeats: int) -> dict:
 
 def links(workload: Workload, folder: Path, repeats: int) -> dict:
     with (
-        servers.worker(folder) as worker,
+        servers.worker(folder, data_port=False) as worker,  # it would go round the proxy
         servers.helper("proxy", worker.address, 0, "inf") as near,
         servers.helper("proxy", worker.address, 0.02, "inf") as far,
         servers.helper("proxy", worker.address, 0, _GIGABIT) as slow,

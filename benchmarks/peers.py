@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from benchmarks.servers import Server
 from benchmarks.timing import MEASURED_SECONDS, Drain, Rate
-from benchmarks.workloads import Workload, record_features
+from benchmarks.workloads import Workload, parse_batch, record_features
 
 Dataset = tf.data.Dataset
 AUTOTUNE = tf.data.AUTOTUNE
@@ -29,8 +29,11 @@ class Records:
     parallel_reads: int | None = None
     buffer_bytes: int | None = None
     compression: str | None = None
+    is_prebatched: bool = False
 
     def local(self, batch: int, shuffle: bool = False, epochs: int | None = None) -> Dataset:
+        if self.is_prebatched:
+            return self._prebatched(epochs)
         paths = self.workload.record_paths(self.folder)
         features = record_features(lance.dataset(self.workload.lance_path(self.folder)).schema)
         records = tf.data.TFRecordDataset(paths, None, self.buffer_bytes, self.parallel_reads)
@@ -40,6 +43,16 @@ class Records:
         parsed = records.batch(batch).map(lambda r: tf.io.parse_example(r, features), AUTOTUNE)
         return parsed.prefetch(AUTOTUNE)
 
+    def _prebatched(self, epochs: int | None) -> Dataset:
+        paths = self.workload.batched_paths(self.folder)
+        (example,) = lance.dataset(self.workload.lance_path(self.folder)).head(1).to_batches()
+        records = tf.data.TFRecordDataset(paths, None, self.buffer_bytes, self.parallel_reads)
+        return (
+            records.repeat(epochs)
+            .map(lambda r: parse_batch(r, example), AUTOTUNE)
+            .prefetch(AUTOTUNE)
+        )
+
     def served(self, dataset: Dataset, service: Server) -> Dataset:
         distribute = tf.data.experimental.service.distribute(
             "parallel_epochs", f"grpc://{service.address}", compression=self.compression
@@ -47,7 +60,9 @@ class Records:
         return dataset.apply(distribute).prefetch(AUTOTUNE)
 
 
-def best_records(workload: Workload, folder: Path, service: Server | None) -> Records:
+def best_records(
+    workload: Workload, folder: Path, service: Server | None, is_prebatched: bool = False
+) -> Records:
     """Changes one setting at a time, and keeps each change that helps."""
 
     @functools.cache
@@ -55,7 +70,7 @@ def best_records(workload: Workload, folder: Path, service: Server | None) -> Re
         local = records.local(workload.batch)
         return Drain(records.served(local, service) if service else local)().rows_per_second
 
-    best = Records(workload, folder)
+    best = Records(workload, folder, is_prebatched=is_prebatched)
     changes = [{"compression": "AUTO"}] * bool(service)
     for change in [*changes, {"buffer_bytes": 8 << 20}, {"parallel_reads": 2}]:
         best = max(best, replace(best, **change), key=speed)

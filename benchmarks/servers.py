@@ -41,8 +41,10 @@ def running(*arguments: object, env: dict[str, str] | None = None) -> Iterator[S
             child.kill()
 
 
-def worker(root: Path) -> contextlib.AbstractContextManager[Server]:
-    return running("lancefeed", "serve", root, "--port", 0)
+def worker(root: Path, data_port: bool = True) -> contextlib.AbstractContextManager[Server]:
+    return running(
+        "lancefeed", "serve", root, "--port", 0, *(["--data-port", 0] if data_port else [])
+    )
 
 
 def helper(name: str, *arguments: object) -> contextlib.AbstractContextManager[Server]:

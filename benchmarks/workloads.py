@@ -1,5 +1,6 @@
 """Seeded tables of a little over 400 MB in memory, written as Lance and as TFRecord."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,6 +68,9 @@ class Workload:
     def record_paths(self, folder: Path) -> list[str]:
         return [str(folder / f"{self.name}-{index}.tfrecord") for index in range(FILES)]
 
+    def batched_paths(self, folder: Path) -> list[str]:
+        return [str(folder / f"{self.name}-{index}.batches") for index in range(FILES)]
+
     def row_bytes(self, folder: Path) -> float:
         head = lance.dataset(self.lance_path(folder)).to_table(limit=self.rows // 20)
         return head.nbytes / len(head)
@@ -81,6 +85,7 @@ class Workload:
                 part, self.lance_path(folder), mode="append" if index else "overwrite"
             )
             write_records(part, path)
+            write_batches(part, self.batch, self.batched_paths(folder)[index])
         done.touch()
 
 
@@ -128,6 +133,41 @@ def write_records(table: pa.Table, path: str) -> None:
                 for target, value in zip(targets, row, strict=True):
                     target[:] = value
                 writer.write(example.SerializeToString())
+
+
+def components(column: pa.Array) -> list[np.ndarray]:
+    """The values, and then the row splits of each ragged dimension, innermost first."""
+    if pa.types.is_list(column.type):
+        offsets = column.offsets.to_numpy().astype(np.int64)
+        return [*components(column.flatten()), offsets - offsets[0]]
+    if pa.types.is_fixed_size_list(column.type):
+        return [column.flatten().to_numpy().reshape(len(column), -1)]
+    return [column.to_numpy(zero_copy_only=False)]
+
+
+def write_batches(table: pa.Table, rows: int, path: str) -> None:
+    """One record for each whole batch, of serialized tensors, so there is next to no parsing."""
+    with tf.io.TFRecordWriter(path) as writer:
+        for batch in table.combine_chunks().to_batches(rows):
+            parts = [
+                tf.io.serialize_tensor(p) for column in batch.columns for p in components(column)
+            ]
+            writer.write(tf.io.serialize_tensor(tf.stack(parts)).numpy())
+
+
+def parse_batch(record: tf.Tensor, example: pa.RecordBatch) -> dict:
+    parts, batch = tf.io.parse_tensor(record, tf.string), {}
+    positions = itertools.count()
+    for name, column in zip(example.schema.names, example.columns, strict=True):
+        values, *splits = (
+            tf.ensure_shape(
+                tf.io.parse_tensor(parts[next(positions)], tf.as_dtype(part.dtype)),
+                [None, *part.shape[1:]],
+            )
+            for part in components(column)
+        )
+        batch[name] = tf.RaggedTensor.from_nested_row_splits(values, splits[::-1], validate=False)
+    return batch
 
 
 def record_features(schema: pa.Schema) -> dict:

@@ -65,7 +65,17 @@ def train(uri: str) -> float:
 def main() -> None:
     with tempfile.TemporaryDirectory() as root:
         write_digits(Path(root, "digits.lance"))
-        command = [sys.executable, "-m", "lancefeed", "serve", root, "--port", "0"]
+        command = [
+            sys.executable,
+            "-m",
+            "lancefeed",
+            "serve",
+            root,
+            "--port",
+            "0",
+            "--data-port",
+            "0",
+        ]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as worker:
             try:
                 url = worker.stdout.readline().split()[-1]  # "serving ROOT on URL"

@@ -85,6 +85,7 @@ def main() -> None:
 @click.argument("root", envvar="LANCEFEED_ROOT")
 @_flag("--host", "The address to listen on; 0.0.0.0 is every one.", default="127.0.0.1")
 @_flag("--port", "0 picks a free one.", type=_PORT, default=DEFAULT_PORT)
+@_flag("--data-port", "A faster second port for rows. 0 picks a free one.", type=_PORT)
 @_flag("--processes", "Serving processes behind the port.", type=_POSITIVE, default=1)
 @_flag("--metrics-port", "Serve Prometheus metrics here.", type=_PORT)
 @_flag(
@@ -106,10 +107,9 @@ def serve(
     """Serve the Lance datasets under ROOT, a folder or an object-store prefix."""
     tls = None
     if tls_cert and tls_key:
-        client_ca = tls_client_ca.read_bytes() if tls_client_ca else None
-        if client_ca == b"":
+        if tls_client_ca and not tls_client_ca.read_bytes():
             raise ValueError(f"{tls_client_ca} is empty")
-        tls = Tls(tls_cert.read_bytes(), tls_key.read_bytes(), client_ca)
+        tls = Tls(tls_cert, tls_key, tls_client_ca)
     elif tls_cert or tls_key or tls_client_ca:
         raise click.UsageError("TLS needs both --tls-cert and --tls-key")
     flags["host"] = flags["host"].strip("[]")

@@ -63,7 +63,8 @@ class Encoder:
     def write(self, data: bytes | pa.Buffer) -> None:
         self._parts.append(memoryview(data))
 
-    def encode(self, batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
+    def messages(self, batches: Iterable[pa.RecordBatch]) -> Iterator[list[Bytes]]:
+        """The parts of each batch's IPC message."""
         writer = None
         for batch in batches:
             if writer is None:
@@ -72,13 +73,20 @@ class Encoder:
                 self._parts = []
             writer.write_batch(batch)
             parts, self._parts = self._parts, []
-            size = sum(map(len, parts))
-            for start in range(0, size, _STREAM_PAYLOAD_BYTES):
-                payload = window(parts, start, _STREAM_PAYLOAD_BYTES)
-                ending = _CONTINUED if start + _STREAM_PAYLOAD_BYTES < size else b""
-                yield b"".join(
-                    [*length_delimited(pb.ReadResponse.DATA_FIELD_NUMBER, payload), ending]
-                )
+            yield parts
+
+
+def responses(message: Sequence[Bytes]) -> Iterator[bytes]:
+    size = sum(map(len, message))
+    for start in range(0, size, _STREAM_PAYLOAD_BYTES):
+        payload = window(message, start, _STREAM_PAYLOAD_BYTES)
+        ending = _CONTINUED if start + _STREAM_PAYLOAD_BYTES < size else b""
+        yield b"".join([*length_delimited(pb.ReadResponse.DATA_FIELD_NUMBER, payload), ending])
+
+
+def body_start(message: Bytes) -> int:
+    """An IPC message's body follows an 8-byte prefix and the metadata."""
+    return 8 + int.from_bytes(message[4:8], "little")
 
 
 def decode(responses: Iterable[bytes], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
@@ -89,8 +97,7 @@ def decode(responses: Iterable[bytes], schema: pa.Schema) -> Iterator[pa.RecordB
         data, rest = cut_length_prefixed(memoryview(response)[1:])
         is_continued = bool(rest) and pb.ReadResponse.FromString(bytes(rest)).continued
         if message is None:
-            # The body follows an 8-byte prefix and the metadata. TensorFlow wants it aligned.
-            start = end = -(8 + int.from_bytes(data[4:8], "little")) % 64
+            start = end = -body_start(data) % 64  # TensorFlow wants the body aligned
             message = pa.allocate_buffer(start + max(len(data), is_continued * MAX_PAYLOAD_BYTES))
         if end + len(data) > len(message):
             filled, message = message, pa.allocate_buffer(2 * (end + len(data)))

@@ -1,6 +1,8 @@
 """What an operator decides. This imports nothing heavy, so that `--help` is quick."""
 
+import secrets
 from dataclasses import dataclass, field
+from pathlib import Path
 
 DEFAULT_MEMORY_MIB = 2048
 DEFAULT_CACHE_MIB = 1024
@@ -8,9 +10,9 @@ DEFAULT_CACHE_MIB = 1024
 
 @dataclass(frozen=True)
 class Tls:
-    certificate: bytes = field(repr=False)
-    key: bytes = field(repr=False)
-    client_ca: bytes | None = field(repr=False)
+    certificate: Path
+    key: Path
+    client_ca: Path | None
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Settings:
     memory_mib: int
     cache_mib: int
     allow_outside_root: bool
+    data_port: int | None = None
+    data_secret: str = field(default_factory=secrets.token_urlsafe, repr=False)
 
     @property
     def address(self) -> str:

@@ -18,8 +18,7 @@ from support.tables import numbered
 
 @pytest.mark.parametrize("failure", ["429 Slow Down", "500 Oops", "503 Busy", "cut"])
 def test_passing_faults_through_opendal_are_retried(store, failure, caplog):
-    options = {key.removeprefix("aws_"): value for key, value in store.options.items()}
-    options |= store.options | {"use_opendal": "true", "tag": failure}  # so no cache is shared
+    options = store.options | {"use_opendal": "true"}
     feed = lancefeed.Feed("s3://bucket/sets/déjà/rows", storage_options=options, columns=["id"])
     store.failure, store.failures_left = failure, 10**6
     try:

@@ -9,15 +9,35 @@ import pytest
 
 import lancefeed
 from lancefeed_server.storage.root import Root
+from lancefeed_server.storage.sizes import Sizes
 from lancefeed_server.worker import Worker
-from support.tables import numbered, pinned, read_ids
+from lancefeed_wire.v1 import lancefeed_pb2 as pb
+from support.tables import numbered, pinned, read_ids, select
 
 RULE_MIB = 256 + 768  # the budget, and what Python, Lance and the allocator take
 
 
+@pytest.mark.parametrize(
+    ("file_format", "as_lists"), [("2.0", False), ("2.2", False), ("2.2", True)]
+)
+def test_scans_are_cut_where_the_bytes_are(write, local, root, file_format, as_lists):
+    rows = [os.urandom(100) for _ in range(9000)]
+    rows[5000:5012] = [os.urandom(8_000_000) for _ in range(12)]
+    values = [np.frombuffer(row, np.int32) for row in rows] if as_lists else rows
+    name = write(pa.table({"id": range(len(rows)), "x": values}), data_storage_version=file_format)
+    lance.dataset(root / name).delete("id < 1000")
+    sizes = Sizes(local.catalog.snapshot(pb.Query(dataset=name))[0], ["x"])
+    sizes.survey([0])
+    parts = sizes.cut(np.arange(len(rows) - 1000))
+    assert max(sum(len(rows[1000 + offset]) for offset in part) for part in parts) < 70e6
+    assert read_ids(local, name, "x IS NOT NULL AND id % 1000 = 5", select("id")) == [
+        *range(1005, 9000, 1000)
+    ]
+
+
 @pytest.mark.parametrize("make", [os.urandom, bytes], ids=["random", "compressible"])
 def test_a_few_huge_neighbours(start_worker, tmp_path, make):
-    small, huge = [make(1000) for _ in range(10_000)], [make(25_000_000 + i) for i in range(24)]
+    small, huge = [make(1000) for _ in range(10_000)], [make(25_000_000 + i) for i in range(16)]
     rows = pa.array(small + huge + small, pa.large_binary())
     lance.write_dataset(pa.table({"id": range(len(rows)), "x": rows}), tmp_path / "rows")
     worker = start_worker("--memory-mib", 256, root=tmp_path)

@@ -81,6 +81,10 @@ class WorkerProcess:
         )
 
     @property
+    def data_port(self):
+        return int(re.search(r"data port (\d+)", self.log)[1])
+
+    @property
     def peak_mib(self):
         return peak_mib(self.process.pid)
 

@@ -8,11 +8,12 @@ import threading
 class CuttingProxy:
     """Drops a connection once `cut_after` bytes have gone down it, `cuts` times."""
 
-    def __init__(self, target_port, cut_after, cuts):
+    def __init__(self, target_port, cut_after, cuts, host="127.0.0.1", port=0):
         self.cut_after, self.cuts_left = cut_after, cuts
         self._target = ("127.0.0.1", target_port)
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        self._listener = socket.create_server((host, port))
+        self.is_dropping = False  # whether it swallows everything instead
+        self.address = f"{host}:{self._listener.getsockname()[1]}"
         threading.Thread(target=self._accept, daemon=True).start()
 
     def close(self):
@@ -23,7 +24,11 @@ class CuttingProxy:
         with contextlib.suppress(OSError):
             while True:
                 client, _ = self._listener.accept()
-                server = socket.create_connection(self._target)
+                try:
+                    server = socket.create_connection(self._target)
+                except OSError:
+                    client.close()
+                    continue
                 for ends in [(client, server, False), (server, client, True)]:
                     threading.Thread(target=self._pump, args=ends, daemon=True).start()
 
@@ -31,6 +36,8 @@ class CuttingProxy:
         sent = 0
         with contextlib.suppress(OSError):
             while data := source.recv(1 << 16):
+                if self.is_dropping:
+                    continue
                 sink.sendall(data)
                 sent += len(data)
                 if may_cut and sent > self.cut_after and self.cuts_left > 0:

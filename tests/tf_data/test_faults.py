@@ -109,7 +109,7 @@ def test_workers_come_and_go_behind_a_dns_name(start_worker, large, undisturbed,
     iterator = iter(batches(f"grpc://workers.test:{first.port}/{large}"))
     found = rest(iterator, 3)
     hosts.append("127.0.0.2")
-    found += rest(iterator, 40)
+    found += rest(iterator, 140)
     assert second.metric("sent_rows_total") > 0
     hosts.remove("127.0.0.1")
     first.kill()

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 import tensorflow as tf
 import trustme
@@ -30,10 +28,12 @@ def test_the_token_is_required_and_never_shown(
 def test_the_graph_transport_checks_the_token_on_each_fetch(start_worker, write):
     worker = start_worker(env={"LANCEFEED_TOKEN": TOKEN})
     uri = f"{worker.url}/{write(numbered(3))}"
-    chain = lancefeed.from_lance(uri, transport="graph", token=TOKEN)._chain
-    stale = replace(chain, connection=replace(chain.connection, given_token="stale"))
+    dataset = lancefeed.from_lance(uri, transport="graph", token=TOKEN)
+    assert dataset.element_spec
+    worker.kill()
+    start_worker(port=worker.port, env={"LANCEFEED_TOKEN": "another"})
     with pytest.raises(tf.errors.UnauthenticatedError, match="token is wrong"):
-        ids(lancefeed.LanceDataset(stale, "graph"))
+        ids(dataset)
 
 
 def test_tls_with_client_certificates(start_worker, write, tmp_path):

@@ -10,7 +10,8 @@ from support.tables import embeddings
 @pytest.mark.parametrize("rows", [1, 10_000])
 def test_hand_framed_responses_are_ordinary_protobuf(rows, compression):
     (batch,) = embeddings(rows).to_batches()
-    messages = list(frames.Encoder(compression).encode([batch]))
+    (parts,) = frames.Encoder(compression).messages([batch])
+    messages = list(frames.responses(parts))
     parsed = [pb.ReadResponse.FromString(message) for message in messages]
     assert all(len(message) < 4 << 20 for message in messages)
     assert [response.continued for response in parsed] == [True] * (len(parsed) - 1) + [False]

@@ -46,7 +46,8 @@ class Connection:
         if token is None and self.uri.addresses:
             token = os.environ.get("LANCEFEED_TOKEN")
         tls = tuple(Path(path).read_bytes() or None if path else None for path in self.tls_files)
-        object.__setattr__(self, "credentials", Credentials(clean_token(token or ""), tls or None))
+        credentials = Credentials(clean_token(token or ""), tls or None, self.tls_files)
+        object.__setattr__(self, "credentials", credentials)
         object.__setattr__(self, "_warned", cachetools.TTLCache(1, _WARN_SECONDS))
 
     def __reduce__(self) -> tuple[Any, ...]:

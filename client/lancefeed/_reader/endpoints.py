@@ -1,8 +1,9 @@
 """One place to send calls: what it offers, and its gRPC form."""
 
+import threading
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
@@ -11,6 +12,7 @@ import pyarrow as pa
 from google.protobuf.message import Message
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from lancefeed._reader.data_port import FAILURES, DataPort
 from lancefeed._reader.uri import Address
 from lancefeed._reader.watchdog import Watched, watching
 from lancefeed_wire import frames
@@ -23,6 +25,7 @@ Batches = Generator[pa.RecordBatch, None, None]
 OnOpen = Callable[[Callable[[], Any]], None]  # is given the function that cancels a stream
 
 _HEALTH_SECONDS = 2.0
+_SILENT_SECONDS, _FROZEN_SECONDS = 4.0, 5.0
 _CHANNEL_OPTIONS = {
     "SingleThreadedUnaryStream": 1,
     "grpc.use_local_subchannel_pool": 1,  # or channels to one address would share a connection
@@ -62,12 +65,15 @@ class Sole:
 class Credentials:
     token: str | None = field(repr=False)
     tls: tuple[bytes | None, ...] | None = field(repr=False)  # authorities, key, certificate
+    tls_files: tuple[str | None, ...] = ()
 
 
 class RemoteEndpoint:
-    def __init__(self, address: Address, named: Address, credentials: Credentials) -> None:
+    def __init__(
+        self, address: Address, named: Address, credentials: Credentials, port: DataPort
+    ) -> None:
         """`address` is what the name in the URI, `named`, resolved to."""
-        self.address = address
+        self.address, self._port = address, port
         options = list({**_CHANNEL_OPTIONS, "grpc.default_authority": str(named)}.items())
         if credentials.tls is None:
             self._channel = grpc.insecure_channel(str(address), options)
@@ -90,12 +96,42 @@ class RemoteEndpoint:
         return self._unary(self._stub.Plan, request)
 
     def read(self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen) -> Batches:
+        """By the data port if it can, and by gRPC for whatever that leaves."""
+        given = 0
+        if self._port.is_usable:
+            is_cancelled = threading.Event()
+
+            def on_port_open(hang_up: Callable[[], Any]) -> None:
+                def cancel() -> None:
+                    is_cancelled.set()
+                    hang_up()
+
+                on_open(cancel)
+
+            try:
+                with closing(self._port.read(request, schema, on_port_open)) as batches:
+                    for batch in batches:
+                        given += len(batch)
+                        yield batch
+                return
+            except FAILURES:
+                if is_cancelled.is_set():
+                    raise ConnectionError("the read was cancelled") from None
+                self._port.failed()
+        with closing(self._read_by_grpc(request, schema, on_open)) as batches:
+            for batch in batches:
+                if len(batch) > given:
+                    yield batch.slice(given) if given else batch
+                given = max(0, given - len(batch))
+
+    def _read_by_grpc(self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen) -> Batches:
         with _calling(request, f"worker {self.address}: "):
             call = self._read(request, metadata=self._metadata)
             try:
                 on_open(call.cancel)
-                with watching(self._probe, call.cancel) as watched:
+                with watching(Watched(self._is_answering, call.cancel, _SILENT_SECONDS)) as watched:
                     yield from frames.decode(_heard(call, watched), schema)
+                self._port.learn(call.trailing_metadata())
             finally:
                 call.cancel()
 
@@ -103,14 +139,20 @@ class RemoteEndpoint:
         with _calling(request):
             call = method.future(request, metadata=self._metadata)
             try:
-                with watching(self._probe, call.cancel):
-                    return call.result()
+                with watching(Watched(self._is_answering, call.cancel, _SILENT_SECONDS)):
+                    response = call.result()
+                self._port.learn(call.trailing_metadata())
+                return response
             finally:
                 call.cancel()
 
-    def _probe(self, seconds: float) -> grpc.Future:
-        check = health_pb2_grpc.HealthStub(self._channel).Check
-        return check.future(health_pb2.HealthCheckRequest(), timeout=seconds)
+    def _is_answering(self) -> bool:
+        try:
+            check = health_pb2_grpc.HealthStub(self._channel).Check
+            check(health_pb2.HealthCheckRequest(), timeout=_FROZEN_SECONDS)
+        except grpc.RpcError as error:
+            return error.code() != grpc.StatusCode.DEADLINE_EXCEEDED
+        return True
 
     def is_serving(self) -> bool:
         try:

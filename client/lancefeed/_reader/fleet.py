@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from lancefeed._reader.data_port import DataPort
 from lancefeed._reader.endpoints import Credentials, Endpoint, RemoteEndpoint, Result
 from lancefeed._reader.uri import Address
 from lancefeed_wire.errors import BusyError
@@ -114,8 +115,9 @@ class Fleet:
             }
 
     def _member(self, address: Address, name: Address) -> _Member:
-        count = _CONNECTIONS_PER_WORKER
-        return _Member([RemoteEndpoint(address, name, self._credentials) for _ in range(count)])
+        credentials, count = self._credentials, _CONNECTIONS_PER_WORKER
+        port = DataPort(address.host, name.host, credentials.token, credentials.tls_files)
+        return _Member([RemoteEndpoint(address, name, credentials, port) for _ in range(count)])
 
 
 def _resolve(name: Address) -> list[Address]:

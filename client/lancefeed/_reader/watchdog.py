@@ -1,7 +1,7 @@
-"""Finds a frozen worker behind a proxy, which would answer gRPC's own pings itself.
+"""Finds a worker that is frozen, or a link that drops everything.
 
-Calls have no deadline, since storage may be slow. So while one is silent, its worker is asked for
-its health, and the call is given up only if that goes unanswered too.
+Calls have no deadline, since storage may be slow, and a proxy answers gRPC's own pings itself. So
+while a call is silent its worker is probed, and the call is given up if that goes unanswered too.
 """
 
 import functools
@@ -12,35 +12,35 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-import grpc
-
-_SILENT_SECONDS = 4.0
-_PROBE_SECONDS = 5.0
-_ROUND_SECONDS = 1.0
-
-Probe = Callable[[float], grpc.Future]  # starts a health check with this deadline
+_ROUND_SECONDS = 0.5
 
 
 @dataclass(eq=False)
 class Watched:
-    probe: Probe
+    is_answering: Callable[[], bool]  # calls with an equal one share its answer
     cancel: Callable[[], Any]
+    probe_after_seconds: float
+    give_up_after_seconds: float = float("inf")
     heard_at: float = field(default_factory=time.monotonic)
     is_given_up: bool = False
 
+    def give_up(self) -> None:
+        self.is_given_up = True
+        self.cancel()
+
 
 _calls: set[Watched] = set()
+_probes: set[Callable[[], bool]] = set()
 
 
 @contextmanager
-def watching(probe: Probe, cancel: Callable[[], Any]) -> Iterator[Watched]:
+def watching(call: Watched) -> Iterator[Watched]:
     """The caller keeps `heard_at` up to date."""
     _start()
-    call = Watched(probe, cancel)
     _calls.add(call)
     try:
         yield call
-    except (grpc.RpcError, grpc.FutureCancelledError):
+    except Exception:
         if call.is_given_up:
             raise ConnectionError("the worker has stopped answering") from None
         raise
@@ -54,18 +54,23 @@ def _start() -> None:
 
 
 def _watch() -> None:
-    probes: dict[Probe, tuple[float, grpc.Future]] = {}
     while True:
         time.sleep(_ROUND_SECONDS)
-        now, calls = time.monotonic(), list(_calls)
-        for probe, (asked_at, answer) in list(probes.items()):
-            if answer.done():
-                del probes[probe]
-                if answer.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
-                    for call in calls:
-                        if call.probe == probe and call.heard_at < asked_at:
-                            call.is_given_up = True
-                            call.cancel()
-        for call in calls:
-            if now - call.heard_at > _SILENT_SECONDS and call.probe not in probes:
-                probes[call.probe] = now, call.probe(_PROBE_SECONDS)
+        for call in list(_calls):
+            silence = time.monotonic() - call.heard_at
+            if silence > call.give_up_after_seconds:
+                call.give_up()
+            elif silence > call.probe_after_seconds and call.is_answering not in _probes:
+                _probes.add(call.is_answering)
+                threading.Thread(target=_probe, args=[call.is_answering], daemon=True).start()
+
+
+def _probe(is_answering: Callable[[], bool]) -> None:
+    asked_at = time.monotonic()
+    try:
+        if not is_answering():
+            for call in list(_calls):
+                if call.is_answering == is_answering and call.heard_at < asked_at:
+                    call.give_up()
+    finally:
+        _probes.discard(is_answering)

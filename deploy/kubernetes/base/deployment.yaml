@@ -30,10 +30,12 @@ spec:
           envFrom:
             - configMapRef: {name: lancefeed}
           env:
+            - {name: LANCEFEED_DATA_PORT, value: "7879"}
             - {name: LANCEFEED_METRICS_PORT, value: "9090"}
             - {name: LANCEFEED_TOKEN_FILE, value: /run/lancefeed/token}
           ports:
             - {name: grpc, containerPort: 7878}
+            - {name: data, containerPort: 7879}
             - {name: metrics, containerPort: 9090}
           startupProbe:
             grpc: {port: 7878}
@@ -49,6 +51,7 @@ spec:
             timeoutSeconds: 10
           resources:
             requests: {cpu: "2", memory: 4Gi}
+            # 4.25Gi with the default flags, and the rest for large batches: see docs/operations.md.
             limits: {memory: 6Gi}
           securityContext:
             allowPrivilegeEscalation: false

@@ -8,3 +8,4 @@ spec:
   selector: {app: lancefeed}
   ports:
     - {name: grpc, port: 7878, appProtocol: grpc}
+    - {name: data, port: 7879}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -64,8 +65,14 @@ class Plan:
         self._refuse_external_blobs(offsets)
         # An expression may fail on a row that the filter leaves out.
         gap_rows = 0 if self.query.has_expressions else gap_rows
-        safe_rows = self.sizes.batch_rows(fragments_holding(self.snapshot, offsets), batch_rows)
-        batches = scan(self.snapshot, self.query.projection, offsets, safe_rows, gap_rows)
+        snapshot, projection = self.snapshot, self.query.projection
+        fragments = fragments_holding(snapshot, offsets)
+        self.sizes.survey(fragments)
+        safe_rows = self.sizes.batch_rows(fragments, batch_rows)
+        batches: Iterator[pa.RecordBatch] = chain.from_iterable(
+            scan(snapshot, projection, part, safe_rows, 0 if self.sizes.is_uneven else gap_rows)
+            for part in self.sizes.cut(offsets)
+        )
         if self._encoded_columns:
             batches = map(self._plain, batches)
         return batches if safe_rows == batch_rows else coalesced(batches, batch_rows)

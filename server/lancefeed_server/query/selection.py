@@ -8,10 +8,9 @@ import numpy as np
 from pyroaring import BitMap
 
 from lancefeed_core.arrays import Indices, groups, running_total
-from lancefeed_core.order.stage import MAX_POSITION
 from lancefeed_server.cancellation import check_cancelled
 from lancefeed_server.storage.lance_errors import reading
-from lancefeed_server.storage.scan import BATCH_BYTES, BOUNDED
+from lancefeed_server.storage.scan import BATCH_BYTES, BOUNDED, allowlist
 from lancefeed_server.storage.sizes import Sizes
 from lancefeed_server.storage.snapshot import Snapshot
 
@@ -84,15 +83,19 @@ def _filter_scans(snapshot: Snapshot, predicate: str) -> Iterator[dict]:
     options = filter_scan(snapshot, predicate)
     with reading(snapshot.label):
         plan = snapshot.dataset.scanner(**options).explain_plan()
-    is_indexed = "ScalarIndexQuery" in plan
-    if snapshot.is_legacy or (is_indexed and "refine_filter=--" in plan):
+    if snapshot.is_legacy or ("ScalarIndexQuery" in plan and "refine_filter=--" in plan):
         yield options
         return
     sizes = Sizes(snapshot, snapshot.mentioned_in(predicate))
-    keys = snapshot.starts[:-1] // (MAX_POSITION if is_indexed else _ROWS_PER_SCAN)
-    for _, part in groups(keys):
-        fragments = range(part.start, part.stop)
-        safe_rows = sizes.batch_rows(fragments, _MAX_BATCH_ROWS)
-        batch_rows = max(1, min(safe_rows, BATCH_BYTES // sizes.row_bytes(fragments)))
-        chosen = {} if is_indexed else {"fragments": snapshot.fragments[part]}
-        yield options | chosen | {"batch_size": batch_rows}
+    for _, group in groups(snapshot.starts[:-1] // _ROWS_PER_SCAN):
+        fragments = range(group.start, group.stop)
+        sizes.survey(fragments)
+        batch_rows = min(_MAX_BATCH_ROWS, BATCH_BYTES // sizes.row_bytes(fragments) + 1)
+        options["batch_size"] = sizes.batch_rows(fragments, batch_rows)
+        if small := [snapshot.fragments[i] for i in fragments if not sizes.is_large(i)]:
+            yield options | {"fragments": small}
+        for index in filter(sizes.is_large, fragments):
+            for offsets in sizes.cut(np.arange(*snapshot.starts[index : index + 2])):
+                with reading(snapshot.label):
+                    rows = {"row_addr_allowlist": allowlist(snapshot, offsets)}
+                yield options | rows | {"fragments": [snapshot.fragments[index]]}

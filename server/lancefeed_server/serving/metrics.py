@@ -17,6 +17,7 @@ def _gauge(name: str, meaning: str, *labels: str) -> Gauge:
 
 SENT_ROWS = _counter("sent_rows", "Rows sent to clients")
 SENT_BYTES = _counter("sent_bytes", "Bytes sent to clients")
+DATA_PORT_BYTES = _counter("data_port_bytes", "The part of those bytes that took the data port")
 STORAGE_REQUESTS = _counter("storage_requests", "Read requests made to storage")
 STORAGE_BYTES = _counter("storage_bytes", "Bytes read from storage")
 ERRORS = _counter("errors", "Calls that failed", "method", "code")

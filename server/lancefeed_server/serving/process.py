@@ -15,10 +15,12 @@ import pyarrow as pa
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from lancefeed_server.serving.data_port import DataPort
 from lancefeed_server.serving.servicer import SERVICE, Servicer
 from lancefeed_server.settings import Settings
 from lancefeed_server.storage.root import Root, normal_location
 from lancefeed_server.worker import Worker
+from lancefeed_wire import data_port
 from lancefeed_wire.frames import MAX_REQUEST_BYTES
 
 DRAIN_SECONDS = 20
@@ -68,13 +70,25 @@ def run(settings: Settings, stop: threading.Event, on_ready: Callable[[int], Non
         [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server
     )
     port = _listen(server, settings)
+    fast = None if settings.data_port is None else DataPort(settings, servicer)
+    if fast:
+        secret = (data_port.SECRET_KEY, settings.data_secret)
+        servicer.advertised = (data_port.PORT_KEY, str(fast.port)), secret
+        logging.getLogger("lancefeed.worker").info("data port %d", fast.port)
     server.start()
     on_ready(port)
     while not stop.wait(_REPORT_SECONDS):
         servicer.tidy()
     status.enter_graceful_shutdown()
     time.sleep(_NOTICE_SECONDS)
-    server.stop(DRAIN_SECONDS).wait()
+    stopped, deadline = server.stop(DRAIN_SECONDS), time.monotonic() + DRAIN_SECONDS
+    if fast:
+        fast.stop_accepting()
+    while not stopped.wait(_REPORT_SECONDS) or (
+        fast and fast.reading and time.monotonic() < deadline
+    ):
+        servicer.tidy()
+        time.sleep(_REPORT_SECONDS if stopped.is_set() else 0)
     # Python would wait for call threads, which may be stuck in storage. Nobody wants their work.
     logging.shutdown()
     os._exit(0)
@@ -85,9 +99,9 @@ def _listen(server: grpc.Server, settings: Settings) -> int:
     try:
         if tls is None:
             return server.add_insecure_port(settings.address)
-        credentials = grpc.ssl_server_credentials(
-            [(tls.key, tls.certificate)], tls.client_ca, require_client_auth=bool(tls.client_ca)
-        )
+        pair = tls.key.read_bytes(), tls.certificate.read_bytes()
+        client_ca = tls.client_ca.read_bytes() if tls.client_ca else None
+        credentials = grpc.ssl_server_credentials([pair], client_ca, bool(client_ca))
         return server.add_secure_port(settings.address, credentials)
     except RuntimeError:
         causes = "the port is taken" + (", or the key does not fit the certificate" if tls else "")

@@ -5,7 +5,7 @@ import logging
 import struct
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import partial
@@ -43,6 +43,7 @@ class Servicer:
         self._worker = worker
         self._pager = Pager(worker)
         self._token = token
+        self.advertised: tuple[tuple[str, str], ...] = ()  # told to callers who have the token
         self._reporting = threading.Lock()
         self._reported_evaluations = 0
         self._weighed_at = 0.0
@@ -89,12 +90,12 @@ class Servicer:
 
     def _list(self, request: bytes, context: grpc.ServicerContext) -> bytes:
         with self._serving("List", context):
-            self._check_metadata(context)
+            self._admit(context)
             return self._worker.list(pb.ListRequest.FromString(request)).SerializeToString()
 
     def _plan(self, serialized: bytes, context: grpc.ServicerContext) -> bytes:
         with self._serving("Plan", context):
-            self._check_metadata(context)
+            self._admit(context)
             started, request = time.monotonic(), pb.PlanRequest.FromString(serialized)
             plan = self._worker.plan(request)
             log.info(
@@ -110,15 +111,25 @@ class Servicer:
             return plan.SerializeToString()
 
     def _read(self, serialized: bytes, context: grpc.ServicerContext) -> Iterator[bytes]:
-        with self._serving("Read", context), self._open_stream():
-            self._check_metadata(context)
-            request = pb.ReadRequest.FromString(serialized)
-            if request.compression not in pb.Compression.values():
-                raise ValueError("this worker does not know that compression")
-            with closing(self._worker.read(request)) as batches:
-                for message in frames.Encoder(request.compression).encode(map(_counted, batches)):
-                    metrics.SENT_BYTES.inc(len(message))
-                    yield message
+        with self._serving("Read", context):
+            self._admit(context)
+            with closing(self.stream(serialized)) as messages:
+                for message in messages:
+                    yield from frames.responses(message)
+
+    def stream(self, serialized: bytes) -> Generator[list[frames.Bytes], None, None]:
+        """The IPC messages that answer a ReadRequest, by either port."""
+        request = pb.ReadRequest.FromString(serialized)
+        if request.compression not in pb.Compression.values():
+            raise ValueError("this worker does not know that compression")
+        with self._open_stream(), closing(self._worker.read(request)) as batches:
+            for message in frames.Encoder(request.compression).messages(map(_counted, batches)):
+                metrics.SENT_BYTES.inc(sum(map(len, message)))
+                yield message
+
+    def check_authorization(self, header: str) -> None:
+        scheme, _, token = header.partition(" ")
+        self._check_token(token if scheme.lower() == "bearer" else "")
 
     def _call(self, serialized: bytes, context: grpc.ServicerContext) -> bytes:
         with self._serving("Fetch", context):
@@ -149,11 +160,10 @@ class Servicer:
         finally:
             self._streams.release()
 
-    def _check_metadata(self, context: grpc.ServicerContext) -> None:
-        scheme, _, token = (
-            dict(context.invocation_metadata()).get("authorization", "").partition(" ")
-        )
-        self._check_token(token if scheme.lower() == "bearer" else "")
+    def _admit(self, context: grpc.ServicerContext) -> None:
+        self.check_authorization(dict(context.invocation_metadata()).get("authorization", ""))
+        if self.advertised:
+            context.set_trailing_metadata(self.advertised)
 
     def _check_token(self, given: str) -> None:
         if self._token and not hmac.compare_digest(given.encode(), self._token.encode()):

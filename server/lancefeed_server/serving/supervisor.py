@@ -6,6 +6,7 @@ import os
 import socket
 import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
@@ -25,8 +26,15 @@ def run(
     settings: Settings, stop: threading.Event, on_ready: Callable[[int], None], metrics_folder: str
 ) -> None:
     os.environ["PROMETHEUS_MULTIPROC_DIR"] = metrics_folder  # read by each child as it starts
-    with _reserve_port(settings) as reservation:
-        settings = replace(settings, port=reservation.getsockname()[1])
+    with ExitStack() as reservations:
+
+        def reserved(port: int) -> int:
+            return reservations.enter_context(
+                _reserve_port(replace(settings, port=port))
+            ).getsockname()[1]
+
+        data_port = None if settings.data_port is None else reserved(settings.data_port)
+        settings = replace(settings, port=reserved(settings.port), data_port=data_port)
         started = [_start(settings) for _ in range(settings.processes)]
         children = [child for child, _ in started]
         try:

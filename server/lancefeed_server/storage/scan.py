@@ -96,7 +96,7 @@ def _batches(
         return
     else:
         # A scan limited to a list of rows reads runs three to four times as fast as `take`.
-        rows = {"row_addr_allowlist": _allowlist(_row_ids(snapshot, offsets))}
+        rows = {"row_addr_allowlist": allowlist(snapshot, offsets)}
     yield from snapshot.dataset.scanner(
         columns=projection,
         fragments=[snapshot.fragments[index] for index in touched],
@@ -116,8 +116,9 @@ def _row_ids(snapshot: Snapshot, offsets: Indices) -> Indices:
     return np.sort(snapshot.fragment_ids[holders] << 32 | offsets - snapshot.starts[holders])
 
 
-def _allowlist(row_ids: Indices) -> bytes:
+def allowlist(snapshot: Snapshot, offsets: Indices) -> bytes:
     """Lance's serialized row set: a roaring bitmap of the low halves for each high half."""
+    row_ids = _row_ids(snapshot, offsets)
     parts = groups(row_ids >> 32)
     encoded = [struct.pack("<I", len(parts))]
     for high, part in parts:

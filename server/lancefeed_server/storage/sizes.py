@@ -1,36 +1,36 @@
-"""How many rows Lance may decode at once.
+"""How much to ask of Lance at once.
 
-Lance takes a count of rows, and holds several copies of them whatever their size. A sample misses
-a few huge rows among small ones. They show in what each data file says of its pages, though, so
-such a fragment is read a few rows at a time.
+A scan loads all the rows that it wants of a page together, and a page may take gigabytes. A sample
+misses a few huge rows among small ones. So scans are cut by what the data files say of their pages.
 """
 
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from lance.file import LanceFileReader
+from lance.file import LanceFileSession
 
-from lancefeed_core.arrays import Indices, ceil_div
+from lancefeed_core.arrays import Indices, ceil_div, groups
 from lancefeed_core.columns.schemas import extension_of, nested_fields
 from lancefeed_server.storage.lance_errors import reading
-from lancefeed_server.storage.scan import scan
+from lancefeed_server.storage.page_index import Profile, page_bytes, profile
+from lancefeed_server.storage.scan import fragments_holding
 from lancefeed_server.storage.snapshot import Snapshot
 
 SAMPLE_ROWS = 64
 _SAMPLE_BYTES = 2 << 20
 _SMALL_FILE_BYTES = 256 << 10
 _HARMLESS_BYTES = 64 << 20
+_SCAN_BYTES = 32 << 20
 _LARGE_VALUE_BYTES = 32 << 10  # Lance compresses each value of a page that holds one this large
 _LARGE_DICTIONARY_ITEM_BYTES = 1 << 10  # as stored, which may be a 250th of its size
-_WIDE_ROWS, _DOUBTFUL_ROWS, _UNEVEN_ROWS = 16, 4, 2
+_DOUBTFUL_ROWS = 4
 _SURVEY_THREADS = 32
-_ITEMS = re.compile(r"num_items: (\d+)")
 _DICTIONARY_ITEMS = re.compile(r"num_dictionary_items: ([1-9]\d*)")
 
 
@@ -39,7 +39,11 @@ class _Survey:
     """What a fragment's pages say of some columns."""
 
     bytes: int = 0
+    profiles: tuple[Profile, ...] = ()  # if there are many bytes
     hides_sizes: bool = False  # it has large values, stored in a way that may shrink them greatly
+
+
+_NOTHING = _Survey()
 
 
 def fixed_width(kind: pa.DataType) -> int:
@@ -80,50 +84,67 @@ class Sizes:
         self._fixed_bytes = sum(fixed_width(column.type) for column in stored)
         self._has_blobs = any(map(_is_blob, (f for c in stored for f in nested_fields(c))))
         self._surveys: dict[int, _Survey] = {}
-        self.is_uneven = False  # as far as is known yet
+        self.is_uneven = False  # whether rows far above their fragment's mean have been met
 
-    def batch_rows(self, fragments: Sequence[int], wanted_rows: int) -> int:
-        """`wanted_rows`, or as many as are safe in these fragments."""
-        if self._has_blobs:  # their bytes lie outside the pages
-            return min(
-                wanted_rows,
-                _WIDE_ROWS if self._typical_bytes > _LARGE_VALUE_BYTES else _DOUBTFUL_ROWS,
-            )
-        if not self._varying or self._snapshot.is_legacy or wanted_rows == 1:
-            return wanted_rows
+    def survey(self, fragments: Sequence[int]) -> None:
+        if not self._varying or self._snapshot.is_legacy:
+            return
         if new := [index for index in fragments if index not in self._surveys]:
             with reading(self._snapshot.label), ThreadPoolExecutor(_SURVEY_THREADS) as pool:
                 self._surveys |= zip(new, pool.map(self._survey, new), strict=True)
-        rows = min([wanted_rows, *(self._safe_rows(index, wanted_rows) for index in fragments)])
-        self.is_uneven |= rows < min(wanted_rows, _WIDE_ROWS)
-        return rows
+
+    def batch_rows(self, fragments: Sequence[int], wanted_rows: int) -> int:
+        """`wanted_rows`, or a few where what is stored says little of the rows' real size."""
+        is_doubtful = self._has_blobs or any(
+            self._of(index).hides_sizes and self._mean_bytes(index) < _LARGE_VALUE_BYTES
+            for index in fragments
+        )
+        return min(wanted_rows, _DOUBTFUL_ROWS) if is_doubtful else wanted_rows
+
+    def is_large(self, index: int) -> bool:
+        return self._mean_bytes(index) * self._rows(index) > _HARMLESS_BYTES
 
     def row_bytes(self, fragments: Sequence[int]) -> int:
-        """About the most that a row of these fragments takes on average. They were surveyed."""
-        means = [
-            self._surveys[i].bytes // max(1, self._rows(i)) for i in fragments if i in self._surveys
-        ]
-        return max(1, self._fixed_bytes + max(means, default=0))
+        return max(1, *map(self._mean_bytes, fragments))
+
+    def cut(self, offsets: Indices) -> list[Indices]:
+        """Ascending offsets in surveyed fragments, in parts that one scan each can hold."""
+        snapshot = self._snapshot
+        fragments = fragments_holding(snapshot, offsets)
+        if not any(map(self.is_large, fragments)):
+            return [offsets]
+        edges, sizes = np.searchsorted(offsets, snapshot.starts), []
+        for index in fragments:
+            own, profiles = offsets[edges[index] : edges[index + 1]], self._of(index).profiles
+            if not profiles:
+                sizes.append(np.full(len(own), float(self._mean_bytes(index))))
+                continue
+            rows, size = self._stored_rows(index, own), np.full(len(own), float(self._fixed_bytes))
+            for places, before in profiles:
+                size += np.interp(rows + 1, places, before) - np.interp(rows, places, before)
+            sizes.append(size)
+            self.is_uneven |= bool(np.max(size) > _SCAN_BYTES // 32 + 16 * self._mean_bytes(index))
+        ends = np.cumsum(np.concatenate(sizes))
+        if ends[-1] < 1.5 * _SCAN_BYTES:
+            return [offsets]
+        return [offsets[part] for _, part in groups((ends // _SCAN_BYTES).astype(np.int64))]
+
+    def _of(self, index: int) -> _Survey:
+        return self._surveys.get(index, _NOTHING)
 
     def _rows(self, index: int) -> int:
         return self._snapshot.fragments[index].physical_rows
 
-    def _safe_rows(self, index: int, wanted_rows: int) -> int:
-        survey = self._surveys[index]
-        if survey.bytes < _HARMLESS_BYTES and not survey.hides_sizes:
-            return wanted_rows
-        if survey.bytes - self._rows(index) * self._typical_bytes > _HARMLESS_BYTES:
-            return _UNEVEN_ROWS
-        if self._typical_bytes > _LARGE_VALUE_BYTES:
-            return _WIDE_ROWS
-        return _DOUBTFUL_ROWS if survey.hides_sizes else wanted_rows
+    def _mean_bytes(self, index: int) -> int:
+        return self._fixed_bytes + self._of(index).bytes // max(1, self._rows(index))
 
-    @cached_property
-    def _typical_bytes(self) -> float:
-        """A size that most rows are under, and so is their mean unless a few are huge."""
-        snapshot, projection = self._snapshot, self._snapshot.projection(self._varying)
-        parts = (scan(snapshot, projection, places, 1) for places in spread_over(snapshot.rows))
-        return 1.2 * float(np.quantile(sampled_sizes(parts) or [0], 0.75, method="lower")) + 16
+    def _stored_rows(self, index: int, offsets: Indices) -> Indices:
+        snapshot = self._snapshot
+        if not snapshot.has_deletions[index]:
+            return offsets - snapshot.starts[index]
+        with reading(snapshot.label):
+            addresses = snapshot.dataset.take(offsets, columns=["_rowaddr"])[0].to_numpy()
+        return addresses.astype(np.uint32).astype(np.int64)
 
     @cached_property
     def _field_ids(self) -> set[int]:
@@ -134,7 +155,7 @@ class Sizes:
         return set().union(*(ids(field) for field in fields if field.name() in self._varying))
 
     def _survey(self, index: int) -> _Survey:
-        size, hides_sizes = 0, False
+        size, hides_sizes, profilers = 0, False, []
         for file in self._snapshot.fragments[index].metadata.files:
             places = zip(file.fields, file.column_indices, strict=False)
             columns = [
@@ -143,13 +164,19 @@ class Sizes:
             if not columns or 0 < (file.file_size_bytes or 0) < _SMALL_FILE_BYTES:
                 continue
             options = self._snapshot.dataset.latest_storage_options()
-            stored = LanceFileReader(self._snapshot.location_of(file), options).metadata().columns
-            for page in (page for column in columns for page in stored[column].pages):
-                page_bytes, text = sum(buffer.size for buffer in page.buffers), page.encoding
-                items = _ITEMS.search(text)
-                size += max(page_bytes, int(items[1]) if items else 0)
-                hides_sizes |= _hides_sizes(page, text)
-        return _Survey(size, hides_sizes)
+            folder = LanceFileSession(self._snapshot.folder_of(file), options)
+            stored = folder.open_reader(file.path).metadata().columns
+            for column in columns:
+                pages = stored[column].pages
+                column_bytes = sum(map(page_bytes, pages))
+                size += column_bytes
+                hides_sizes |= any(_hides_sizes(page, page.encoding) for page in pages)
+                if column_bytes > _SCAN_BYTES // 8:
+                    read = partial(folder.read_range, file.path)
+                    file_bytes = file.file_size_bytes or folder.size(file.path)
+                    profilers.append(partial(profile, read, file_bytes, column, pages))
+        profiles = [each(self._rows(index)) for each in profilers if size > _HARMLESS_BYTES]
+        return _Survey(size, tuple(profiles), hides_sizes)
 
 
 def _hides_sizes(page: Any, encoding: str) -> bool:

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -82,9 +81,6 @@ class Snapshot:
         files = len(self.fragments) * (_BYTES_PER_FRAGMENT + 16 * len(self.storage_schema))
         return _OPEN_BYTES + files + self.session.size_bytes()
 
-    def projection(self, names: Iterable[str]) -> dict[str, str]:
-        return {name: quote_name(name) for name in names}
-
     def mentioned_in(self, sql: str) -> list[str]:
         """The columns that this SQL may read."""
         text = sql.lower().replace("``", "`")
@@ -95,13 +91,11 @@ class Snapshot:
             if name.lower() in (words if name.isidentifier() else text)
         ]
 
-    def location_of(self, file: Any) -> str:
+    def folder_of(self, file: Any) -> str:
         if file.base_id is None:
-            return f"{self.location}/data/{file.path}"
+            return f"{self.location}/data"
         base = self.dataset.base_paths()[file.base_id]
-        return (
-            f"{base.path}/data/{file.path}" if base.is_dataset_root else f"{base.path}/{file.path}"
-        )
+        return f"{base.path}/data" if base.is_dataset_root else base.path
 
     @property
     def label(self) -> str:

@@ -1,0 +1,17 @@
+"""The data port: `Read`'s stream over HTTP/1.1, without gRPC's copies. docs/protocol.md has it."""
+
+import hashlib
+import struct
+
+READ_PATH = "/lancefeed.v1.Feed/Read"
+# In the trailing metadata of gRPC's replies. The secret is also a header of each request.
+PORT_KEY = "lancefeed-data-port"
+SECRET_KEY = "lancefeed-data-secret"
+PROOF_HEADER = "lancefeed-proof"
+# Before each record batch message: its size, and where its body starts.
+FRAME = struct.Struct("<QQ")
+
+
+def proof(secret: str) -> str:
+    """Shows that a port is the worker's, before a client sends it a token."""
+    return hashlib.sha256(secret.encode()).hexdigest()
