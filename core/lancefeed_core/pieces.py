@@ -14,6 +14,9 @@ from lancefeed_core.order.order import Order
 CHUNK_BYTES = 13 << 18  # 3.25 MiB: one message, with room for rows that run large
 MAX_BATCH_BYTES = 1 << 30
 _MAX_CHUNK_STEPS = 1024
+# Python does some work for each column of each chunk, so a wide table has larger ones.
+_CHUNK_BYTES_PER_COLUMN, _MAX_CHUNK_BYTES = 16 << 10, 24 << 20
+_CHUNKS_PER_WIDE_PIECE = 4
 _PIECE_BYTES_PER_COLUMN = 4 << 20  # Lance's cost for each read grows with the columns
 _MIN_PIECE_BYTES, _MAX_PIECE_BYTES = 16 << 20, 32 << 20
 _MAX_WINDOW_BYTES = 192 << 20
@@ -40,9 +43,13 @@ class Pieces:
     def step_bytes(self) -> int:
         return self.order.step_rows * self.row_bytes
 
+    @property
+    def chunk_bytes(self) -> int:
+        return max(CHUNK_BYTES, min(_MAX_CHUNK_BYTES, self.columns * _CHUNK_BYTES_PER_COLUMN))
+
     @cached_property
     def chunk_steps(self) -> int:
-        return max(1, min(_MAX_CHUNK_STEPS, CHUNK_BYTES // max(1, self.step_bytes)))
+        return max(1, min(_MAX_CHUNK_STEPS, self.chunk_bytes // max(1, self.step_bytes)))
 
     @property
     def max_chunk_steps(self) -> int:
@@ -58,6 +65,7 @@ class Pieces:
         target = min(
             _MAX_PIECE_BYTES, max(_MIN_PIECE_BYTES, self.columns * _PIECE_BYTES_PER_COLUMN)
         )
+        target = max(target, _CHUNKS_PER_WIDE_PIECE * self.chunk_bytes)
         steps = max(1, target // self.held_bytes(1))
         windows = self.order.windows
         if windows and self.row_bytes < _RANDOM_ACCESS_ROW_BYTES:

@@ -1,11 +1,15 @@
 """Puts rows that were read in storage order into the order in which they are delivered."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from lancefeed_core.arrays import Indices, ranges, running_total
+from lancefeed_core.columns.schemas import batch_bytes
+
+_LONG_ROW_BYTES = 128
 
 
 class TooLarge(Exception):
@@ -17,19 +21,68 @@ def arranged(
 ) -> Iterator[pa.RecordBatch]:
     """The rows at `positions` of all the batches."""
     names, parts = _gather(batches, limit_bytes)
-    columns, is_narrow = [], []
+    takers = []
     while parts:
-        column = pa.concat_arrays(parts.pop(0))
-        # A column of single numbers fits the CPU's cache, so it is best done whole, and now.
-        is_narrow.append(pa.types.is_primitive(column.type))
-        columns.append(column.take(positions) if is_narrow[-1] else column)
+        takers.append(_taker(parts.pop(0), positions))
     for start in range(0, len(positions), batch_rows):
-        wanted = positions[start : start + batch_rows]
-        taken = [
-            column.slice(start, batch_rows) if is_done else _take(column, wanted)
-            for column, is_done in zip(columns, is_narrow, strict=True)
-        ]
-        yield pa.RecordBatch.from_arrays(taken, names=names)
+        rows = slice(start, start + batch_rows)
+        yield pa.RecordBatch.from_arrays([take(rows) for take in takers], names=names)
+
+
+def _taker(chunks: list[pa.Array], positions: Indices) -> Callable[[slice], pa.Array]:
+    """A function from a part of the positions to the column's rows at them."""
+    kind = chunks[0].type
+    if pa.types.is_primitive(kind):
+        # A column of single numbers fits the CPU's cache, so it is best done whole, and now.
+        return pa.concat_arrays(chunks).take(positions).__getitem__
+    as_bytes = list(map(_as_bytes, chunks))
+    if any(each is None for each in as_bytes) or sum(map(len, chunks)) * _LONG_ROW_BYTES > sum(
+        c.nbytes for c in chunks
+    ):
+        column = pa.concat_arrays(chunks)
+        return lambda rows: _take(column, positions[rows])
+    # Views point into the chunks, so each row is copied once: to where it is sent from.
+    _, views, *data = pa.concat_arrays([each.cast(pa.binary_view()) for each in as_bytes]).buffers()
+    views = np.frombuffer(views, "V16", sum(map(len, chunks)))
+
+    def take(rows: slice) -> pa.Array:
+        chosen = views.take(positions[rows])
+        buffers = [None, pa.py_buffer(chosen.view(np.uint8)), *data]
+        taken = pa.Array.from_buffers(pa.binary_view(), len(chosen), buffers)
+        return _from_bytes(taken.cast(pa.large_binary()), kind)
+
+    return take
+
+
+def _as_bytes(array: pa.Array) -> Any:
+    """Each row as a string, without a copy; None if its values do not lie together so."""
+    kind = array.type
+    if array.null_count:
+        return None
+    if kind in (pa.binary(), pa.string(), pa.large_binary(), pa.large_string()):
+        return array.view(pa.binary() if kind in (pa.binary(), pa.string()) else pa.large_binary())
+    if not _is_list(kind) or not _is_number(kind.value_type) or array.values.null_count:
+        return None
+    if pa.types.is_fixed_size_list(kind):
+        offsets = (array.offset + np.arange(len(array) + 1)) * kind.list_size
+    else:
+        offsets = array.offsets.to_numpy()
+    edges = np.add(offsets, array.values.offset, dtype=np.int64) * kind.value_type.byte_width
+    buffers = [None, pa.py_buffer(edges), array.values.buffers()[1] or pa.py_buffer(b"")]
+    return pa.Array.from_buffers(pa.large_binary(), len(array), buffers)
+
+
+def _from_bytes(rows: pa.Array, kind: pa.DataType) -> pa.Array:
+    _, offsets, data = rows.buffers()
+    edges = np.frombuffer(offsets, np.int64, len(rows) + 1)
+    is_large = kind in (pa.large_binary(), pa.large_string()) or pa.types.is_large_list(kind)
+    width = kind.value_type.byte_width if _is_list(kind) else 1
+    splits = pa.py_buffer((edges // width).astype(np.int64 if is_large else np.int32))
+    if not _is_list(kind):
+        return pa.Array.from_buffers(kind, len(rows), [None, splits, data])
+    values = pa.Array.from_buffers(kind.value_type, int(edges[-1]) // width, [None, data])
+    buffers = [None] if pa.types.is_fixed_size_list(kind) else [None, splits]
+    return pa.Array.from_buffers(kind, len(rows), buffers, children=[values])
 
 
 def _gather(
@@ -38,7 +91,7 @@ def _gather(
     held, size = [], 0
     for batch in batches:
         held.append(batch.columns)
-        size += batch.nbytes
+        size += batch_bytes(batch)
         if size > limit_bytes:
             raise TooLarge
     return batch.schema.names, list(map(list, zip(*held, strict=True)))
@@ -49,18 +102,19 @@ def _take(array: pa.Array, rows: Indices) -> pa.Array:
     kind = array.type
     if not (pa.types.is_list(kind) or pa.types.is_large_list(kind)) or array.null_count:
         return array.take(rows)
-    offsets, values = array.offsets.to_numpy(), array.values
+    if (as_bytes := _as_bytes(array)) is not None:
+        return _from_bytes(as_bytes.take(rows), kind)
+    offsets = array.offsets.to_numpy()
     starts = offsets[rows].astype(np.int64)
     lengths = offsets[rows + 1] - starts
-    splits = running_total(lengths)
-    if not splits[-1] or values.null_count or not _is_number(values.type):
-        taken = _take(values, ranges(starts, lengths))
-    else:
-        edges = np.add(offsets, values.offset, dtype=np.int64) * values.type.byte_width
-        buffers = [None, pa.py_buffer(edges), values.buffers()[1]]
-        data = pa.Array.from_buffers(pa.large_binary(), len(array), buffers).take(rows).buffers()[2]
-        taken = pa.Array.from_buffers(values.type, int(splits[-1]), [None, data])
-    return type(array).from_arrays(pa.array(splits, array.offsets.type), taken, kind)
+    splits = pa.array(running_total(lengths), array.offsets.type)
+    return type(array).from_arrays(splits, _take(array.values, ranges(starts, lengths)), kind)
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return (
+        pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+    )
 
 
 def _is_number(kind: pa.DataType) -> bool:

@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from lancefeed_core.arrays import Indices, ceil_div, running_total
-from lancefeed_core.pieces import CHUNK_BYTES, Pieces
+from lancefeed_core.columns.schemas import batch_bytes
+from lancefeed_core.pieces import Pieces
 from lancefeed_server.arrange import TooLarge, arranged
 from lancefeed_server.cancellation import check_cancelled
 from lancefeed_server.query.plan import Plan
@@ -21,6 +22,7 @@ Batches = Generator[pa.RecordBatch, None, None]
 
 _GAP_BYTES_PER_COLUMN = 256  # reading through this much costs what starting a new read does
 _ESTIMATE_MARGIN = 1.25
+_MAX_MESSAGE_BYTES = 8 << 20
 _MIN_GATHER_BYTES = 8 << 20
 _UNEVEN_SCAN_BYTES = 128 << 20
 
@@ -90,7 +92,7 @@ class Delivery:
                 for batch in _cut(part, self._message_rows, before + done):
                     done, size = (
                         done + len(batch),
-                        size + (batch.nbytes if end < len(numbers) else 0),
+                        size + (batch_bytes(batch) if end < len(numbers) else 0),
                     )
                     yield batch
             except TooLarge:
@@ -117,10 +119,21 @@ class Delivery:
         batches = self.matches.read(distinct, scan_rows, gap_rows)
         return arranged(batches, positions, message_rows, limit_bytes)
 
+    @property
+    def _whole_step_bytes(self) -> int:
+        """A step that comes in one message needs no copy on the client."""
+        return self.pieces.step_bytes if self.pieces.step_bytes < _MAX_MESSAGE_BYTES else 0
+
     @cached_property
     def _message_rows(self) -> int:
         chunk_rows = self.pieces.chunk_steps * self.pieces.order.step_rows
-        return ceil_div(chunk_rows, ceil_div(chunk_rows * self.pieces.row_bytes, CHUNK_BYTES))
+        return ceil_div(
+            chunk_rows,
+            ceil_div(
+                chunk_rows * self.pieces.row_bytes,
+                max(self.pieces.chunk_bytes, self._whole_step_bytes),
+            ),
+        )
 
 
 def _sorted(numbers: Indices) -> tuple[Indices, Indices]:

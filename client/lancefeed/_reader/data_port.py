@@ -139,10 +139,11 @@ def _message(response: http.client.HTTPResponse, frame: bytes) -> pa.Buffer:
     size, body_start = data_port.FRAME.unpack(frame.ljust(data_port.FRAME.size, b"\xff"))
     if size > _MAX_MESSAGE_BYTES:
         raise ConnectionError("the data port sent something else than a record batch")
-    message = pa.allocate_buffer(size + 64).slice(-body_start % 64, size)
-    if response.readinto(memoryview(message).cast("B")) != size:
+    start = -body_start % 64
+    message = pa.allocate_buffer(start + size)
+    if response.readinto(memoryview(message).cast("B")[start:]) != size:
         raise ConnectionError("the data port hung up")
-    return message
+    return message.slice(start)
 
 
 def _hang_up(connection: socket.socket) -> None:

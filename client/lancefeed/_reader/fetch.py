@@ -17,6 +17,7 @@ import pyarrow as pa
 from lancefeed._reader.connection import Connection
 from lancefeed._reader.endpoints import Endpoint
 from lancefeed_core.arrays import running_total
+from lancefeed_core.columns.schemas import batch_bytes
 from lancefeed_core.pieces import Pieces
 from lancefeed_wire.errors import BusyError
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
@@ -170,7 +171,7 @@ class Fetch:
 
     def _append(self, batch: pa.RecordBatch) -> None:
         self.outage = None
-        self.received_bytes += batch.nbytes
+        self.received_bytes += batch_bytes(batch)
         with self._changed:
             self._batches.append(batch)
             self._received += len(batch)

@@ -68,3 +68,8 @@ def _decoded_type(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_large_list(kind):
         return pa.large_list(_decoded(kind.value_field))
     return kind
+
+
+def batch_bytes(batch: pa.RecordBatch) -> int:
+    """The size of its rows, which `nbytes` takes far longer to find for many columns."""
+    return pa.ipc.get_record_batch_size(batch)

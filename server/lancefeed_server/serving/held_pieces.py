@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from lancefeed_core.arrays import running_total
+from lancefeed_core.columns.schemas import batch_bytes
 from lancefeed_server.cancellation import check_cancelled
 from lancefeed_server.delivery import Delivery
 from lancefeed_server.serving.admission import Budget, Lease
@@ -175,7 +176,7 @@ def _read(
         with closing(delivery.batches(first, stop, epoch, memory_bytes)) as reading:
             for batch in reading:
                 batches.append(batch)
-                rows, size = rows + len(batch), size + batch.nbytes
+                rows, size = rows + len(batch), size + batch_bytes(batch)
                 if size > allowance and rows >= step_rows[0]:
                     break
     except ConnectionError:

@@ -18,7 +18,7 @@ from cachetools import TTLCache
 
 from lancefeed_core.arrays import ceil_div
 from lancefeed_core.columns.flatten import Layout, string_parts
-from lancefeed_core.pieces import CHUNK_BYTES
+from lancefeed_core.columns.schemas import batch_bytes
 from lancefeed_server.cancellation import Cancelled, cancelled_when
 from lancefeed_server.delivery import Delivery
 from lancefeed_server.serving.admission import Lease
@@ -33,7 +33,7 @@ _FORSAKEN_SECONDS = 3.0
 _SOURCE_SECONDS = 10.0
 _SOURCES_BYTES = 64 << 20
 _MAX_TASKS = 1024
-_MAX_CHUNK_BYTES = 4 * CHUNK_BYTES
+_CHUNK_OVER_ESTIMATE = 4
 _STILL_READING = np.zeros(1, np.int64).tobytes()
 
 
@@ -190,7 +190,11 @@ class Pager:
                 raise piece.error
             batches += piece.slice(step, min(stop, piece.stop))
             step = min(stop, piece.stop)
-            if may_defer and sum(batch.nbytes for batch in batches) > _MAX_CHUNK_BYTES:
+            if (
+                may_defer
+                and sum(batch_bytes(batch) for batch in batches)
+                > _CHUNK_OVER_ESTIMATE * pieces.chunk_bytes
+            ):
                 dtypes = source.layout.dtypes
                 return Page(bytes(8 * (1 + len(dtypes) + dtypes.count("string"))), [])
         element_rows = pieces.order.split_sizes(first, stop).ravel()

@@ -98,7 +98,7 @@ def _batches(
         # A scan limited to a list of rows reads runs three to four times as fast as `take`.
         rows = {"row_addr_allowlist": allowlist(snapshot, offsets)}
     yield from snapshot.dataset.scanner(
-        columns=projection,
+        columns=_named(projection),
         fragments=[snapshot.fragments[index] for index in touched],
         batch_size=batch_rows,
         blob_handling=blob_handling,
@@ -106,6 +106,12 @@ def _batches(
         **BOUNDED,
         **rows,
     ).to_batches()
+
+
+def _named(projection: dict[str, str]) -> Any:
+    """Lance parses each value of a dict as SQL, which a wide table feels."""
+    is_plain = all(name.isidentifier() and sql == f"`{name}`" for name, sql in projection.items())
+    return list(projection) if is_plain else projection
 
 
 def _row_ids(snapshot: Snapshot, offsets: Indices) -> Indices:

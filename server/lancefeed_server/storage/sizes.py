@@ -111,6 +111,10 @@ class Sizes:
         """Ascending offsets in surveyed fragments, in parts that one scan each can hold."""
         snapshot = self._snapshot
         fragments = fragments_holding(snapshot, offsets)
+        if not self._varying:
+            return np.array_split(
+                offsets, ceil_div(len(offsets) * self._fixed_bytes + 1, 4 * _SCAN_BYTES)
+            )
         if not any(map(self.is_large, fragments)):
             return [offsets]
         edges, sizes = np.searchsorted(offsets, snapshot.starts), []
