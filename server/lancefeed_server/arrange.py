@@ -21,19 +21,41 @@ def arranged(
 ) -> Iterator[pa.RecordBatch]:
     """The rows at `positions` of all the batches."""
     names, parts = _gather(batches, limit_bytes)
-    takers = []
+    takers, destinations = [], _inverse(positions, sum(map(len, parts[0])))
     while parts:
-        takers.append(_taker(parts.pop(0), positions))
+        takers.append(_taker(parts.pop(0), positions, destinations))
     for start in range(0, len(positions), batch_rows):
         rows = slice(start, start + batch_rows)
         yield pa.RecordBatch.from_arrays([take(rows) for take in takers], names=names)
 
 
-def _taker(chunks: list[pa.Array], positions: Indices) -> Callable[[slice], pa.Array]:
+def _inverse(positions: Indices, rows: int) -> Indices | None:
+    """Where each row goes, if each goes to one place."""
+    if len(positions) != rows:
+        return None
+    destinations = np.empty_like(positions)
+    destinations[positions] = np.arange(rows)
+    return destinations
+
+
+def _scattered(chunks: list[pa.Array], destinations: Indices) -> pa.Array:
+    """Neighbours in storage go to one lane of the shuffle, so this stays in the CPU's cache."""
+    kind, done = chunks[0].type, 0
+    buffer = pa.allocate_buffer(len(destinations) * kind.byte_width)
+    values = np.frombuffer(buffer, f"u{kind.byte_width}")
+    for chunk in chunks:
+        own = np.frombuffer(chunk.buffers()[1], values.dtype, len(chunk), chunk.offset * kind.byte_width)
+        values[destinations[done : done + len(chunk)]] = own
+        done += len(chunk)
+    return pa.Array.from_buffers(kind, done, [None, buffer])
+
+
+def _taker(chunks: list[pa.Array], positions: Indices, destinations: Indices | None) -> Callable[[slice], pa.Array]:
     """A function from a part of the positions to the column's rows at them."""
     kind = chunks[0].type
+    if destinations is not None and _is_number(kind) and not any(c.null_count for c in chunks):
+        return _scattered(chunks, destinations).__getitem__
     if pa.types.is_primitive(kind):
-        # A column of single numbers fits the CPU's cache, so it is best done whole, and now.
         return pa.concat_arrays(chunks).take(positions).__getitem__
     as_bytes = list(map(_as_bytes, chunks))
     if any(each is None for each in as_bytes) or sum(map(len, chunks)) * _LONG_ROW_BYTES > sum(
