@@ -39,7 +39,7 @@ stubs: .venv-stubs/.ready
 $(VENV)/.dev: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install -q uv
-	$(BIN)/uv pip install -q --compile-bytecode -p $(VENV) $(PINS) -e ".[tensorflow]" --group dev
+	$(BIN)/uv pip install -q --compile-bytecode -p $(VENV) $(PINS) -e ".[tensorflow,images]" --group dev
 	touch $@
 
 # By pip, which takes the machine's own build of PyTorch where one is on offer.

@@ -19,3 +19,10 @@ def at_least(lowest: int, name: str, value: Any) -> int:
     if number < lowest:
         raise ValueError(f"{name} must be at least {lowest}, not {number}")
     return number
+
+
+def plain_value(value: Any) -> Any:
+    """NumPy's scalars and arrays as Python's."""
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"{type(value).__name__} is not one")
+    return value.tolist()

@@ -11,7 +11,7 @@ from lancefeed._reader.fetch import Source
 from lancefeed._reader.read_ahead import Reader
 from lancefeed._reading import pieces_of
 from lancefeed_core.arrays import running_total
-from lancefeed_core.columns.schemas import nested_fields, relabelled, wire_schema
+from lancefeed_core.columns.schemas import Columns
 
 
 def record_batches(chain: Chain, pass_number: int) -> pa.RecordBatchReader:
@@ -21,14 +21,12 @@ def record_batches(chain: Chain, pass_number: int) -> pa.RecordBatchReader:
             "to_arrow() gives the rows as they are stored: leave out fill_null(), pad(), "
             "to_sparse(), pad_remainder and yield_fn"
         )
-    plain = wire_schema(chain.storage_schema)
-    schema = pa.schema(
-        decoded if any(pa.types.is_dictionary(f.type) for f in nested_fields(stored)) else field
-        for field, stored, decoded in zip(chain.schema, chain.storage_schema, plain, strict=True)
+    columns = Columns(chain.plan.schema)
+    reader = Reader(
+        Source(chain.connection, chain.query, pieces_of(chain), columns.wire), pass_number
     )
-    reader = Reader(Source(chain.connection, chain.query, pieces_of(chain), plain), pass_number)
-    steps = _steps(chain, reader, plain)
-    return pa.RecordBatchReader.from_batches(schema, (relabelled(step, schema) for step in steps))
+    steps = _steps(chain, reader, columns.wire)
+    return pa.RecordBatchReader.from_batches(columns.typed, map(columns.to_typed, steps))
 
 
 def _steps(chain: Chain, reader: Reader, schema: pa.Schema) -> Iterator[pa.RecordBatch]:

@@ -1,6 +1,7 @@
 """The calls that `Feed` and `LanceDataset` share. Each pushdown rule is written here, once."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -9,6 +10,7 @@ from lancefeed import _form_calls, _state
 from lancefeed._arguments import at_least, integer
 from lancefeed._chain import Chain
 from lancefeed._passes import Passes
+from lancefeed_core.images import DECODE_IMAGE, ImageSettings
 from lancefeed_core.order.batch import Batch
 from lancefeed_core.order.repeat import Repeat
 from lancefeed_core.order.slice import Slice
@@ -63,6 +65,45 @@ class Calls:
             columns: Names, with "a.b" for a nested field; or {name: SQL expression}.
         """
         return self._derive(self._chain.select(columns))
+
+    def transform(self: Self, name: str, /, **arguments: Any) -> Self:
+        """Runs a function on the workers: `transform("tokenize", column="text")`.
+
+        Args:
+            name: Of a function that the workers' operator registered with `@lancefeed.transform`.
+            arguments: JSON values, which it gets as keyword arguments.
+        """
+        return self._derive(self._chain.transform(name, arguments, "transform()"))
+
+    def decode_image(
+        self: Self,
+        column: str,
+        size: int | Sequence[int],
+        *,
+        crop: str | None = "center",
+        flip: bool = False,
+        on_error: str = "raise",
+        scale: Sequence[float] = (0.08, 1.0),
+        ratio: Sequence[float] = (3 / 4, 4 / 3),
+        center_fraction: float = 1.0,
+        antialias: bool = False,
+    ) -> Self:
+        """Decodes JPEG, PNG or WebP on the workers, to RGB `uint8 [height, width, 3]`.
+
+        Args:
+            column: Encoded bytes, or a Hugging Face `{bytes, path}` struct.
+            size: (height, width), or one number for both.
+            crop: "center", "random" for a random resized crop, or None to stretch.
+            flip: Mirrors half of the images.
+            on_error: "raise" fails the step. "mask" gives zeros and a bool `<column>_valid`.
+            scale: The range of a random crop's share of the area.
+            ratio: The range of its width over its height.
+            center_fraction: A centre crop's share of the largest one; 0.875 is ImageNet's.
+            antialias: Resizes JPEGs exactly as Pillow does, at about half the speed.
+        """
+        given: Any = column, size, crop, flip, on_error, scale, ratio, center_fraction, antialias
+        arguments = asdict(ImageSettings(*given))
+        return self._derive(self._chain.transform(DECODE_IMAGE, arguments, "decode_image()"))
 
     def shuffle(
         self: Self,

@@ -1,5 +1,6 @@
 """Everything that a dataset's calls have pushed down, as one immutable value."""
 
+import json
 import numbers
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
@@ -8,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from lancefeed._arguments import plain_value
 from lancefeed._reader.connection import Connection
 from lancefeed_core.columns.form import Form
 from lancefeed_core.columns.schemas import read_storage_schema
@@ -72,7 +74,15 @@ class Chain:
     @property
     def counts_epochs(self) -> bool:
         """Whether the batches depend on how often the dataset has been iterated."""
-        return self.epoch is None and self.order.varies_by_epoch
+        return self.epoch is None and self.varies_by_epoch
+
+    @property
+    def varies_by_epoch(self) -> bool:
+        return self.order.varies_by_epoch or bool(self.transforms)
+
+    @property
+    def transforms(self) -> list[pb.Transform]:
+        return [clause.transform for clause in self.query.clauses if clause.HasField("transform")]
 
     @property
     def schema(self) -> pa.Schema:
@@ -134,6 +144,23 @@ class Chain:
                         "and to_sparse()"
                     )
         return self._with_clause(pb.Clause(select=select))
+
+    def transform(self, name: str, arguments: Mapping[str, Any], call: str) -> "Chain":
+        self.require("transform", call)
+        if self.form != Form():
+            raise ValueError(
+                f"{call} works on stored rows: put it before fill_null(), pad(), to_sparse() and "
+                "as_supervised()"
+            )
+        if not isinstance(name, str):
+            raise ValueError(f"a transform is given by the name that workers know, not as {name!r}")
+        try:
+            text = json.dumps(arguments, sort_keys=True, allow_nan=False, default=plain_value)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"the arguments of {call} must be JSON values: {error}") from None
+        chain = self._with_clause(pb.Clause(transform={"name": name, "arguments": text}))
+        chain.transforms[-1].version = chain.plan.transform_versions[-1]
+        return chain
 
     def then(self, stage: Stage) -> "Chain":
         stages = self.stages

@@ -96,6 +96,9 @@ def main() -> None:
 @_flag("--tls-client-ca", "Require client certificates from these authorities.", type=_FILE)
 @_flag("--memory-mib", "For reads, in each process.", type=_POSITIVE, default=DEFAULT_MEMORY_MIB)
 @_flag("--cache-mib", "For filter results, in each one.", type=_POSITIVE, default=DEFAULT_CACHE_MIB)
+@_flag(
+    "--transforms", "Import this module of registered functions.", multiple=True, metavar="MODULE"
+)
 @_flag("--allow-outside-root", "Follow links, clones and blobs that leave ROOT.", is_flag=True)
 def serve(
     token_file: Path | None,

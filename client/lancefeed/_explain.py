@@ -28,6 +28,9 @@ def explain(chain: Chain, transport: str | None = None) -> str:
 
 
 def _clause(clause: pb.Clause) -> str:
+    if clause.HasField("transform"):
+        each = clause.transform
+        return f"transform {each.name}, version {each.version}, {each.arguments}"
     if not clause.HasField("select"):
         return f"filter {clause.filter}"
     columns = clause.select.columns

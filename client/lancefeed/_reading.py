@@ -48,7 +48,7 @@ class Reading:
 
 def pieces_of(chain: Chain) -> Pieces:
     row_bytes = chain.connection.plan(chain.query, measure=True).row_bytes
-    return Pieces(chain.order, row_bytes, len(chain.storage_schema))
+    return Pieces(chain.order, row_bytes, len(chain.storage_schema), bool(chain.transforms))
 
 
 def _check_valid_column(chain: Chain) -> None:

@@ -33,7 +33,9 @@ def fingerprint(chain: Chain, as_format_1: bool = False) -> str:
     plan = chain.plan
     snapshot = plan.identity if plan.branch and not as_format_1 else _files_id(plan.snapshot)
     identity = [snapshot, _filters(chain), list(map(stage_to_dict, chain.stages))]
-    if (chain.epoch or chain.earlier_passes) and chain.order.varies_by_epoch:
+    if chain.transforms:
+        identity.append([[each.name, each.version, each.arguments] for each in chain.transforms])
+    if (chain.epoch or chain.earlier_passes) and chain.varies_by_epoch:
         identity.append([chain.epoch, chain.earlier_passes])
     return hashlib.blake2b(
         json.dumps(identity, sort_keys=True).encode(), digest_size=12
@@ -56,6 +58,7 @@ def state(chain: Chain, step: int) -> dict[str, Any]:
         "filters": _filters(chain),
         "rows": chain.plan.rows,
         "stages": list(map(stage_to_dict, stages)),
+        "transforms": {each.name: each.version for each in chain.transforms},
         "epoch": chain.epoch,
         "pass": chain.earlier_passes,
         "step": span.start + step,
@@ -68,6 +71,9 @@ def resume(chain: Chain, saved: Mapping[str, Any]) -> Chain:
     stages, span = _peel(chain.stages if before is None else before)
     _check_same("filter", saved["filters"], _filters(chain))
     stages = _adopt_stages(saved["stages"], stages)
+    for each in chain.transforms:
+        version = saved.get("transforms", {}).get(each.name, each.version)
+        _check_same(f"version of transform {each.name!r}", version, each.version)
     if chain.asked_version is not None:
         _check_same("version", saved["version"], chain.asked_version)
     if saved["version"] != chain.plan.version:
@@ -120,7 +126,7 @@ def _filters(chain: Chain) -> list[Any]:
         if clause.HasField("select"):
             columns = clause.select.columns
             defined += [[c.name, c.expression] for c in columns if c.expression not in ("", c.name)]
-        else:
+        elif clause.HasField("filter"):
             found += [*defined, clause.filter.strip()]
             defined = []
     return found
@@ -138,6 +144,8 @@ def _check_format(saved: Mapping[str, Any]) -> None:
     kinds: dict[str, Any] = {"format": int, **_KEYS}
     if saved.get("format") != 1:
         kinds |= _KEYS_SINCE_FORMAT_2
+    if "transforms" in saved:
+        kinds["transforms"] = dict
     for key, kind in kinds.items():
         value = saved.get(key, ...)
         if (

@@ -30,6 +30,7 @@ class Pieces:
     order: Order
     row_bytes: int
     columns: int
+    is_costly: bool = False  # to compute, so that pieces should be many enough for many workers
 
     def __post_init__(self) -> None:
         if self.step_bytes > MAX_BATCH_BYTES:
@@ -89,6 +90,7 @@ class Pieces:
         start, stop = self.order.window_steps(step, merged)
         steps = stop - start
         # Windows are sized by stored bytes, so data that compresses well can outgrow memory.
-        parts = min(steps, ceil_div(self.held_bytes(steps), _MAX_WINDOW_BYTES))
+        most_bytes = _MAX_PIECE_BYTES if self.is_costly else _MAX_WINDOW_BYTES
+        parts = min(steps, ceil_div(self.held_bytes(steps), most_bytes))
         part = even_part(steps, parts, step - start)
         return start + part * steps // parts, start + (part + 1) * steps // parts

@@ -44,13 +44,17 @@ def _scattered(chunks: list[pa.Array], destinations: Indices) -> pa.Array:
     buffer = pa.allocate_buffer(len(destinations) * kind.byte_width)
     values = np.frombuffer(buffer, f"u{kind.byte_width}")
     for chunk in chunks:
-        own = np.frombuffer(chunk.buffers()[1], values.dtype, len(chunk), chunk.offset * kind.byte_width)
+        own = np.frombuffer(
+            chunk.buffers()[1], values.dtype, len(chunk), chunk.offset * kind.byte_width
+        )
         values[destinations[done : done + len(chunk)]] = own
         done += len(chunk)
     return pa.Array.from_buffers(kind, done, [None, buffer])
 
 
-def _taker(chunks: list[pa.Array], positions: Indices, destinations: Indices | None) -> Callable[[slice], pa.Array]:
+def _taker(
+    chunks: list[pa.Array], positions: Indices, destinations: Indices | None
+) -> Callable[[slice], pa.Array]:
     """A function from a part of the positions to the column's rows at them."""
     kind = chunks[0].type
     if destinations is not None and _is_number(kind) and not any(c.null_count for c in chunks):

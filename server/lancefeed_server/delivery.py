@@ -10,13 +10,16 @@ import pyarrow as pa
 
 from lancefeed_core.arrays import Indices, ceil_div, running_total
 from lancefeed_core.columns.schemas import batch_bytes
+from lancefeed_core.order.permutation import scramble
 from lancefeed_core.pieces import Pieces
 from lancefeed_server.arrange import TooLarge, arranged
 from lancefeed_server.cancellation import check_cancelled
-from lancefeed_server.query.plan import Plan
-from lancefeed_server.query.selection import Selection
-from lancefeed_server.storage.scan import BATCH_BYTES, SCANNER_BYTES
+from lancefeed_server.query.rows import Rows
+from lancefeed_server.storage.scan import BATCH_BYTES, SCANNER_BYTES, coalesced
 from lancefeed_server.storage.sizes import fixed_width, sampled_sizes, spread_over
+from lancefeed_server.transforms.calls import CallError
+from lancefeed_server.transforms.running import TASK_BYTES, Context, Cores
+from lancefeed_server.views import View
 
 Batches = Generator[pa.RecordBatch, None, None]
 
@@ -27,31 +30,13 @@ _MIN_GATHER_BYTES = 8 << 20
 _UNEVEN_SCAN_BYTES = 128 << 20
 
 
-@dataclass(frozen=True)
-class Matches:
-    """The rows that a plan matches, by their number."""
-
-    plan: Plan
-    selection: Selection | None
-
-    @property
-    def rows(self) -> int:
-        return self.selection.rows if self.selection else self.plan.snapshot.rows
-
-    def read(
-        self, numbers: Indices, batch_rows: int, gap_rows: int = 0
-    ) -> Iterator[pa.RecordBatch]:
-        offsets = self.selection.offsets(numbers) if self.selection else numbers
-        return self.plan.read(offsets, batch_rows, gap_rows)
-
-
-def measure_row_bytes(matches: Matches) -> int:
+def measure_row_bytes(rows: Rows) -> int:
     """An estimate. It sets the sizes of pieces, and no bound rests on it."""
-    widths = list(map(fixed_width, matches.plan.wire_schema.types))
-    if all(widths) or not matches.rows:
+    widths = list(map(fixed_width, rows.columns.wire.types))
+    if all(widths) or not rows.count:
         return max(1, sum(widths))
     try:
-        sizes = sampled_sizes(matches.read(places, 4) for places in spread_over(matches.rows))
+        sizes = sampled_sizes(rows.read(numbers, 4) for numbers in spread_over(rows.count))
     except ValueError:  # an expression fails on a row, which is that row's step's to report
         return max(1, sum(widths)) + _GAP_BYTES_PER_COLUMN
     return max(1, ceil_div(sum(sizes), len(sizes)))
@@ -61,12 +46,19 @@ def measure_row_bytes(matches: Matches) -> int:
 class Delivery:
     """A query and an order, ready to give any of its steps."""
 
-    matches: Matches
+    view: View
     pieces: Pieces
+    cores: Cores
+
+    @property
+    def is_uneven(self) -> bool:
+        return self.view.rows.plan.sizes.is_uneven
 
     def needed_bytes(self, steps: int) -> int:
         """What to reserve for reading a piece. Arranging it holds it twice for a moment."""
-        scanner = _UNEVEN_SCAN_BYTES if self.matches.plan.sizes.is_uneven else SCANNER_BYTES
+        scanner = _UNEVEN_SCAN_BYTES if self.is_uneven else SCANNER_BYTES
+        if self.view.transformation:
+            scanner += self.cores.tasks_in_flight * TASK_BYTES
         return scanner + 2 * max(
             _MIN_GATHER_BYTES, int(self.pieces.held_bytes(steps) * _ESTIMATE_MARGIN)
         )
@@ -83,12 +75,20 @@ class Delivery:
         numbers = order.row_numbers(first, stop, epoch)
         limit_bytes = max(_MIN_GATHER_BYTES, (memory_bytes - SCANNER_BYTES) // 2)
         before = first % self.pieces.chunk_steps * order.step_rows
+        starts = running_total(order.split_sizes(first, stop).sum(axis=1))
+        transformation = self.view.transformation
+        keys = order.epoch_keys(first, stop, epoch) if transformation else None
         part_rows = len(numbers)
         while done < len(numbers):
             check_cancelled()
             end, size = min(len(numbers), done + part_rows), 0
             try:
                 part = self._rows(numbers[done:end], limit_bytes if end - done > 1 else math.inf)
+                if transformation and keys is not None:
+                    context = self._context(numbers[done:end], keys[done:end], starts - done)
+                    part = coalesced(
+                        self.cores.run(transformation, part, context), self._message_rows
+                    )
                 for batch in _cut(part, self._message_rows, before + done):
                     done, size = (
                         done + len(batch),
@@ -97,10 +97,9 @@ class Delivery:
                     yield batch
             except TooLarge:
                 part_rows = (end - done) // 2
-            except ConnectionError:
+            except (ConnectionError, CallError):
                 raise
             except (OSError, ValueError):
-                starts = running_total(order.split_sizes(first, stop).sum(axis=1))
                 inside = starts[(done < starts) & (starts < end)]
                 if not len(inside):
                     raise
@@ -108,15 +107,20 @@ class Delivery:
             else:
                 part_rows *= 2 if size < limit_bytes // 2 else 1
 
+    def _context(self, numbers: Indices, keys: np.ndarray, step_starts: Indices) -> Context:
+        distinct, positions = _sorted(numbers)
+        places = self.view.rows.places(distinct)[positions]
+        return Context(scramble(places.astype(np.uint64), keys), places, step_starts)
+
     def _rows(self, numbers: Indices, limit_bytes: float) -> Iterator[pa.RecordBatch]:
         pieces, message_rows = self.pieces, self._message_rows
         scan_rows = message_rows * max(1, BATCH_BYTES // (message_rows * pieces.row_bytes))
         gap_rows = _GAP_BYTES_PER_COLUMN * pieces.columns // pieces.row_bytes
         if (numbers[1:] > numbers[:-1]).all():
-            return self.matches.read(numbers, scan_rows, gap_rows)
+            return self.view.rows.read(numbers, scan_rows, gap_rows)
         distinct, positions = _sorted(numbers)
         limit_bytes *= len(distinct) / len(numbers)
-        batches = self.matches.read(distinct, scan_rows, gap_rows)
+        batches = self.view.rows.read(distinct, scan_rows, gap_rows)
         return arranged(batches, positions, message_rows, limit_bytes)
 
     @property

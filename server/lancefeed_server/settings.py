@@ -28,6 +28,7 @@ class Settings:
     cache_mib: int
     allow_outside_root: bool
     data_port: int | None = None
+    transforms: tuple[str, ...] = ()
     data_secret: str = field(default_factory=secrets.token_urlsafe, repr=False)
 
     @property

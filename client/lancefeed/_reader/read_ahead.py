@@ -10,7 +10,8 @@ import pyarrow as pa
 from lancefeed._reader.fetch import Fetch, Source
 from lancefeed_core.arrays import Indices
 
-READ_AHEAD_BYTES = 256 << 20
+_HELD_BYTES = 512 << 20
+_MAX_COSTLY_STEPS = 9
 _MIN_FETCHES = 3
 _MIN_ALLOWANCE_BYTES = 24 << 20
 _ALLOWANCE_OVER_ESTIMATE = 1.5
@@ -126,11 +127,10 @@ class Reader:
         if len(self._fetches) < 2:
             return True
         wanted = max(_MIN_FETCHES, self._source.connection.workers.healthy + 1)
+        if self._source.pieces.is_costly and all(f.stop - f.first == 1 for f in self._fetches):
+            return len(self._fetches) < min(wanted, _MAX_COSTLY_STEPS)  # however large they are
         held = sum(fetch.allowance_bytes for fetch in self._fetches)
-        return (
-            len(self._fetches) < wanted
-            and held + held // len(self._fetches) <= 2 * READ_AHEAD_BYTES
-        )
+        return len(self._fetches) < wanted and held + held // len(self._fetches) <= _HELD_BYTES
 
     def _start(self, first: int) -> None:
         pieces = self._source.pieces
@@ -139,5 +139,5 @@ class Reader:
 
     def _fetch(self, first: int, stop: int) -> Fetch:
         expected = int(self._source.pieces.held_bytes(stop - first) * _ALLOWANCE_OVER_ESTIMATE)
-        allowance = min(READ_AHEAD_BYTES, max(_MIN_ALLOWANCE_BYTES, expected))
+        allowance = min(_HELD_BYTES // 2, max(_MIN_ALLOWANCE_BYTES, expected))
         return Fetch(self._source, self._epoch, first, stop, allowance)

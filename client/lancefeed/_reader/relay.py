@@ -14,6 +14,7 @@ from typing import Any
 import pyarrow as pa
 
 from lancefeed._reader.endpoints import Batches, Endpoint, OnOpen, Sole
+from lancefeed_server.transforms import registry
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 
@@ -62,7 +63,7 @@ class RelayedEndpoint(Sole):
         with self._helper.open() as line, Connection(os.dup(line.fileno())) as replies:
             on_open(lambda: _hang_up(line))
             try:
-                replies.send((self._route, *call))
+                replies.send((registry.modules(), self._route, *call))
                 while (reply := replies.recv()) is not None:
                     if isinstance(reply, Exception):
                         raise reply
@@ -99,8 +100,9 @@ def _answer(line: Connection) -> None:
                     return  # the caller has hung up, which is no fault of the worker's
 
     with line, suppress(OSError, EOFError):
-        route, method, *arguments = line.recv()
+        modules, route, method, *arguments = line.recv()
         try:
+            registry.load([] if route[0] else modules)  # only an embedded worker runs them
             workers_at(*route).call(attempt)
         except Exception as error:
             line.send(error)

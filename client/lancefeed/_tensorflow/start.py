@@ -109,7 +109,7 @@ class Start:
         )
         if is_placed or self.steering.position or fit.first_epoch is None:
             return
-        if fit.first_epoch and (chain.order.varies_by_epoch or fit.steps_per_epoch):
+        if fit.first_epoch and (chain.varies_by_epoch or fit.steps_per_epoch):
             self.passes.family.warn(
                 "fit() starts after its first epoch, but the dataset does not know that, and may "
                 "repeat batches that were trained on. Add `callbacks=[ds.keras_callback()]`"

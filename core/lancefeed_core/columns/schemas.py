@@ -1,6 +1,7 @@
 """Schemas with extension types turned into plain storage types."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from types import SimpleNamespace
 
 import pyarrow as pa
@@ -19,7 +20,7 @@ def read_storage_schema(message: bytes) -> pa.Schema:
     return pa.ipc.read_schema(pa.py_buffer(message.replace(_NAME_KEY, _HIDDEN_NAME_KEY)))
 
 
-def relabelled(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+def _relabelled(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     """The same buffers with or without extensions. Older pyarrows cannot `view` nested ones."""
 
     def export(requested_schema: object = None) -> tuple[object, object]:
@@ -73,3 +74,44 @@ def _decoded_type(kind: pa.DataType) -> pa.DataType:
 def batch_bytes(batch: pa.RecordBatch) -> int:
     """The size of its rows, which `nbytes` takes far longer to find for many columns."""
     return pa.ipc.get_record_batch_size(batch)
+
+
+class Columns:
+    """A plan's columns, in the forms that their record batches take."""
+
+    def __init__(self, message: bytes) -> None:
+        self.message = message
+        self.storage = read_storage_schema(message)
+        self.wire = wire_schema(self.storage)
+        self.names: list[str] = self.storage.names
+        fields = [list(nested_fields(column)) for column in self.storage]
+        self._has_dictionary = [
+            any(pa.types.is_dictionary(f.type) for f in each) for each in fields
+        ]
+        self._encoded = [
+            index
+            for index, each in enumerate(fields)
+            if self._has_dictionary[index] or any(extension_of(field)[0] for field in each)
+        ]
+
+    @classmethod
+    def of(cls, schema: pa.Schema) -> "Columns":
+        return cls(schema.serialize().to_pybytes())
+
+    @cached_property
+    def typed(self) -> pa.Schema:
+        """With this process's extension types, but no dictionaries."""
+        planned = pa.ipc.read_schema(pa.py_buffer(self.message))
+        forms = zip(planned, self.wire, self._has_dictionary, strict=True)
+        return pa.schema(wire if has_dictionary else field for field, wire, has_dictionary in forms)
+
+    def to_wire(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        if not self._encoded:
+            return batch
+        columns = _relabelled(batch, self.storage).columns
+        for index in self._encoded:
+            columns[index] = columns[index].cast(self.wire.types[index])
+        return pa.RecordBatch.from_arrays(columns, names=self.names)
+
+    def to_typed(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        return _relabelled(batch, self.typed)

@@ -3,14 +3,16 @@
 A row is known here by its number among the rows that match the query.
 """
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lancefeed_core.arrays import Indices, ceil_div
 from lancefeed_core.order.batch import Batch
+from lancefeed_core.order.permutation import derive_key
 from lancefeed_core.order.repeat import Repeat
 from lancefeed_core.order.shuffle import Shuffle
 from lancefeed_core.order.slice import Slice
@@ -107,7 +109,26 @@ class Order:
 
     def row_numbers(self, first: int, stop: int, epoch: int) -> Indices:
         """The rows of steps [first, stop), in the order in which they are delivered."""
-        return self._levels[-1].locate(np.arange(first, stop), epoch)
+        return self._located(self._levels, first, stop, epoch)
+
+    def epoch_keys(self, first: int, stop: int, epoch: int) -> NDArray[np.uint64]:
+        """For each of those rows, a key that depends on the shuffle's seed and the row's epoch."""
+        seed = next((stage.seed for stage in self.stages if isinstance(stage, Shuffle)), 0)
+
+        def key(rows: Indices, own_epoch: int) -> Indices:
+            return np.full_like(rows, derive_key(seed, own_epoch, "rows") >> 1)
+
+        table = replace(self._table, label=key, varies_by_epoch=True)
+        return self._located(stack(table, self.stages, self.split), first, stop, epoch).view(
+            np.uint64
+        )
+
+    def _located(self, levels: list[Level | Table], first: int, stop: int, epoch: int) -> Indices:
+        return levels[-1].locate(np.arange(first, stop), epoch)
+
+    @property
+    def _table(self) -> Table:
+        return Table(self.rows, first_epoch=self.first_epoch)
 
     def window_steps(self, step: int, merged: int) -> tuple[int, int]:
         """The steps around `step` that start in the same group of `merged` windows."""
@@ -115,7 +136,7 @@ class Order:
 
     @cached_property
     def _levels(self) -> list[Level | Table]:
-        return stack(Table(self.rows, first_epoch=self.first_epoch), self.stages, self.split)
+        return stack(self._table, self.stages, self.split)
 
     @cached_property
     def _batching(self) -> tuple[Batch, Level]:

@@ -20,7 +20,7 @@ def derive_key(*parts: int | str) -> int:
     return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little")
 
 
-def _scramble(values: NDArray[np.uint64], key: int) -> NDArray[np.uint64]:
+def scramble(values: NDArray[np.uint64], key: int | NDArray[np.uint64]) -> NDArray[np.uint64]:
     """SplitMix64's output function."""
     mixed = values * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
     mixed ^= mixed >> np.uint64(30)
@@ -31,12 +31,20 @@ def _scramble(values: NDArray[np.uint64], key: int) -> NDArray[np.uint64]:
     return mixed
 
 
+def uniform_draws(seeds: NDArray[np.uint64], count: int) -> NDArray[np.float64]:
+    """For each seed, `count` numbers in [0, 1)."""
+    bits = scramble(
+        np.arange(1, count + 1, dtype=np.uint64)[None].repeat(len(seeds), 0), seeds[:, None]
+    )
+    return (bits >> np.uint64(11)) * 2.0**-53
+
+
 def uniform_permutation(size: int, key: int) -> Indices:
     """All of a permutation of `range(size)`, by sorting on a hash."""
     index_mask = np.uint64((1 << size.bit_length()) - 1)
     indices = np.arange(size, dtype=np.uint64)
     # The index rides in the low bits: no two keys tie, so every sort algorithm agrees.
-    tagged = (_scramble(indices, key) & ~index_mask) | indices
+    tagged = (scramble(indices, key) & ~index_mask) | indices
     tagged.sort()
     return (tagged & index_mask).view(np.int64)
 
@@ -54,7 +62,7 @@ def permute(positions: Indices, size: int, key: int) -> Indices:
     while len(pending):
         left, right = values[pending] >> shift, values[pending] & mask
         for round_key in round_keys:
-            left, right = right, left ^ (_scramble(right, round_key) & mask)
+            left, right = right, left ^ (scramble(right, round_key) & mask)
         values[pending] = (left << shift) | right
         pending = pending[values[pending] >= np.uint64(size)]
     return values.view(np.int64)

@@ -14,15 +14,15 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!lancefeed_wire/v1/lancefeed.proto\x12\x0clancefeed.v1\"\x1d\n\x0bListRequest\x12\x0e\n\x06\x66older\x18\x01 \x01(\t\"\x8b\x01\n\x0cListResponse\x12\x34\n\x08\x64\x61tasets\x18\x01 \x03(\x0b\x32\".lancefeed.v1.ListResponse.Dataset\x1a\x45\n\x07\x44\x61taset\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x0c\n\x04rows\x18\x03 \x01(\x04\x12\r\n\x05\x65rror\x18\x04 \x01(\t\"\x91\x01\n\x05Query\x12\x0f\n\x07\x64\x61taset\x18\x01 \x01(\t\x12\x11\n\x07version\x18\x02 \x01(\x04H\x00\x12\r\n\x03tag\x18\x03 \x01(\tH\x00\x12\x10\n\x08snapshot\x18\x04 \x01(\t\x12%\n\x07\x63lauses\x18\x05 \x03(\x0b\x32\x14.lancefeed.v1.Clause\x12\x10\n\x08identity\x18\x06 \x01(\tB\n\n\x08revision\"J\n\x06\x43lause\x12\x10\n\x06\x66ilter\x18\x01 \x01(\tH\x00\x12&\n\x06select\x18\x02 \x01(\x0b\x32\x14.lancefeed.v1.SelectH\x00\x42\x06\n\x04kind\"v\n\x06Select\x12,\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x1b.lancefeed.v1.Select.Column\x1a>\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x17\n\nexpression\x18\x02 \x01(\tH\x00\x88\x01\x01\x42\r\n\x0b_expression\"S\n\x0bPlanRequest\x12\"\n\x05query\x18\x01 \x01(\x0b\x32\x13.lancefeed.v1.Query\x12\x0f\n\x07measure\x18\x02 \x01(\x08\x12\x0f\n\x07\x65xplain\x18\x03 \x01(\x08\"\xd1\x01\n\x0cPlanResponse\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x10\n\x08snapshot\x18\x02 \x01(\t\x12\x0e\n\x06schema\x18\x03 \x01(\x0c\x12\x0c\n\x04rows\x18\x04 \x01(\x04\x12\x13\n\x0bwindow_rows\x18\x05 \x01(\x04\x12\x11\n\trow_bytes\x18\x06 \x01(\x04\x12\x13\n\x0b\x65xplanation\x18\x07 \x01(\t\x12\x0f\n\x07indexes\x18\x08 \x03(\t\x12\x10\n\x08\x66\x65\x61tures\x18\t \x03(\t\x12\x10\n\x08identity\x18\n \x01(\t\x12\x0e\n\x06\x62ranch\x18\x0b \x01(\t\"P\n\x05Order\x12#\n\x06stages\x18\x01 \x03(\x0b\x32\x13.lancefeed.v1.Stage\x12\"\n\x05split\x18\x02 \x01(\x0b\x32\x13.lancefeed.v1.Split\"\xc4\x01\n\x05Stage\x12$\n\x05slice\x18\x01 \x01(\x0b\x32\x13.lancefeed.v1.SliceH\x00\x12&\n\x06repeat\x18\x02 \x01(\x0b\x32\x14.lancefeed.v1.RepeatH\x00\x12(\n\x07shuffle\x18\x03 \x01(\x0b\x32\x15.lancefeed.v1.ShuffleH\x00\x12$\n\x05\x62\x61tch\x18\x04 \x01(\x0b\x32\x13.lancefeed.v1.BatchH\x00\x12\x15\n\x0b\x66irst_epoch\x18\x05 \x01(\x04H\x00\x42\x06\n\x04kind\"D\n\x05Slice\x12\r\n\x05start\x18\x01 \x01(\x04\x12\x0e\n\x06stride\x18\x02 \x01(\x04\x12\x12\n\x05\x63ount\x18\x03 \x01(\x04H\x00\x88\x01\x01\x42\x08\n\x06_count\"&\n\x06Repeat\x12\x12\n\x05\x63ount\x18\x01 \x01(\x04H\x00\x88\x01\x01\x42\x08\n\x06_count\"N\n\x07Shuffle\x12\x0c\n\x04seed\x18\x01 \x01(\x03\x12\x11\n\treshuffle\x18\x02 \x01(\x08\x12\r\n\x05\x65xact\x18\x03 \x01(\x08\x12\x13\n\x0bwindow_rows\x18\x04 \x01(\x04\"q\n\x05\x42\x61tch\x12\x0c\n\x04rows\x18\x01 \x01(\x04\x12\x30\n\tremainder\x18\x02 \x01(\x0e\x32\x1d.lancefeed.v1.Batch.Remainder\"(\n\tRemainder\x12\x08\n\x04KEEP\x10\x00\x12\x08\n\x04\x44ROP\x10\x01\x12\x07\n\x03PAD\x10\x02\"4\n\x05Split\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\x12\r\n\x05index\x18\x02 \x01(\x04\x12\r\n\x05width\x18\x03 \x01(\x04\"\xbb\x01\n\x0bReadRequest\x12\"\n\x05query\x18\x01 \x01(\x0b\x32\x13.lancefeed.v1.Query\x12\"\n\x05order\x18\x02 \x01(\x0b\x32\x13.lancefeed.v1.Order\x12\r\n\x05\x65poch\x18\x03 \x01(\x04\x12\x12\n\nfirst_step\x18\x04 \x01(\x04\x12\x11\n\tstop_step\x18\x05 \x01(\x04\x12.\n\x0b\x63ompression\x18\x06 \x01(\x0e\x32\x19.lancefeed.v1.Compression\"/\n\x0cReadResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x11\n\tcontinued\x18\x02 \x01(\x08\"\xef\x01\n\x0c\x46\x65tchRequest\x12\"\n\x05query\x18\x01 \x01(\x0b\x32\x13.lancefeed.v1.Query\x12\"\n\x05order\x18\x02 \x01(\x0b\x32\x13.lancefeed.v1.Order\x12.\n\x05\x66ills\x18\x03 \x03(\x0b\x32\x1f.lancefeed.v1.FetchRequest.Fill\x12\r\n\x05masks\x18\x04 \x03(\t\x12\r\n\x05token\x18\x05 \x01(\t\x12\x11\n\trun_steps\x18\x06 \x01(\x04\x12\x11\n\tmay_defer\x18\x07 \x01(\x08\x1a#\n\x04\x46ill\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c**\n\x0b\x43ompression\x12\x08\n\x04NONE\x10\x00\x12\x07\n\x03LZ4\x10\x01\x12\x08\n\x04ZSTD\x10\x02\x32\xc5\x01\n\x04\x46\x65\x65\x64\x12=\n\x04List\x12\x19.lancefeed.v1.ListRequest\x1a\x1a.lancefeed.v1.ListResponse\x12=\n\x04Plan\x12\x19.lancefeed.v1.PlanRequest\x1a\x1a.lancefeed.v1.PlanResponse\x12?\n\x04Read\x12\x19.lancefeed.v1.ReadRequest\x1a\x1a.lancefeed.v1.ReadResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!lancefeed_wire/v1/lancefeed.proto\x12\x0clancefeed.v1\"\x1d\n\x0bListRequest\x12\x0e\n\x06\x66older\x18\x01 \x01(\t\"\x8b\x01\n\x0cListResponse\x12\x34\n\x08\x64\x61tasets\x18\x01 \x03(\x0b\x32\".lancefeed.v1.ListResponse.Dataset\x1a\x45\n\x07\x44\x61taset\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x0c\n\x04rows\x18\x03 \x01(\x04\x12\r\n\x05\x65rror\x18\x04 \x01(\t\"\x91\x01\n\x05Query\x12\x0f\n\x07\x64\x61taset\x18\x01 \x01(\t\x12\x11\n\x07version\x18\x02 \x01(\x04H\x00\x12\r\n\x03tag\x18\x03 \x01(\tH\x00\x12\x10\n\x08snapshot\x18\x04 \x01(\t\x12%\n\x07\x63lauses\x18\x05 \x03(\x0b\x32\x14.lancefeed.v1.Clause\x12\x10\n\x08identity\x18\x06 \x01(\tB\n\n\x08revision\"x\n\x06\x43lause\x12\x10\n\x06\x66ilter\x18\x01 \x01(\tH\x00\x12&\n\x06select\x18\x02 \x01(\x0b\x32\x14.lancefeed.v1.SelectH\x00\x12,\n\ttransform\x18\x03 \x01(\x0b\x32\x17.lancefeed.v1.TransformH\x00\x42\x06\n\x04kind\"=\n\tTransform\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\targuments\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\"v\n\x06Select\x12,\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x1b.lancefeed.v1.Select.Column\x1a>\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x17\n\nexpression\x18\x02 \x01(\tH\x00\x88\x01\x01\x42\r\n\x0b_expression\"S\n\x0bPlanRequest\x12\"\n\x05query\x18\x01 \x01(\x0b\x32\x13.lancefeed.v1.Query\x12\x0f\n\x07measure\x18\x02 \x01(\x08\x12\x0f\n\x07\x65xplain\x18\x03 \x01(\x08\"\xed\x01\n\x0cPlanResponse\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x10\n\x08snapshot\x18\x02 \x01(\t\x12\x0e\n\x06schema\x18\x03 \x01(\x0c\x12\x0c\n\x04rows\x18\x04 \x01(\x04\x12\x13\n\x0bwindow_rows\x18\x05 \x01(\x04\x12\x11\n\trow_bytes\x18\x06 \x01(\x04\x12\x13\n\x0b\x65xplanation\x18\x07 \x01(\t\x12\x0f\n\x07indexes\x18\x08 \x03(\t\x12\x10\n\x08\x66\x65\x61tures\x18\t \x03(\t\x12\x10\n\x08identity\x18\n \x01(\t\x12\x0e\n\x06\x62ranch\x18\x0b \x01(\t\x12\x1a\n\x12transform_versions\x18\x0c \x03(\t\"P\n\x05Order\x12#\n\x06stages\x18\x01 \x03(\x0b\x32\x13.lancefeed.v1.Stage\x12\"\n\x05split\x18\x02 \x01(\x0b\x32\x13.lancefeed.v1.Split\"\xc4\x01\n\x05Stage\x12$\n\x05slice\x18\x01 \x01(\x0b\x32\x13.lancefeed.v1.SliceH\x00\x12&\n\x06repeat\x18\x02 \x01(\x0b\x32\x14.lancefeed.v1.RepeatH\x00\x12(\n\x07shuffle\x18\x03 \x01(\x0b\x32\x15.lancefeed.v1.ShuffleH\x00\x12$\n\x05\x62\x61tch\x18\x04 \x01(\x0b\x32\x13.lancefeed.v1.BatchH\x00\x12\x15\n\x0b\x66irst_epoch\x18\x05 \x01(\x04H\x00\x42\x06\n\x04kind\"D\n\x05Slice\x12\r\n\x05start\x18\x01 \x01(\x04\x12\x0e\n\x06stride\x18\x02 \x01(\x04\x12\x12\n\x05\x63ount\x18\x03 \x01(\x04H\x00\x88\x01\x01\x42\x08\n\x06_count\"&\n\x06Repeat\x12\x12\n\x05\x63ount\x18\x01 \x01(\x04H\x00\x88\x01\x01\x42\x08\n\x06_count\"N\n\x07Shuffle\x12\x0c\n\x04seed\x18\x01 \x01(\x03\x12\x11\n\treshuffle\x18\x02 \x01(\x08\x12\r\n\x05\x65xact\x18\x03 \x01(\x08\x12\x13\n\x0bwindow_rows\x18\x04 \x01(\x04\"q\n\x05\x42\x61tch\x12\x0c\n\x04rows\x18\x01 \x01(\x04\x12\x30\n\tremainder\x18\x02 \x01(\x0e\x32\x1d.lancefeed.v1.Batch.Remainder\"(\n\tRemainder\x12\x08\n\x04KEEP\x10\x00\x12\x08\n\x04\x44ROP\x10\x01\x12\x07\n\x03PAD\x10\x02\"4\n\x05Split\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\x12\r\n\x05index\x18\x02 \x01(\x04\x12\r\n\x05width\x18\x03 \x01(\x04\"\xbb\x01\n\x0bReadRequest\x12\"\n\x05query\x18\x01 \x01(\x0b\x32\x13.lancefeed.v1.Query\x12\"\n\x05order\x18\x02 \x01(\x0b\x32\x13.lancefeed.v1.Order\x12\r\n\x05\x65poch\x18\x03 \x01(\x04\x12\x12\n\nfirst_step\x18\x04 \x01(\x04\x12\x11\n\tstop_step\x18\x05 \x01(\x04\x12.\n\x0b\x63ompression\x18\x06 \x01(\x0e\x32\x19.lancefeed.v1.Compression\"/\n\x0cReadResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x11\n\tcontinued\x18\x02 \x01(\x08\"\xef\x01\n\x0c\x46\x65tchRequest\x12\"\n\x05query\x18\x01 \x01(\x0b\x32\x13.lancefeed.v1.Query\x12\"\n\x05order\x18\x02 \x01(\x0b\x32\x13.lancefeed.v1.Order\x12.\n\x05\x66ills\x18\x03 \x03(\x0b\x32\x1f.lancefeed.v1.FetchRequest.Fill\x12\r\n\x05masks\x18\x04 \x03(\t\x12\r\n\x05token\x18\x05 \x01(\t\x12\x11\n\trun_steps\x18\x06 \x01(\x04\x12\x11\n\tmay_defer\x18\x07 \x01(\x08\x1a#\n\x04\x46ill\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c**\n\x0b\x43ompression\x12\x08\n\x04NONE\x10\x00\x12\x07\n\x03LZ4\x10\x01\x12\x08\n\x04ZSTD\x10\x02\x32\xc5\x01\n\x04\x46\x65\x65\x64\x12=\n\x04List\x12\x19.lancefeed.v1.ListRequest\x1a\x1a.lancefeed.v1.ListResponse\x12=\n\x04Plan\x12\x19.lancefeed.v1.PlanRequest\x1a\x1a.lancefeed.v1.PlanResponse\x12?\n\x04Read\x12\x19.lancefeed.v1.ReadRequest\x1a\x1a.lancefeed.v1.ReadResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'lancefeed_wire.v1.lancefeed_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_COMPRESSION']._serialized_start=1986
-  _globals['_COMPRESSION']._serialized_end=2028
+  _globals['_COMPRESSION']._serialized_start=2123
+  _globals['_COMPRESSION']._serialized_end=2165
   _globals['_LISTREQUEST']._serialized_start=51
   _globals['_LISTREQUEST']._serialized_end=80
   _globals['_LISTRESPONSE']._serialized_start=83
@@ -32,39 +32,41 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_QUERY']._serialized_start=225
   _globals['_QUERY']._serialized_end=370
   _globals['_CLAUSE']._serialized_start=372
-  _globals['_CLAUSE']._serialized_end=446
-  _globals['_SELECT']._serialized_start=448
-  _globals['_SELECT']._serialized_end=566
-  _globals['_SELECT_COLUMN']._serialized_start=504
-  _globals['_SELECT_COLUMN']._serialized_end=566
-  _globals['_PLANREQUEST']._serialized_start=568
-  _globals['_PLANREQUEST']._serialized_end=651
-  _globals['_PLANRESPONSE']._serialized_start=654
-  _globals['_PLANRESPONSE']._serialized_end=863
-  _globals['_ORDER']._serialized_start=865
-  _globals['_ORDER']._serialized_end=945
-  _globals['_STAGE']._serialized_start=948
-  _globals['_STAGE']._serialized_end=1144
-  _globals['_SLICE']._serialized_start=1146
-  _globals['_SLICE']._serialized_end=1214
-  _globals['_REPEAT']._serialized_start=1216
-  _globals['_REPEAT']._serialized_end=1254
-  _globals['_SHUFFLE']._serialized_start=1256
-  _globals['_SHUFFLE']._serialized_end=1334
-  _globals['_BATCH']._serialized_start=1336
-  _globals['_BATCH']._serialized_end=1449
-  _globals['_BATCH_REMAINDER']._serialized_start=1409
-  _globals['_BATCH_REMAINDER']._serialized_end=1449
-  _globals['_SPLIT']._serialized_start=1451
-  _globals['_SPLIT']._serialized_end=1503
-  _globals['_READREQUEST']._serialized_start=1506
-  _globals['_READREQUEST']._serialized_end=1693
-  _globals['_READRESPONSE']._serialized_start=1695
-  _globals['_READRESPONSE']._serialized_end=1742
-  _globals['_FETCHREQUEST']._serialized_start=1745
-  _globals['_FETCHREQUEST']._serialized_end=1984
-  _globals['_FETCHREQUEST_FILL']._serialized_start=1949
-  _globals['_FETCHREQUEST_FILL']._serialized_end=1984
-  _globals['_FEED']._serialized_start=2031
-  _globals['_FEED']._serialized_end=2228
+  _globals['_CLAUSE']._serialized_end=492
+  _globals['_TRANSFORM']._serialized_start=494
+  _globals['_TRANSFORM']._serialized_end=555
+  _globals['_SELECT']._serialized_start=557
+  _globals['_SELECT']._serialized_end=675
+  _globals['_SELECT_COLUMN']._serialized_start=613
+  _globals['_SELECT_COLUMN']._serialized_end=675
+  _globals['_PLANREQUEST']._serialized_start=677
+  _globals['_PLANREQUEST']._serialized_end=760
+  _globals['_PLANRESPONSE']._serialized_start=763
+  _globals['_PLANRESPONSE']._serialized_end=1000
+  _globals['_ORDER']._serialized_start=1002
+  _globals['_ORDER']._serialized_end=1082
+  _globals['_STAGE']._serialized_start=1085
+  _globals['_STAGE']._serialized_end=1281
+  _globals['_SLICE']._serialized_start=1283
+  _globals['_SLICE']._serialized_end=1351
+  _globals['_REPEAT']._serialized_start=1353
+  _globals['_REPEAT']._serialized_end=1391
+  _globals['_SHUFFLE']._serialized_start=1393
+  _globals['_SHUFFLE']._serialized_end=1471
+  _globals['_BATCH']._serialized_start=1473
+  _globals['_BATCH']._serialized_end=1586
+  _globals['_BATCH_REMAINDER']._serialized_start=1546
+  _globals['_BATCH_REMAINDER']._serialized_end=1586
+  _globals['_SPLIT']._serialized_start=1588
+  _globals['_SPLIT']._serialized_end=1640
+  _globals['_READREQUEST']._serialized_start=1643
+  _globals['_READREQUEST']._serialized_end=1830
+  _globals['_READRESPONSE']._serialized_start=1832
+  _globals['_READRESPONSE']._serialized_end=1879
+  _globals['_FETCHREQUEST']._serialized_start=1882
+  _globals['_FETCHREQUEST']._serialized_end=2121
+  _globals['_FETCHREQUEST_FILL']._serialized_start=2086
+  _globals['_FETCHREQUEST_FILL']._serialized_end=2121
+  _globals['_FEED']._serialized_start=2168
+  _globals['_FEED']._serialized_end=2365
 # @@protoc_insertion_point(module_scope)

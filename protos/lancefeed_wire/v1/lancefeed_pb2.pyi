@@ -55,12 +55,24 @@ class Query(_message.Message):
     def __init__(self, dataset: _Optional[str] = ..., version: _Optional[int] = ..., tag: _Optional[str] = ..., snapshot: _Optional[str] = ..., clauses: _Optional[_Iterable[_Union[Clause, _Mapping]]] = ..., identity: _Optional[str] = ...) -> None: ...
 
 class Clause(_message.Message):
-    __slots__ = ("filter", "select")
+    __slots__ = ("filter", "select", "transform")
     FILTER_FIELD_NUMBER: _ClassVar[int]
     SELECT_FIELD_NUMBER: _ClassVar[int]
+    TRANSFORM_FIELD_NUMBER: _ClassVar[int]
     filter: str
     select: Select
-    def __init__(self, filter: _Optional[str] = ..., select: _Optional[_Union[Select, _Mapping]] = ...) -> None: ...
+    transform: Transform
+    def __init__(self, filter: _Optional[str] = ..., select: _Optional[_Union[Select, _Mapping]] = ..., transform: _Optional[_Union[Transform, _Mapping]] = ...) -> None: ...
+
+class Transform(_message.Message):
+    __slots__ = ("name", "arguments", "version")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    arguments: str
+    version: str
+    def __init__(self, name: _Optional[str] = ..., arguments: _Optional[str] = ..., version: _Optional[str] = ...) -> None: ...
 
 class Select(_message.Message):
     __slots__ = ("columns",)
@@ -86,7 +98,7 @@ class PlanRequest(_message.Message):
     def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., measure: bool = ..., explain: bool = ...) -> None: ...
 
 class PlanResponse(_message.Message):
-    __slots__ = ("version", "snapshot", "schema", "rows", "window_rows", "row_bytes", "explanation", "indexes", "features", "identity", "branch")
+    __slots__ = ("version", "snapshot", "schema", "rows", "window_rows", "row_bytes", "explanation", "indexes", "features", "identity", "branch", "transform_versions")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
@@ -98,6 +110,7 @@ class PlanResponse(_message.Message):
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     IDENTITY_FIELD_NUMBER: _ClassVar[int]
     BRANCH_FIELD_NUMBER: _ClassVar[int]
+    TRANSFORM_VERSIONS_FIELD_NUMBER: _ClassVar[int]
     version: int
     snapshot: str
     schema: bytes
@@ -109,7 +122,8 @@ class PlanResponse(_message.Message):
     features: _containers.RepeatedScalarFieldContainer[str]
     identity: str
     branch: str
-    def __init__(self, version: _Optional[int] = ..., snapshot: _Optional[str] = ..., schema: _Optional[bytes] = ..., rows: _Optional[int] = ..., window_rows: _Optional[int] = ..., row_bytes: _Optional[int] = ..., explanation: _Optional[str] = ..., indexes: _Optional[_Iterable[str]] = ..., features: _Optional[_Iterable[str]] = ..., identity: _Optional[str] = ..., branch: _Optional[str] = ...) -> None: ...
+    transform_versions: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, version: _Optional[int] = ..., snapshot: _Optional[str] = ..., schema: _Optional[bytes] = ..., rows: _Optional[int] = ..., window_rows: _Optional[int] = ..., row_bytes: _Optional[int] = ..., explanation: _Optional[str] = ..., indexes: _Optional[_Iterable[str]] = ..., features: _Optional[_Iterable[str]] = ..., identity: _Optional[str] = ..., branch: _Optional[str] = ..., transform_versions: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Order(_message.Message):
     __slots__ = ("stages", "split")

@@ -38,8 +38,6 @@ class Query:
 
 
 def resolve(snapshot: Snapshot, clauses: list[pb.Clause]) -> Query:
-    if len(clauses) > MAX_CLAUSES:
-        raise ValueError(f"a query has at most {MAX_CLAUSES} filters and selects")
     scope = _Scope(snapshot)
     filters, outputs = [], {name: _stored(name) for name in scope.schema.names}
     for clause in clauses:

@@ -10,11 +10,9 @@ import pyarrow as pa
 
 from lancefeed_core.arrays import Indices
 from lancefeed_core.columns.schemas import (
+    Columns,
     extension_of,
     nested_fields,
-    read_storage_schema,
-    relabelled,
-    wire_schema,
 )
 from lancefeed_core.messages import quoted
 from lancefeed_server.query.clauses import Query
@@ -32,7 +30,7 @@ _DESCRIPTOR_BATCH_ROWS = 8192
 class Plan:
     snapshot: Snapshot
     query: Query
-    schema_message: bytes
+    columns: Columns
     allow_outside: bool
 
     @classmethod
@@ -40,23 +38,18 @@ class Plan:
         with planning("the selected columns", snapshot.dataset.schema.names):
             scanner = snapshot.dataset.scanner(columns=query.projection, blob_handling="all_binary")
             schema = scanner.projected_schema
-        return cls(snapshot, query, schema.serialize().to_pybytes(), allow_outside)
+        return cls(snapshot, query, Columns.of(schema), allow_outside)
 
     @property
     def nbytes(self) -> int:
         """About what keeping it takes."""
         sql = len(self.query.filter or "") + sum(map(len, self.query.projection.values()))
         return (
-            8 * len(self.schema_message) + 3 * sql + 200 * len(self.snapshot.fragments) + (16 << 10)
+            8 * len(self.columns.message)
+            + 3 * sql
+            + 200 * len(self.snapshot.fragments)
+            + (16 << 10)
         )
-
-    @cached_property
-    def storage_schema(self) -> pa.Schema:
-        return read_storage_schema(self.schema_message)
-
-    @cached_property
-    def wire_schema(self) -> pa.Schema:
-        return wire_schema(self.storage_schema)
 
     def read(
         self, offsets: Indices, batch_rows: int, gap_rows: int = 0
@@ -73,8 +66,7 @@ class Plan:
             scan(snapshot, projection, part, safe_rows, 0 if self.sizes.is_uneven else gap_rows)
             for part in self.sizes.cut(offsets)
         )
-        if self._encoded_columns:
-            batches = map(self._plain, batches)
+        batches = map(self.columns.to_wire, batches)
         return batches if safe_rows == batch_rows else coalesced(batches, batch_rows)
 
     @cached_property
@@ -88,23 +80,6 @@ class Plan:
         expressions = " ".join(output.sql for output in outputs if not output.path)
         named = [output.path[0] for output in outputs if output.path]
         return list(dict.fromkeys([*named, *self.snapshot.mentioned_in(expressions)]))
-
-    @cached_property
-    def _encoded_columns(self) -> list[int]:
-        return [
-            index
-            for index, column in enumerate(self.storage_schema)
-            if any(
-                extension_of(field)[0] or pa.types.is_dictionary(field.type)
-                for field in nested_fields(column)
-            )
-        ]
-
-    def _plain(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        columns = relabelled(batch, self.storage_schema).columns
-        for index in self._encoded_columns:
-            columns[index] = columns[index].cast(self.wire_schema.types[index])
-        return pa.RecordBatch.from_arrays(columns, names=self.wire_schema.names)
 
     @cached_property
     def _blob_columns(self) -> list[str]:

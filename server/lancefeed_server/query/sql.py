@@ -95,3 +95,14 @@ def _is_column(token: Token, text: str, before: Token | None, after: Token | Non
         and not (before and before.token_type in (TokenType.DOT, TokenType.ALIAS, TokenType.DCOLON))
         and not (after and after.token_type in (TokenType.L_PAREN, TokenType.STRING))
     )
+
+
+def names_in(sql: str) -> set[str]:
+    """The columns that it names, in lower case."""
+    tokens = _tokenize(sql)
+    around = zip(tokens, [None, *tokens], [*tokens[1:], None], strict=False)
+    return {
+        token.text.lower()
+        for token, before, after in around
+        if _is_column(token, sql[token.start : token.end + 1], before, after)
+    }

@@ -81,7 +81,7 @@ class HeldPieces:
                 is_new = entry is None
                 if entry is None:
                     # Where a piece has fallen short before, starting at its start is in vain.
-                    is_uneven = delivery.matches.plan.sizes.is_uneven
+                    is_uneven = delivery.is_uneven
                     is_short = any(first < e.stop <= step for e in self._entries.get(key, []))
                     entry = self._add(key, step if is_uneven or is_short else first, stop)
             if is_new:

@@ -168,7 +168,7 @@ class Pager:
             request.order.split.index = steps.split_index
         delivery = self._worker.prepare(request.query, request.order)
         fills = {fill.name: fill.value for fill in request.fills}
-        layout = Layout.of(delivery.matches.plan.storage_schema, fills, request.masks)
+        layout = Layout.of(delivery.view.columns.storage, fills, request.masks)
         source = _Source(delivery, layout, request)
         with self._lock:
             self._sources[steps[:2]] = source

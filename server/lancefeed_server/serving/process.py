@@ -11,14 +11,17 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+import joblib
 import pyarrow as pa
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from lancefeed_core.arrays import ceil_div
 from lancefeed_server.serving.data_port import DataPort
 from lancefeed_server.serving.servicer import SERVICE, Servicer
 from lancefeed_server.settings import Settings
 from lancefeed_server.storage.root import Root, normal_location
+from lancefeed_server.transforms import registry
 from lancefeed_server.worker import Worker
 from lancefeed_wire import data_port
 from lancefeed_wire.frames import MAX_REQUEST_BYTES
@@ -57,7 +60,9 @@ def run(settings: Settings, stop: threading.Event, on_ready: Callable[[int], Non
     """Serves until `stop` is set, and then ends the process. `on_ready` gets the port."""
     _keep_freed_memory()
     root = Root(normal_location(settings.root), allow_outside=settings.allow_outside_root)
-    worker = Worker(root, settings.memory_mib << 20, settings.cache_mib << 20)
+    registry.load(settings.transforms)
+    cores = ceil_div(joblib.cpu_count(), settings.processes)
+    worker = Worker(root, settings.memory_mib << 20, settings.cache_mib << 20, cores)
     servicer = Servicer(worker, settings.token)
     options = {**_OPTIONS, "grpc.so_reuseport": int(settings.processes > 1)}
     server = grpc.server(

@@ -79,11 +79,11 @@ class Servicer:
             requests, size = worker.catalog.storage_traffic()
             metrics.STORAGE_REQUESTS.inc(requests)
             metrics.STORAGE_BYTES.inc(size)
-            evaluations = worker.evaluations
+            evaluations = worker.views.evaluations
             metrics.FILTER_EVALUATIONS.inc(evaluations - self._reported_evaluations)
             self._reported_evaluations = evaluations
         metrics.RESERVED_BYTES.set(worker.budget.used_bytes)
-        metrics.CACHE_BYTES.labels("selections").set(worker.selections.currsize)
+        metrics.CACHE_BYTES.labels("selections").set(worker.views.results.currsize)
         metrics.CACHE_BYTES.labels("pages").set(self._pager.pieces.nbytes)
         metrics.CACHE_BYTES.labels("snapshots").set(worker.catalog.nbytes)
         metrics.WAITING_CALLS.set(worker.budget.waiting)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from pyroaring import BitMap
 
 from lancefeed_core.arrays import Indices, groups, ranges
+from lancefeed_core.columns.schemas import batch_bytes
 from lancefeed_server.cancellation import check_cancelled
 from lancefeed_server.storage.lance_errors import reading
 from lancefeed_server.storage.snapshot import Snapshot
@@ -56,18 +57,29 @@ def coalesced(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.Recor
     """Joins small batches, up to `rows` or a good size. A large one is never copied."""
     held: list[pa.RecordBatch] = []
     held_rows = held_bytes = 0
-    for batch in batches:
-        size = batch.get_total_buffer_size()
-        if held and (held_rows >= rows or held_bytes + size > BATCH_BYTES):
-            yield pa.concat_batches(held) if held[1:] else held[0]
-            held, held_rows, held_bytes = [], 0, 0
-        if size > BATCH_BYTES // 8 and not held:
-            yield batch
-            continue
-        held.append(batch)
-        held_rows, held_bytes = held_rows + len(batch), held_bytes + size
+    try:
+        for batch in batches:
+            size = batch_bytes(batch)
+            if held and (held_rows >= rows or held_bytes + size > BATCH_BYTES):
+                yield _joined(held)
+                held_rows = held_bytes = 0
+            if size > BATCH_BYTES // 8 and not held:
+                yield batch
+                continue
+            held.append(batch)
+            held_rows, held_bytes = held_rows + len(batch), held_bytes + size
+    except (OSError, ValueError):
+        if held:  # what came before a failure still counts
+            yield _joined(held)
+        raise
     if held:
-        yield pa.concat_batches(held) if held[1:] else held[0]
+        yield _joined(held)
+
+
+def _joined(held: list[pa.RecordBatch]) -> pa.RecordBatch:
+    batch = pa.concat_batches(held) if held[1:] else held[0]
+    held.clear()
+    return batch
 
 
 def _close_gaps(offsets: Indices, gap_rows: int) -> Indices:

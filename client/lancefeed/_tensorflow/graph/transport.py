@@ -14,6 +14,7 @@ from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 # A host stays with one worker for this many pieces. A piece on the border is read by both.
 _PIECES_PER_STAY = 8
+_PARALLEL_CALLS, _MAX_CALLS = 4, 16
 _SIGNED = {"uint32": "int32", "uint64": "int64"}  # decode_raw lacks these
 _BYTE_VALUES = [bytes([value]) for value in range(256)]
 
@@ -41,8 +42,6 @@ def obstacle_in_uri(uri: Uri) -> str | None:
 class GraphTransport:
     """It has the methods of `StreamTransport`."""
 
-    parallel_calls = 4
-
     def __init__(self, reading: Reading, start: Start, split_index: tf.Tensor | None) -> None:
         chain, layout, order = reading.chain, reading.layout, reading.chain.order
         self.start = start.position_in_graph
@@ -51,7 +50,12 @@ class GraphTransport:
         self._timeout = chain.connection.timeout
         self._split_index = order.split.index if split_index is None else split_index
         first_two = islice(reading.pieces.covering(0, order.end), 2)  # skip may shorten the first
-        self._stay_steps = _PIECES_PER_STAY * max((b - a for a, b in first_two), default=1)
+        self._stay_steps = max((stop - start for start, stop in first_two), default=1)
+        self.parallel_calls = _PARALLEL_CALLS
+        if reading.pieces.is_costly:  # every worker should be computing
+            self.parallel_calls = max(_PARALLEL_CALLS, min(_MAX_CALLS, 2 * len(self._addresses)))
+        else:
+            self._stay_steps *= _PIECES_PER_STAY
         self._width = order.split.width
         self._request = pb.FetchRequest(
             query=chain.query,

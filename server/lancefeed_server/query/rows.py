@@ -1,0 +1,63 @@
+"""Rows that can be read by their number."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import pyarrow as pa
+
+from lancefeed_core.arrays import Indices
+from lancefeed_core.columns.schemas import Columns
+from lancefeed_server.query.plan import Plan
+from lancefeed_server.query.selection import Selection
+
+
+class Rows(Protocol):
+    @property
+    def plan(self) -> Plan:
+        """For the stored rows behind these."""
+
+    @property
+    def count(self) -> int: ...
+
+    @property
+    def columns(self) -> Columns: ...
+
+    @property
+    def window_rows(self) -> int: ...
+
+    def places(self, numbers: Indices) -> Indices:
+        """For ascending numbers, what identifies each row whatever the filters are."""
+
+    def read(
+        self, numbers: Indices, batch_rows: int, gap_rows: int = 0
+    ) -> Iterator[pa.RecordBatch]:
+        """`numbers` ascend."""
+
+
+@dataclass(frozen=True)
+class Matches:
+    """The stored rows that a plan matches."""
+
+    plan: Plan
+    selection: Selection | None
+
+    @property
+    def count(self) -> int:
+        return self.selection.rows if self.selection else self.plan.snapshot.rows
+
+    @property
+    def columns(self) -> Columns:
+        return self.plan.columns
+
+    @property
+    def window_rows(self) -> int:
+        return self.plan.snapshot.window_rows
+
+    def places(self, numbers: Indices) -> Indices:
+        return self.selection.offsets(numbers) if self.selection else numbers
+
+    def read(
+        self, numbers: Indices, batch_rows: int, gap_rows: int = 0
+    ) -> Iterator[pa.RecordBatch]:
+        return self.plan.read(self.places(numbers), batch_rows, gap_rows)

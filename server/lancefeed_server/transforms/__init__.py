@@ -1,0 +1,1 @@
+"""Work on the rows that a worker has read: users' functions, and decoding images."""
