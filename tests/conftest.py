@@ -32,7 +32,7 @@ def root(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def worker(root):
-    started = WorkerProcess(root)
+    started = WorkerProcess(root, "--transforms", "support.functions")
     yield started
     started.kill()
 

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Any
 from lancefeed import _feed
 from lancefeed._feed import Feed
 from lancefeed._from_lance import from_lance
+from lancefeed._mix import mix
 from lancefeed_core.columns.ragged import Ragged
 from lancefeed_server.transforms.registry import transform
 
 if TYPE_CHECKING:
     from lancefeed._tensorflow.dataset import LanceDataset
 
-__all__ = ["Feed", "LanceDataset", "Ragged", "from_lance", "transform"]
+__all__ = ["Feed", "LanceDataset", "Ragged", "from_lance", "mix", "transform"]
 
 
 def __getattr__(name: str) -> Any:

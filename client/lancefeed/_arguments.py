@@ -1,5 +1,7 @@
 """Arguments as people give them, to plain values."""
 
+import math
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 
@@ -26,3 +28,13 @@ def plain_value(value: Any) -> Any:
     if not hasattr(value, "tolist"):
         raise TypeError(f"{type(value).__name__} is not one")
     return value.tolist()
+
+
+def shares(name: str, values: Any) -> list[float]:
+    is_listed = isinstance(values, Iterable) and not isinstance(values, str | Mapping | Set)
+    listed = list(values) if is_listed else []
+    if not listed or not all(
+        hasattr(value, "__float__") and 0 <= float(value) < math.inf for value in listed
+    ):
+        raise ValueError(f"{name} must be a list of numbers from 0 up, not {values!r}")
+    return list(map(float, listed))

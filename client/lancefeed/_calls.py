@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from lancefeed import _form_calls, _state
+from lancefeed import _form_calls, _row_calls, _state
 from lancefeed._arguments import at_least, integer
 from lancefeed._chain import Chain
 from lancefeed._passes import Passes
@@ -46,8 +46,8 @@ class Calls:
 
     @property
     def num_rows(self) -> int:
-        """The rows that match the filters."""
-        return self._chain.plan.rows
+        """The rows that match the filters: sequences after `pack`, and all sources' in a mix."""
+        return sum(source.plan.rows for source, _ in self._chain.parts)
 
     @property
     def fingerprint(self) -> str:
@@ -65,6 +65,45 @@ class Calls:
             columns: Names, with "a.b" for a nested field; or {name: SQL expression}.
         """
         return self._derive(self._chain.select(columns))
+
+    def random_split(
+        self: Self, fractions: Sequence[float], *, seed: int = 0, by: str | None = None
+    ) -> list[Self]:
+        """Disjoint datasets that cover the rows: `train, test = feed.random_split([0.9, 0.1])`.
+
+        Args:
+            fractions: Their shares of the rows, which add up to 1.
+            seed: The same on every host.
+            by: A column whose value alone decides a row's side. That survives appends, and keeps
+                rows with one value together, but the shares hold only on average.
+        """
+        return list(map(self._derive, _row_calls.random_split(self._chain, fractions, seed, by)))
+
+    def pack(
+        self: Self,
+        column: Columns,
+        length: int,
+        *,
+        eos: Any = None,
+        whole: bool = False,
+        lengths: str | None = None,
+        overlong: str = "raise",
+    ) -> Self:
+        """Joins documents into sequences: `pack("tokens", 4096, eos=2)`.
+
+        Each row then has `column`, `segment_ids` (from 1; 0 is padding) and `positions`.
+
+        Args:
+            column: A list of numbers, or several that are aligned.
+            length: The items in a sequence.
+            eos: Follows each document in the first column, where the others get 0; or
+                {column: value}.
+            whole: Cuts no document, at the price of a little padding.
+            lengths: A stored column with the lists' lengths, which saves reading them to plan.
+            overlong: With `whole`, for a document that cannot fit: "raise", "truncate" or "drop".
+        """
+        chain = _row_calls.pack(self._chain, column, length, eos, whole, lengths, overlong)
+        return self._derive(chain)
 
     def transform(self: Self, name: str, /, **arguments: Any) -> Self:
         """Runs a function on the workers: `transform("tokenize", column="text")`.
@@ -131,7 +170,13 @@ class Calls:
         return self._derive(self._chain.shuffle(seed, reshuffle, bool(exact)))
 
     def batch(
-        self: Self, batch_size: int, drop_remainder: bool = False, *, pad_remainder: bool = False
+        self: Self,
+        batch_size: int,
+        drop_remainder: bool = False,
+        *,
+        pad_remainder: bool = False,
+        bucket_by: str | None = None,
+        boundaries: Sequence[int] | None = None,
     ) -> Self:
         """Groups rows into steps.
 
@@ -139,6 +184,8 @@ class Calls:
             batch_size: The rows in a global batch, before any `split`.
             drop_remainder: Leaves out a last batch that is short.
             pad_remainder: Fills it up instead, and adds a bool column `_valid`.
+            bucket_by: A column. Each batch holds rows of similar length in it.
+            boundaries: Ascending sizes. That column is padded to the first that holds the batch.
         """
         if self._chain.order.batch:
             raise ValueError("the rows are already in batches: call batch() once")
@@ -147,7 +194,12 @@ class Calls:
         remainder = (
             pb.Batch.DROP if drop_remainder else pb.Batch.PAD if pad_remainder else pb.Batch.KEEP
         )
-        return self._derive(self._chain.then(Batch(integer("batch_size", batch_size), remainder)))
+        batch = Batch(integer("batch_size", batch_size), remainder)
+        if bucket_by is not None:
+            return self._derive(_row_calls.bucketed(self._chain, batch, bucket_by, boundaries))
+        if boundaries is not None:
+            raise ValueError("boundaries need bucket_by, to name their column")
+        return self._derive(self._chain.then(batch))
 
     batch_size = batch
 

@@ -2,7 +2,7 @@
 
 import json
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
@@ -35,6 +35,8 @@ class Chain:
     epoch: int | None = None  # None leaves each dataset object to count its passes
     earlier_passes: int = 0  # over a chain that repeats, as a state has counted them
     stages_before_resume: tuple[Stage, ...] | None = None
+    # A mix has sources, and a Mix as its first stage. Its query and plan are the first source's.
+    sources: tuple["Chain", ...] = ()
 
     def __post_init__(self) -> None:
         if self.order.first_epoch:  # making the order also checks it
@@ -58,11 +60,24 @@ class Chain:
     @cached_property
     def order(self) -> Order:
         first_epoch = self.epoch if self.epoch and self.repeats else 0
-        return Order(self.plan.rows, self.stages, self.split or Split(), first_epoch)
+        rows = None if self.sources else self.plan.rows
+        return Order(rows, self.stages, self.split or Split(), first_epoch)
+
+    @cached_property
+    def parts(self) -> list[tuple["Chain", Order]]:
+        """What workers are asked for: each source, with the order that gives its rows."""
+        parts = []
+        for index, source in enumerate(self.sources):
+            mix: Any = self.stages[0]
+            endless = () if source.order.steps is None else (Repeat(),)
+            stages = (*source.stages, *endless, replace(mix, source=index), *self.stages[1:])
+            first_epoch = (source.epoch or 0) + (self.epoch or 0)
+            parts.append((source, Order(source.plan.rows, stages, self.order.split, first_epoch)))
+        return parts or [(self, self.order)]
 
     @property
     def repeats(self) -> bool:
-        return any(isinstance(stage, Repeat) for stage in self.stages)
+        return bool(self.sources) or any(isinstance(stage, Repeat) for stage in self.stages)
 
     @property
     def stated_pass(self) -> int | None:
@@ -78,7 +93,7 @@ class Chain:
 
     @property
     def varies_by_epoch(self) -> bool:
-        return self.order.varies_by_epoch or bool(self.transforms)
+        return any(order.varies_by_epoch or each.transforms for each, order in self.parts)
 
     @property
     def transforms(self) -> list[pb.Transform]:
@@ -93,7 +108,7 @@ class Chain:
         return read_storage_schema(self.plan.schema)
 
     def require(self, feature: str, call: str) -> None:
-        if feature not in self.plan.features:
+        if any(feature not in each.plan.features for each in self.sources or [self]):
             raise ValueError(f"{call} needs a newer worker: upgrade lancefeed there")
 
     def at_epoch(self, epoch: int) -> "Chain":
@@ -121,12 +136,17 @@ class Chain:
     def filter(self, sql: str) -> "Chain":
         if not isinstance(sql, str):
             raise ValueError(f"a filter is a string of Lance SQL, not {type(sql).__name__}")
+        return self.sieved("filter()", pb.Clause(filter=sql))
+
+    def sieved(self, call: str, clause: pb.Clause) -> "Chain":
+        if self.sources:
+            raise ValueError(f"put {call} on the sources, before mix()")
         if any(isinstance(stage, Slice) for stage in self.stages):
             raise ValueError(
-                "a SQL filter would change which elements take, skip, shard or resume keep: "
-                "put filter() before them"
+                f"{call} would change which elements take, skip, shard or resume keep: "
+                f"put {call} before them. To hold rows out, use random_split()"
             )
-        return self._with_clause(pb.Clause(filter=sql))
+        return self.with_clause(clause)
 
     def select(self, columns: str | Iterable[str] | Mapping[str, str]) -> "Chain":
         if self.form.supervised:
@@ -143,7 +163,7 @@ class Chain:
                         f"select() redefines {column.name!r}: put it before fill_null(), pad() "
                         "and to_sparse()"
                     )
-        return self._with_clause(pb.Clause(select=select))
+        return self.with_clause(pb.Clause(select=select))
 
     def transform(self, name: str, arguments: Mapping[str, Any], call: str) -> "Chain":
         self.require("transform", call)
@@ -158,9 +178,7 @@ class Chain:
             text = json.dumps(arguments, sort_keys=True, allow_nan=False, default=plain_value)
         except (TypeError, ValueError) as error:
             raise ValueError(f"the arguments of {call} must be JSON values: {error}") from None
-        chain = self._with_clause(pb.Clause(transform={"name": name, "arguments": text}))
-        chain.transforms[-1].version = chain.plan.transform_versions[-1]
-        return chain
+        return self.with_clause(pb.Clause(transform={"name": name, "arguments": text}))
 
     def then(self, stage: Stage) -> "Chain":
         stages = self.stages
@@ -190,11 +208,19 @@ class Chain:
             raise ValueError("the dataset is already split: use one split() or one distribute()")
         return replace(self, split=split)
 
-    def _with_clause(self, clause: pb.Clause) -> "Chain":
+    def with_clause(self, clause: pb.Clause) -> "Chain":
+        if self.sources:
+            return self.with_sources([source.with_clause(clause) for source in self.sources])
         query = pb.Query()
         query.CopyFrom(self.query)
         query.clauses.append(clause)
-        return replace(self, query=query, plan=self.connection.plan(query))
+        plan = self.connection.plan(query, is_long=clause.WhichOneof("kind") in ("pack", "sample"))
+        if clause.HasField("transform"):
+            query.clauses[-1].transform.version = plan.transform_versions[-1]
+        return replace(self, query=query, plan=plan)
+
+    def with_sources(self, sources: Sequence["Chain"]) -> "Chain":
+        return replace(self, query=sources[0].query, plan=sources[0].plan, sources=tuple(sources))
 
 
 def column_names(columns: str | Iterable[str]) -> list[str]:

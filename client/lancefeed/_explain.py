@@ -2,13 +2,15 @@
 
 import textwrap
 
+from google.protobuf.text_format import MessageToString
+
 from lancefeed._chain import Chain
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 
 def explain(chain: Chain, transport: str | None = None) -> str:
     plan = chain.connection.plan(chain.query, explain=True)
-    pushed = [*map(_clause, chain.query.clauses), *(stage.describe() for stage in chain.stages)]
+    pushed = [*_origin(chain), *(stage.describe() for stage in chain.stages)]
     if chain.epoch is not None:
         pushed.append(f"epoch {chain.epoch}")
     if chain.split:
@@ -27,10 +29,22 @@ def explain(chain: Chain, transport: str | None = None) -> str:
     )
 
 
+def _origin(chain: Chain) -> list[str]:
+    if not chain.sources:
+        return list(map(_clause, chain.query.clauses))
+    return [
+        f"source {index}: {source.connection.uri}, version {source.plan.version}: "
+        + "; ".join([*_origin(source), *(stage.describe() for stage in source.stages)])
+        for index, source in enumerate(chain.sources)
+    ]
+
+
 def _clause(clause: pb.Clause) -> str:
     if clause.HasField("transform"):
         each = clause.transform
         return f"transform {each.name}, version {each.version}, {each.arguments}"
+    if clause.HasField("sample") or clause.HasField("pack"):
+        return MessageToString(clause, as_one_line=True)
     if not clause.HasField("select"):
         return f"filter {clause.filter}"
     columns = clause.select.columns

@@ -80,8 +80,10 @@ class FeedIterator(Iterator[Any]):
     def _element(self, arrays: Arrays | ValueError) -> Any:
         if isinstance(arrays, ValueError):
             raise arrays
-        reading, form = self._reading, self._reading.chain.form
-        arrays = finish(reading.layout, form, arrays, reading.padded_rows)
+        reading, form = self._reading, self._reading.form
+        arrays = finish(
+            reading.layout, form, arrays, reading.padded_rows, reading.chain.order.bucket
+        )
         if not reading.chain.order.batch:
             arrays = {path: array[0] for path, array in arrays.items()}
         element = form.element(arrays)

@@ -129,7 +129,7 @@ def _narrowed(path: tuple, value: Any) -> np.ndarray:
 
 
 def _check_columns(feed: Feed) -> None:
-    form = feed._chain.form
+    form = feed._reading.form
     for leaf in () if form.yield_fn else feed._reading.layout.leaves:
         name = quoted(leaf.name)
         if leaf.dtype == "string":
@@ -145,5 +145,9 @@ def _check_equal_shapes(feed: Feed) -> None:
             "the hosts' parts of the last batch would differ in size: give batch() "
             "drop_remainder=True or pad_remainder=True"
         )
-    if chain.split and chain.form.depends_on_neighbours(feed._reading.layout.leaves):
+    bucket, leaves = chain.order.bucket, feed._reading.layout.leaves
+    others = tuple(
+        leaf for leaf in leaves if not (bucket and bucket.boundaries and leaf.name == bucket.column)
+    )
+    if chain.split and chain.form.depends_on_neighbours(others):
         raise ValueError("each host would pad to its own longest row: give pad() a size")

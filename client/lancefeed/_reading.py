@@ -1,22 +1,28 @@
 """What iterating a chain needs, in any framework: its buffers' layout and the way to its rows."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
 
 from lancefeed._chain import Chain, column_names
 from lancefeed._reader.fetch import Source
+from lancefeed._reader.mixing import MixReader
 from lancefeed._reader.read_ahead import Reader
 from lancefeed_core.columns.flatten import Layout
-from lancefeed_core.columns.form import VALID, is_within
+from lancefeed_core.columns.form import VALID, Form, is_within
+from lancefeed_core.columns.pad import Pad
+from lancefeed_core.columns.schemas import wire_schema
 from lancefeed_core.pieces import Pieces
 
 
 @dataclass(frozen=True, eq=False)
 class Reading:
     chain: Chain
+    form: Form
     layout: Layout
-    pieces: Pieces
     masks: tuple[str, ...]
+    sources: list[Source]
 
     @classmethod
     def of(cls, chain: Chain) -> "Reading":
@@ -25,9 +31,16 @@ class Reading:
         masks = tuple(
             name for name in form.null_masks if any(is_within(name, c) for c in schema.names)
         )
-        layout = Layout.of(schema, form.fills, masks)
+        layout = Layout.of(schema, form.fills, masks, chain.order)
         _check_valid_column(chain)
-        return cls(chain, layout, pieces_of(chain), masks)
+        return cls(
+            chain, _padding_buckets(chain, layout), layout, masks, sources_of(chain, layout.schema)
+        )
+
+    @property
+    def pieces(self) -> Pieces:
+        """Their sizes are the same for all the sources of a mix."""
+        return self.sources[0].pieces
 
     @property
     def padded_rows(self) -> int | None:
@@ -40,15 +53,43 @@ class Reading:
         batch, split = self.chain.order.batch, self.chain.order.split
         return batch.rows // split.count if batch and batch.has_one_size else None
 
-    def reader(self, pass_number: int, end: int | None = None) -> Reader:
-        chain = self.chain
-        source = Source(chain.connection, chain.query, self.pieces, self.layout.schema)
-        return Reader(source, pass_number, end)
+    def reader(self, pass_number: int, end: int | None = None) -> Reader | MixReader:
+        return reader_of(self.chain, self.sources, pass_number, end)
 
 
-def pieces_of(chain: Chain) -> Pieces:
-    row_bytes = chain.connection.plan(chain.query, measure=True).row_bytes
-    return Pieces(chain.order, row_bytes, len(chain.storage_schema), bool(chain.transforms))
+def sources_of(chain: Chain, schema: pa.Schema) -> list[Source]:
+    """`schema` is that of the first source's record batches."""
+    parts = chain.parts
+    row_bytes = max(each.connection.plan(each.query, measure=True).row_bytes for each, _ in parts)
+    is_costly = any(each.transforms for each, _ in parts)
+    return [
+        Source(
+            each.connection,
+            each.query,
+            Pieces(order, row_bytes, len(each.storage_schema), is_costly),
+            wire_schema(each.storage_schema) if chain.sources else schema,
+        )
+        for each, order in parts
+    ]
+
+
+def reader_of(
+    chain: Chain, sources: list[Source], pass_number: int, end: int | None = None
+) -> Reader | MixReader:
+    if chain.sources:
+        return MixReader(chain.order, sources, pass_number, end)
+    return Reader(sources[0], pass_number, end)
+
+
+def _padding_buckets(chain: Chain, layout: Layout) -> Form:
+    """The form, with a pad for the column that boundaries size."""
+    bucket, pads = chain.order.bucket, dict(chain.form.pads)
+    for leaf in layout.others:
+        if bucket and bucket.boundaries and is_within(leaf.name, bucket.column):
+            pad = pads.setdefault(leaf.name, Pad.of(leaf, None, 0, False, None))
+            if pad.sizes[0] is not None or leaf.name in chain.form.sparse:
+                raise ValueError(f"boundaries size column {leaf.name!r}: give pad() None for it")
+    return replace(chain.form, pads=pads)
 
 
 def _check_valid_column(chain: Chain) -> None:

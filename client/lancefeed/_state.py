@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -11,6 +12,7 @@ from lancefeed_core.order.order import stage_to_dict
 from lancefeed_core.order.shuffle import Shuffle
 from lancefeed_core.order.slice import Slice
 from lancefeed_core.order.stage import MAX_POSITION, Stage
+from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 FORMAT = 2
 _KEYS = {"version": int, "snapshot": str, "filters": list, "rows": int, "stages": list, "step": int}
@@ -22,6 +24,8 @@ _SETTINGS = {
     ("batch", "rows"): "batch size",
     ("batch", "remainder"): "batch remainder (0 keep, 1 drop, 2 pad)",
     ("repeat", "count"): "repeat count",
+    ("mix", "weights"): "set of weights",
+    ("mix", "seed"): "seed of the mix",
 }
 
 
@@ -33,6 +37,8 @@ def fingerprint(chain: Chain, as_format_1: bool = False) -> str:
     plan = chain.plan
     snapshot = plan.identity if plan.branch and not as_format_1 else _files_id(plan.snapshot)
     identity = [snapshot, _filters(chain), list(map(stage_to_dict, chain.stages))]
+    if chain.sources:
+        identity.append([fingerprint(source) for source in chain.sources])
     if chain.transforms:
         identity.append([[each.name, each.version, each.arguments] for each in chain.transforms])
     if (chain.epoch or chain.earlier_passes) and chain.varies_by_epoch:
@@ -62,11 +68,47 @@ def state(chain: Chain, step: int) -> dict[str, Any]:
         "epoch": chain.epoch,
         "pass": chain.earlier_passes,
         "step": span.start + step,
-    }
+    } | ({"sources": [_source_state(source) for source in chain.sources]} if chain.sources else {})
+
+
+def _source_state(source: Chain) -> str:
+    """A mix may have a hundred sources, so each is only its version and its fingerprint."""
+    return f"{source.plan.version}:{fingerprint(source)}"
+
+
+def _with_saved_sources(chain: Chain, saved: Any) -> Chain:
+    is_sound = isinstance(saved, list) and all(
+        re.fullmatch(r"\d+:\w+", str(each)) for each in saved
+    )
+    _check_same("number of mixed sources", len(saved) if is_sound else 0, len(chain.sources))
+    sources = []
+    for index, (source, text) in enumerate(zip(chain.sources, saved or [], strict=True)):
+        source = _at_version(source, int(text.partition(":")[0]), source.plan.snapshot)
+        if _source_state(source) != text:
+            raise ValueError(
+                f"the state is from another source {index}: its data, filter, packing, transforms "
+                "or shuffle differ"
+            )
+        sources.append(source)
+    return chain.with_sources(sources) if sources else chain
+
+
+def _at_version(chain: Chain, version: int, snapshot: str) -> Chain:
+    if chain.asked_version is not None:
+        _check_same("version", version, chain.asked_version)
+    if version == chain.plan.version:
+        return chain
+    try:
+        return chain.at_version(version, snapshot.partition("@")[2])
+    except FileNotFoundError as error:
+        raise FileNotFoundError(
+            f"the state's snapshot was cleaned up, or the dataset re-created: {error}"
+        ) from None
 
 
 def resume(chain: Chain, saved: Mapping[str, Any]) -> Chain:
     _check_format(saved)
+    chain = _with_saved_sources(chain, saved.get("sources"))
     before = chain.stages_before_resume
     stages, span = _peel(chain.stages if before is None else before)
     _check_same("filter", saved["filters"], _filters(chain))
@@ -74,15 +116,7 @@ def resume(chain: Chain, saved: Mapping[str, Any]) -> Chain:
     for each in chain.transforms:
         version = saved.get("transforms", {}).get(each.name, each.version)
         _check_same(f"version of transform {each.name!r}", version, each.version)
-    if chain.asked_version is not None:
-        _check_same("version", saved["version"], chain.asked_version)
-    if saved["version"] != chain.plan.version:
-        try:
-            chain = chain.at_version(saved["version"], saved["snapshot"].partition("@")[2])
-        except FileNotFoundError as error:
-            raise FileNotFoundError(
-                f"the state's snapshot was cleaned up, or the dataset re-created: {error}"
-            ) from None
+    chain = _at_version(chain, saved["version"], saved["snapshot"])
     identities = {saved.get("identity"), chain.plan.identity} - {
         None,
         "",
@@ -129,7 +163,24 @@ def _filters(chain: Chain) -> list[Any]:
         elif clause.HasField("filter"):
             found += [*defined, clause.filter.strip()]
             defined = []
+        elif not clause.HasField("transform"):
+            found += [*defined, _described(clause)]
+            defined = []
     return found
+
+
+def _described(clause: pb.Clause) -> list[Any]:
+    """What of it decides the rows. States hold this."""
+    if clause.HasField("sample"):
+        return [
+            "random_split",
+            clause.sample.seed,
+            clause.sample.start,
+            clause.sample.stop,
+            clause.sample.by,
+        ]
+    pack = clause.pack
+    return ["pack", pack.columns[0], pack.length, list(pack.eos[:1]), pack.whole, pack.overlong]
 
 
 def _check_format(saved: Mapping[str, Any]) -> None:
@@ -171,7 +222,8 @@ def _adopt_stages(saved: list[dict], stages: tuple[Stage, ...]) -> tuple[Stage, 
         ((kind, settings),) = mine.items()
         for key, value in settings.items():
             if key != "window_rows":
-                name = _SETTINGS.get((kind, key), f"take, skip or shard {key}")
+                call = "take, skip or shard" if kind == "slice" else kind
+                name = _SETTINGS.get((kind, key), f"{call} {key}")
                 _check_same(name, theirs[kind].get(key), value)
         if isinstance(stage, Shuffle):
             stage = replace(stage, window_rows=theirs[kind].get("window_rows", 0))

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from lancefeed_core.arrays import Indices, ceil_div, running_total
 from lancefeed_core.columns.schemas import batch_bytes
+from lancefeed_core.order.bucket import SIZE_COLUMN
 from lancefeed_core.order.permutation import scramble
 from lancefeed_core.pieces import Pieces
 from lancefeed_server.arrange import TooLarge, arranged
@@ -78,6 +79,11 @@ class Delivery:
         starts = running_total(order.split_sizes(first, stop).sum(axis=1))
         transformation = self.view.transformation
         keys = order.epoch_keys(first, stop, epoch) if transformation else None
+        sizes = (
+            order.bucket_sizes(first, stop, epoch)
+            if order.bucket and order.bucket.boundaries
+            else None
+        )
         part_rows = len(numbers)
         while done < len(numbers):
             check_cancelled()
@@ -90,6 +96,9 @@ class Delivery:
                         self.cores.run(transformation, part, context), self._message_rows
                     )
                 for batch in _cut(part, self._message_rows, before + done):
+                    if sizes is not None:
+                        own = pa.array(sizes[done : done + len(batch)], pa.int32())
+                        batch = batch.append_column(SIZE_COLUMN, own)
                     done, size = (
                         done + len(batch),
                         size + (batch_bytes(batch) if end < len(numbers) else 0),

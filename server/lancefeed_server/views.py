@@ -9,9 +9,12 @@ from cachetools import LRUCache, cachedmethod
 
 from lancefeed_core.columns.schemas import Columns
 from lancefeed_core.messages import quoted
-from lancefeed_server.query.clauses import MAX_CLAUSES, resolve
+from lancefeed_server.query.clauses import MAX_CLAUSES, Output, Query, Sample, resolve
+from lancefeed_server.query.lengths import Lengths
+from lancefeed_server.query.packed import Packed, packed_columns, packing_of, special_items
 from lancefeed_server.query.plan import Plan
 from lancefeed_server.query.rows import Matches, Rows
+from lancefeed_server.query.sample import sampled
 from lancefeed_server.query.selection import Selection, matching
 from lancefeed_server.query.sql import names_in
 from lancefeed_server.serving.admission import Budget
@@ -77,9 +80,31 @@ class Views:
             for key in [key for key in self._plans if key[0] is snapshot]:
                 del self._plans[key]
 
+    def lengths(self, snapshot: Snapshot, clauses: Clauses, column: str) -> Lengths:
+        """Of a column as it is stored or selected, for the rows that the clauses match."""
+        stored, _ = _parted(clauses)
+        if stored and stored[-1].HasField("pack"):
+            raise ValueError("packed sequences have one length, so they need no bucket_by")
+        rows = self._matches(snapshot, [*stored, _select([column])])
+        key = "lengths", rows.plan.query.sieves, rows.plan.query.outputs[column]
+        return self._large(snapshot, key, 8 * rows.count, lambda: Lengths.of(rows))
+
     def _rows(self, snapshot: Snapshot, clauses: Clauses, names: Sequence[str] = ()) -> Rows:
-        """With `names`, only those of its columns."""
-        return self._matches(snapshot, [*clauses, _select(names)] if names else clauses)
+        """With `names`, only those of its columns, if that saves reading."""
+        if not (clauses and clauses[-1].HasField("pack")):
+            return self._matches(snapshot, [*clauses, _select(names)] if names else clauses)
+        before, pack = clauses[:-1], clauses[-1].pack
+        documents = self._matches(snapshot, [*before, _select(pack.columns)])
+        columns, specials = (
+            packed_columns(documents.columns, pack),
+            special_items(documents.columns, pack),
+        )
+        lengths = self.lengths(snapshot, before, pack.lengths or pack.columns[0])
+        work_bytes = 16 * documents.count if pack.whole else 0
+        index = self._large(
+            snapshot, _key(clauses), work_bytes, lambda: packing_of(documents, lengths, pack)
+        )
+        return Packed(documents, lengths, index, pack, columns, specials)
 
     def _matches(self, snapshot: Snapshot, clauses: Clauses) -> Matches:
         def plan() -> tuple[Plan, int]:
@@ -87,14 +112,32 @@ class Views:
             return made, made.nbytes
 
         found: Plan = self._planned((snapshot, "plan", *_key(clauses)), plan)[0]
-        return Matches(found, self._selection(snapshot, found.query.filter))
+        return Matches(found, self._selection(snapshot, found.query.sieves))
 
-    def _selection(self, snapshot: Snapshot, predicate: str | None) -> Selection | None:
-        if not predicate:
+    def _selection(self, snapshot: Snapshot, sieves: tuple[str | Sample, ...]) -> Selection | None:
+        if not sieves:
             return None
-        return self._large(
-            snapshot, predicate, snapshot.rows // 8, lambda: matching(snapshot, predicate)
-        )
+        if found := self._kept(snapshot, sieves):
+            return found
+        earlier, last = self._selection(snapshot, sieves[:-1]), sieves[-1]
+
+        def select() -> Selection:
+            if isinstance(last, str):
+                return (
+                    matching(snapshot, last).within(earlier)
+                    if earlier
+                    else matching(snapshot, last)
+                )
+            query = Query((), {"by": last.by or Output("_rowid")})
+            return Selection(
+                sampled(Matches(Plan.of(snapshot, query, self._allow_outside), earlier), last)
+            )
+
+        return self._large(snapshot, sieves, snapshot.rows // 4, select)
+
+    def _kept(self, snapshot: Snapshot, key: Hashable) -> Any:
+        with self._computing:
+            return self.results.get((snapshot.identity, key), (None,))[0]
 
     def _large(
         self, snapshot: Snapshot, key: Hashable, work_bytes: int, make: Callable[[], Any]
@@ -144,16 +187,27 @@ def _parted(clauses: Clauses) -> tuple[list[pb.Clause], list[pb.Clause]]:
         kind = clause.WhichOneof("kind")
         if kind is None:
             raise ValueError("the query has a clause that this worker does not know")
-        (later if kind == "transform" or (later and kind == "select") else stored).append(clause)
+        is_packed = bool(stored) and stored[-1].HasField("pack")
+        if is_packed and kind not in ("select", "transform"):
+            raise ValueError("pack() makes new rows: put filter() and random_split() before it")
+        if later and kind == "pack":
+            raise ValueError(
+                "pack() needs stored lists, to plan by: write the tokens to Lance first"
+            )
+        is_later = kind == "transform" or (kind == "select" and (later or is_packed))
+        (later if is_later else stored).append(clause)
     return stored, later
 
 
 def _checked(transformation: Transformation, clauses: Clauses) -> Transformation:
     """A filter sees stored values, so one after a transform must not seem to see its results."""
-    first = next(i for i, clause in enumerate(clauses) if clause.HasField("transform"))
+    first = next(
+        (i for i, clause in enumerate(clauses) if clause.HasField("transform")), len(clauses)
+    )
     made = {name.lower() for name in transformation.made}
     for clause in clauses[first:]:
-        for name in names_in(clause.filter) & made if clause.filter else ():
+        names = names_in(clause.filter) if clause.filter else {clause.sample.by.lower()}
+        for name in names & made:
             raise ValueError(
                 f"a filter sees stored values, and column {quoted(name)} is made on the worker: "
                 "put filter() before transform() or decode_image()"

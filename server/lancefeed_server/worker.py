@@ -2,13 +2,17 @@
 
 import re
 from contextlib import closing
+from dataclasses import replace
 
 import joblib
 
+from lancefeed_core.messages import quoted
 from lancefeed_core.order.order import Order
 from lancefeed_core.pieces import Pieces
+from lancefeed_server import progress
 from lancefeed_server.cancellation import check_cancelled
 from lancefeed_server.delivery import Batches, Delivery, measure_row_bytes
+from lancefeed_server.query.lengths import Lengths
 from lancefeed_server.query.plan import Plan
 from lancefeed_server.query.selection import filter_scan
 from lancefeed_server.serving.admission import Budget
@@ -20,7 +24,7 @@ from lancefeed_server.transforms.running import Cores
 from lancefeed_server.views import View, Views
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
-FEATURES = ("first_epoch", "transform")
+FEATURES = ("first_epoch", "transform", "sample", "pack", "mix", "bucket")
 _MAX_EXPLANATION_LINE = 2000
 # A stream that nobody reads gives up its memory, and reads those rows again if they are wanted.
 _STALL_IF_WANTED_SECONDS, _STALL_SECONDS = 3.0, 20.0
@@ -43,8 +47,17 @@ class Worker:
         return self.catalog.list(request.folder)
 
     def plan(self, request: pb.PlanRequest) -> pb.PlanResponse:
+        query = request.query.SerializeToString()
+        if request.progress:
+            return pb.PlanResponse(progress=progress.share_of(query))
+        with progress.tracking(query):
+            return self._plan(request)
+
+    def _plan(self, request: pb.PlanRequest) -> pb.PlanResponse:
         snapshot, pin = self.catalog.snapshot(request.query)
         view = self.views.of(snapshot, request.query.clauses)
+        if request.HasField("lengths_of"):
+            self._lengths(view, request.query, request.lengths_of)
         calls = view.transformation.calls if view.transformation else []
         response = pb.PlanResponse(
             version=snapshot.dataset.version,
@@ -74,6 +87,8 @@ class Worker:
             raise ValueError("a read must name the version and the snapshot that Plan gave")
         view = self.views.of(self.catalog.snapshot(query)[0], query.clauses)
         checked = Order.from_proto(view.rows.count, order)
+        if checked.bucket:
+            checked = replace(checked, lengths=self._lengths(view, query, checked.bucket.column))
         is_costly = any(clause.HasField("transform") for clause in query.clauses)
         pieces = Pieces(checked, self._row_bytes(view, query), len(view.columns.names), is_costly)
         return Delivery(view, pieces, self._cores)
@@ -95,6 +110,14 @@ class Worker:
                         lease.withdraw()
             if not lease.was_taken_back:
                 return
+
+    def _lengths(self, view: View, query: pb.Query, column: str) -> Lengths:
+        if view.transformation and column in view.transformation.made:
+            raise ValueError(
+                f"column {quoted(column)} is made on the worker, after the batches are chosen: "
+                "bucket by a stored column, such as the text or its length"
+            )
+        return self.views.lengths(view.rows.plan.snapshot, query.clauses, column)
 
     def _row_bytes(self, view: View, query: pb.Query) -> int:
         """Before a transform or after it, whichever is more."""

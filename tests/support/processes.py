@@ -58,6 +58,7 @@ class WorkerProcess:
             stderr=self._log,
             text=True,
             env={**os.environ, **(env or {})},
+            cwd=REPOSITORY / "tests",  # where it finds support.functions
         )
         self.banner = self.process.stdout.readline().strip()
         assert self.banner, self.log

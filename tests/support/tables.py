@@ -18,6 +18,15 @@ def numbered(rows, start=0):
     )
 
 
+def documents(rows, start):
+    """Up to 22 tokens each, none of them 0 or 2."""
+    ids = range(start, start + rows)
+    tokens = [[100 * i + at + 3 for at in range(i * 7 % 23)] for i in ids]
+    lists = {"tokens": tokens, "labels": [[-token for token in row] for row in tokens]}
+    lists = {name: pa.array(values, pa.list_(pa.int32())) for name, values in lists.items()}
+    return pa.table({"id": ids, "n": list(map(len, tokens)), **lists})
+
+
 def embeddings(rows, width=256):
     values = np.random.default_rng(0).random(rows * width, np.float32)
     return pa.table({"id": np.arange(rows), "x": pa.FixedSizeListArray.from_arrays(values, width)})

@@ -11,7 +11,7 @@ import tensorflow as tf
 import lancefeed
 from support import arrays, tensors
 from support.column_cases import CASES, table_of
-from support.tables import numbered
+from support.tables import documents, numbered
 
 RAGGED = [name for name, case in CASES.items() if "None" in str(case.tensor)]
 SIZES = {name: [2] * str(CASES[name].tensor).count("None") for name in RAGGED}
@@ -61,3 +61,57 @@ def test_a_dataset_can_be_copied_and_pickled(feed):
     expected = tensors.ids(dataset)
     for twin in (copy.copy(dataset), copy.deepcopy(dataset), pickle.loads(pickle.dumps(dataset))):
         assert isinstance(twin, lancefeed.LanceDataset) and tensors.ids(twin) == expected
+
+
+def language_chains(web, code):
+    packed = [each.pack("tokens", 16, eos=2).shuffle(seed=1) for each in (web, code)]
+    return {
+        "packed": lancefeed.mix(packed, [7, 3]).batch(6).split(2, 1).skip(10**6).take(5),
+        "bucketed": web.batch(8, bucket_by="tokens", boundaries=[8, 32]).split(8, 1),
+        "transformed": web.select({"text": "CAST(id AS string)"})
+        .transform("letters")
+        .transform("seeded")
+        .batch(9),
+    }
+
+
+@pytest.mark.parametrize("name", ["packed", "bucketed", "transformed"])
+def test_shaped_rows_are_the_same(write, worker, start_worker, transport, name):
+    urls = worker.url, start_worker().url if name == "packed" else worker.url
+    sources = [lancefeed.Feed(f"{url}/{write(documents(60, n))}") for n, url in enumerate(urls)]
+    found = language_chains(*(source.to_tf(transport) for source in sources))[name]
+    assert isinstance(found, lancefeed.LanceDataset)
+    assert tensors.elements(found) == arrays.elements(language_chains(*sources)[name])
+
+
+def test_every_type_can_be_mixed(every_type, transport):
+    rows = lancefeed.Feed(every_type)
+    mixed = lancefeed.mix([rows.filter("id < 4"), rows.filter("id > 3")], [1, 3]).batch(5).take(2)
+    found = tensors.elements(mixed.to_tf(transport))
+    np.testing.assert_equal(found, arrays.elements(mixed))
+    by_id = arrays.elements(rows.batch(9))[0]["list_of_lists"]
+    assert found[1]["list_of_lists"] == [by_id[row] for row in found[1]["id"]]
+
+
+def test_images_are_the_same(write, worker, transport):
+    jpeg = tf.io.encode_jpeg(np.arange(3000, dtype=np.uint8).reshape(20, 50, 3)).numpy()
+    feed = lancefeed.Feed(f"{worker.url}/{write(pa.table({'image': [jpeg, jpeg, b'junk', jpeg]}))}")
+    feed = feed.decode_image("image", (4, 6), crop="random").batch(1).epoch(1)
+    dataset = feed.to_tf(transport)
+    assert dataset.element_spec["image"] == tf.TensorSpec([None, 4, 6, 3], tf.uint8)
+    assert tensors.elements(dataset.ignore_errors()) == arrays.elements(
+        [*feed.take(2), *feed.skip(3)]
+    )
+
+
+def test_xla_compiles_once_for_each_boundary(feed):
+    batches = (
+        feed(documents(64, 0))
+        .select("tokens")
+        .batch(8, True, bucket_by="tokens", boundaries=[8, 16, 32])
+    )
+    step = tf.function(lambda batch: tf.reduce_sum(batch["tokens"]), jit_compile=True)
+    assert sum(int(step(batch)) for batch in batches) == sum(
+        map(sum, documents(64, 0)["tokens"].to_pylist())
+    )
+    assert step.experimental_get_tracing_count() == 3

@@ -12,6 +12,7 @@ import cachetools
 import tenacity
 
 from lancefeed._reader.endpoints import Credentials, Endpoint
+from lancefeed._reader.progress import plan_with_progress
 from lancefeed._reader.routes import Workers, workers_at
 from lancefeed._reader.uri import Uri, parse
 from lancefeed_wire.errors import BusyError
@@ -62,10 +63,11 @@ class Connection:
     def workers(self) -> Workers:
         return workers_at(self.uri.addresses, self.credentials, self.storage_options)
 
-    def plan(
-        self, query: pb.Query, measure: bool = False, explain: bool = False
-    ) -> pb.PlanResponse:
-        request = pb.PlanRequest(query=query, measure=measure, explain=explain)
+    def plan(self, query: pb.Query, is_long: bool = False, **wanted: Any) -> pb.PlanResponse:
+        """`wanted` are fields of the request. One that may be long shows its progress."""
+        request = pb.PlanRequest(query=query, **wanted)
+        if is_long:
+            return self._call(lambda endpoint: plan_with_progress(endpoint, request))
         return self._call(lambda endpoint: endpoint.plan(request))
 
     def list(self) -> pb.ListResponse:

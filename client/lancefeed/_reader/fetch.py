@@ -65,7 +65,8 @@ class Fetch:
         self._cancelled = threading.Event()
         self._cancel_stream: Callable[[], Any] = lambda: None
         self._process = os.getpid()
-        threading.Thread(target=self._fill, name=THREAD_NAME, daemon=True).start()
+        if self._step_starts[-1]:  # a rare source of a mix often has no rows here
+            threading.Thread(target=self._fill, name=THREAD_NAME, daemon=True).start()
 
     @property
     def whole_until(self) -> int:

@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -91,11 +92,12 @@ class Reader:
 
     def read(self, first: int) -> tuple[list[pa.RecordBatch], Indices]:
         """Waits for step `first`, and takes it with as much of a chunk as has come."""
-        needed_since = time.monotonic()
-        while self.wait(first, first + 1, _POLL_SECONDS) == first:
-            self.check(first, needed_since)
-        stop = min(self._fetches[0].whole_until, first + self._source.pieces.chunk_steps)
-        return self.take(stop)
+        wait_for_step(self, first)
+        return self.take(self.chunk_stop(first))
+
+    def chunk_stop(self, first: int) -> int:
+        """Where what has come of a chunk ends, after a wait for step `first`."""
+        return min(self._fetches[0].whole_until, first + self._source.pieces.chunk_steps)
 
     def close(self) -> None:
         fetches, self._fetches = self._fetches, deque()
@@ -141,3 +143,9 @@ class Reader:
         expected = int(self._source.pieces.held_bytes(stop - first) * _ALLOWANCE_OVER_ESTIMATE)
         allowance = min(_HELD_BYTES // 2, max(_MIN_ALLOWANCE_BYTES, expected))
         return Fetch(self._source, self._epoch, first, stop, allowance)
+
+
+def wait_for_step(reader: Any, step: int) -> None:
+    needed_since = time.monotonic()
+    while reader.wait(step, step + 1, _POLL_SECONDS) == step:
+        reader.check(step, needed_since)

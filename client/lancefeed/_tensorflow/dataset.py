@@ -135,7 +135,9 @@ class LanceDataset(Calls, LazyDataset):
         rows, drop = _constant("batch_size", batch_size), tf.get_static_value(drop_remainder)
         if rows is not None and drop is not None and not self._chain.order.batch:
             return super().batch(rows, drop, **options)
-        if given := [option for option, value in options.items() if value]:
+        if given := [
+            option for option, value in options.items() if value is not None and value is not False
+        ]:
             raise ValueError(f"{given[0]} works on the first batch(), with a constant size")
         return Dataset.batch(
             self, batch_size, drop_remainder, num_parallel_calls, deterministic, name

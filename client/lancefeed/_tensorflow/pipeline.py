@@ -74,7 +74,7 @@ class _Pipeline:
                 reading.static_rows,
                 reading.padded_rows is not None,
             )
-            presented = present(reading.layout, tensors, reading.chain.form)
+            presented = present(reading.layout, tensors, reading.form, reading.chain.order.bucket)
             return presented if batch or is_whole else tf.nest.map_structure(only_row, presented)
 
         def opened(*buffers: tf.Tensor) -> Dataset:

@@ -10,15 +10,22 @@ from lancefeed._tensorflow.assemble import Tensors
 from lancefeed_core.columns.describe import Leaf
 from lancefeed_core.columns.fill import decode
 from lancefeed_core.columns.flatten import Layout
-from lancefeed_core.columns.form import Form, tuples
+from lancefeed_core.columns.form import Form, is_within, tuples
 from lancefeed_core.columns.pad import Pad
+from lancefeed_core.order.bucket import SIZE_COLUMN, Bucket
 
 
-def present(layout: Layout, tensors: Tensors, form: Form) -> Any:
-    tensors = dict(tensors)
+def present(layout: Layout, tensors: Tensors, form: Form, bucket: Bucket | None) -> Any:
+    tensors, size = dict(tensors), None
+    if bucket and bucket.boundaries:
+        sizes = tf.cast(tensors.pop((SIZE_COLUMN,)), tf.int64)  # a split may be empty, or padding
+        size = tf.reduce_max(tf.pad(sizes, [[0, 1]]))
+        size = tf.where(size > 0, size, bucket.boundaries[-1])
     for leaf in layout.others:
         ragged = tensors[leaf.path]
         if pad := form.pads.get(leaf.name):
+            if bucket and size is not None and is_within(leaf.name, bucket.column):
+                pad = pad.to(size)
             tensors[leaf.path] = _padded(leaf, ragged, pad)
             if pad.mask:
                 tensors[pad.mask,] = _mask(ragged, pad)
@@ -39,7 +46,15 @@ def _padded(leaf: Leaf, ragged: tf.RaggedTensor, pad: Pad) -> tf.Tensor:
     for splits, size in zip(ragged.nested_row_splits, pad.sizes, strict=False):
         if size is not None and not pad.truncate:
             longest = tf.reduce_max(splits[1:] - splits[:-1])
-            checks.append(tf.Assert(longest <= size, [pad.too_long(leaf, size), longest]))
+            checks.append(
+                tf.Assert(
+                    longest <= size,
+                    [
+                        pad.too_long(leaf, size if isinstance(size, int) else "the last boundary"),
+                        longest,
+                    ],
+                )
+            )
     with tf.control_dependencies(checks):
         return _dense(ragged, tf.constant(decode(pad.value, leaf.dtype), ragged.dtype), pad.sizes)
 
@@ -50,8 +65,14 @@ def _mask(ragged: tf.RaggedTensor, pad: Pad) -> tf.Tensor:
 
 
 def _dense(ragged: tf.RaggedTensor, value: Any, sizes: tuple[int | None, ...]) -> tf.Tensor:
-    dense = ragged.to_tensor(value, shape=[None, *sizes])
-    dense.set_shape([ragged.shape[0], *sizes])
+    static = [None if tf.is_tensor(size) else size for size in sizes]
+    dense = ragged.to_tensor(
+        value,
+        shape=[-1, *(-1 if size is None else size for size in sizes)]
+        if tf.is_tensor(sizes[0])
+        else [None, *sizes],
+    )
+    dense.set_shape([ragged.shape[0], *static])
     return dense
 
 

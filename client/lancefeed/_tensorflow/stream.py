@@ -13,6 +13,7 @@ import pyarrow as pa
 import tensorflow as tf
 
 from lancefeed._reader.fetch import THREAD_NAME
+from lancefeed._reader.mixing import MixReader
 from lancefeed._reader.read_ahead import Reader
 from lancefeed._reading import Reading
 from lancefeed._tensorflow import interrupt
@@ -31,7 +32,7 @@ _NO_OFFSETS = np.zeros(0, np.int64)
 
 @dataclass
 class _Pass:
-    reader: Reader
+    reader: Reader | MixReader
     number: int
     needed_since: float | None = None
     interrupted_polls: int = 0

@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from lancefeed_core.columns.describe import Leaf, numpy_dtype
 from lancefeed_core.columns.flatten import Layout
-from lancefeed_core.columns.form import VALID, Form
+from lancefeed_core.columns.form import VALID, Form, is_within
 from lancefeed_core.columns.ragged import Ragged
+from lancefeed_core.order.bucket import SIZE_COLUMN, Bucket
 
 Arrays = dict[tuple[str, ...], Any]  # by their paths
 
@@ -28,8 +29,11 @@ def assemble(layout: Layout, buffers: Sequence[Any]) -> Arrays:
     return {leaf.path: arrays[leaf.path] for leaf in layout.leaves}
 
 
-def finish(layout: Layout, form: Form, arrays: Arrays, padded_rows: int | None) -> Arrays:
+def finish(
+    layout: Layout, form: Form, arrays: Arrays, padded_rows: int | None, bucket: Bucket | None
+) -> Arrays:
     """One batch, with rows added up to `padded_rows` and its ragged columns padded."""
+    sizes = arrays.get((SIZE_COLUMN,), ())
     if padded_rows is not None:
         rows = len(next(iter(arrays.values())))
         arrays = {
@@ -37,8 +41,12 @@ def finish(layout: Layout, form: Form, arrays: Arrays, padded_rows: int | None) 
             for leaf in layout.leaves
         }
         arrays[VALID,] = np.arange(padded_rows) < rows
+    if bucket and bucket.boundaries:
+        del arrays[SIZE_COLUMN,]
     for leaf in layout.others:
         if pad := form.pads.get(leaf.name):
+            if bucket and bucket.boundaries and is_within(leaf.name, bucket.column):
+                pad = pad.to(int(sizes[0]) if len(sizes) else bucket.boundaries[-1])
             arrays[leaf.path], present = pad.apply(leaf, arrays[leaf.path])
             if pad.mask:
                 arrays[pad.mask,] = present

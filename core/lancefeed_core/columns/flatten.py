@@ -14,6 +14,8 @@ from lancefeed_core.columns.descent import Level, Mask, ShapeError
 from lancefeed_core.columns.describe import Leaf, describe_column
 from lancefeed_core.columns.schemas import wire_schema
 from lancefeed_core.messages import quoted, unknown
+from lancefeed_core.order.bucket import SIZE_COLUMN
+from lancefeed_core.order.order import Order
 
 _CARRIERS = {"bool": "uint8", "bfloat16": "uint16"}
 _BFLOAT16_NAN = np.uint16(0x7FC0).tobytes()
@@ -39,8 +41,14 @@ class Layout:
 
     @classmethod
     def of(
-        cls, storage_schema: pa.Schema, fills: Mapping[str, bytes], masks: Sequence[str]
+        cls,
+        storage_schema: pa.Schema,
+        fills: Mapping[str, bytes],
+        masks: Sequence[str],
+        order: Order | None = None,
     ) -> "Layout":
+        if order and order.bucket and order.bucket.boundaries:
+            storage_schema = storage_schema.append(pa.field(SIZE_COLUMN, pa.int32()))
         columns = [describe_column(storage_schema, index) for index in range(len(storage_schema))]
         leaves = [
             replace(leaf, fill=fills.get(leaf.name)) for column in columns for leaf in column.leaves

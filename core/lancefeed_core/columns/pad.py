@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,8 +27,12 @@ class Pad:
             value = b""
         return cls(_padded_shape(leaf, sizes), fill.encode(value, leaf), truncate, mask)
 
+    def to(self, size: Any) -> "Pad":
+        """With that size for the first dimension."""
+        return replace(self, sizes=(size, *self.sizes[1:]))
+
     @staticmethod
-    def too_long(leaf: Leaf, size: int) -> str:
+    def too_long(leaf: Leaf, size: int | str) -> str:
         """The start of the message. TensorFlow's Assert would put backslashes before quotes."""
         return (
             f"column `{leaf.name}` has a row longer than {size}: use a larger size or "

@@ -3,6 +3,7 @@
 A row is known here by its number among the rows that match the query.
 """
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,8 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lancefeed_core.arrays import Indices, ceil_div
+from lancefeed_core.arrays import Indices, ceil_div, running_total
 from lancefeed_core.order.batch import Batch
+from lancefeed_core.order.bucket import Bucket
+from lancefeed_core.order.mix import OTHERS, Mix
 from lancefeed_core.order.permutation import derive_key
 from lancefeed_core.order.repeat import Repeat
 from lancefeed_core.order.shuffle import Shuffle
@@ -22,15 +25,18 @@ from lancefeed_core.order.windows import Windows
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 MAX_STAGES = 32
-_KINDS = {kind.__name__.lower(): kind for kind in (Slice, Repeat, Shuffle, Batch)}
+_KINDS: dict[str, Any] = {
+    kind.__name__.lower(): kind for kind in (Slice, Repeat, Shuffle, Batch, Mix, Bucket)
+}
 
 
 @dataclass(frozen=True)
 class Order:
-    rows: int
+    rows: int | None  # None for the order of a mix's sources
     stages: tuple[Stage, ...] = ()
     split: Split = Split()  # noqa: RUF009 (frozen)
     first_epoch: int = 0  # added to every epoch, inside any repeats
+    lengths: Callable[[Indices], Indices] | None = None  # of rows, for a worker that buckets them
 
     def __post_init__(self) -> None:
         if len(self.stages) > MAX_STAGES:
@@ -103,9 +109,42 @@ class Order:
 
     def split_sizes(self, first: int, stop: int) -> Indices:
         """The rows in each split of each step, with shape [steps, split width]."""
+        sizes = self.mixed_sizes(first, stop)
+        if self._own_source is None:
+            return sizes
+        ends = self.own_places(first, stop).searchsorted(running_total(sizes.ravel()))
+        return np.diff(ends).reshape(sizes.shape)
+
+    def mixed_sizes(self, first: int, stop: int) -> Indices:
+        """As `split_sizes`, but for one source of a mix it counts the others' rows too."""
         batch, level = self._batching
         batches = stack(Table(level.length), level.later, Split())[-1]
         return np.diff(batch.split_edges(level, batches.locate(np.arange(first, stop), 0)))
+
+    def own_places(self, first: int, stop: int) -> Indices:
+        """For one source of a mix, where its rows stand among all the rows of these steps."""
+        assert self._own_source
+        return np.flatnonzero(self._own_source.locate(np.arange(first, stop), 0) != OTHERS)
+
+    def bucket_sizes(self, first: int, stop: int, epoch: int) -> Indices:
+        """For each row of these steps, the boundary that its batch is padded to."""
+        levels = stack(replace(self._table, wants_sizes=True), self.stages, self.split)
+        return self._located(levels, first, stop, epoch)
+
+    @property
+    def bucket(self) -> Bucket | None:
+        return self.batch if isinstance(self.batch, Bucket) else None
+
+    @property
+    def is_one_source(self) -> bool:
+        return self._own_source is not None
+
+    @cached_property
+    def _own_source(self) -> Level | Table | None:
+        for depth, stage in enumerate(self.stages):
+            if isinstance(stage, Mix) and stage.source is not None:
+                return stack(Table(None), self.stages[depth:], self.split)[-1]
+        return None
 
     def row_numbers(self, first: int, stop: int, epoch: int) -> Indices:
         """The rows of steps [first, stop), in the order in which they are delivered."""
@@ -124,11 +163,12 @@ class Order:
         )
 
     def _located(self, levels: list[Level | Table], first: int, stop: int, epoch: int) -> Indices:
-        return levels[-1].locate(np.arange(first, stop), epoch)
+        found = levels[-1].locate(np.arange(first, stop), epoch)
+        return found[found != OTHERS] if levels[-1].is_mixed else found
 
     @property
     def _table(self) -> Table:
-        return Table(self.rows, first_epoch=self.first_epoch)
+        return Table(self.rows, first_epoch=self.first_epoch, lengths=self.lengths)
 
     def window_steps(self, step: int, merged: int) -> tuple[int, int]:
         """The steps around `step` that start in the same group of `merged` windows."""
@@ -148,7 +188,8 @@ class Order:
 
 
 def stage_to_dict(stage: Any) -> dict[str, dict]:
-    return {type(stage).__name__.lower(): asdict(stage)}
+    fields = {key: list(v) if isinstance(v, tuple) else v for key, v in asdict(stage).items()}
+    return {type(stage).__name__.lower(): fields}
 
 
 def _stage_from_proto(message: pb.Stage) -> Stage:
@@ -156,10 +197,13 @@ def _stage_from_proto(message: pb.Stage) -> Stage:
     if kind not in _KINDS:
         raise ValueError("the order has a stage that this worker does not know")
     body = getattr(message, kind)
+    if kind == "mix" and not body.HasField("source"):
+        raise ValueError("the mix stage names no source")
+    values = {
+        field.name: getattr(body, field.name)
+        for field in body.DESCRIPTOR.fields
+        if not field.has_presence or body.HasField(field.name)
+    }
     return _KINDS[kind](
-        **{
-            field.name: getattr(body, field.name)
-            for field in body.DESCRIPTOR.fields
-            if not field.has_presence or body.HasField(field.name)
-        }
+        **{k: v if isinstance(v, int | str) else tuple(v) for k, v in values.items()}
     )

@@ -28,18 +28,24 @@ class Shuffle(Stage):
     exact: bool
     window_rows: int
 
+    @property
+    def shuffle_seed(self) -> int:
+        return self.seed
+
     def length(self, inner: int | None) -> int | None:
         return inner
 
     def check(self, at: Level) -> None:
         check_before_batch(at)
+        if at.inner.is_mixed:
+            raise ValueError("a mix cannot be shuffled: shuffle each of its sources")
         if at.inner.length is None:
             raise ValueError("an endless dataset cannot be shuffled: put shuffle() before repeat()")
         if not 1 <= self.window_rows <= MAX_WINDOW_ROWS:
             raise ValueError(f"a shuffle window has 1 to {MAX_WINDOW_ROWS:,} rows")
 
     def locate(self, at: Level, positions: Indices, epoch: int) -> Indices:
-        key = derive_key(self.seed, epoch + at.first_epoch if self.reshuffle else 0)
+        key = derive_key(self.seed, epoch + at.table.first_epoch if self.reshuffle else 0)
         return at.inner.locate(_shuffled(positions, self._windows(at), key, self.exact), epoch)
 
     def windows(self, at: Level) -> Windows | None:

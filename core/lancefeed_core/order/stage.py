@@ -45,6 +45,14 @@ class Stage(ABC):
         return at.inner.varies_by_epoch
 
     @property
+    def mixes(self) -> bool:
+        return False
+
+    @property
+    def shuffle_seed(self) -> int | None:
+        return None
+
+    @property
     def batch_rows(self) -> int | None:
         """For a stage that makes batches, their size."""
         return None
@@ -63,9 +71,19 @@ class Table:
     label: Callable[[Indices, int], Indices] = lambda rows, epoch: rows
     varies_by_epoch: bool = False
     first_epoch: int = 0
+    lengths: Callable[[Indices], Indices] | None = None  # of rows, which only a worker knows
+    wants_sizes: bool = False  # each row's bucket, in place of the row
 
-    windows = None
-    is_batched = False
+    windows = seed = None
+    is_batched = is_mixed = is_repeated = False
+
+    @property
+    def table(self) -> "Table":
+        return self
+
+    @property
+    def plain(self) -> "Table":
+        return Table(self.length, first_epoch=self.first_epoch, lengths=self.lengths)
 
     def locate(self, positions: Indices, epoch: int) -> Indices:
         return self.label(positions, epoch + self.first_epoch)
@@ -100,8 +118,26 @@ class Level:
         return self.stage.batch_rows is not None or self.inner.is_batched
 
     @cached_property
-    def first_epoch(self) -> int:
-        return self.inner.first_epoch
+    def is_mixed(self) -> bool:
+        return self.stage.mixes or self.inner.is_mixed
+
+    @cached_property
+    def is_repeated(self) -> bool:
+        return self.stage.keeps_every_element or self.inner.is_repeated
+
+    @cached_property
+    def seed(self) -> int | None:
+        """Of the last shuffle so far."""
+        return self.inner.seed if self.stage.shuffle_seed is None else self.stage.shuffle_seed
+
+    @cached_property
+    def table(self) -> Table:
+        return self.inner.table
+
+    @cached_property
+    def plain(self) -> "Level":
+        """The same sequence as row numbers. It is equal for all splits, so it can key a cache."""
+        return Level(self.stage, self.inner.plain, self.later, Split())
 
     @cached_property
     def coming_batch_rows(self) -> int:

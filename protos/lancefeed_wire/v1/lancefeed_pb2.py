@@ -14,15 +14,15 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!lancefeed_wire/v1/lancefeed.proto\x12\x0clancefeed.v1\"\x1d\n\x0bListRequest\x12\x0e\n\x06\x66older\x18\x01 \x01(\t\"\x8b\x01\n\x0cListResponse\x12\x34\n\x08\x64\x61tasets\x18\x01 \x03(\x0b\x32\".lancefeed.v1.ListResponse.Dataset\x1a\x45\n\x07\x44\x61taset\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x0c\n\x04rows\x18\x03 \x01(\x04\x12\r\n\x05\x65rror\x18\x04 \x01(\t\"\x91\x01\n\x05Query\x12\x0f\n\x07\x64\x61taset\x18\x01 \x01(\t\x12\x11\n\x07version\x18\x02 \x01(\x04H\x00\x12\r\n\x03tag\x18\x03 \x01(\tH\x00\x12\x10\n\x08snapshot\x18\x04 \x01(\t\x12%\n\x07\x63lauses\x18\x05 \x03(\x0b\x32\x14.lancefeed.v1.Clause\x12\x10\n\x08identity\x18\x06 \x01(\tB\n\n\x08revision\"x\n\x06\x43lause\x12\x10\n\x06\x66ilter\x18\x01 \x01(\tH\x00\x12&\n\x06select\x18\x02 \x01(\x0b\x32\x14.lancefeed.v1.SelectH\x00\x12,\n\ttransform\x18\x03 \x01(\x0b\x32\x17.lancefeed.v1.TransformH\x00\x42\x06\n\x04kind\"=\n\tTransform\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\targuments\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\"v\n\x06Select\x12,\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x1b.lancefeed.v1.Select.Column\x1a>\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x17\n\nexpression\x18\x02 \x01(\tH\x00\x88\x01\x01\x42\r\n\x0b_expression\"S\n\x0bPlanRequest\x12\"\n\x05query\x18\x01 \x01(\x0b\x32\x13.lancefeed.v1.Query\x12\x0f\n\x07measure\x18\x02 \x01(\x08\x12\x0f\n\x07\x65xplain\x18\x03 \x01(\x08\"\xed\x01\n\x0cPlanResponse\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x10\n\x08snapshot\x18\x02 \x01(\t\x12\x0e\n\x06schema\x18\x03 \x01(\x0c\x12\x0c\n\x04rows\x18\x04 \x01(\x04\x12\x13\n\x0bwindow_rows\x18\x05 \x01(\x04\x12\x11\n\trow_bytes\x18\x06 \x01(\x04\x12\x13\n\x0b\x65xplanation\x18\x07 \x01(\t\x12\x0f\n\x07indexes\x18\x08 \x03(\t\x12\x10\n\x08\x66\x65\x61tures\x18\t \x03(\t\x12\x10\n\x08identity\x18\n \x01(\t\x12\x0e\n\x06\x62ranch\x18\x0b \x01(\t\x12\x1a\n\x12transform_versions\x18\x0c \x03(\t\"P\n\x05Order\x12#\n\x06stages\x18\x01 \x03(\x0b\x32\x13.lancefeed.v1.Stage\x12\"\n\x05split\x18\x02 \x01(\x0b\x32\x13.lancefeed.v1.Split\"\xc4\x01\n\x05Stage\x12$\n\x05slice\x18\x01 \x01(\x0b\x32\x13.lancefeed.v1.SliceH\x00\x12&\n\x06repeat\x18\x02 \x01(\x0b\x32\x14.lancefeed.v1.RepeatH\x00\x12(\n\x07shuffle\x18\x03 \x01(\x0b\x32\x15.lancefeed.v1.ShuffleH\x00\x12$\n\x05\x62\x61tch\x18\x04 \x01(\x0b\x32\x13.lancefeed.v1.BatchH\x00\x12\x15\n\x0b\x66irst_epoch\x18\x05 \x01(\x04H\x00\x42\x06\n\x04kind\"D\n\x05Slice\x12\r\n\x05start\x18\x01 \x01(\x04\x12\x0e\n\x06stride\x18\x02 \x01(\x04\x12\x12\n\x05\x63ount\x18\x03 \x01(\x04H\x00\x88\x01\x01\x42\x08\n\x06_count\"&\n\x06Repeat\x12\x12\n\x05\x63ount\x18\x01 \x01(\x04H\x00\x88\x01\x01\x42\x08\n\x06_count\"N\n\x07Shuffle\x12\x0c\n\x04seed\x18\x01 \x01(\x03\x12\x11\n\treshuffle\x18\x02 \x01(\x08\x12\r\n\x05\x65xact\x18\x03 \x01(\x08\x12\x13\n\x0bwindow_rows\x18\x04 \x01(\x04\"q\n\x05\x42\x61tch\x12\x0c\n\x04rows\x18\x01 \x01(\x04\x12\x30\n\tremainder\x18\x02 \x01(\x0e\x32\x1d.lancefeed.v1.Batch.Remainder\"(\n\tRemainder\x12\x08\n\x04KEEP\x10\x00\x12\x08\n\x04\x44ROP\x10\x01\x12\x07\n\x03PAD\x10\x02\"4\n\x05Split\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\x12\r\n\x05index\x18\x02 \x01(\x04\x12\r\n\x05width\x18\x03 \x01(\x04\"\xbb\x01\n\x0bReadRequest\x12\"\n\x05query\x18\x01 \x01(\x0b\x32\x13.lancefeed.v1.Query\x12\"\n\x05order\x18\x02 \x01(\x0b\x32\x13.lancefeed.v1.Order\x12\r\n\x05\x65poch\x18\x03 \x01(\x04\x12\x12\n\nfirst_step\x18\x04 \x01(\x04\x12\x11\n\tstop_step\x18\x05 \x01(\x04\x12.\n\x0b\x63ompression\x18\x06 \x01(\x0e\x32\x19.lancefeed.v1.Compression\"/\n\x0cReadResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x11\n\tcontinued\x18\x02 \x01(\x08\"\xef\x01\n\x0c\x46\x65tchRequest\x12\"\n\x05query\x18\x01 \x01(\x0b\x32\x13.lancefeed.v1.Query\x12\"\n\x05order\x18\x02 \x01(\x0b\x32\x13.lancefeed.v1.Order\x12.\n\x05\x66ills\x18\x03 \x03(\x0b\x32\x1f.lancefeed.v1.FetchRequest.Fill\x12\r\n\x05masks\x18\x04 \x03(\t\x12\r\n\x05token\x18\x05 \x01(\t\x12\x11\n\trun_steps\x18\x06 \x01(\x04\x12\x11\n\tmay_defer\x18\x07 \x01(\x08\x1a#\n\x04\x46ill\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c**\n\x0b\x43ompression\x12\x08\n\x04NONE\x10\x00\x12\x07\n\x03LZ4\x10\x01\x12\x08\n\x04ZSTD\x10\x02\x32\xc5\x01\n\x04\x46\x65\x65\x64\x12=\n\x04List\x12\x19.lancefeed.v1.ListRequest\x1a\x1a.lancefeed.v1.ListResponse\x12=\n\x04Plan\x12\x19.lancefeed.v1.PlanRequest\x1a\x1a.lancefeed.v1.PlanResponse\x12?\n\x04Read\x12\x19.lancefeed.v1.ReadRequest\x1a\x1a.lancefeed.v1.ReadResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!lancefeed_wire/v1/lancefeed.proto\x12\x0clancefeed.v1\"\x1d\n\x0bListRequest\x12\x0e\n\x06\x66older\x18\x01 \x01(\t\"\x8b\x01\n\x0cListResponse\x12\x34\n\x08\x64\x61tasets\x18\x01 \x03(\x0b\x32\".lancefeed.v1.ListResponse.Dataset\x1a\x45\n\x07\x44\x61taset\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x04\x12\x0c\n\x04rows\x18\x03 \x01(\x04\x12\r\n\x05\x65rror\x18\x04 \x01(\t\"\x91\x01\n\x05Query\x12\x0f\n\x07\x64\x61taset\x18\x01 \x01(\t\x12\x11\n\x07version\x18\x02 \x01(\x04H\x00\x12\r\n\x03tag\x18\x03 \x01(\tH\x00\x12\x10\n\x08snapshot\x18\x04 \x01(\t\x12%\n\x07\x63lauses\x18\x05 \x03(\x0b\x32\x14.lancefeed.v1.Clause\x12\x10\n\x08identity\x18\x06 \x01(\tB\n\n\x08revision\"\xc4\x01\n\x06\x43lause\x12\x10\n\x06\x66ilter\x18\x01 \x01(\tH\x00\x12&\n\x06select\x18\x02 \x01(\x0b\x32\x14.lancefeed.v1.SelectH\x00\x12,\n\ttransform\x18\x03 \x01(\x0b\x32\x17.lancefeed.v1.TransformH\x00\x12&\n\x06sample\x18\x04 \x01(\x0b\x32\x14.lancefeed.v1.SampleH\x00\x12\"\n\x04pack\x18\x05 \x01(\x0b\x32\x12.lancefeed.v1.PackH\x00\x42\x06\n\x04kind\"K\n\x06Sample\x12\x0c\n\x04seed\x18\x01 \x01(\x03\x12\r\n\x05start\x18\x02 \x01(\x01\x12\x0c\n\x04stop\x18\x03 \x01(\x01\x12\x0f\n\x02\x62y\x18\x04 \x01(\tH\x00\x88\x01\x01\x42\x05\n\x03_by\"\xc4\x01\n\x04Pack\x12\x0f\n\x07\x63olumns\x18\x01 \x03(\t\x12\x0e\n\x06length\x18\x02 \x01(\x04\x12\x0b\n\x03\x65os\x18\x03 \x03(\t\x12\r\n\x05whole\x18\x04 \x01(\x08\x12\x14\n\x07lengths\x18\x05 \x01(\tH\x00\x88\x01\x01\x12-\n\x08overlong\x18\x06 \x01(\x0e\x32\x1b.lancefeed.v1.Pack.Overlong\".\n\x08Overlong\x12\n\n\x06REFUSE\x10\x00\x12\x0c\n\x08TRUNCATE\x10\x01\x12\x08\n\x04\x44ROP\x10\x02\x42\n\n\x08_lengths\"=\n\tTransform\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\targuments\x18\x02 \x01(\t\x12\x0f\n\x07version\x18\x03 \x01(\t\"v\n\x06Select\x12,\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\x1b.lancefeed.v1.Select.Column\x1a>\n\x06\x43olumn\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x17\n\nexpression\x18\x02 \x01(\tH\x00\x88\x01\x01\x42\r\n\x0b_expression\"\x8d\x01\n\x0bPlanRequest\x12\"\n\x05query\x18\x01 \x01(\x0b\x32\x13.lancefeed.v1.Query\x12\x0f\n\x07measure\x18\x02 \x01(\x08\x12\x0f\n\x07\x65xplain\x18\x03 \x01(\x08\x12\x17\n\nlengths_of\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x10\n\x08progress\x18\x05 \x01(\x08\x42\r\n\x0b_lengths_of\"\xff\x01\n\x0cPlanResponse\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x10\n\x08snapshot\x18\x02 \x01(\t\x12\x0e\n\x06schema\x18\x03 \x01(\x0c\x12\x0c\n\x04rows\x18\x04 \x01(\x04\x12\x13\n\x0bwindow_rows\x18\x05 \x01(\x04\x12\x11\n\trow_bytes\x18\x06 \x01(\x04\x12\x13\n\x0b\x65xplanation\x18\x07 \x01(\t\x12\x0f\n\x07indexes\x18\x08 \x03(\t\x12\x10\n\x08\x66\x65\x61tures\x18\t \x03(\t\x12\x10\n\x08identity\x18\n \x01(\t\x12\x0e\n\x06\x62ranch\x18\x0b \x01(\t\x12\x1a\n\x12transform_versions\x18\x0c \x03(\t\x12\x10\n\x08progress\x18\r \x01(\x01\"P\n\x05Order\x12#\n\x06stages\x18\x01 \x03(\x0b\x32\x13.lancefeed.v1.Stage\x12\"\n\x05split\x18\x02 \x01(\x0b\x32\x13.lancefeed.v1.Split\"\x8e\x02\n\x05Stage\x12$\n\x05slice\x18\x01 \x01(\x0b\x32\x13.lancefeed.v1.SliceH\x00\x12&\n\x06repeat\x18\x02 \x01(\x0b\x32\x14.lancefeed.v1.RepeatH\x00\x12(\n\x07shuffle\x18\x03 \x01(\x0b\x32\x15.lancefeed.v1.ShuffleH\x00\x12$\n\x05\x62\x61tch\x18\x04 \x01(\x0b\x32\x13.lancefeed.v1.BatchH\x00\x12\x15\n\x0b\x66irst_epoch\x18\x05 \x01(\x04H\x00\x12 \n\x03mix\x18\x06 \x01(\x0b\x32\x11.lancefeed.v1.MixH\x00\x12&\n\x06\x62ucket\x18\x07 \x01(\x0b\x32\x14.lancefeed.v1.BucketH\x00\x42\x06\n\x04kind\"D\n\x05Slice\x12\r\n\x05start\x18\x01 \x01(\x04\x12\x0e\n\x06stride\x18\x02 \x01(\x04\x12\x12\n\x05\x63ount\x18\x03 \x01(\x04H\x00\x88\x01\x01\x42\x08\n\x06_count\"&\n\x06Repeat\x12\x12\n\x05\x63ount\x18\x01 \x01(\x04H\x00\x88\x01\x01\x42\x08\n\x06_count\"N\n\x07Shuffle\x12\x0c\n\x04seed\x18\x01 \x01(\x03\x12\x11\n\treshuffle\x18\x02 \x01(\x08\x12\r\n\x05\x65xact\x18\x03 \x01(\x08\x12\x13\n\x0bwindow_rows\x18\x04 \x01(\x04\"q\n\x05\x42\x61tch\x12\x0c\n\x04rows\x18\x01 \x01(\x04\x12\x30\n\tremainder\x18\x02 \x01(\x0e\x32\x1d.lancefeed.v1.Batch.Remainder\"(\n\tRemainder\x12\x08\n\x04KEEP\x10\x00\x12\x08\n\x04\x44ROP\x10\x01\x12\x07\n\x03PAD\x10\x02\"D\n\x03Mix\x12\x0f\n\x07weights\x18\x01 \x03(\x04\x12\x0c\n\x04seed\x18\x02 \x01(\x03\x12\x13\n\x06source\x18\x03 \x01(\x04H\x00\x88\x01\x01\x42\t\n\x07_source\"l\n\x06\x42ucket\x12\x0c\n\x04rows\x18\x01 \x01(\x04\x12\x30\n\tremainder\x18\x02 \x01(\x0e\x32\x1d.lancefeed.v1.Batch.Remainder\x12\x0e\n\x06\x63olumn\x18\x03 \x01(\t\x12\x12\n\nboundaries\x18\x04 \x03(\x04\"4\n\x05Split\x12\r\n\x05\x63ount\x18\x01 \x01(\x04\x12\r\n\x05index\x18\x02 \x01(\x04\x12\r\n\x05width\x18\x03 \x01(\x04\"\xbb\x01\n\x0bReadRequest\x12\"\n\x05query\x18\x01 \x01(\x0b\x32\x13.lancefeed.v1.Query\x12\"\n\x05order\x18\x02 \x01(\x0b\x32\x13.lancefeed.v1.Order\x12\r\n\x05\x65poch\x18\x03 \x01(\x04\x12\x12\n\nfirst_step\x18\x04 \x01(\x04\x12\x11\n\tstop_step\x18\x05 \x01(\x04\x12.\n\x0b\x63ompression\x18\x06 \x01(\x0e\x32\x19.lancefeed.v1.Compression\"/\n\x0cReadResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x11\n\tcontinued\x18\x02 \x01(\x08\"\xef\x01\n\x0c\x46\x65tchRequest\x12\"\n\x05query\x18\x01 \x01(\x0b\x32\x13.lancefeed.v1.Query\x12\"\n\x05order\x18\x02 \x01(\x0b\x32\x13.lancefeed.v1.Order\x12.\n\x05\x66ills\x18\x03 \x03(\x0b\x32\x1f.lancefeed.v1.FetchRequest.Fill\x12\r\n\x05masks\x18\x04 \x03(\t\x12\r\n\x05token\x18\x05 \x01(\t\x12\x11\n\trun_steps\x18\x06 \x01(\x04\x12\x11\n\tmay_defer\x18\x07 \x01(\x08\x1a#\n\x04\x46ill\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c**\n\x0b\x43ompression\x12\x08\n\x04NONE\x10\x00\x12\x07\n\x03LZ4\x10\x01\x12\x08\n\x04ZSTD\x10\x02\x32\xc5\x01\n\x04\x46\x65\x65\x64\x12=\n\x04List\x12\x19.lancefeed.v1.ListRequest\x1a\x1a.lancefeed.v1.ListResponse\x12=\n\x04Plan\x12\x19.lancefeed.v1.PlanRequest\x1a\x1a.lancefeed.v1.PlanResponse\x12?\n\x04Read\x12\x19.lancefeed.v1.ReadRequest\x1a\x1a.lancefeed.v1.ReadResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'lancefeed_wire.v1.lancefeed_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_COMPRESSION']._serialized_start=2123
-  _globals['_COMPRESSION']._serialized_end=2165
+  _globals['_COMPRESSION']._serialized_start=2807
+  _globals['_COMPRESSION']._serialized_end=2849
   _globals['_LISTREQUEST']._serialized_start=51
   _globals['_LISTREQUEST']._serialized_end=80
   _globals['_LISTRESPONSE']._serialized_start=83
@@ -31,42 +31,52 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_LISTRESPONSE_DATASET']._serialized_end=222
   _globals['_QUERY']._serialized_start=225
   _globals['_QUERY']._serialized_end=370
-  _globals['_CLAUSE']._serialized_start=372
-  _globals['_CLAUSE']._serialized_end=492
-  _globals['_TRANSFORM']._serialized_start=494
-  _globals['_TRANSFORM']._serialized_end=555
-  _globals['_SELECT']._serialized_start=557
-  _globals['_SELECT']._serialized_end=675
-  _globals['_SELECT_COLUMN']._serialized_start=613
-  _globals['_SELECT_COLUMN']._serialized_end=675
-  _globals['_PLANREQUEST']._serialized_start=677
-  _globals['_PLANREQUEST']._serialized_end=760
-  _globals['_PLANRESPONSE']._serialized_start=763
-  _globals['_PLANRESPONSE']._serialized_end=1000
-  _globals['_ORDER']._serialized_start=1002
-  _globals['_ORDER']._serialized_end=1082
-  _globals['_STAGE']._serialized_start=1085
-  _globals['_STAGE']._serialized_end=1281
-  _globals['_SLICE']._serialized_start=1283
-  _globals['_SLICE']._serialized_end=1351
-  _globals['_REPEAT']._serialized_start=1353
-  _globals['_REPEAT']._serialized_end=1391
-  _globals['_SHUFFLE']._serialized_start=1393
-  _globals['_SHUFFLE']._serialized_end=1471
-  _globals['_BATCH']._serialized_start=1473
-  _globals['_BATCH']._serialized_end=1586
-  _globals['_BATCH_REMAINDER']._serialized_start=1546
-  _globals['_BATCH_REMAINDER']._serialized_end=1586
-  _globals['_SPLIT']._serialized_start=1588
-  _globals['_SPLIT']._serialized_end=1640
-  _globals['_READREQUEST']._serialized_start=1643
-  _globals['_READREQUEST']._serialized_end=1830
-  _globals['_READRESPONSE']._serialized_start=1832
-  _globals['_READRESPONSE']._serialized_end=1879
-  _globals['_FETCHREQUEST']._serialized_start=1882
-  _globals['_FETCHREQUEST']._serialized_end=2121
-  _globals['_FETCHREQUEST_FILL']._serialized_start=2086
-  _globals['_FETCHREQUEST_FILL']._serialized_end=2121
-  _globals['_FEED']._serialized_start=2168
-  _globals['_FEED']._serialized_end=2365
+  _globals['_CLAUSE']._serialized_start=373
+  _globals['_CLAUSE']._serialized_end=569
+  _globals['_SAMPLE']._serialized_start=571
+  _globals['_SAMPLE']._serialized_end=646
+  _globals['_PACK']._serialized_start=649
+  _globals['_PACK']._serialized_end=845
+  _globals['_PACK_OVERLONG']._serialized_start=787
+  _globals['_PACK_OVERLONG']._serialized_end=833
+  _globals['_TRANSFORM']._serialized_start=847
+  _globals['_TRANSFORM']._serialized_end=908
+  _globals['_SELECT']._serialized_start=910
+  _globals['_SELECT']._serialized_end=1028
+  _globals['_SELECT_COLUMN']._serialized_start=966
+  _globals['_SELECT_COLUMN']._serialized_end=1028
+  _globals['_PLANREQUEST']._serialized_start=1031
+  _globals['_PLANREQUEST']._serialized_end=1172
+  _globals['_PLANRESPONSE']._serialized_start=1175
+  _globals['_PLANRESPONSE']._serialized_end=1430
+  _globals['_ORDER']._serialized_start=1432
+  _globals['_ORDER']._serialized_end=1512
+  _globals['_STAGE']._serialized_start=1515
+  _globals['_STAGE']._serialized_end=1785
+  _globals['_SLICE']._serialized_start=1787
+  _globals['_SLICE']._serialized_end=1855
+  _globals['_REPEAT']._serialized_start=1857
+  _globals['_REPEAT']._serialized_end=1895
+  _globals['_SHUFFLE']._serialized_start=1897
+  _globals['_SHUFFLE']._serialized_end=1975
+  _globals['_BATCH']._serialized_start=1977
+  _globals['_BATCH']._serialized_end=2090
+  _globals['_BATCH_REMAINDER']._serialized_start=2050
+  _globals['_BATCH_REMAINDER']._serialized_end=2090
+  _globals['_MIX']._serialized_start=2092
+  _globals['_MIX']._serialized_end=2160
+  _globals['_BUCKET']._serialized_start=2162
+  _globals['_BUCKET']._serialized_end=2270
+  _globals['_SPLIT']._serialized_start=2272
+  _globals['_SPLIT']._serialized_end=2324
+  _globals['_READREQUEST']._serialized_start=2327
+  _globals['_READREQUEST']._serialized_end=2514
+  _globals['_READRESPONSE']._serialized_start=2516
+  _globals['_READRESPONSE']._serialized_end=2563
+  _globals['_FETCHREQUEST']._serialized_start=2566
+  _globals['_FETCHREQUEST']._serialized_end=2805
+  _globals['_FETCHREQUEST_FILL']._serialized_start=2770
+  _globals['_FETCHREQUEST_FILL']._serialized_end=2805
+  _globals['_FEED']._serialized_start=2852
+  _globals['_FEED']._serialized_end=3049
 # @@protoc_insertion_point(module_scope)

@@ -24,9 +24,21 @@ class Output:
 
 
 @dataclass(frozen=True)
+class Sample:
+    seed: int
+    start: float
+    stop: float
+    by: Output | None
+
+
+@dataclass(frozen=True)
 class Query:
-    filter: str | None
+    sieves: tuple[str | Sample, ...]  # in order, with neighbouring filters joined
     outputs: dict[str, Output]
+
+    @property
+    def filter(self) -> str | None:
+        return " AND ".join(each for each in self.sieves if isinstance(each, str)) or None
 
     @property
     def projection(self) -> dict[str, str]:
@@ -39,13 +51,17 @@ class Query:
 
 def resolve(snapshot: Snapshot, clauses: list[pb.Clause]) -> Query:
     scope = _Scope(snapshot)
-    filters, outputs = [], {name: _stored(name) for name in scope.schema.names}
+    sieves: list[str | Sample] = []
+    outputs = {name: _stored(name) for name in scope.schema.names}
     for clause in clauses:
         if clause.WhichOneof("kind") == "filter":
-            filters.append(scope.predicate(clause.filter))
+            earlier = f"{sieves.pop()} AND " if sieves and isinstance(sieves[-1], str) else ""
+            sieves.append(earlier + scope.predicate(clause.filter))
+        elif clause.HasField("sample"):
+            sieves.append(scope.sample(clause.sample))
         else:
             outputs = scope.select(clause.select.columns)
-    return Query(" AND ".join(filters) or None, outputs)
+    return Query(tuple(sieves), outputs)
 
 
 class _Scope:
@@ -67,6 +83,12 @@ class _Scope:
             )
             scanner.explain_plan()
         return clean
+
+    def sample(self, clause: pb.Sample) -> Sample:
+        if not 0 <= clause.start <= clause.stop <= 1:
+            raise ValueError("a sample needs 0 <= start <= stop <= 1")
+        by = self._named(clause.by) if clause.HasField("by") else None
+        return Sample(clause.seed, clause.start, clause.stop, by)
 
     def select(self, columns: Iterable[pb.Select.Column]) -> dict[str, Output]:
         outputs: dict[str, Output] = {}

@@ -4,12 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
 import pyarrow as pa
 
 from lancefeed_core.arrays import Indices
 from lancefeed_core.columns.schemas import Columns
+from lancefeed_server import progress
 from lancefeed_server.query.plan import Plan
 from lancefeed_server.query.selection import Selection
+
+_PART_ROWS = 1 << 18
+_WIDE_BATCH_ROWS = 2048
 
 
 class Rows(Protocol):
@@ -61,3 +66,14 @@ class Matches:
         self, numbers: Indices, batch_rows: int, gap_rows: int = 0
     ) -> Iterator[pa.RecordBatch]:
         return self.plan.read(self.places(numbers), batch_rows, gap_rows)
+
+
+def whole_column(rows: Rows) -> Iterator[tuple[Indices, pa.Array]]:
+    """The numbers and the first column of all the rows, a part at a time."""
+    for first in range(0, rows.count, _PART_ROWS):
+        numbers, done = np.arange(first, min(rows.count, first + _PART_ROWS)), 0
+        is_narrow = pa.types.is_primitive(rows.columns.wire.types[0])
+        for batch in rows.read(numbers, _PART_ROWS if is_narrow else _WIDE_BATCH_ROWS):
+            yield numbers[done : done + len(batch)], batch[0]
+            done += len(batch)
+            progress.report((first + done) / rows.count)

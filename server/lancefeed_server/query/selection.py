@@ -43,6 +43,15 @@ class Selection:
         self._first_numbers = running_total(sizes)
         self.rows = int(self._first_numbers[-1])
 
+    def within(self, other: "Selection") -> "Selection":
+        others = dict(other._blocks)
+        return Selection(
+            np.frombuffer((bitmap & others[block]).to_array(), np.uint32).astype(np.int64)
+            + (block << _BLOCK_BITS)
+            for block, bitmap in self._blocks
+            if block in others
+        )
+
     def offsets(self, numbers: Indices) -> Indices:
         """Where the matching rows with these ascending numbers are in the dataset."""
         found = np.empty_like(numbers)

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 from cachetools import TTLCache
 
-from lancefeed_core.arrays import ceil_div
+from lancefeed_core.arrays import ceil_div, running_total
 from lancefeed_core.columns.flatten import Layout, string_parts
 from lancefeed_core.columns.schemas import batch_bytes
 from lancefeed_server.cancellation import Cancelled, cancelled_when
@@ -168,7 +168,9 @@ class Pager:
             request.order.split.index = steps.split_index
         delivery = self._worker.prepare(request.query, request.order)
         fills = {fill.name: fill.value for fill in request.fills}
-        layout = Layout.of(delivery.view.columns.storage, fills, request.masks)
+        layout = Layout.of(
+            delivery.view.columns.storage, fills, request.masks, delivery.pieces.order
+        )
         source = _Source(delivery, layout, request)
         with self._lock:
             self._sources[steps[:2]] = source
@@ -198,7 +200,11 @@ class Pager:
                 dtypes = source.layout.dtypes
                 return Page(bytes(8 * (1 + len(dtypes) + dtypes.count("string"))), [])
         element_rows = pieces.order.split_sizes(first, stop).ravel()
-        header, parts = _encode(source.layout.flatten(batches, element_rows))
+        starts, *buffers = source.layout.flatten(batches, element_rows)
+        if pieces.order.is_one_source:
+            starts = running_total(pieces.order.mixed_sizes(first, stop).ravel())
+            starts = np.append(starts, pieces.order.own_places(first, stop))
+        header, parts = _encode([starts, *buffers])
         self.pieces.used(steps[:3], first, stop, source.ends_stay(first, stop))
         if piece.stop < pieces.order.end and not source.ends_stay(piece.first, piece.stop):
             self._read_ahead(source, steps, piece.stop)

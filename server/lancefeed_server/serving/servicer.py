@@ -98,6 +98,8 @@ class Servicer:
             self._admit(context)
             started, request = time.monotonic(), pb.PlanRequest.FromString(serialized)
             plan = self._worker.plan(request)
+            if request.progress:
+                return plan.SerializeToString()
             log.info(
                 "plan dataset=%s version=%d filters=%s rows=%d seconds=%.3f peer=%s",
                 quoted(request.query.dataset),

@@ -51,9 +51,7 @@ class Call:
             is_ours = self.registered.name == DECODE_IMAGE
             reason = str(error) if is_ours else f"{type(error).__name__}: {quoted(str(error))}"
             if isinstance(error, KeyError):
-                reason += (
-                    ". If it needs that column for only some rows, register it with reads=[...]"
-                )
+                reason += ". If only some rows need that column, register it with reads=[...]"
             raise CallError(f"{self.label} failed: {reason}") from error
         if isinstance(result, pa.Table):
             result = pa.RecordBatch.from_arrays(
@@ -70,7 +68,7 @@ class Call:
         return result
 
     def conformed(self, result: pa.RecordBatch, planned: pa.Schema) -> pa.RecordBatch:
-        """Arrow infers no type from nulls or empty lists, so such a column takes the planned one."""
+        """Arrow infers no type from nulls or empty lists, so those take the planned one."""
         schema = result.schema
         if schema.names == planned.names:
             pairs = list(zip(schema, planned, strict=True))

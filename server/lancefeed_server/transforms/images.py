@@ -1,4 +1,4 @@
-"""Decodes, crops and resizes images. Every pixel follows from the bytes, the settings and the seed."""
+"""Decodes, crops and resizes images. A pixel follows from the bytes, settings and seed."""
 
 import io
 import math

@@ -65,8 +65,8 @@ def find(name: str) -> Registered:
             from lancefeed_server.transforms import images
         except ImportError as error:
             raise ValueError(
-                f'decode_image() needs `pip install "lancefeed[images]"` on the worker ({error.name})'
-            ) from None
+                'decode_image() needs `pip install "lancefeed[images]"` on the worker'
+            ) from error
         return Registered(name, images.decode_image, images.VERSION)
     if name not in _functions:
         hint = "" if _functions else ": the worker has none. Start it with --transforms MODULE"

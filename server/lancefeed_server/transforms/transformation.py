@@ -61,7 +61,7 @@ class Transformation:
         return [step for step in self.steps if isinstance(step, Call)]
 
     def apply(self, batch: pa.RecordBatch, seeds: np.ndarray, places: np.ndarray) -> pa.RecordBatch:
-        batch = self.inputs.to_typed(batch)
+        batch = self.inputs.to_typed(batch.select(self.inputs.names))
         for step, schema in zip(self.steps, self.schemas, strict=True):
             batch = step(batch, seeds, places)
             if isinstance(step, Call):

@@ -1,6 +1,8 @@
 """The graph transport: the worker flattens, and TensorFlow's own ops fetch and decode."""
 
+from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -9,6 +11,7 @@ from lancefeed._reader.uri import Uri
 from lancefeed._reading import Reading
 from lancefeed._tensorflow.assemble import cut_strings
 from lancefeed._tensorflow.graph.failover import fetch_page, has_page
+from lancefeed._tensorflow.graph.mixing import interleaved
 from lancefeed._tensorflow.start import Start
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
@@ -19,10 +22,17 @@ _SIGNED = {"uint32": "int32", "uint64": "int64"}  # decode_raw lacks these
 _BYTE_VALUES = [bytes([value]) for value in range(256)]
 
 
+class _Workers(NamedTuple):
+    addresses: tuple[str, ...]
+    timeout: float
+
+
 def obstacle(chain: Chain) -> str | None:
     """Why the graph transport cannot carry this chain, if it cannot."""
     if chain.form.output_signature is not None:
         return "this yield_fn runs as Python. Leave output_signature out, so that it is traced"
+    for reason in filter(None, map(obstacle, chain.sources)):
+        return reason
     if chain.connection.compression != pb.NONE:
         return "it has no compression. Leave compression out"
     return obstacle_in_uri(chain.connection.uri)
@@ -46,32 +56,57 @@ class GraphTransport:
         chain, layout, order = reading.chain, reading.layout, reading.chain.order
         self.start = start.position_in_graph
         self._layout = layout
-        self._addresses = list(map(str, chain.connection.uri.addresses))
-        self._timeout = chain.connection.timeout
         self._split_index = order.split.index if split_index is None else split_index
+        self._width, self._is_mix = order.split.width, bool(chain.sources)
         first_two = islice(reading.pieces.covering(0, order.end), 2)  # skip may shorten the first
         self._stay_steps = max((stop - start for start, stop in first_two), default=1)
         self.parallel_calls = _PARALLEL_CALLS
         if reading.pieces.is_costly:  # every worker should be computing
-            self.parallel_calls = max(_PARALLEL_CALLS, min(_MAX_CALLS, 2 * len(self._addresses)))
+            workers = len(chain.connection.uri.addresses)
+            self.parallel_calls = max(_PARALLEL_CALLS, min(_MAX_CALLS, 2 * workers))
         else:
             self._stay_steps *= _PIECES_PER_STAY
-        self._width = order.split.width
-        self._request = pb.FetchRequest(
-            query=chain.query,
-            order=order.to_proto(),
-            fills=[{"name": leaf.name, "value": leaf.fill} for leaf in layout.leaves if leaf.fill],
-            masks=reading.masks,
-            may_defer=True,
-            token=chain.connection.credentials.token,
-            run_steps=self._stay_steps if len(self._addresses) > 1 else 0,
-        ).SerializeToString()
+        self._requests: dict[_Workers, list[bytes]] = {}
+        for source in reading.sources:
+            connection = source.connection
+            addresses = tuple(map(str, connection.uri.addresses))
+            request = pb.FetchRequest(
+                query=source.query,
+                order=source.pieces.order.to_proto(),
+                fills=[
+                    {"name": leaf.name, "value": leaf.fill} for leaf in layout.leaves if leaf.fill
+                ],
+                masks=reading.masks,
+                may_defer=True,
+                token=connection.credentials.token,
+                run_steps=self._stay_steps if len(addresses) > 1 else 0,
+            )
+            requests = self._requests.setdefault(_Workers(addresses, connection.timeout), [])
+            requests.append(request.SerializeToString())
 
     def open(self, pass_number: tf.Tensor, end: tf.Tensor | int) -> tf.Tensor:
         return tf.stack([pass_number, tf.cast(self._split_index, tf.int64)])
 
     def fetch(
         self, opened: tf.Tensor, first: tf.Tensor, stop: tf.Tensor, may_defer: bool
+    ) -> list[tf.Tensor]:
+        groups = [
+            (partial(self._fetch, opened, first, stop, may_defer, workers), requests)
+            for workers, requests in self._requests.items()
+        ]
+        if self._is_mix:
+            return interleaved(self._layout, (stop - first) * self._width, groups)
+        ((fetch, (request,)),) = groups
+        return fetch(tf.constant(request))
+
+    def _fetch(
+        self,
+        opened: tf.Tensor,
+        first: tf.Tensor,
+        stop: tf.Tensor,
+        may_defer: bool,
+        workers: _Workers,
+        request: tf.Tensor,
     ) -> list[tf.Tensor]:
         epoch, split_index = tf.unstack(opened, 2)
         route = first // self._stay_steps + split_index // self._width + epoch
@@ -80,8 +115,10 @@ class GraphTransport:
 
         def next_page(number: tf.Tensor, _: tf.Tensor, pages: tf.TensorArray) -> tuple:
             position = _as_bytes(tf.stack([epoch, first, stop, split_index, number]))
-            arguments = [tf.constant(self._request), position]
-            header, page = fetch_page(self._addresses, self._timeout, route, arguments, may_defer)
+            arguments = [request, position]
+            header, page = fetch_page(
+                workers.addresses, workers.timeout, route, arguments, may_defer
+            )
             header = tf.where(has_page(header), header, no_header)
             pages = pages.write(tf.cast(number, tf.int32), page)
             return number + 1, tf.io.decode_raw(header, tf.int64), pages

@@ -1,0 +1,124 @@
+"""Users' functions on the workers."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import lancefeed
+from support import functions  # it registers them for embedded workers too
+from support.arrays import elements, flat
+from support.processes import uri_of
+from support.tables import numbered
+
+FLAGS = "--transforms", "support.functions"
+
+
+@pytest.fixture(scope="module")
+def name(write):
+    return write(numbered(400))
+
+
+@pytest.fixture(params=["worker", "path"])
+def rows(request, name, worker, root):
+    return lancefeed.Feed(f"{worker.url if request.param == 'worker' else root}/{name}")
+
+
+def test_new_columns_are_known_at_the_call(rows):
+    made = rows.transform("letters", offset=np.int64(1)).filter("id > 8")
+    assert made.schema.names == ["id", "text", "tokens", "letters"]
+    pairs = made.pad({"letters": 6}).as_supervised("letters", "id").batch(2)
+    assert elements(pairs)[0] == (
+        [[*(c + 1 for c in b"row 9"), 0], [c + 1 for c in b"row 10"]],
+        [9, 10],
+    )
+
+
+def test_only_the_columns_needed_are_read(write, start_worker):
+    table = numbered(200).append_column("big", pa.array([os.urandom(100_000) for _ in range(200)]))
+    worker = start_worker(*FLAGS)
+    feed = lancefeed.Feed(f"{worker.url}/{write(table)}").transform("letters").select("letters")
+    iter(feed)
+    feed.explain()  # a plan brings the metrics up to date
+    before = worker.metric("storage_bytes_total")
+    assert len(elements(feed)) == 200
+    feed.explain()
+    assert before > 0 and worker.metric("storage_bytes_total") - before < 100_000
+
+
+def test_a_rows_seed_follows_from_the_shuffles_seed_and_its_epoch(rows):
+    def seeds(feed):
+        return {i: s for b in elements(feed) for i, s in zip(b["id"], b["seed"], strict=True)}
+
+    made = rows.transform("seeded")
+    first, second = (seeds(made.shuffle(seed=3).batch(64).epoch(epoch)) for epoch in (0, 1))
+    assert len({*first.values(), *second.values()}) == 800
+    assert seeds(made.shuffle(seed=3).batch(10).repeat(2).skip(40)) == second
+    part = seeds(made.filter("id > 99").shuffle(seed=3).batch(8).split(4, 1).epoch(1))
+    assert len(part) > 70 and part.items() <= second.items()
+    assert seeds(made.shuffle(seed=4).batch(64)) != first
+    assert seeds(made.batch(400).epoch(0)) != seeds(made.batch(400).repeat(2).skip(1))
+
+
+@pytest.mark.parametrize("size", [2, 50])
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("raise", "failed: ConnectionError"),
+        ("rows", r"gave \d+ rows for"),
+        ("schema", "changed its schema"),
+    ],
+)
+def test_a_fault_fails_its_own_step(rows, fault, message, size, caplog):
+    iterator = iter(rows.transform("faulty", fault=fault, at=201).batch(size))
+    found = [next(iterator)["id"].tolist() for _ in range(201 // size)]
+    with pytest.raises(ValueError, match=f"transform 'faulty' {message}"):
+        next(iterator)
+    found += [batch["id"].tolist() for batch in iterator]
+    assert flat(found) == [row for row in range(400) if row // size != 201 // size]
+    assert "retrying" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda f: f.transform("tokenize"), "no transform 'tokenize'.*'letters'.*'seeded'"),
+        (lambda f: f.transform("letters", colum="text"), "'letters' failed: TypeError"),
+        (lambda f: f.transform("letters", column=print), "must be JSON values"),
+        (lambda f: f.transform(functions.letters), "given by the name"),
+        (lambda f: f.pad({"tokens": 3}).transform("letters"), "put it before"),
+        (lambda f: f.transform("seeded").select({"x": "seed + 1"}), "SQL and nested fields go"),
+        (
+            lambda f: f.select({"seed": "id"}).select("id").transform("seeded").filter("seed > 1"),
+            "made on the worker",
+        ),
+    ],
+)
+def test_a_mistake_raises_at_its_call(rows, call, message):
+    with pytest.raises(ValueError, match=message):
+        call(rows)
+
+
+def test_versions_are_never_mixed(start_worker, worker, name):
+    newer = start_worker(*FLAGS, env={"FUNCTIONS_VERSION": "2"})
+    with pytest.raises(ValueError, match="install the same one on all"):
+        feed = lancefeed.Feed(uri_of([worker, newer], name)).transform("letters")
+        list(feed), list(feed)
+    old, new = (lancefeed.Feed(f"{w.url}/{name}").transform("letters") for w in (worker, newer))
+    assert old.fingerprint != new.fingerprint
+    with pytest.raises(ValueError, match="version of transform 'letters': '1' there, '2' here"):
+        new.resume(old.state(1))
+
+
+def test_one_trainer_keeps_eight_workers_busy(write, start_worker):
+    name = write(pa.table({"id": range(1), "x": [bytes(17 << 20)]}))  # a piece is one row
+    with ThreadPoolExecutor(8) as pool:
+        workers = list(pool.map(lambda _: start_worker(*FLAGS), range(8)))
+    feed = lancefeed.Feed(uri_of(workers, name)).transform("slow", seconds=2)
+    calls = list(feed.repeat().take(19))
+    together = [
+        {c["process"] for c in calls if c["started"] <= at["started"] < c["ended"]} for at in calls
+    ]
+    assert max(map(len, together)) == 8
