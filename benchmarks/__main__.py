@@ -5,20 +5,31 @@ import json
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 
-from benchmarks import conditions, report, scale, shuffling, throughput
+from benchmarks import conditions, decoding, report, scale, shuffling, throughput, wide
 from benchmarks.workloads import MAIN, WORKLOADS
+
+
+def with_loaders(name: str, *arguments):
+    from benchmarks import loaders  # here, so that other sections run without these peers loaded
+
+    return getattr(loaders, name)(*arguments)
+
 
 PER_WORKLOAD = {
     "throughput": throughput.measure,
+    "forms": throughput.forms,
+    "loaders": partial(with_loaders, "shuffled_rows"),
     "waiting": conditions.waiting,
     "links": conditions.links,
     "scale": scale.measure,
 }
-SECTIONS = [*PER_WORKLOAD, "mixing", "learning", "requests"]
+ONLY = {"throughput": list(WORKLOADS), "loaders": ["embeddings", "tokens"]}
+SECTIONS = [*PER_WORKLOAD, "decoding", "language", "wide", "mixing", "learning", "requests"]
 
 
 def in_new_process(function, *arguments):
@@ -36,8 +47,8 @@ def main() -> None:
         help="needs about 12 GB; on a tmpfs, no contender's files can leave the page cache",
     )
     parser.add_argument("--sections", nargs="*", choices=SECTIONS, default=SECTIONS)
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=MAIN)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--chart", type=Path, default=Path("docs/throughput.svg"))
     args = parser.parse_args()
 
@@ -46,6 +57,9 @@ def main() -> None:
     for name in {*args.workloads, *(["tabular", "embeddings"] * ("requests" in args.sections))}:
         in_new_process(WORKLOADS[name].write, folder)
     whole = {
+        "decoding": (decoding.measure, folder, args.repeats),
+        "language": (with_loaders, "language", folder, args.repeats),
+        "wide": (wide.measure, folder, args.repeats),
         "mixing": (shuffling.mixing, folder, args.repeats),
         "learning": (shuffling.learning, folder),
         "requests": (shuffling.store_requests, folder),
@@ -57,7 +71,7 @@ def main() -> None:
             results = {
                 name: in_new_process(PER_WORKLOAD[section], WORKLOADS[name], folder, args.repeats)
                 for name in args.workloads
-                if name in MAIN or section == "throughput"
+                if name in ONLY.get(section, MAIN)
             }
         (folder / f"{section}.json").write_text(json.dumps(results, indent=1))
         print(f"## {section}\n\n{report.TABLES[section](results)}\n", flush=True)

@@ -1,6 +1,5 @@
 """Results as Markdown tables and a chart."""
 
-import math
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,28 +10,40 @@ from tabulate import tabulate
 from benchmarks.workloads import MAIN
 
 LABELS = {
-    "ordered": "lancefeed",
     "shuffled": "lancefeed, shuffled",
-    "graph": "lancefeed, graph transport",
-    "service": "tf.data service",
+    "grpc shuffled": "lancefeed by gRPC alone, shuffled",
     "service shuffled": "tf.data service, 10,000-row shuffle",
+    "ordered": "lancefeed",
+    "grpc": "lancefeed by gRPC alone",
+    "service": "tf.data service",
+    "prebatched": "tf.data service, pre-batched",
+    "graph": "lancefeed, graph transport",
     "embedded": "lancefeed, embedded",
     "tfrecord": "local TFRecord",
     "lance-tensorflow": "lance-tensorflow, local",
     "bare scan": "ceiling: bare Lance scan",
     "bare stream": "ceiling: bare gRPC stream",
+    "numpy": "Feed to NumPy",
+    "torch": "Feed to PyTorch",
+    "grain": "Grain",
+    "lancedb": "LanceDB's loader",
 }
 RATIOS = {
-    "ordered / tf.data service": ("ordered", "service"),
-    "shuffled / ordered": ("shuffled", "ordered"),
     "shuffled / tf.data service, shuffled": ("shuffled", "service shuffled"),
+    "the same, by gRPC alone": ("grpc shuffled", "service shuffled"),
+    "ordered / tf.data service": ("ordered", "service"),
+    "ordered, by gRPC alone / tf.data service": ("grpc", "service"),
+    "ordered / tf.data service, pre-batched": ("ordered", "prebatched"),
+    "shuffled / ordered": ("shuffled", "ordered"),
     "graph / stream transport": ("graph", "ordered"),
     "batch 32 / tf.data service, the same": ("batch 32", "service batch 32"),
     "rows into `map` / tf.data service, the same": ("rows", "service rows"),
     "embedded / local TFRecord": ("embedded", "tfrecord"),
+    "NumPy / Grain": ("numpy", "grain"),
+    "PyTorch / Grain": ("torch", "grain"),
+    "NumPy / LanceDB": ("numpy", "lancedb"),
+    "PyTorch / LanceDB": ("torch", "lancedb"),
 }
-# Rows a second that one accelerator is assumed to take, for the sizing table.
-APPETITE = {"tabular": 500_000, "embeddings": 50_000, "tokens": 2_000, "images": 2_500}
 
 
 def short(number: float) -> str:
@@ -50,43 +61,73 @@ def table(corner: str, results: dict, lines: dict[str, Callable[[dict], object]]
     return tabulate(rows, [corner, *results], "github", disable_numparse=True)
 
 
-def throughput(results: dict) -> str:
-    def speed(found: dict, name: str) -> float:
-        return found[name]["rows_per_second"]
+def ratio(ours: dict, theirs: dict) -> str:
+    """Of the medians, and then the lowest and the highest of any one turn."""
+    turns = [a / b for a, b in zip(ours["repeats"], theirs["repeats"], strict=True)]
+    median = ours["rows_per_second"] / theirs["rows_per_second"]
+    return f"{median:.2f}x ({min(turns):.2f}-{max(turns):.2f})"
 
+
+def cpu_per_row(rate: dict) -> float:
+    return rate["client_cpu_per_row"] + rate["server_cpu_per_row"]
+
+
+def throughput(results: dict) -> str:
     def cpu(name: str, side: str) -> Callable[[dict], str]:
         return lambda r: f"{r[name][f'{side}_cpu_per_row'] / r['row_bytes'] * 1e9:.2f}"
 
-    speeds = {label: lambda r, n=name: short(speed(r, n)) for name, label in LABELS.items()}
+    run = next(iter(results.values()))
+    speeds = {
+        label: lambda r, n=name: short(r[n]["rows_per_second"])
+        for name, label in LABELS.items()
+        if name in run
+    }
     ratios = {
-        label: lambda r, a=a, b=b: f"{speed(r, a) / speed(r, b):.2f}x"
+        label: lambda r, a=a, b=b: ratio(r[a], r[b])
         for label, (a, b) in RATIOS.items()
+        if a in run and b in run
     }
-    costs = {
-        f"{LABELS[name]}: {label}": cpu(name, side)
-        for side, label in [("client", "trainer"), ("server", "worker")]
-        for name in ("ordered", "shuffled", "graph", "service")
-    }
-    sized = {
-        name: {
-            "need": APPETITE[name],
-            "cores": APPETITE[name] * r["shuffled"]["server_cpu_per_row"],
+    tables = [table("ratio", results, ratios), table("rows/s", results, speeds)]
+    if "service" in run:
+        costs = {
+            f"{LABELS[name]}: {label}": cpu(name, side)
+            for side, label in [("client", "trainer"), ("server", "worker")]
+            for name in ("shuffled", "ordered", "grpc", "service")
         }
-        for name, r in results.items()
-        if name in APPETITE
+        tables.append(table("CPU-seconds per GB", results, costs))
+    if "settings" in run:
+        tables.append(
+            table("peers' best", results, {"settings": lambda r: "; ".join(r["settings"])})
+        )
+    return "\n\n".join(tables)
+
+
+def decoding(results: dict) -> str:
+    lines = {
+        "images/s": lambda r: short(r["rows_per_second"]),
+        "lancefeed over it": lambda r: ratio(results["lancefeed"], r),
+        "trainer's CPU for an image, ms": lambda r: f"{r['client_cpu_per_row'] * 1e3:.2f}",
     }
-    sizing = {"assumed rows/s for one accelerator": lambda r: f"{r['need']:,}"} | {
-        f"{count} accelerators": lambda r, n=count: max(2, math.ceil(n * r["cores"] / 1.4))
-        for count in (8, 64, 512)
+    return table("decoding", results, lines)
+
+
+def language(results: dict) -> str:
+    ours, theirs = results["lancefeed"], results["grain"]
+    rows = [
+        ["lancefeed, tokens/s", short(ours["rows_per_second"])],
+        [f"Grain with {results['settings']}, tokens/s", short(theirs["rows_per_second"])],
+        ["lancefeed / Grain", ratio(ours, theirs)],
+        ["bytes that one of 8 hosts reads, over its share", f"{results['read over share']:.2f}x"],
+    ]
+    return tabulate(rows, ["packed, mixed and shuffled", ""], "github", disable_numparse=True)
+
+
+def wide(results: dict) -> str:
+    lines = {
+        "CPU for a row on both sides, µs": lambda r: f"{cpu_per_row(r) * 1e6:.0f}",
+        "over plain Lance": lambda r: f"{cpu_per_row(r) / cpu_per_row(results['lance']):.1f}x",
     }
-    return "\n\n".join(
-        [
-            table("rows/s", results, speeds),
-            table("ratio", results, ratios),
-            table("CPU-seconds per GB", results, costs),
-            table("2-core workers at 70% load", sized, sizing),
-        ]
-    )
+    return table("2,000 columns", results, lines)
 
 
 def waiting(results: dict) -> str:
@@ -133,6 +174,11 @@ def mixing(results: dict) -> str:
 
 TABLES = {
     "throughput": throughput,
+    "forms": throughput,
+    "loaders": throughput,
+    "decoding": decoding,
+    "language": language,
+    "wide": wide,
     "waiting": waiting,
     "links": links,
     "scale": scale,
@@ -143,12 +189,14 @@ TABLES = {
 
 
 def draw_chart(results: dict, path: Path) -> None:
-    names = ["ordered", "shuffled", "graph", "service", "lance-tensorflow"]
+    names = ["shuffled", "service shuffled", "ordered", "service", "prebatched"]
     figure = Figure(figsize=(10, 2.3), layout="constrained")
     for axes, workload in zip(figure.subplots(1, len(MAIN), sharey=True), MAIN, strict=True):
         speeds = [results[workload][name]["rows_per_second"] for name in names]
         bars = axes.barh(
-            [LABELS[n] for n in names], speeds, color=["#1f6feb"] * 3 + ["#8b949e"] * 2
+            [LABELS[n] for n in names],
+            speeds,
+            color=["#8b949e" if "service" in LABELS[n] else "#1f6feb" for n in names],
         )
         axes.bar_label(bars, list(map(short, speeds)), padding=3)
         axes.set(

@@ -1,4 +1,4 @@
-"""Rows per second beside the peers, at the workload's batch size and in small batches."""
+"""Rows per second beside tf.data service, and in other forms beside other peers."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -6,13 +6,54 @@ from pathlib import Path
 import lancefeed
 from benchmarks import peers, servers
 from benchmarks.timing import Drain, interleaved
-from benchmarks.workloads import MAIN, Workload
+from benchmarks.workloads import Workload
 
 _SLOW_PEER_BATCHES = 10
 
 
+def _compared(
+    workload: Workload, folder: Path, contenders: dict, others: dict, repeats: int
+) -> dict:
+    """A contender is a function from a number of epochs to a dataset, and the server it uses."""
+    expected = peers.checksum(contenders["ordered"][0](1))
+    assert expected[0] == workload.rows
+    for name, (make, _) in contenders.items():
+        assert name == "ordered" or peers.checksum(make(1)) == expected, f"{name} gave other rows"
+    runs = {name: Drain(make(None), server) for name, (make, server) in contenders.items()}
+    rates = interleaved(runs | others, repeats)
+    return {"row_bytes": workload.row_bytes(folder)} | {n: asdict(r) for n, r in rates.items()}
+
+
 def measure(workload: Workload, folder: Path, repeats: int) -> dict:
-    batch, row_bytes = workload.batch, workload.row_bytes(folder)
+    batch = workload.batch
+    with (
+        servers.worker(folder) as worker,
+        servers.worker(folder, data_port=False) as plain,
+        servers.helper("data_service") as service,
+    ):
+        rows, by_grpc = (
+            lancefeed.from_lance(f"grpc://{w.address}/{workload.name}") for w in (worker, plain)
+        )
+        examples = peers.best_records(workload, folder, service)
+        batches = peers.best_records(workload, folder, service, is_prebatched=True)
+
+        def served(records, shuffle=False):
+            return lambda epochs: records.served(records.local(batch, shuffle, epochs), service)
+
+        contenders = {
+            "shuffled": (rows.shuffle().batch(batch).repeat, worker),
+            "service shuffled": (served(examples, shuffle=True), service),
+            "grpc shuffled": (by_grpc.shuffle().batch(batch).repeat, plain),
+            "ordered": (rows.batch(batch).repeat, worker),
+            "service": (served(examples), service),
+            "grpc": (by_grpc.batch(batch).repeat, plain),
+            "prebatched": (served(batches), service),
+        }
+        return _compared(workload, folder, contenders, {}, repeats)
+
+
+def forms(workload: Workload, folder: Path, repeats: int) -> dict:
+    batch = workload.batch
     with (
         servers.worker(folder) as worker,
         servers.helper("data_service") as service,
@@ -27,45 +68,29 @@ def measure(workload: Workload, folder: Path, repeats: int) -> dict:
             mapped = dataset.map(lambda row: {**row, "label": row["label"] + 1 - 1})
             return mapped.ragged_batch(batch) if workload.name == "tokens" else mapped.batch(batch)
 
-        # Each is a function from a number of epochs to a dataset, and the server that it uses.
-        def served(size, shuffle=False, then=lambda dataset: dataset):
-            return lambda epochs: remote.served(then(remote.local(size, shuffle, epochs)), service)
+        def served(size, then=lambda dataset: dataset):
+            return lambda epochs: remote.served(then(remote.local(size, False, epochs)), service)
 
-        graph = lancefeed.from_lance(uri, transport="graph")
         contenders = {
             "ordered": (rows.batch(batch).repeat, worker),
-            "service": (served(batch), service),
-            "shuffled": (rows.shuffle().batch(batch).repeat, worker),
-            "service shuffled": (served(batch, shuffle=True), service),
-            "graph": (graph.batch(batch).repeat, worker),
+            "graph": (lancefeed.from_lance(uri, transport="graph").batch(batch).repeat, worker),
             "embedded": (
                 lancefeed.from_lance(workload.lance_path(folder)).batch(batch).repeat,
                 None,
             ),
             "tfrecord": (lambda epochs: local.local(batch, epochs=epochs), None),
-        }
-        if workload.name in MAIN:
+            "batch 32": (rows.batch(32).repeat, worker),
+            "service batch 32": (served(32), service),
             # The peer's rows are parsed in batches and mapped on its worker: its fastest way.
-            contenders |= {
-                "batch 32": (rows.batch(32).repeat, worker),
-                "service batch 32": (served(32), service),
-                "rows": (lambda epochs: one_by_one(rows.repeat(epochs)), worker),
-                "service rows": (served(batch, then=lambda d: one_by_one(d.unbatch())), service),
-            }
-        expected = peers.checksum(rows.batch(batch))
-        assert expected[0] == workload.rows
-        for name, (make, _) in contenders.items():
-            assert peers.checksum(make(1)) == expected, f"{name} delivered other rows"
-        runs = {name: Drain(make(None), server) for name, (make, server) in contenders.items()}
-        if workload.name in MAIN:
-            slow = peers.lance_tensorflow(workload, folder)
-            heads = [dataset.take(_SLOW_PEER_BATCHES) for dataset in (slow, rows.batch(batch))]
-            assert peers.checksum(heads[0]) == peers.checksum(heads[1])
-            runs["lance-tensorflow"] = Drain(slow.repeat())
-        runs["bare scan"] = peers.bare_scan(workload, folder)
-        runs["bare stream"] = peers.bare_stream(bare, row_bytes)
-        rates = interleaved(runs, repeats)
-    settings = [remote.parallel_reads, remote.buffer_bytes, remote.compression]
-    return {"row_bytes": row_bytes, "service settings": settings} | {
-        name: asdict(rate) for name, rate in rates.items()
-    }
+            "rows": (lambda epochs: one_by_one(rows.repeat(epochs)), worker),
+            "service rows": (served(batch, then=lambda d: one_by_one(d.unbatch())), service),
+        }
+        slow = peers.lance_tensorflow(workload, folder)
+        heads = [dataset.take(_SLOW_PEER_BATCHES) for dataset in (slow, rows.batch(batch))]
+        assert peers.checksum(heads[0]) == peers.checksum(heads[1])
+        others = {
+            "lance-tensorflow": Drain(slow.repeat()),
+            "bare scan": peers.bare_scan(workload, folder),
+            "bare stream": peers.bare_stream(bare, workload.row_bytes(folder)),
+        }
+        return _compared(workload, folder, contenders, others, repeats)

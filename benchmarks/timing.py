@@ -2,16 +2,17 @@
 
 import statistics
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from typing import Any
 
 import tensorflow as tf
 
 from benchmarks.servers import Server
 
-WARM_UP_SECONDS = 1.0
-MEASURED_SECONDS = 2.0
-_SETTLE_SECONDS = 0.5  # for the read-ahead of the iterator before to stop
+WARM_UP_SECONDS = 0.7
+MEASURED_SECONDS = 1.5
+_SETTLE_SECONDS = 0.3  # for the read-ahead of the iterator before to stop
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,40 @@ class Rate:
     rows_per_second: float
     client_cpu_per_row: float = 0
     server_cpu_per_row: float = 0
+    repeats: tuple[float, ...] = ()  # the rows per second of each, in order
+
+
+def clocks(server: Server | None) -> tuple[float, float, float]:
+    return time.perf_counter(), time.process_time(), server.cpu_seconds() if server else 0
+
+
+def steady_rate(take: Callable[[], int], server: Server | None = None) -> Rate:
+    """`take` takes some rows, and says how many."""
+    take()
+    started = time.perf_counter()
+    while time.perf_counter() - started < WARM_UP_SECONDS:
+        take()
+    start, rows = clocks(server), 0
+    while time.perf_counter() - start[0] < MEASURED_SECONDS:
+        rows += take()
+    seconds, client, served = (b - a for a, b in zip(start, clocks(server), strict=True))
+    return Rate(rows / seconds, client / rows, served / rows)
+
+
+def looping(
+    batches: Callable[[], Iterable], count: Callable[[Any], int], server: Server | None = None
+) -> Callable[[], Rate]:
+    """Times a Python loop over endless batches."""
+
+    def run() -> Rate:
+        iterator = iter(batches())
+        rate = steady_rate(lambda: count(next(iterator)), server)
+        getattr(iterator, "close", lambda: None)()
+        iterator = iter(())
+        time.sleep(_SETTLE_SECONDS)
+        return rate
+
+    return run
 
 
 class Drain:
@@ -38,26 +73,18 @@ class Drain:
 
     def __call__(self) -> Rate:
         iterator, batches = iter(self.dataset), 1
-        self.take(iterator, tf.constant(1))
-        started = time.perf_counter()
-        while time.perf_counter() - started < WARM_UP_SECONDS:
-            before = time.perf_counter()
-            self.take(iterator, tf.constant(batches))
-            batches *= 2 if time.perf_counter() - before < 0.04 else 1
-        start, rows = self._clocks(), 0
-        while time.perf_counter() - start[0] < MEASURED_SECONDS:
-            rows += int(self.take(iterator, tf.constant(batches)))
-        seconds, client, server = (b - a for a, b in zip(start, self._clocks(), strict=True))
-        del iterator
-        time.sleep(_SETTLE_SECONDS)
-        return Rate(rows / seconds, client / rows, server / rows)
 
-    def _clocks(self) -> tuple[float, float, float]:
-        return (
-            time.perf_counter(),
-            time.process_time(),
-            self.server.cpu_seconds() if self.server else 0,
-        )
+        def take() -> int:
+            nonlocal batches
+            before = time.perf_counter()
+            rows = int(self.take(iterator, tf.constant(batches)))
+            batches *= 2 if time.perf_counter() - before < 0.04 else 1
+            return rows
+
+        rate = steady_rate(take, self.server)
+        iterator = None
+        time.sleep(_SETTLE_SECONDS)
+        return rate
 
 
 def interleaved(contenders: dict[str, Callable[[], Rate]], repeats: int) -> dict[str, Rate]:
@@ -66,5 +93,5 @@ def interleaved(contenders: dict[str, Callable[[], Rate]], repeats: int) -> dict
     medians = {}
     for name in contenders:
         by_speed = {rates[name].rows_per_second: rates[name] for rates in rounds}
-        medians[name] = by_speed[statistics.median_low(by_speed)]
+        medians[name] = replace(by_speed[statistics.median_low(by_speed)], repeats=tuple(by_speed))
     return medians

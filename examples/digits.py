@@ -4,8 +4,6 @@ The data is the UCI "Optical Recognition of Handwritten Digits" set (E. Alpaydin
 which ships with scikit-learn.
 """
 
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -17,6 +15,7 @@ import tensorflow as tf
 from sklearn.datasets import load_digits
 
 import lancefeed
+from local_worker import serving
 
 
 def write_digits(path: Path) -> None:
@@ -54,8 +53,8 @@ def make_model() -> keras.Model:
 def train(uri: str) -> float:
     keras.utils.set_random_seed(0)
     digits = lancefeed.from_lance(uri).as_supervised(["pixels", "inked"], "label")
-    training = digits.filter("id % 5 != 0").shuffle().batch(64)
-    held_out = digits.filter("id % 5 = 0").batch(256)
+    training, held_out = digits.random_split([0.8, 0.2])
+    training, held_out = training.shuffle().batch(64), held_out.batch(256)
     print(training.explain())
     model = make_model()
     model.fit(training, epochs=10, shuffle=False, verbose=2, callbacks=[training.keras_callback()])
@@ -65,23 +64,8 @@ def train(uri: str) -> float:
 def main() -> None:
     with tempfile.TemporaryDirectory() as root:
         write_digits(Path(root, "digits.lance"))
-        command = [
-            sys.executable,
-            "-m",
-            "lancefeed",
-            "serve",
-            root,
-            "--port",
-            "0",
-            "--data-port",
-            "0",
-        ]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as worker:
-            try:
-                url = worker.stdout.readline().split()[-1]  # "serving ROOT on URL"
-                print(f"held-out accuracy: {train(f'{url}/digits'):.3f}")
-            finally:
-                worker.terminate()
+        with serving(root) as url:
+            print(f"held-out accuracy: {train(f'{url}/digits'):.3f}")
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ import lancefeed
 from lancefeed._cli import serve
 from lancefeed_server.serving import metrics
 from support.processes import REPOSITORY
+from support.tables import documents
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 EXAMPLES = [
@@ -29,6 +30,10 @@ EXAMPLES = [
 def reviews(root):
     row = {"lang": "en", "stars": 4, "tokens": [1, 2], "author": {"age": 30}}
     lance.write_dataset(pa.Table.from_pylist([row] * 2048), root / "reviews")
+    for name in ("web", "code"):
+        lance.write_dataset(documents(50, 0), root / name)
+    jpeg = tf.io.encode_jpeg(tf.zeros([8, 8, 3], tf.uint8)).numpy()
+    lance.write_dataset(pa.table({"image": [jpeg], "label": [1]}), root / "photos")
 
 
 @pytest.mark.parametrize("code", EXAMPLES)

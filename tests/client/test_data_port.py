@@ -23,8 +23,9 @@ EVERY_ROW = list(range(200_000))
 
 def warmed(feed, *workers):
     """Reads until rows take each worker's port, which is tried in the background."""
+    first = feed.take(1)
     for worker in workers:
-        wait_until(lambda w=worker: list(feed.take(1)) and w.metric("data_port_bytes_total") > 0)
+        wait_until(lambda w=worker: list(first) and w.metric("data_port_bytes_total") > 0)
     return feed
 
 

@@ -64,7 +64,7 @@ def test_whole_cuts_no_document_and_aligned_columns_follow(corpora, overlong, le
 
 def test_what_cannot_be_packed_is_an_error(corpora):
     web = corpora[0]
-    for wrong in ("n + 1", "CASE WHEN id = 1003 THEN 0 ELSE n END"):
+    for wrong in ("n + 1", "n * CAST(id != 1003 AS int)"):
         with pytest.raises(ValueError, match="items in column 'tokens', but .* by column 'm'"):
             list(web.select({"tokens": "tokens", "m": wrong}).pack("tokens", 8, lengths="m"))
     for call, message in [
@@ -110,7 +110,7 @@ def test_what_cannot_be_mixed_is_refused(corpora):
     web, code = corpora
     for sources, weights, message in [
         ([web, code.select(["id"])], [1, 1], "make them the same"),
-        ([web.select("id"), code.select({"id": "id * 0.5"})], [1, 1], "cast one"),
+        ([web.select("id"), code.select({"id": "CAST(id AS double)"})], [1, 1], "cast one"),
         (corpora, [1, -1], "numbers from 0 up"),
         (corpora, [1, float("nan")], "numbers from 0 up"),
         (corpora, [1, "2"], "numbers from 0 up"),

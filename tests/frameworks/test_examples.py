@@ -1,0 +1,56 @@
+import os
+import re
+import subprocess
+import sys
+import zlib
+
+import lancefeed
+from support.processes import REPOSITORY, free_port
+
+STEP = re.compile(r"step (\d+): batch (\w+), loss (\S+)")
+
+
+def test_the_image_model_learns(run_hosts):
+    assert float(run_hosts("photos.py", [([], None)]).rpartition("accuracy:")[2]) > 0.9
+
+
+def test_text_is_tokenised_on_the_worker(run_hosts):
+    assert (
+        len(re.findall(r"^\[(\d+, ){11}\d+\] .*\w", run_hosts("tokenizing.py", [([], None)]), re.M))
+        == 3
+    )
+
+
+def test_a_language_model_is_killed_on_two_hosts_and_resumes_on_one(
+    run_hosts, start_worker, tmp_path
+):
+    def hosts(count):
+        env = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+        env |= {"WORLD_SIZE": str(count), "GLOO_SOCKET_IFNAME": "lo"}
+        flags = ["train", url, "--checkpoint", str(tmp_path / "lm.pt"), "--steps", "14"]
+        return [(flags, env | {"RANK": str(rank)}) for rank in range(count)]
+
+    run_hosts("language_model.py", [(["prepare", tmp_path], None)])
+    url, script = start_worker(root=tmp_path).url, REPOSITORY / "examples/language_model.py"
+    pair = [
+        subprocess.Popen(
+            [sys.executable, script, *flags], env=env, stdout=subprocess.PIPE, text=True
+        )
+        for flags, env in hosts(2)
+    ]
+    try:
+        before = [STEP.match(pair[0].stdout.readline()).groups() for _ in range(4)]
+    finally:
+        for host in pair:
+            host.kill()
+            host.communicate()
+    after = STEP.findall(run_hosts("language_model.py", hosts(1)))
+    sources = [
+        lancefeed.Feed(f"{url}/{name}").pack("tokens", 64, eos=50_256) for name in ("prose", "code")
+    ]
+    whole = lancefeed.mix([each.shuffle(seed=1) for each in sources], [7, 3]).batch(8).take(14)
+    digests = [f"{zlib.crc32(batch['tokens']):08x}" for batch in whole]
+    assert all(digests[int(step) - 1] == digest for step, digest, _ in before + after)
+    assert 4 < int(after[0][0]) < int(after[-1][0]) == 14 and float(after[-1][2]) < float(
+        before[0][2]
+    )
