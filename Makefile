@@ -25,6 +25,8 @@ test-floors: .venv-stubs/.ready
 
 bench: $(VENV)/.frameworks
 	$(BIN)/uv pip install -q --compile-bytecode -p $(VENV) --group bench
+	test -d .venv-mosaic || $(BIN)/python -m venv .venv-mosaic
+	$(BIN)/uv pip install -q -p .venv-mosaic --group mosaic
 	$(BIN)/python -m benchmarks $(ARGS)
 
 soak: $(VENV)/.dev

@@ -10,7 +10,17 @@ from pathlib import Path
 
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 
-from benchmarks import conditions, decoding, report, scale, shuffling, throughput, wide
+from benchmarks import (
+    conditions,
+    decoding,
+    hosts,
+    object_store,
+    report,
+    scale,
+    shuffling,
+    throughput,
+    wide,
+)
 from benchmarks.workloads import MAIN, WORKLOADS
 
 
@@ -29,7 +39,7 @@ PER_WORKLOAD = {
     "scale": scale.measure,
 }
 ONLY = {"throughput": list(WORKLOADS), "loaders": ["embeddings", "tokens"]}
-SECTIONS = [*PER_WORKLOAD, "decoding", "language", "wide", "mixing", "learning", "requests"]
+SECTIONS = [*PER_WORKLOAD, "decoding", "language", "wide", "shuffling", "hosts", "store"]
 
 
 def in_new_process(function, *arguments):
@@ -54,15 +64,15 @@ def main() -> None:
 
     folder = args.folder.resolve()
     folder.mkdir(exist_ok=True)
-    for name in {*args.workloads, *(["tabular", "embeddings"] * ("requests" in args.sections))}:
+    for name in args.workloads if set(args.sections) & set(PER_WORKLOAD) else []:
         in_new_process(WORKLOADS[name].write, folder)
     whole = {
         "decoding": (decoding.measure, folder, args.repeats),
         "language": (with_loaders, "language", folder, args.repeats),
         "wide": (wide.measure, folder, args.repeats),
-        "mixing": (shuffling.mixing, folder, args.repeats),
-        "learning": (shuffling.learning, folder),
-        "requests": (shuffling.store_requests, folder),
+        "shuffling": (shuffling.measure, folder, args.repeats),
+        "hosts": (hosts.measure, folder),
+        "store": (object_store.measure, folder, args.repeats),
     }
     for section in args.sections:
         if section in whole:

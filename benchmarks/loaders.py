@@ -1,4 +1,4 @@
-"""`Feed` beside Grain and LanceDB's loader: shuffled rows, and a language model's input."""
+"""`Feed` beside Grain, Mosaic and LanceDB's loader: shuffled rows, and a language model's input."""
 
 import itertools
 from dataclasses import asdict
@@ -16,8 +16,8 @@ from lancedb.streaming import StreamingDataset
 
 import lancefeed
 from benchmarks import servers
-from benchmarks.timing import interleaved, looping
-from benchmarks.workloads import Workload
+from benchmarks.timing import MEASURED_SECONDS, WARM_UP_SECONDS, Rate, interleaved, looping
+from benchmarks.workloads import Workload, save_lists
 
 _LENGTH, _BATCH, _EOS, _WEIGHTS, _HOSTS = 4096, 64, 2, [7, 3], 8
 _DOCUMENTS = 100_000
@@ -80,7 +80,16 @@ def shuffled_rows(workload: Workload, folder: Path, repeats: int) -> dict:
         "StreamingDataset": streamed,
     }
     lancedb_name, by_lancedb = _best(settings, len)
-    with servers.worker(folder) as worker:
+    with servers.worker(folder) as worker, servers.mosaic() as mosaic:
+        if not (shards := folder / f"{workload.name}.mds").exists():
+            arrays = save_lists(column, folder / "lists.npz")
+            mosaic("write", arrays, shards, 64 << 20)
+            arrays.unlink()
+
+        def by_mosaic(workers):
+            return Rate(mosaic("rate", shards, size, workers, WARM_UP_SECONDS, MEASURED_SECONDS))
+
+        workers = max((0, 1, 2), key=lambda count: by_mosaic(count).rows_per_second)
         uri = f"grpc://{worker.address}/{workload.name}"
         feed = lancefeed.Feed(uri, columns=["x"]).shuffle(seed=1).batch(size).repeat()
         loader = torch.utils.data.DataLoader(feed.to_torch(), batch_size=None)
@@ -88,10 +97,11 @@ def shuffled_rows(workload: Workload, folder: Path, repeats: int) -> dict:
             "numpy": looping(lambda: feed, lambda batch: len(batch["x"]), worker),
             "torch": looping(lambda: loader, lambda batch: len(batch["x"]), worker),
             "grain": by_grain,
+            "mosaic": lambda: by_mosaic(workers),
             "lancedb": by_lancedb,
         }
         rates = {name: asdict(rate) for name, rate in interleaved(runs, repeats).items()}
-    return rates | {"settings": [grain_name, lancedb_name]}
+    return rates | {"settings": [grain_name, f"{workers} workers", lancedb_name]}
 
 
 def _corpus(folder: Path, seed: int) -> tuple[Path, grain.MapDataset]:

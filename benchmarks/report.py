@@ -26,6 +26,7 @@ LABELS = {
     "numpy": "Feed to NumPy",
     "torch": "Feed to PyTorch",
     "grain": "Grain",
+    "mosaic": "Mosaic Streaming",
     "lancedb": "LanceDB's loader",
 }
 RATIOS = {
@@ -41,6 +42,8 @@ RATIOS = {
     "embedded / local TFRecord": ("embedded", "tfrecord"),
     "NumPy / Grain": ("numpy", "grain"),
     "PyTorch / Grain": ("torch", "grain"),
+    "NumPy / Mosaic": ("numpy", "mosaic"),
+    "PyTorch / Mosaic": ("torch", "mosaic"),
     "NumPy / LanceDB": ("numpy", "lancedb"),
     "PyTorch / LanceDB": ("torch", "lancedb"),
 }
@@ -163,13 +166,43 @@ def scale(results: dict) -> str:
     return table("1x / 10x the rows", results, lines)
 
 
-def mixing(results: dict) -> str:
+def shuffling(results: dict) -> str:
+    forms = {"labels": "{:.0f}".format, "rows/s": short, "accuracy": "{:.1%}".format}
+    names = {"labels": "labels in a batch", "rows/s": "rows/s", "accuracy": "held-out accuracy"}
     lines = {
-        "labels in a batch, first 10 steps": lambda r: f"{r[0]:.0f}",
-        "labels in a batch, whole epoch": lambda r: f"{r[1]:.0f}",
-        "rows/s": lambda r: short(r[2]),
+        f"{who}: {names[key]}": lambda r, hosts=hosts, key=key: forms[key](r[hosts][key])
+        for hosts, who in [("1", "one host"), ("64", "one of 64")]
+        for key in forms
     }
     return table("order", results, lines)
+
+
+def hosts(results: dict) -> str:
+    rows = [
+        [name, f"{one:.2f}", f"{four:.2f}", f"{most:.0%}"]
+        for name, (one, _, four, most) in results.items()
+    ]
+    headers = [
+        "bytes read over bytes delivered",
+        "one worker",
+        "four workers",
+        "the busiest one's share",
+    ]
+    return tabulate(rows, headers, "github", disable_numparse=True)
+
+
+def object_store(results: dict) -> str:
+    forms = ["{:.2f}", "{:.2f}", "{:,.0f}", "{:.2f}", "{:,.0f}"]
+    rows = [[name, *map(str.format, forms, found)] for name, found in results.items()]
+    headers = [
+        "",
+        "first batch, s",
+        "first epoch, s",
+        "its requests",
+        "second epoch, s",
+        "its requests",
+    ]
+    return tabulate(rows, headers, "github", disable_numparse=True)
 
 
 TABLES = {
@@ -182,9 +215,9 @@ TABLES = {
     "waiting": waiting,
     "links": links,
     "scale": scale,
-    "mixing": mixing,
-    "learning": lambda results: table("order", results, {"held-out accuracy": "{:.1%}".format}),
-    "requests": lambda results: table("epoch", results, {"requests": "{:,}".format}),
+    "shuffling": shuffling,
+    "hosts": hosts,
+    "store": object_store,
 }
 
 

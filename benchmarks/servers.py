@@ -1,16 +1,20 @@
 """The other side of each measurement, in a process of its own, on loopback."""
 
 import contextlib
+import itertools
+import json
+import logging
 import queue
 import socket
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import grpc
 import psutil
@@ -41,14 +45,30 @@ def running(*arguments: object, env: dict[str, str] | None = None) -> Iterator[S
             child.kill()
 
 
-def worker(root: Path, data_port: bool = True) -> contextlib.AbstractContextManager[Server]:
-    return running(
-        "lancefeed", "serve", root, "--port", 0, *(["--data-port", 0] if data_port else [])
-    )
+def worker(
+    root: Path | str, *flags: object, data_port: bool = True, env: dict[str, str] | None = None
+) -> contextlib.AbstractContextManager[Server]:
+    flags = ("--port", 0, *flags, *(["--data-port", 0] if data_port else []))
+    return running("lancefeed", "serve", root, *flags, env=env)
 
 
 def helper(name: str, *arguments: object) -> contextlib.AbstractContextManager[Server]:
     return running(__name__, name, *arguments)
+
+
+@contextlib.contextmanager
+def mosaic(env: dict[str, str] | None = None) -> Iterator[Callable]:
+    """Gives a function that calls one of mosaic.py's."""
+    here = Path(__file__).parent
+    command = [here.parent / ".venv-mosaic/bin/python", "-m", "benchmarks.mosaic"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, text=True, env=env, cwd=here.parent, **pipes) as child:
+
+        def call(*arguments: object) -> Any:
+            print(json.dumps(arguments, default=str), file=child.stdin, flush=True)
+            return json.loads(next(line for line in child.stdout if line.startswith("="))[1:])
+
+        yield call
 
 
 def data_service() -> None:
@@ -72,6 +92,27 @@ def bare_stream() -> None:
     server.start()
     print(f"127.0.0.1:{port}", flush=True)
     server.wait_for_termination()
+
+
+def store() -> None:
+    """An S3 server. `GET /requests` says how many it has had."""
+    from moto.server import DomainDispatcherApplication, create_backend_app
+    from werkzeug.serving import make_server
+
+    app, count = DomainDispatcherApplication(create_backend_app), itertools.count()
+    asked = itertools.count()
+
+    def counting(environ, start_response):
+        number = next(count)
+        if environ["PATH_INFO"] != "/requests":
+            return app(environ, start_response)
+        start_response("200 OK", [])
+        return [b"%d" % (number - next(asked))]
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = make_server("127.0.0.1", 0, counting, threaded=True)
+    print(f"127.0.0.1:{server.port}", flush=True)
+    server.serve_forever()
 
 
 def proxy(target: str, round_trip_seconds: str, bytes_per_second: str) -> None:
@@ -109,6 +150,4 @@ def proxy(target: str, round_trip_seconds: str, bytes_per_second: str) -> None:
 
 
 if __name__ == "__main__":
-    {"data_service": data_service, "bare_stream": bare_stream, "proxy": proxy}[sys.argv[1]](
-        *sys.argv[2:]
-    )
+    globals()[sys.argv[1]](*sys.argv[2:])

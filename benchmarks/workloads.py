@@ -145,6 +145,13 @@ def components(column: pa.Array) -> list[np.ndarray]:
     return [column.to_numpy(zero_copy_only=False)]
 
 
+def save_lists(column: pa.ChunkedArray, path: Path) -> Path:
+    """As NumPy's values and offsets, for a peer whose environment has no Lance."""
+    lists = column.combine_chunks().cast(pa.list_(column.type.value_type))
+    np.savez(path, lists.values.to_numpy(), lists.offsets.to_numpy())
+    return path
+
+
 def write_batches(table: pa.Table, rows: int, path: str) -> None:
     """One record for each whole batch, of serialized tensors, so there is next to no parsing."""
     with tf.io.TFRecordWriter(path) as writer:

@@ -151,6 +151,7 @@ class Calls:
         reshuffle_each_iteration: bool | None = True,
         *,
         exact: bool = False,
+        spread: int | None = None,
     ) -> Self:
         """Shuffles rows over the whole dataset: `shuffle(seed=7)`.
 
@@ -159,15 +160,18 @@ class Calls:
             seed: The same on every host. The default is 0.
             reshuffle_each_iteration: Whether each epoch has an order of its own.
             exact: Uniform at any size, at the price of random reads.
+            spread: Each host's batch draws on about this many separate places of the table, or on
+                one for each of its rows. Set it for many hosts, or for sorted data.
         """
-        if buffer_size is not None and self._chain.order.batch and not exact:
+        if buffer_size is not None and self._chain.order.batch and not (exact or spread):
             raise ValueError(
                 "in tf.data, a buffer_size after batch() shuffles whole batches: to shuffle rows, "
                 "write shuffle(seed=...)"
             )
         reshuffle = reshuffle_each_iteration is None or bool(reshuffle_each_iteration)
         seed = 0 if seed is None else integer("seed", seed)
-        return self._derive(self._chain.shuffle(seed, reshuffle, bool(exact)))
+        spread = None if spread is None else integer("spread", spread)
+        return self._derive(self._chain.shuffle(seed, reshuffle, bool(exact), spread))
 
     def batch(
         self: Self,

@@ -19,6 +19,7 @@ from lancefeed_core.order.repeat import Repeat
 from lancefeed_core.order.shuffle import Shuffle
 from lancefeed_core.order.slice import Slice
 from lancefeed_core.order.split import Split
+from lancefeed_core.order.spread import Spread
 from lancefeed_core.order.stage import Stage
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
@@ -187,7 +188,7 @@ class Chain:
         stages = stages if stage in (Slice(), Repeat(1)) else (*stages, stage)
         return replace(self, stages=stages, stages_before_resume=None)
 
-    def shuffle(self, seed: int, reshuffle: bool, exact: bool) -> "Chain":
+    def shuffle(self, seed: int, reshuffle: bool, exact: bool, spread: int | None) -> "Chain":
         """Shuffles rows: before the batch, and inside any repeats, so each epoch stays whole."""
         at = len(self.stages)
         while at and isinstance(self.stages[at - 1], Batch | Repeat):
@@ -197,7 +198,12 @@ class Chain:
                 "rows cannot be shuffled after take, skip, shard or resume have counted batches: "
                 "put shuffle() before them"
             )
-        stage = Shuffle(seed, reshuffle, exact, self.plan.window_rows)
+        stage: Stage = Shuffle(seed, reshuffle, exact, self.plan.window_rows)
+        if spread is not None:
+            if exact:
+                raise ValueError("exact=True draws each row from anywhere: leave spread out")
+            self.require("spread", "shuffle(spread=...)")
+            stage = Spread(seed, reshuffle, self.plan.window_rows, spread)
         stages = (*self.stages[:at], stage, *self.stages[at:])
         return replace(self, stages=stages, stages_before_resume=None)
 

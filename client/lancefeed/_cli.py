@@ -17,7 +17,13 @@ from lancefeed._reader.connection import Connection, connect
 from lancefeed._reader.uri import DEFAULT_PORT
 from lancefeed_core.columns.describe import describe_column
 from lancefeed_core.columns.schemas import extension_of
-from lancefeed_server.settings import DEFAULT_CACHE_MIB, DEFAULT_MEMORY_MIB, Settings, Tls
+from lancefeed_server.settings import (
+    DEFAULT_CACHE_DIR_GIB,
+    DEFAULT_CACHE_MIB,
+    DEFAULT_MEMORY_MIB,
+    Settings,
+    Tls,
+)
 from lancefeed_wire.tokens import clean_token
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -97,6 +103,17 @@ def main() -> None:
 @_flag("--memory-mib", "For reads, in each process.", type=_POSITIVE, default=DEFAULT_MEMORY_MIB)
 @_flag("--cache-mib", "For filter results, in each one.", type=_POSITIVE, default=DEFAULT_CACHE_MIB)
 @_flag(
+    "--cache-dir",
+    "Keep rows that were read in this local folder.",
+    type=click.Path(file_okay=False, path_type=Path),
+)
+@_flag(
+    "--cache-dir-gib",
+    "Its size, for all processes.",
+    type=click.FloatRange(0, 1e9, min_open=True),
+    default=DEFAULT_CACHE_DIR_GIB,
+)
+@_flag(
     "--transforms", "Import this module of registered functions.", multiple=True, metavar="MODULE"
 )
 @_flag("--allow-outside-root", "Follow links, clones and blobs that leave ROOT.", is_flag=True)
@@ -115,6 +132,9 @@ def serve(
         tls = Tls(tls_cert, tls_key, tls_client_ca)
     elif tls_cert or tls_key or tls_client_ca:
         raise click.UsageError("TLS needs both --tls-cert and --tls-key")
+    source = click.get_current_context().get_parameter_source("cache_dir_gib")
+    if source != click.core.ParameterSource.DEFAULT and not flags["cache_dir"]:
+        raise click.UsageError("--cache-dir-gib needs --cache-dir")
     flags["host"] = flags["host"].strip("[]")
     settings = Settings(token=_token(token_file), tls=tls, **flags)
     from lancefeed_server.serving.serve import serve as run  # here, since it loads Lance

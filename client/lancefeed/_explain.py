@@ -20,6 +20,7 @@ def explain(chain: Chain, transport: str | None = None) -> str:
         [
             f"{chain.connection.uri}, version {plan.version}{route}",
             f"{plan.rows:,} matching rows, {'endless' if steps is None else f'{steps:,}'} steps",
+            *_places(chain),
             "pushed down:" if pushed else "pushed down: nothing",
             *(f"  {line}" for line in pushed),
             f"indexes used: {', '.join(plan.indexes) or 'none'}",
@@ -27,6 +28,16 @@ def explain(chain: Chain, transport: str | None = None) -> str:
             textwrap.indent(plan.explanation, "  "),
         ]
     )
+
+
+def _places(chain: Chain) -> list[str]:
+    places, rows = chain.order.places, chain.order.step_rows
+    if places is None:
+        return []
+    whose = "a host's batch" if chain.split else "a batch"
+    return [
+        f"{whose} of {rows:,} rows draws on about {places:,} place{'s' * (places > 1)} of the table"
+    ]
 
 
 def _origin(chain: Chain) -> list[str]:

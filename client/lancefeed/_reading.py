@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, replace
+from functools import partial
 
 import pyarrow as pa
 
@@ -9,6 +10,7 @@ from lancefeed._chain import Chain, column_names
 from lancefeed._reader.fetch import Source
 from lancefeed._reader.mixing import MixReader
 from lancefeed._reader.read_ahead import Reader
+from lancefeed._reader.stripes import reader_for
 from lancefeed_core.columns.flatten import Layout
 from lancefeed_core.columns.form import VALID, Form, is_within
 from lancefeed_core.columns.pad import Pad
@@ -68,6 +70,7 @@ def sources_of(chain: Chain, schema: pa.Schema) -> list[Source]:
             each.query,
             Pieces(order, row_bytes, len(each.storage_schema), is_costly),
             wire_schema(each.storage_schema) if chain.sources else schema,
+            "disk_cache" in each.plan.features,
         )
         for each, order in parts
     ]
@@ -76,9 +79,11 @@ def sources_of(chain: Chain, schema: pa.Schema) -> list[Source]:
 def reader_of(
     chain: Chain, sources: list[Source], pass_number: int, end: int | None = None
 ) -> Reader | MixReader:
-    if chain.sources:
-        return MixReader(chain.order, sources, pass_number, end)
-    return Reader(sources[0], pass_number, end)
+    readers = [reader_for(source, pass_number, end) for source in sources]
+    if not chain.sources:
+        return readers[0]
+    owners = partial(chain.order.row_numbers, epoch=0)
+    return MixReader(chain.order, sources[0].schema, readers, owners)
 
 
 def _padding_buckets(chain: Chain, layout: Layout) -> Form:

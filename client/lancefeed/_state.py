@@ -11,6 +11,7 @@ from lancefeed._chain import Chain
 from lancefeed_core.order.order import stage_to_dict
 from lancefeed_core.order.shuffle import Shuffle
 from lancefeed_core.order.slice import Slice
+from lancefeed_core.order.spread import Spread
 from lancefeed_core.order.stage import MAX_POSITION, Stage
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
@@ -21,6 +22,9 @@ _SETTINGS = {
     ("shuffle", "seed"): "seed",
     ("shuffle", "reshuffle"): "reshuffle_each_iteration",
     ("shuffle", "exact"): "shuffle's exact",
+    ("spread", "seed"): "seed",
+    ("spread", "reshuffle"): "reshuffle_each_iteration",
+    ("spread", "spread"): "spread",
     ("batch", "rows"): "batch size",
     ("batch", "remainder"): "batch remainder (0 keep, 1 drop, 2 pad)",
     ("repeat", "count"): "repeat count",
@@ -225,7 +229,7 @@ def _adopt_stages(saved: list[dict], stages: tuple[Stage, ...]) -> tuple[Stage, 
                 call = "take, skip or shard" if kind == "slice" else kind
                 name = _SETTINGS.get((kind, key), f"{call} {key}")
                 _check_same(name, theirs[kind].get(key), value)
-        if isinstance(stage, Shuffle):
+        if isinstance(stage, Shuffle | Spread):
             stage = replace(stage, window_rows=theirs[kind].get("window_rows", 0))
         adopted.append(stage)
     return tuple(adopted)

@@ -22,6 +22,7 @@ _MIN_PIECE_BYTES, _MAX_PIECE_BYTES = 16 << 20, 32 << 20
 _MAX_WINDOW_BYTES = 192 << 20
 _RANDOM_ACCESS_ROW_BYTES = 32 << 10  # from here on, one row is itself a long read
 _INDEX_BYTES_PER_ROW = 64  # what the arithmetic for a row holds in memory
+_SHORT_RUN_BYTES = 12 << 10  # of a column. Lance reads and decodes about 8 KiB at a time
 _MAX_PIECE_EPOCHS = 64  # each epoch of a tiny table costs a permutation
 
 
@@ -50,12 +51,34 @@ class Pieces:
 
     @cached_property
     def chunk_steps(self) -> int:
+        if self.is_shared:  # a host that ran several pieces ahead would share none of them
+            return max(1, min(self._filling_steps, _MIN_PIECE_BYTES // self.joint_bytes(1)))
+        return self._filling_steps
+
+    @property
+    def _filling_steps(self) -> int:
         return max(1, min(_MAX_CHUNK_STEPS, self.chunk_bytes // max(1, self.step_bytes)))
+
+    @cached_property
+    def is_shared(self) -> bool:
+        """Whether this split's rows lie so close to other splits' that one read should serve all.
+        Pieces are then the same for all of them."""
+        order = self.order
+        return (
+            order.sharers > 1
+            and order.run_rows is not None
+            and order.run_rows * self.row_bytes < _SHORT_RUN_BYTES * self.columns
+            and self.held_bytes(order.sharers) <= _MAX_WINDOW_BYTES // 2
+        )
+
+    def joint_bytes(self, steps: int) -> int:
+        """As `held_bytes`, with the rows of all that share the read."""
+        return self.held_bytes(steps) * (self.order.sharers if self.is_shared else 1)
 
     @property
     def max_chunk_steps(self) -> int:
         """What a worker accepts. A client of another release may want more than `chunk_steps`."""
-        return min(_MAX_CHUNK_STEPS, 8 * self.chunk_steps)
+        return min(_MAX_CHUNK_STEPS, 8 * self._filling_steps)
 
     def held_bytes(self, steps: int) -> int:
         """What `steps` steps take in memory while they are read."""
@@ -63,21 +86,43 @@ class Pieces:
 
     def around(self, step: int) -> tuple[int, int]:
         """The piece that holds `step`."""
+        start, stop = self.joint_around(step)
+        return start, min(stop, self.order.end)
+
+    def number_of(self, step: int) -> int:
+        """Of the piece that holds `step`. Neighbours nearly always have consecutive ones."""
+        start, stop = self.joint_around(step)
+        return (start + stop) // 2 // self.usual_steps
+
+    @cached_property
+    def usual_steps(self) -> int:
+        """In a piece. `skip` may shorten the first one."""
+        first = self.joint_around(0)[1]
+        start, stop = self.joint_around(first) if first < self._cut.end else (0, 1)
+        return max(first, stop - start)
+
+    @property
+    def _cut(self) -> Order:
+        return self.order.joint if self.is_shared else self.order
+
+    def joint_around(self, step: int) -> tuple[int, int]:
+        """As `around`, but it may reach a step past the end of a shard."""
         target = min(
             _MAX_PIECE_BYTES, max(_MIN_PIECE_BYTES, self.columns * _PIECE_BYTES_PER_COLUMN)
         )
         target = max(target, _CHUNKS_PER_WIDE_PIECE * self.chunk_bytes)
-        steps = max(1, target // self.held_bytes(1))
-        windows = self.order.windows
+        steps = max(1, target // self.joint_bytes(1))
+        windows = self._cut.windows
         if windows and self.row_bytes < _RANDOM_ACCESS_ROW_BYTES:
             batch = self.order.batch
-            epoch_steps = ceil_div(windows.rows, batch.rows if batch else 1)
+            shards = self.order.shards_of_windows
+            epoch_steps = ceil_div(windows.rows, (batch.rows if batch else 1) * shards)
             if epoch_steps > steps:
                 return self._in_window(step, max(1, steps * windows.count // epoch_steps))
             steps = min(steps, _MAX_PIECE_EPOCHS * epoch_steps)
         steps = ceil_div(steps, self.chunk_steps) * self.chunk_steps
         start = step - step % steps
-        return start, min(start + steps, self.order.end)
+        return start, min(start + steps, self._cut.end)
 
     def covering(self, first: int, stop: int) -> Iterator[tuple[int, int]]:
         """Steps [first, stop), cut where pieces end."""
@@ -87,10 +132,10 @@ class Pieces:
             first = end
 
     def _in_window(self, step: int, merged: int) -> tuple[int, int]:
-        start, stop = self.order.window_steps(step, merged)
+        start, stop = self._cut.window_steps(step, merged)
         steps = stop - start
         # Windows are sized by stored bytes, so data that compresses well can outgrow memory.
         most_bytes = _MAX_PIECE_BYTES if self.is_costly else _MAX_WINDOW_BYTES
-        parts = min(steps, ceil_div(self.held_bytes(steps), most_bytes))
+        parts = min(steps, ceil_div(self.joint_bytes(steps), most_bytes))
         part = even_part(steps, parts, step - start)
         return start + part * steps // parts, start + (part + 1) * steps // parts

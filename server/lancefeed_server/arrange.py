@@ -20,7 +20,7 @@ def arranged(
     batches: Iterable[pa.RecordBatch], positions: Indices, batch_rows: int, limit_bytes: float
 ) -> Iterator[pa.RecordBatch]:
     """The rows at `positions` of all the batches."""
-    names, parts = _gather(batches, limit_bytes)
+    names, parts = gather(batches, limit_bytes)
     takers, destinations = [], _inverse(positions, sum(map(len, parts[0])))
     while parts:
         takers.append(_taker(parts.pop(0), positions, destinations))
@@ -111,7 +111,7 @@ def _from_bytes(rows: pa.Array, kind: pa.DataType) -> pa.Array:
     return pa.Array.from_buffers(kind, len(rows), buffers, children=[values])
 
 
-def _gather(
+def gather(
     batches: Iterable[pa.RecordBatch], limit_bytes: float
 ) -> tuple[list[str], list[list[pa.Array]]]:
     held, size = [], 0

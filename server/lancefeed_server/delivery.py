@@ -1,9 +1,10 @@
 """From steps to record batches: the rows of each piece, read in storage order and then arranged."""
 
 import math
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,7 @@ from lancefeed_core.pieces import Pieces
 from lancefeed_server.arrange import TooLarge, arranged
 from lancefeed_server.cancellation import check_cancelled
 from lancefeed_server.query.rows import Rows
+from lancefeed_server.shared_reads import SharedReads
 from lancefeed_server.storage.scan import BATCH_BYTES, SCANNER_BYTES, coalesced
 from lancefeed_server.storage.sizes import fixed_width, sampled_sizes, spread_over
 from lancefeed_server.transforms.calls import CallError
@@ -50,13 +52,36 @@ class Delivery:
     view: View
     pieces: Pieces
     cores: Cores
+    shared: SharedReads
+    identity: Hashable  # of the view's rows
 
     @property
     def is_uneven(self) -> bool:
         return self.view.rows.plan.sizes.is_uneven
 
-    def needed_bytes(self, steps: int) -> int:
-        """What to reserve for reading a piece. Arranging it holds it twice for a moment."""
+    def read_for_all(self, step: int, epoch: int) -> bool:
+        """Has the piece read for all who share it, if any do. Call it before taking a lease."""
+        pieces, order = self.pieces, self.pieces.order
+        if not pieces.is_shared or self.is_uneven:
+            return False
+        first, stop = pieces.joint_around(step)
+
+        def read() -> tuple[Indices, Iterator[pa.RecordBatch]]:
+            numbers = order.joint_numbers(first, stop, epoch)
+            numbers = numbers[self._own(numbers)]
+            numbers = _sorted(numbers)[0] if len(numbers) else numbers
+            rows = max(1, BATCH_BYTES // pieces.row_bytes)
+            return numbers, self.view.rows.read(numbers, rows, self._gap_rows) if len(
+                numbers
+            ) else iter(())
+
+        expected_bytes = pieces.joint_bytes(stop - first)
+        return self.shared.load(self._key(step, epoch), order.sharers, expected_bytes, read)
+
+    def needed_bytes(self, steps: int, is_read: bool = False) -> int:
+        """What to reserve for giving a piece. Arranging it holds it twice for a moment."""
+        if is_read and not self.view.transformation:
+            return 2 * int(self.pieces.held_bytes(steps) * _ESTIMATE_MARGIN)
         scanner = _UNEVEN_SCAN_BYTES if self.is_uneven else SCANNER_BYTES
         if self.view.transformation:
             scanner += self.cores.tasks_in_flight * TASK_BYTES
@@ -74,22 +99,27 @@ class Delivery:
         """
         order = self.pieces.order
         numbers = order.row_numbers(first, stop, epoch)
+        own = self._own(numbers)
         limit_bytes = max(_MIN_GATHER_BYTES, (memory_bytes - SCANNER_BYTES) // 2)
         before = first % self.pieces.chunk_steps * order.step_rows
         starts = running_total(order.split_sizes(first, stop).sum(axis=1))
+        if order.stripe:
+            numbers, starts = numbers[own], np.flatnonzero(own).searchsorted(starts)
         transformation = self.view.transformation
-        keys = order.epoch_keys(first, stop, epoch) if transformation else None
+        keys = order.epoch_keys(first, stop, epoch)[own] if transformation else None
         sizes = (
-            order.bucket_sizes(first, stop, epoch)
+            order.bucket_sizes(first, stop, epoch)[own]
             if order.bucket and order.bucket.boundaries
             else None
         )
-        part_rows = len(numbers)
+        part_rows, key = len(numbers), self._key(first, epoch) if self.pieces.is_shared else None
         while done < len(numbers):
             check_cancelled()
             end, size = min(len(numbers), done + part_rows), 0
             try:
-                part = self._rows(numbers[done:end], limit_bytes if end - done > 1 else math.inf)
+                part = self._rows(
+                    key, numbers[done:end], limit_bytes if end - done > 1 else math.inf
+                )
                 if transformation and keys is not None:
                     context = self._context(numbers[done:end], keys[done:end], starts - done)
                     part = coalesced(
@@ -97,8 +127,8 @@ class Delivery:
                     )
                 for batch in _cut(part, self._message_rows, before + done):
                     if sizes is not None:
-                        own = pa.array(sizes[done : done + len(batch)], pa.int32())
-                        batch = batch.append_column(SIZE_COLUMN, own)
+                        column = pa.array(sizes[done : done + len(batch)], pa.int32())
+                        batch = batch.append_column(SIZE_COLUMN, column)
                     done, size = (
                         done + len(batch),
                         size + (batch_bytes(batch) if end < len(numbers) else 0),
@@ -121,10 +151,26 @@ class Delivery:
         places = self.view.rows.places(distinct)[positions]
         return Context(scramble(places.astype(np.uint64), keys), places, step_starts)
 
-    def _rows(self, numbers: Indices, limit_bytes: float) -> Iterator[pa.RecordBatch]:
-        pieces, message_rows = self.pieces, self._message_rows
+    def _own(self, numbers: Indices) -> Any:
+        """An index for those that are to be sent."""
+        stripe = self.pieces.order.stripe
+        return stripe.owners(numbers) == stripe.index if stripe else slice(None)
+
+    def _key(self, step: int, epoch: int) -> Hashable:
+        joint = self.pieces.order.joint
+        return self.identity, joint, epoch * joint.varies_by_epoch, self.pieces.joint_around(step)
+
+    @property
+    def _gap_rows(self) -> int:
+        return _GAP_BYTES_PER_COLUMN * self.pieces.columns // self.pieces.row_bytes
+
+    def _rows(
+        self, key: Hashable, numbers: Indices, limit_bytes: float
+    ) -> Iterator[pa.RecordBatch]:
+        if key and (batch := self.shared.take(key, numbers, limit_bytes)):
+            return iter([batch])
+        pieces, message_rows, gap_rows = self.pieces, self._message_rows, self._gap_rows
         scan_rows = message_rows * max(1, BATCH_BYTES // (message_rows * pieces.row_bytes))
-        gap_rows = _GAP_BYTES_PER_COLUMN * pieces.columns // pieces.row_bytes
         if (numbers[1:] > numbers[:-1]).all():
             return self.view.rows.read(numbers, scan_rows, gap_rows)
         distinct, positions = _sorted(numbers)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 DEFAULT_MEMORY_MIB = 2048
 DEFAULT_CACHE_MIB = 1024
+DEFAULT_CACHE_DIR_GIB = 10.0
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Settings:
     allow_outside_root: bool
     data_port: int | None = None
     transforms: tuple[str, ...] = ()
+    cache_dir: Path | None = None
+    cache_dir_gib: float = DEFAULT_CACHE_DIR_GIB
     data_secret: str = field(default_factory=secrets.token_urlsafe, repr=False)
 
     @property

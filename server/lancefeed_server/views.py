@@ -9,6 +9,7 @@ from cachetools import LRUCache, cachedmethod
 
 from lancefeed_core.columns.schemas import Columns
 from lancefeed_core.messages import quoted
+from lancefeed_server.query.cached import CachedMatches
 from lancefeed_server.query.clauses import MAX_CLAUSES, Output, Query, Sample, resolve
 from lancefeed_server.query.lengths import Lengths
 from lancefeed_server.query.packed import Packed, packed_columns, packing_of, special_items
@@ -18,6 +19,7 @@ from lancefeed_server.query.sample import sampled
 from lancefeed_server.query.selection import Selection, matching
 from lancefeed_server.query.sql import names_in
 from lancefeed_server.serving.admission import Budget
+from lancefeed_server.storage.cache import DiskCache
 from lancefeed_server.storage.scan import SCANNER_BYTES
 from lancefeed_server.storage.snapshot import Snapshot
 from lancefeed_server.transforms.transformation import Transformation
@@ -40,10 +42,12 @@ class View:
 
 
 class Views:
-    def __init__(self, budget: Budget, cache_bytes: int, allow_outside: bool) -> None:
+    def __init__(
+        self, budget: Budget, cache_bytes: int, allow_outside: bool, disk: DiskCache | None
+    ) -> None:
         self.results: LRUCache = LRUCache(cache_bytes, getsizeof=lambda entry: entry[1])
         self.evaluations = 0
-        self._budget, self._allow_outside = budget, allow_outside
+        self._budget, self._allow_outside, self._disk = budget, allow_outside, disk
         self._plans: LRUCache = LRUCache(_PLANS_BYTES, getsizeof=lambda entry: entry[1])
         self._computing = threading.Condition()  # callers with one key share one computation
 
@@ -112,7 +116,10 @@ class Views:
             return made, made.nbytes
 
         found: Plan = self._planned((snapshot, "plan", *_key(clauses)), plan)[0]
-        return Matches(found, self._selection(snapshot, found.query.sieves))
+        selection = self._selection(snapshot, found.query.sieves)
+        return (
+            CachedMatches(found, selection, self._disk) if self._disk else Matches(found, selection)
+        )
 
     def _selection(self, snapshot: Snapshot, sieves: tuple[str | Sample, ...]) -> Selection | None:
         if not sieves:

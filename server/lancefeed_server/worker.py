@@ -17,6 +17,8 @@ from lancefeed_server.query.plan import Plan
 from lancefeed_server.query.selection import filter_scan
 from lancefeed_server.serving.admission import Budget
 from lancefeed_server.settings import DEFAULT_CACHE_MIB, DEFAULT_MEMORY_MIB
+from lancefeed_server.shared_reads import SharedReads
+from lancefeed_server.storage.cache import DiskCache
 from lancefeed_server.storage.catalog import Catalog
 from lancefeed_server.storage.lance_errors import reading
 from lancefeed_server.storage.root import Root
@@ -24,7 +26,7 @@ from lancefeed_server.transforms.running import Cores
 from lancefeed_server.views import View, Views
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
-FEATURES = ("first_epoch", "transform", "sample", "pack", "mix", "bucket")
+FEATURES = ("first_epoch", "transform", "sample", "pack", "mix", "bucket", "spread", "stripe")
 _MAX_EXPLANATION_LINE = 2000
 # A stream that nobody reads gives up its memory, and reads those rows again if they are wanted.
 _STALL_IF_WANTED_SECONDS, _STALL_SECONDS = 3.0, 20.0
@@ -37,9 +39,12 @@ class Worker:
         memory_bytes: int = DEFAULT_MEMORY_MIB << 20,
         cache_bytes: int = DEFAULT_CACHE_MIB << 20,
         cores: int | None = None,
+        disk: DiskCache | None = None,
     ) -> None:
         self.budget = Budget(memory_bytes)
-        self.views = Views(self.budget, cache_bytes, root.allow_outside)
+        self.shared = SharedReads(self.budget)
+        self.disk = disk
+        self.views = Views(self.budget, cache_bytes, root.allow_outside, disk)
         self.catalog = Catalog(root, cache_bytes // 2, self.views.forget)
         self._cores = Cores(cores or joblib.cpu_count())  # which heeds a container's limit
 
@@ -67,7 +72,7 @@ class Worker:
             schema=view.columns.message,
             rows=view.rows.count,
             window_rows=view.rows.window_rows,
-            features=FEATURES,
+            features=[*FEATURES, *(["disk_cache"] if self.disk else [])],
             row_bytes=self._row_bytes(view, request.query) if request.measure else 0,
             transform_versions=[call.registered.version for call in calls],
         )
@@ -76,6 +81,7 @@ class Worker:
         return response
 
     def read(self, request: pb.ReadRequest) -> Batches:
+        self.budget.take_back_overdue()  # an embedded worker has nobody else to do it
         delivery = self.prepare(request.query, request.order)
         delivery.pieces.order.check_steps(request.first_step, request.stop_step)
         for first, stop in delivery.pieces.covering(request.first_step, request.stop_step):
@@ -91,14 +97,17 @@ class Worker:
             checked = replace(checked, lengths=self._lengths(view, query, checked.bucket.column))
         is_costly = any(clause.HasField("transform") for clause in query.clauses)
         pieces = Pieces(checked, self._row_bytes(view, query), len(view.columns.names), is_costly)
-        return Delivery(view, pieces, self._cores)
+        clauses = (clause.SerializeToString() for clause in query.clauses)
+        identity = view.rows.plan.snapshot.identity, *clauses
+        return Delivery(view, pieces, self._cores, self.shared, identity)
 
     def _piece(self, delivery: Delivery, first: int, stop: int, epoch: int) -> Batches:
         """Each piece takes its own turn, so a long stream does not keep others waiting."""
         done = 0
         while True:
+            is_read = delivery.read_for_all(first, epoch)
             with (
-                self.budget.reserve(delivery.needed_bytes(stop - first)) as lease,
+                self.budget.reserve(delivery.needed_bytes(stop - first, is_read)) as lease,
                 closing(delivery.batches(first, stop, epoch, lease.size, done)) as batches,
             ):
                 for batch in batches:

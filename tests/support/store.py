@@ -11,7 +11,7 @@ from werkzeug.serving import make_server
 class Store:
     def __init__(self):
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
-        self.failures_left = 0
+        self.failures_left = self.requests = 0
         self.failure = "400 Bad Request"  # one that the S3 client does not retry itself, or "cut"
         self.is_open = threading.Event()
         self.is_open.set()
@@ -30,6 +30,7 @@ class Store:
         requests.put(bucket, proxies={"http": None}).raise_for_status()
 
     def _handle(self, environ, start_response):
+        self.requests += 1
         self.is_open.wait()
         if self.failures_left > 0 and "/data/" in environ["PATH_INFO"]:
             self.failures_left -= 1

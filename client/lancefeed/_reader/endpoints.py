@@ -56,8 +56,9 @@ class Sole:
     """An endpoint that stands for all the workers."""
 
     healthy = 0  # so that a failure is followed by a pause
+    size = 1
 
-    def call(self: Any, attempt: Callable[[Endpoint], Result]) -> Result:
+    def call(self: Any, attempt: Callable[[Endpoint], Result], key: int | None = None) -> Result:
         return attempt(self)
 
 

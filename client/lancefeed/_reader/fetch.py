@@ -12,11 +12,12 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from lancefeed._reader.connection import Connection
 from lancefeed._reader.endpoints import Endpoint
-from lancefeed_core.arrays import running_total
+from lancefeed_core.arrays import Indices, running_total
 from lancefeed_core.columns.schemas import batch_bytes
 from lancefeed_core.pieces import Pieces
 from lancefeed_wire.errors import BusyError
@@ -31,6 +32,27 @@ class Source:
     query: pb.Query
     pieces: Pieces
     schema: pa.Schema
+    has_disk_cache: bool = False
+    owners: Callable[[int, int], Indices] | None = None  # with a stripe: of each row of some steps
+
+    def element_rows(self, first: int, stop: int) -> Indices:
+        """How many rows come for each split of each step."""
+        sizes, stripe = self.pieces.order.split_sizes(first, stop), self.pieces.order.stripe
+        if not (stripe and self.owners):
+            return sizes
+        own = np.flatnonzero(self.owners(first, stop) == stripe.index)
+        return np.diff(own.searchsorted(running_total(sizes.ravel()))).reshape(sizes.shape)
+
+    def route_key(self, step: int, epoch: int) -> int | None:
+        """Equal for hosts that need the same stored rows, so that they ask the same worker."""
+        pieces = self.pieces
+        if pieces.order.stripe:
+            return pieces.order.stripe.index
+        return (
+            pieces.number_of(step) + epoch * pieces.order.varies_by_epoch
+            if pieces.is_shared
+            else None
+        )
 
 
 @dataclass(frozen=True)
@@ -52,7 +74,7 @@ class Fetch:
         self, source: Source, epoch: int, first: int, stop: int, allowance_bytes: int
     ) -> None:
         self.first, self.stop, self.allowance_bytes = first, stop, allowance_bytes
-        self.element_rows = source.pieces.order.split_sizes(first, stop)
+        self.element_rows = source.element_rows(first, stop)
         self.received_bytes = 0
         self.has_ended = False
         self.error: Exception | None = None  # belongs to the first step that is not whole
@@ -121,7 +143,8 @@ class Fetch:
 
     def _attempt(self) -> None:
         try:
-            self._source.connection.workers.call(self._stream)
+            key = self._source.route_key(self.first, self._epoch)
+            self._source.connection.workers.call(self._stream, key)
         except BusyError:
             self.outage = None  # the worker is alive
             raise

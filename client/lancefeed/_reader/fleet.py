@@ -44,9 +44,14 @@ class Fleet:
     def healthy(self) -> int:
         return sum(not member.is_suspect for member in self._members.values())
 
-    def call(self, attempt: Callable[[Endpoint], Result]) -> Result:
-        """One try, on the worker whose turn it is."""
-        endpoint = self._next_endpoint()
+    @property
+    def size(self) -> int:
+        self._refresh()
+        return len(self._roster())
+
+    def call(self, attempt: Callable[[Endpoint], Result], key: int | None = None) -> Result:
+        """One try, on the worker whose turn it is, or on the one that all hosts ask for `key`."""
+        endpoint = self._next_endpoint(key)
         try:
             result = attempt(endpoint)
         except BusyError:
@@ -58,7 +63,12 @@ class Fleet:
         self._answered(endpoint)
         return result
 
-    def _next_endpoint(self) -> RemoteEndpoint:
+    def _roster(self) -> list[_Member]:
+        """In an order that all hosts agree on, without addresses on which no worker listens."""
+        members = sorted(self._members.items(), key=lambda entry: str(entry[0]))
+        return [each for _, each in members if each.has_answered or not each.is_suspect]
+
+    def _next_endpoint(self, key: int | None) -> RemoteEndpoint:
         self._refresh()
         with self._lock:
             members = list(self._members.values())
@@ -70,6 +80,12 @@ class Fleet:
                     self._probe(member)
             self._turn += 1
             lap, index = divmod(self._turn, len(well or members))
+            if key is not None and well:
+                roster = self._roster()
+                share, place = divmod(key, len(roster))
+                others = [member for member in roster if not member.is_suspect] or well
+                chosen = others[share % len(others)] if roster[place].is_suspect else roster[place]
+                return chosen.endpoints[self._turn % _CONNECTIONS_PER_WORKER]
             return (well or members)[index].endpoints[lap % _CONNECTIONS_PER_WORKER]
 
     def _answered(self, endpoint: RemoteEndpoint) -> None:

@@ -1,24 +1,26 @@
-"""Reads each source of a mix by itself, and interleaves their rows."""
+"""Reads each source of a mix, or each stripe of a table, by itself, and interleaves their rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from lancefeed._reader.fetch import Source
 from lancefeed._reader.read_ahead import Reader, wait_for_step
 from lancefeed_core.arrays import Indices
 from lancefeed_core.order.order import Order
 
 
 class MixReader:
-    """It has the methods of `Reader`. `order` gives each row's source."""
+    """It has the methods of `Reader`. `owners` says whose each row of some steps is."""
 
     def __init__(
-        self, order: Order, sources: Sequence[Source], epoch: int, end: int | None
+        self,
+        order: Order,
+        schema: pa.Schema,
+        readers: Sequence["Reader | MixReader"],
+        owners: Callable[[int, int], Indices],
     ) -> None:
-        self._order, self._schema = order, sources[0].schema
-        self._readers = [Reader(source, epoch, end) for source in sources]
+        self._order, self._schema, self._readers, self._owners = order, schema, readers, owners
         self._position = 0
 
     @property
@@ -44,21 +46,26 @@ class MixReader:
 
     def take(self, stop: int) -> tuple[list[pa.RecordBatch], Indices]:
         first, self._position = self._position, stop
-        batches = [batch for reader in self._readers for batch in reader.take(stop)[0]]
+        parts = [part for reader in self._readers if (part := reader.take(stop)[0])]
+        batches = [
+            batch if batch.schema == self._schema else batch.cast(self._schema)
+            for part in parts
+            for batch in part
+        ]
         element_rows = self._order.split_sizes(first, stop).ravel()
-        if not batches:
-            return [], element_rows
-        by_source = np.argsort(self._order.row_numbers(first, stop, 0), kind="stable")
+        if len(parts) <= 1:
+            return batches, element_rows
+        by_source = np.argsort(self._owners(first, stop), kind="stable")
         places = np.empty_like(by_source)
         places[by_source] = np.arange(len(places))
-        alike = [
-            batch if batch.schema == self._schema else batch.cast(self._schema) for batch in batches
-        ]
-        return [pa.concat_batches(alike).take(places)], element_rows
+        return [pa.concat_batches(batches).take(places)], element_rows
 
     def read(self, first: int) -> tuple[list[pa.RecordBatch], Indices]:
         wait_for_step(self, first)
-        return self.take(min(reader.chunk_stop(first) for reader in self._readers))
+        return self.take(self.chunk_stop(first))
+
+    def chunk_stop(self, first: int) -> int:
+        return min(reader.chunk_stop(first) for reader in self._readers)
 
     def close(self) -> None:
         for reader in self._readers:

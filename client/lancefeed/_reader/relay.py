@@ -5,7 +5,7 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from functools import cached_property
 from multiprocessing.connection import Connection
@@ -13,7 +13,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from lancefeed._reader.endpoints import Batches, Endpoint, OnOpen, Sole
+from lancefeed._reader.endpoints import Batches, Endpoint, OnOpen, Result, Sole
 from lancefeed_server.transforms import registry
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
@@ -44,8 +44,11 @@ class Helper:
 
 
 class RelayedEndpoint(Sole):
-    def __init__(self, helper: Helper, route: tuple) -> None:
-        self._helper, self._route = helper, route
+    def __init__(self, helper: Helper, route: tuple, key: int | None = None) -> None:
+        self._helper, self._route, self._key = helper, route, key
+
+    def call(self, attempt: Callable[[Endpoint], Result], key: int | None = None) -> Result:
+        return attempt(RelayedEndpoint(self._helper, self._route, key))
 
     def list(self, request: pb.ListRequest) -> pb.ListResponse:
         (response,) = self._relay(lambda _: None, "list", request)
@@ -63,7 +66,7 @@ class RelayedEndpoint(Sole):
         with self._helper.open() as line, Connection(os.dup(line.fileno())) as replies:
             on_open(lambda: _hang_up(line))
             try:
-                replies.send((registry.modules(), self._route, *call))
+                replies.send((registry.modules(), self._route, self._key, *call))
                 while (reply := replies.recv()) is not None:
                     if isinstance(reply, Exception):
                         raise reply
@@ -100,10 +103,10 @@ def _answer(line: Connection) -> None:
                     return  # the caller has hung up, which is no fault of the worker's
 
     with line, suppress(OSError, EOFError):
-        modules, route, method, *arguments = line.recv()
+        modules, route, key, method, *arguments = line.recv()
         try:
             registry.load([] if route[0] else modules)  # only an embedded worker runs them
-            workers_at(*route).call(attempt)
+            workers_at(*route).call(attempt, key)
         except Exception as error:
             line.send(error)
         else:

@@ -24,7 +24,11 @@ class Workers(Protocol):
     def healthy(self) -> int:
         """How many workers are worth trying at once."""
 
-    def call(self, attempt: Callable[[Endpoint], Result]) -> Result: ...
+    @property
+    def size(self) -> int:
+        """How many a key chooses among."""
+
+    def call(self, attempt: Callable[[Endpoint], Result], key: int | None = None) -> Result: ...
 
 
 class _Routes:

@@ -9,7 +9,7 @@ from lancefeed._chain import Chain
 from lancefeed._state import fingerprint
 from lancefeed._tensorflow.graph.transport import obstacle
 from lancefeed_core.order.permutation import derive_key
-from lancefeed_core.order.shuffle import Shuffle
+from lancefeed_core.order.shuffle import Shuffling
 from lancefeed_core.order.split import Split
 
 Transform = Callable[[Any], tf.data.Dataset]
@@ -63,7 +63,7 @@ def _runs_remotely(strategy: tf.distribute.Strategy) -> bool:
 
 
 def _check_hosts_agree(chain: Chain, strategy: tf.distribute.Strategy) -> None:
-    seeds = [stage.seed for stage in chain.stages if isinstance(stage, Shuffle)]
+    seeds = [stage.seed for stage in chain.stages if isinstance(stage, Shuffling)]
     facts = {
         "version: give every host the same version=...": chain.plan.version,
         "snapshot: their workers serve different data": derive_key(

@@ -3,6 +3,7 @@
 A row is known here by its number among the rows that match the query.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -17,16 +18,18 @@ from lancefeed_core.order.bucket import Bucket
 from lancefeed_core.order.mix import OTHERS, Mix
 from lancefeed_core.order.permutation import derive_key
 from lancefeed_core.order.repeat import Repeat
-from lancefeed_core.order.shuffle import Shuffle
+from lancefeed_core.order.shuffle import Shuffle, Shuffling
 from lancefeed_core.order.slice import Slice
 from lancefeed_core.order.split import Split
+from lancefeed_core.order.spread import Spread
 from lancefeed_core.order.stage import MAX_POSITION, Level, Stage, Table, check_position, stack
+from lancefeed_core.order.stripe import Stripe
 from lancefeed_core.order.windows import Windows
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 MAX_STAGES = 32
 _KINDS: dict[str, Any] = {
-    kind.__name__.lower(): kind for kind in (Slice, Repeat, Shuffle, Batch, Mix, Bucket)
+    kind.__name__.lower(): kind for kind in (Slice, Repeat, Shuffle, Spread, Batch, Mix, Bucket)
 }
 
 
@@ -37,6 +40,7 @@ class Order:
     split: Split = Split()  # noqa: RUF009 (frozen)
     first_epoch: int = 0  # added to every epoch, inside any repeats
     lengths: Callable[[Indices], Indices] | None = None  # of rows, for a worker that buckets them
+    stripe: Stripe | None = None  # only these of each step's rows are sent
 
     def __post_init__(self) -> None:
         if len(self.stages) > MAX_STAGES:
@@ -52,7 +56,10 @@ class Order:
 
     @classmethod
     def from_proto(cls, rows: int, message: pb.Order) -> "Order":
-        split, stages = message.split, list(message.stages)
+        split, stages, stripe = message.split, list(message.stages), None
+        if stages and stages[-1].HasField("stripe"):
+            last = stages.pop().stripe
+            stripe = Stripe(last.rows, last.count, last.index)
         has_first_epoch = bool(stages) and stages[0].HasField("first_epoch")
         first_epoch = stages.pop(0).first_epoch if has_first_epoch else 0
         return cls(
@@ -60,11 +67,13 @@ class Order:
             tuple(map(_stage_from_proto, stages)),
             Split(split.count, split.index, split.width) if message.HasField("split") else Split(),
             first_epoch,
+            stripe=stripe,
         )
 
     def to_proto(self) -> pb.Order:
         first: list[dict] = [{"first_epoch": self.first_epoch}] if self.first_epoch else []
-        return pb.Order(stages=[*first, *map(stage_to_dict, self.stages)], split=asdict(self.split))
+        stages = map(stage_to_dict, filter(None, [*self.stages, self.stripe]))
+        return pb.Order(stages=[*first, *stages], split=asdict(self.split))
 
     @property
     def steps(self) -> int | None:
@@ -152,7 +161,7 @@ class Order:
 
     def epoch_keys(self, first: int, stop: int, epoch: int) -> NDArray[np.uint64]:
         """For each of those rows, a key that depends on the shuffle's seed and the row's epoch."""
-        seed = next((stage.seed for stage in self.stages if isinstance(stage, Shuffle)), 0)
+        seed = next((stage.seed for stage in self.stages if isinstance(stage, Shuffling)), 0)
 
         def key(rows: Indices, own_epoch: int) -> Indices:
             return np.full_like(rows, derive_key(seed, own_epoch, "rows") >> 1)
@@ -161,6 +170,60 @@ class Order:
         return self._located(stack(table, self.stages, self.split), first, stop, epoch).view(
             np.uint64
         )
+
+    @cached_property
+    def sharers(self) -> int:
+        """How many splits and shards like this one make up the whole."""
+        strides = math.prod(stage.stride for stage in self.stages if isinstance(stage, Slice))
+        return self.split.count // self.split.width * strides
+
+    @property
+    def shards_of_windows(self) -> int:
+        """Into how many shards the last shuffle's rows are cut."""
+        later = self._shuffled[1].later if self._shuffled else ()
+        return math.prod(stage.stride for stage in later if isinstance(stage, Slice))
+
+    @cached_property
+    def joint(self) -> "Order":
+        """An order that is equal for all of those."""
+        stages = tuple(
+            replace(each, start=each.start - each.start % each.stride)
+            if isinstance(each, Slice)
+            else each
+            for each in self.stages
+        )
+        return Order(self.rows, stages, Split(), self.first_epoch, stripe=self.stripe)
+
+    def joint_numbers(self, first: int, stop: int, epoch: int) -> Indices:
+        """The rows that any of them has in these steps."""
+        table = replace(self._table, wants_all_shards=True)
+        return self._located(stack(table, self.joint.stages, Split()), first, stop, epoch)
+
+    @cached_property
+    def run_rows(self) -> int | None:
+        """How many neighbouring rows come with none of a sharer's between them; None if all the
+        sharers together read at random too."""
+        shuffled, strides = self._shuffled, [s for s in self.stages if getattr(s, "stride", 1) > 1]
+        if self.bucket or self._levels[-1].is_mixed or (shuffled and not self.windows):
+            return None
+        if shuffled:
+            return 1 if strides else shuffled[0].run_rows(shuffled[1], self.sharers)
+        return 1 if strides and strides[0] not in self._batching[1].later else self.step_rows
+
+    @property
+    def places(self) -> int | None:
+        """About how many separate places of the table this split's batch draws on."""
+        if not self.batch or self.bucket or self._levels[-1].is_mixed or self.steps == 0:
+            return None
+        shuffled = self._shuffled
+        return shuffled[0].places(shuffled[1], self.step_rows) if shuffled else 1
+
+    @property
+    def _shuffled(self) -> tuple[Shuffling, Level] | None:
+        for level in reversed(self._levels):
+            if isinstance(level, Level) and isinstance(level.stage, Shuffling):
+                return level.stage, level
+        return None
 
     def _located(self, levels: list[Level | Table], first: int, stop: int, epoch: int) -> Indices:
         found = levels[-1].locate(np.arange(first, stop), epoch)

@@ -40,7 +40,8 @@ class Repeat(Stage):
                 for cycle, part in groups(cycles[by_cycle])
             ]
         )
-        if inner.is_batched:  # no later stage reorders batches, so they were in order
+        # No later stage reorders batches, and the rows of all shards are wanted in no order.
+        if inner.is_batched or at.table.wants_all_shards:
             return located
         rows = np.empty_like(located)
         rows[by_cycle] = located

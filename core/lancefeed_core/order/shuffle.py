@@ -8,11 +8,12 @@ whole lanes, which are long runs in storage.
 Stored checkpoints depend on these constants and this arithmetic.
 """
 
+from abc import abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
 
-from lancefeed_core.arrays import Indices, running_total
+from lancefeed_core.arrays import Indices, ceil_div, running_total
 from lancefeed_core.order.permutation import derive_key, permute, uniform_permutation
 from lancefeed_core.order.stage import Level, Stage, check_before_batch
 from lancefeed_core.order.windows import MAX_WINDOW_ROWS, Windows
@@ -21,12 +22,27 @@ _BLOCKS_PER_WINDOW = 128
 _LANES = 64
 
 
-@dataclass(frozen=True)
-class Shuffle(Stage):
+class Shuffling(Stage):
+    """What the kinds of shuffle have in common."""
+
     seed: int
     reshuffle: bool
-    exact: bool
     window_rows: int
+
+    @abstractmethod
+    def permuted(self, at: Level, positions: Indices, key: int) -> Indices:
+        """The input row at each of these positions of the shuffled order."""
+
+    @abstractmethod
+    def cut(self, at: Level) -> Windows: ...
+
+    @abstractmethod
+    def run_rows(self, at: Level, splits: int) -> int:
+        """How many neighbouring rows one of that many splits gets, with none of another's."""
+
+    @abstractmethod
+    def places(self, at: Level, rows: int) -> int:
+        """About how many separate runs that many consecutive positions draw on."""
 
     @property
     def shuffle_seed(self) -> int:
@@ -46,38 +62,74 @@ class Shuffle(Stage):
 
     def locate(self, at: Level, positions: Indices, epoch: int) -> Indices:
         key = derive_key(self.seed, epoch + at.table.first_epoch if self.reshuffle else 0)
-        return at.inner.locate(_shuffled(positions, self._windows(at), key, self.exact), epoch)
+        if self.is_one_window(at):
+            return at.inner.locate(uniform_permutation(at.length or 0, key)[positions], epoch)
+        return at.inner.locate(self.permuted(at, positions, key), epoch)
 
     def windows(self, at: Level) -> Windows | None:
-        windows = self._windows(at)
-        return None if self.exact and windows.count > 1 else windows
+        return self.cut(at)
 
     def window_span(self, at: Level, position: int, merged: int) -> tuple[int, int]:
-        windows = self._windows(at)
+        windows = self.cut(at)
         first = windows.holding(position) // merged * merged
         return windows.start(first), windows.start(first + merged)
 
     def varies_by_epoch(self, at: Level) -> bool:
         return self.reshuffle or at.inner.varies_by_epoch
 
+    def is_one_window(self, at: Level) -> bool:
+        return (at.length or 0) <= self.window_rows
+
+    def batch_rows_known(self, at: Level) -> int:
+        """Lanes make the order depend on the batch size. That must not happen where a program can
+        rely on the order of rows: when it is the same in every epoch, or when take, skip or shard
+        cut it up. There this is 1."""
+        return at.coming_batch_rows if self.reshuffle else 1
+
+    def _seeding(self) -> str:
+        return f"seed {self.seed}{'' if self.reshuffle else ', once'}"
+
+
+@dataclass(frozen=True)
+class Shuffle(Shuffling):
+    seed: int
+    reshuffle: bool
+    exact: bool
+    window_rows: int
+
+    def permuted(self, at: Level, positions: Indices, key: int) -> Indices:
+        windows = self.cut(at)
+        if self.exact:
+            return permute(positions, windows.rows, key)
+        dealt = _dealt(positions, windows, key)
+        return permute_blocks(dealt, windows.rows, _block_rows(windows), key)
+
+    def cut(self, at: Level) -> Windows:
+        return Windows(at.length or 0, self.window_rows, self.batch_rows_known(at))
+
+    def windows(self, at: Level) -> Windows | None:
+        windows = self.cut(at)
+        return None if self.exact and windows.count > 1 else windows
+
+    def run_rows(self, at: Level, splits: int) -> int:
+        windows = self.cut(at)
+        has_own_lanes = splits <= min(_LANES, windows.batch_rows) and not self.is_one_window(at)
+        return _block_rows(windows) if has_own_lanes else 1
+
+    def places(self, at: Level, rows: int) -> int:
+        if self.exact or self.is_one_window(at):
+            return rows
+        batch_rows = self.batch_rows_known(at)
+        lanes = min(_LANES, batch_rows)
+        blocks = min(lanes, ceil_div(rows * lanes, batch_rows)) * _BLOCKS_PER_WINDOW / lanes
+        return round(blocks * (1 - (1 - 1 / blocks) ** rows))
+
     def describe(self) -> str:
         method = "exactly" if self.exact else f"in windows of up to {self.window_rows:,} rows"
-        return f"shuffle {method}, seed {self.seed}{'' if self.reshuffle else ', once'}"
-
-    def _windows(self, at: Level) -> Windows:
-        # Lanes make the order depend on the batch size. That must not happen where a program can
-        # rely on the order of rows: when it is the same in every epoch, or when take, skip or
-        # shard cut it up. There the shuffle has one lane.
-        batch_rows = at.coming_batch_rows if self.reshuffle else 1
-        return Windows(at.inner.length or 0, self.window_rows, batch_rows)
+        return f"shuffle {method}, {self._seeding()}"
 
 
-def _shuffled(positions: Indices, windows: Windows, key: int, exact: bool) -> Indices:
-    """The input row at each of these positions of the shuffled order."""
-    if windows.rows <= windows.window_rows:
-        return uniform_permutation(windows.rows, key)[positions]
-    if exact:
-        return permute(positions, windows.rows, key)
+def _dealt(positions: Indices, windows: Windows, key: int) -> Indices:
     by_position = np.argsort(positions, kind="stable")
     ascending = positions[by_position]
     dealt = np.empty_like(positions)
@@ -90,7 +142,7 @@ def _shuffled(positions: Indices, windows: Windows, key: int, exact: bool) -> In
             ascending[done:end] - start, stop - start, windows.batch_rows, derive_key(key, window)
         )
         done = end
-    return _permute_blocks(dealt, windows, key)
+    return dealt
 
 
 def _deal(positions: Indices, rows: int, batch_rows: int, key: int) -> Indices:
@@ -112,9 +164,11 @@ def _deal(positions: Indices, rows: int, batch_rows: int, key: int) -> Indices:
     return table[slot]
 
 
-def _permute_blocks(positions: Indices, windows: Windows, key: int) -> Indices:
-    rows = windows.rows
-    block_rows = max(1, rows // windows.count // _BLOCKS_PER_WINDOW)
+def _block_rows(windows: Windows) -> int:
+    return max(1, windows.rows // windows.count // _BLOCKS_PER_WINDOW)
+
+
+def permute_blocks(positions: Indices, rows: int, block_rows: int, key: int) -> Indices:
     whole_blocks = rows // block_rows
     block, within = np.divmod(positions, block_rows)
     first, last = int(block.min()), int(block.max())

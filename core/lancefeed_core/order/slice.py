@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from lancefeed_core.arrays import Indices
-from lancefeed_core.order.stage import Level, Stage, check_position, strided
+from lancefeed_core.order.stage import MAX_POSITION, Level, Stage, check_position, strided
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,11 @@ class Slice(Stage):
         check_position(max(self.start, self.stride))
 
     def locate(self, at: Level, positions: Indices, epoch: int) -> Indices:
-        return at.inner.locate(strided(self.start, self.stride, positions), epoch)
+        inner = strided(self.start, self.stride, positions)
+        if at.table.wants_all_shards and self.stride > 1:
+            inner = (inner[:, None] + np.arange(self.stride)).ravel()
+            inner = inner[inner < (at.inner.length or MAX_POSITION)]
+        return at.inner.locate(inner, epoch)
 
     def window_span(self, at: Level, position: int, merged: int) -> tuple[int, int]:
         return at.strided_window_span(self.start, self.stride, position, merged)

@@ -73,6 +73,7 @@ class Table:
     first_epoch: int = 0
     lengths: Callable[[Indices], Indices] | None = None  # of rows, which only a worker knows
     wants_sizes: bool = False  # each row's bucket, in place of the row
+    wants_all_shards: bool = False  # what the other shards have at these positions, too
 
     windows = seed = None
     is_batched = is_mixed = is_repeated = False

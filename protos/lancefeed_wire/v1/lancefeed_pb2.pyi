@@ -180,7 +180,7 @@ class Order(_message.Message):
     def __init__(self, stages: _Optional[_Iterable[_Union[Stage, _Mapping]]] = ..., split: _Optional[_Union[Split, _Mapping]] = ...) -> None: ...
 
 class Stage(_message.Message):
-    __slots__ = ("slice", "repeat", "shuffle", "batch", "first_epoch", "mix", "bucket")
+    __slots__ = ("slice", "repeat", "shuffle", "batch", "first_epoch", "mix", "bucket", "spread", "stripe")
     SLICE_FIELD_NUMBER: _ClassVar[int]
     REPEAT_FIELD_NUMBER: _ClassVar[int]
     SHUFFLE_FIELD_NUMBER: _ClassVar[int]
@@ -188,6 +188,8 @@ class Stage(_message.Message):
     FIRST_EPOCH_FIELD_NUMBER: _ClassVar[int]
     MIX_FIELD_NUMBER: _ClassVar[int]
     BUCKET_FIELD_NUMBER: _ClassVar[int]
+    SPREAD_FIELD_NUMBER: _ClassVar[int]
+    STRIPE_FIELD_NUMBER: _ClassVar[int]
     slice: Slice
     repeat: Repeat
     shuffle: Shuffle
@@ -195,7 +197,9 @@ class Stage(_message.Message):
     first_epoch: int
     mix: Mix
     bucket: Bucket
-    def __init__(self, slice: _Optional[_Union[Slice, _Mapping]] = ..., repeat: _Optional[_Union[Repeat, _Mapping]] = ..., shuffle: _Optional[_Union[Shuffle, _Mapping]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., first_epoch: _Optional[int] = ..., mix: _Optional[_Union[Mix, _Mapping]] = ..., bucket: _Optional[_Union[Bucket, _Mapping]] = ...) -> None: ...
+    spread: Spread
+    stripe: Stripe
+    def __init__(self, slice: _Optional[_Union[Slice, _Mapping]] = ..., repeat: _Optional[_Union[Repeat, _Mapping]] = ..., shuffle: _Optional[_Union[Shuffle, _Mapping]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., first_epoch: _Optional[int] = ..., mix: _Optional[_Union[Mix, _Mapping]] = ..., bucket: _Optional[_Union[Bucket, _Mapping]] = ..., spread: _Optional[_Union[Spread, _Mapping]] = ..., stripe: _Optional[_Union[Stripe, _Mapping]] = ...) -> None: ...
 
 class Slice(_message.Message):
     __slots__ = ("start", "stride", "count")
@@ -224,6 +228,28 @@ class Shuffle(_message.Message):
     exact: bool
     window_rows: int
     def __init__(self, seed: _Optional[int] = ..., reshuffle: bool = ..., exact: bool = ..., window_rows: _Optional[int] = ...) -> None: ...
+
+class Spread(_message.Message):
+    __slots__ = ("seed", "reshuffle", "window_rows", "spread")
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    RESHUFFLE_FIELD_NUMBER: _ClassVar[int]
+    WINDOW_ROWS_FIELD_NUMBER: _ClassVar[int]
+    SPREAD_FIELD_NUMBER: _ClassVar[int]
+    seed: int
+    reshuffle: bool
+    window_rows: int
+    spread: int
+    def __init__(self, seed: _Optional[int] = ..., reshuffle: bool = ..., window_rows: _Optional[int] = ..., spread: _Optional[int] = ...) -> None: ...
+
+class Stripe(_message.Message):
+    __slots__ = ("rows", "count", "index")
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    rows: int
+    count: int
+    index: int
+    def __init__(self, rows: _Optional[int] = ..., count: _Optional[int] = ..., index: _Optional[int] = ...) -> None: ...
 
 class Batch(_message.Message):
     __slots__ = ("rows", "remainder")

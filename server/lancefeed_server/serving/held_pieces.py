@@ -96,7 +96,7 @@ class HeldPieces:
         """Only with memory that nobody wants."""
         stop = delivery.pieces.around(step)[1]
         with self._lock:
-            if self._holding(key, step):
+            if self._holding(key, step) or delivery.pieces.is_shared:  # which may have to wait
                 return
             lease = self._budget.reserve_if_idle(_needed_bytes(delivery, stop - step))
             entry = lease and self._add(key, step, stop)
@@ -142,7 +142,11 @@ class HeldPieces:
     def _fill(self, entry: _Entry, delivery: Delivery, epoch: int, lease: Lease | None) -> None:
         """If it fails in a way that may pass, whoever waits for it tries for themselves."""
         try:
-            lease = lease or self._budget.reserve(_needed_bytes(delivery, entry.stop - entry.first))
+            if not lease:
+                is_read = delivery.read_for_all(entry.first, epoch)
+                lease = self._budget.reserve(
+                    _needed_bytes(delivery, entry.stop - entry.first, is_read)
+                )
             piece, size = _read(delivery, entry.first, entry.stop, epoch, lease.size)
         except BaseException:
             self._drop(entry)
@@ -162,8 +166,8 @@ def _allowance_bytes(delivery: Delivery, steps: int) -> int:
     return max(_MIN_PIECE_BYTES, int(delivery.pieces.held_bytes(steps) * _ESTIMATE_MARGIN))
 
 
-def _needed_bytes(delivery: Delivery, steps: int) -> int:
-    return delivery.needed_bytes(steps) + _allowance_bytes(delivery, steps) // 2
+def _needed_bytes(delivery: Delivery, steps: int, is_read: bool = False) -> int:
+    return delivery.needed_bytes(steps, is_read) + _allowance_bytes(delivery, steps) // 2
 
 
 def _read(

@@ -167,6 +167,8 @@ class Pager:
         if request.order.HasField("split"):
             request.order.split.index = steps.split_index
         delivery = self._worker.prepare(request.query, request.order)
+        if delivery.pieces.order.stripe:
+            raise ValueError("only Read takes a stripe")
         fills = {fill.name: fill.value for fill in request.fills}
         layout = Layout.of(
             delivery.view.columns.storage, fills, request.masks, delivery.pieces.order

@@ -20,6 +20,7 @@ from lancefeed_core.arrays import ceil_div
 from lancefeed_server.serving.data_port import DataPort
 from lancefeed_server.serving.servicer import SERVICE, Servicer
 from lancefeed_server.settings import Settings
+from lancefeed_server.storage.cache import DiskCache
 from lancefeed_server.storage.root import Root, normal_location
 from lancefeed_server.transforms import registry
 from lancefeed_server.worker import Worker
@@ -62,7 +63,9 @@ def run(settings: Settings, stop: threading.Event, on_ready: Callable[[int], Non
     root = Root(normal_location(settings.root), allow_outside=settings.allow_outside_root)
     registry.load(settings.transforms)
     cores = ceil_div(joblib.cpu_count(), settings.processes)
-    worker = Worker(root, settings.memory_mib << 20, settings.cache_mib << 20, cores)
+    disk_bytes = int(settings.cache_dir_gib * 2**30)
+    disk = DiskCache(settings.cache_dir, disk_bytes) if settings.cache_dir else None
+    worker = Worker(root, settings.memory_mib << 20, settings.cache_mib << 20, cores, disk)
     servicer = Servicer(worker, settings.token)
     options = {**_OPTIONS, "grpc.so_reuseport": int(settings.processes > 1)}
     server = grpc.server(

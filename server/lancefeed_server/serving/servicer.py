@@ -45,7 +45,7 @@ class Servicer:
         self._token = token
         self.advertised: tuple[tuple[str, str], ...] = ()  # told to callers who have the token
         self._reporting = threading.Lock()
-        self._reported_evaluations = 0
+        self._reported_evaluations = self._reported_hit_bytes = 0
         self._weighed_at = 0.0
         self._streams = threading.Semaphore(_MAX_STREAMS)
 
@@ -82,10 +82,16 @@ class Servicer:
             evaluations = worker.views.evaluations
             metrics.FILTER_EVALUATIONS.inc(evaluations - self._reported_evaluations)
             self._reported_evaluations = evaluations
+            if worker.disk:
+                hit_bytes = worker.disk.hit_bytes
+                metrics.DISK_HIT_BYTES.inc(hit_bytes - self._reported_hit_bytes)
+                self._reported_hit_bytes = hit_bytes
+                metrics.DISK_BYTES.set(worker.disk.nbytes)
         metrics.RESERVED_BYTES.set(worker.budget.used_bytes)
         metrics.CACHE_BYTES.labels("selections").set(worker.views.results.currsize)
         metrics.CACHE_BYTES.labels("pages").set(self._pager.pieces.nbytes)
         metrics.CACHE_BYTES.labels("snapshots").set(worker.catalog.nbytes)
+        metrics.CACHE_BYTES.labels("shared").set(worker.shared.nbytes)
         metrics.WAITING_CALLS.set(worker.budget.waiting)
 
     def _list(self, request: bytes, context: grpc.ServicerContext) -> bytes:

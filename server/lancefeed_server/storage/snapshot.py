@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import time
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,14 +11,17 @@ from typing import Any
 import lance
 import numpy as np
 import pyarrow as pa
+from lance.file import LanceFileSession
 
 from lancefeed_core.arrays import Indices, running_total
 from lancefeed_core.columns.schemas import read_storage_schema
 from lancefeed_core.messages import quoted
 from lancefeed_core.order.windows import window_rows_for
+from lancefeed_server.storage.lance_errors import reading
 
 # Old manifests do not record file sizes. The order must follow from the manifest alone.
 _ASSUMED_ROW_BYTES = 4096
+_TRUST_SECONDS = 1.0
 _OPEN_BYTES = 256 << 10
 _BYTES_PER_FRAGMENT = 2 << 10
 
@@ -36,6 +40,7 @@ class Snapshot:
     starts: Indices  # the offset of each fragment's first live row, then the total
     has_deletions: np.ndarray  # for each fragment
     window_rows: int
+    stored_row_bytes: int
 
     @classmethod
     def of(
@@ -65,6 +70,7 @@ class Snapshot:
             starts,
             np.array([manifest.deletion_file is not None for manifest in manifests], bool),
             window_rows_for(stored_bytes, physical_rows),
+            stored_bytes // max(1, physical_rows),
         )
 
     @property
@@ -90,6 +96,21 @@ class Snapshot:
             for name in self.storage_schema.names
             if name.lower() in (words if name.isidentifier() else text)
         ]
+
+    def check_still_stored(self, fragment: int) -> None:
+        """Raises if the dataset has been deleted. It asks storage at most once a second."""
+        if time.monotonic() - self._found_at[0] > _TRUST_SECONDS:
+            file = self.fragments[fragment].metadata.files[0]
+            with reading(self.label):
+                folder = LanceFileSession(
+                    self.folder_of(file), self.dataset.latest_storage_options()
+                )
+                folder.size(file.path)
+            self._found_at[0] = time.monotonic()
+
+    @cached_property
+    def _found_at(self) -> list[float]:
+        return [-_TRUST_SECONDS]
 
     def folder_of(self, file: Any) -> str:
         if file.base_id is None:

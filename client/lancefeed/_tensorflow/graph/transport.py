@@ -1,7 +1,6 @@
 """The graph transport: the worker flattens, and TensorFlow's own ops fetch and decode."""
 
 from functools import partial
-from itertools import islice
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -16,7 +15,7 @@ from lancefeed._tensorflow.start import Start
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 # A host stays with one worker for this many pieces. A piece on the border is read by both.
-_PIECES_PER_STAY = 8
+_PIECES_PER_STAY, _SHARED_PIECES_PER_STAY = 8, 4
 _PARALLEL_CALLS, _MAX_CALLS = 4, 16
 _SIGNED = {"uint32": "int32", "uint64": "int64"}  # decode_raw lacks these
 _BYTE_VALUES = [bytes([value]) for value in range(256)]
@@ -58,14 +57,14 @@ class GraphTransport:
         self._layout = layout
         self._split_index = order.split.index if split_index is None else split_index
         self._width, self._is_mix = order.split.width, bool(chain.sources)
-        first_two = islice(reading.pieces.covering(0, order.end), 2)  # skip may shorten the first
-        self._stay_steps = max((stop - start for start, stop in first_two), default=1)
+        self._stay_steps = reading.pieces.usual_steps if order.end else 1
+        self._is_shared = reading.pieces.is_shared
         self.parallel_calls = _PARALLEL_CALLS
         if reading.pieces.is_costly:  # every worker should be computing
             workers = len(chain.connection.uri.addresses)
             self.parallel_calls = max(_PARALLEL_CALLS, min(_MAX_CALLS, 2 * workers))
         else:
-            self._stay_steps *= _PIECES_PER_STAY
+            self._stay_steps *= _SHARED_PIECES_PER_STAY if self._is_shared else _PIECES_PER_STAY
         self._requests: dict[_Workers, list[bytes]] = {}
         for source in reading.sources:
             connection = source.connection
@@ -109,7 +108,9 @@ class GraphTransport:
         request: tf.Tensor,
     ) -> list[tf.Tensor]:
         epoch, split_index = tf.unstack(opened, 2)
-        route = first // self._stay_steps + split_index // self._width + epoch
+        route = first // self._stay_steps + epoch
+        if not self._is_shared:
+            route += split_index // self._width
         count = len(self._layout.dtypes) + self._layout.dtypes.count("string")
         no_header = bytes(8 * (1 + count))
 

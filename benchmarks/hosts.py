@@ -1,0 +1,66 @@
+"""What all the hosts of a job make their workers read, over the bytes that they are given."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+import lance
+import numpy as np
+import pyarrow as pa
+
+import lancefeed
+from benchmarks import servers
+
+_ROWS, _COLUMNS, _BATCH = 3_000_000, 17, 4096
+CHAINS = {
+    "unshuffled, `split(64)`": (64, lambda feed, i: feed.batch(_BATCH).split(64, i)),
+    "`shuffle()`, `split(64)`": (64, lambda feed, i: feed.shuffle().batch(_BATCH).split(64, i)),
+    "`shuffle().take(90%)`, `split(64)`": (
+        64,
+        lambda feed, i: feed.shuffle().take(_ROWS * 9 // 10).batch(_BATCH).split(64, i),
+    ),
+    "one order for all epochs, `split(64)`": (
+        64,
+        lambda feed, i: feed.shuffle(reshuffle_each_iteration=False).batch(_BATCH).split(64, i),
+    ),
+    "`shuffle().shard(64, i)`": (
+        64,
+        lambda feed, i: feed.shuffle().shard(64, i).batch(_BATCH // 64),
+    ),
+    "`shuffle()`, `split(1024)`": (
+        1024,
+        lambda feed, i: feed.shuffle().batch(_BATCH).split(1024, i),
+    ),
+    "`shuffle(spread=256)`, `split(64)`": (
+        64,
+        lambda feed, i: feed.shuffle(spread=256).batch(_BATCH).split(64, i),
+    ),
+}
+
+
+def _read_bytes(workers: list[servers.Server]) -> np.ndarray:
+    return np.array([each.process.io_counters().read_chars for each in workers])  # not of sockets
+
+
+def _one_epoch(workers: list[servers.Server], hosts: int, build) -> list[float]:
+    feed = lancefeed.Feed(f"grpc://{','.join(each.address for each in workers)}/numbers")
+    before = _read_bytes(workers)
+    with ThreadPoolExecutor(16) as pool:
+        rows = sum(
+            pool.map(lambda i: sum(map(len, build(feed, i).epoch(0).to_arrow())), range(hosts))
+        )
+    read = _read_bytes(workers) - before
+    return [read.sum() / (rows * 8 * _COLUMNS), read.max() / read.sum()]
+
+
+def measure(folder: Path) -> dict:
+    path, rng = folder / "numbers.lance", np.random.default_rng(0)
+    if not path.exists():
+        lance.write_dataset(pa.table({f"c{i}": rng.random(_ROWS) for i in range(_COLUMNS)}), path)
+    results: dict = {name: [] for name in CHAINS}
+    for count in (1, 4):
+        with ExitStack() as stack:
+            workers = [stack.enter_context(servers.worker(folder)) for _ in range(count)]
+            for name, (hosts, build) in CHAINS.items():
+                results[name] += _one_epoch(workers, hosts, build)
+    return results
