@@ -9,13 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import lance
-import requests
 
 import lancefeed
 from benchmarks import servers
 from benchmarks.workloads import FILES, WORKLOADS, save_lists
 
 _ROWS, _FRAGMENTS, _BATCH, _ROUND_TRIP_SECONDS = 34_000, 400, 256, 0.03
+_KEY, _SECRET = "bench-key", "bench-secret"
 _MOSAIC_SHARD_BYTES = 8 << 20
 
 
@@ -23,8 +23,8 @@ def _options(server: servers.Server) -> dict[str, str]:
     return {
         "AWS_ENDPOINT": f"http://{server.address}",
         "AWS_REGION": "us-east-1",
-        "AWS_ACCESS_KEY_ID": "key",
-        "AWS_SECRET_ACCESS_KEY": "secret",
+        "AWS_ACCESS_KEY_ID": _KEY,
+        "AWS_SECRET_ACCESS_KEY": _SECRET,
         "AWS_ALLOW_HTTP": "true",
     }
 
@@ -37,14 +37,12 @@ def _env(server: servers.Server) -> dict[str, str]:
 def measure(folder: Path, repeats: int) -> dict:
     table = replace(WORKLOADS["embeddings"], rows=_ROWS * FILES).part(0)
     with (
-        servers.helper("store") as store,
-        servers.helper("proxy", store.address, _ROUND_TRIP_SECONDS, "inf") as far,
+        tempfile.NamedTemporaryFile() as tally,
+        servers.minio(folder, _KEY, _SECRET) as store,
+        servers.helper("proxy", store.address, _ROUND_TRIP_SECONDS, "inf", tally.name) as far,
         servers.mosaic(_env(store)) as near_mosaic,
         servers.mosaic(_env(far)) as mosaic,
-        requests.Session() as session,
     ):
-        session.trust_env = False
-        session.put(f"http://{store.address}/bench").raise_for_status()
         uri, rows_per_file = "s3://bench/rows.lance", _ROWS // _FRAGMENTS
         lance.write_dataset(
             table, uri, max_rows_per_file=rows_per_file, storage_options=_options(store)
@@ -56,7 +54,7 @@ def measure(folder: Path, repeats: int) -> dict:
         near_mosaic("write", arrays, "s3://bench/mds", _MOSAIC_SHARD_BYTES)
 
         def count() -> int:
-            return int(session.get(f"http://{store.address}/requests").text)
+            return os.path.getsize(tally.name)
 
         def epochs(open_rows: Callable[[], Callable[[int], Iterable]]) -> list[float]:
             """Seconds to the first batch; then the seconds and the requests of two epochs."""

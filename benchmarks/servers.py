@@ -1,13 +1,13 @@
 """The other side of each measurement, in a process of its own, on loopback."""
 
 import contextlib
-import itertools
 import json
-import logging
+import os
 import queue
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -16,8 +16,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import boto3
 import grpc
 import psutil
+from botocore.config import Config
 
 MESSAGE_BYTES = 1 << 20
 
@@ -61,7 +63,7 @@ def mosaic(env: dict[str, str] | None = None) -> Iterator[Callable]:
     """Gives a function that calls one of mosaic.py's."""
     here = Path(__file__).parent
     command = [here.parent / ".venv-mosaic/bin/python", "-m", "benchmarks.mosaic"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, text=True, env=env, cwd=here.parent, **pipes) as child:
 
         def call(*arguments: object) -> Any:
@@ -69,6 +71,43 @@ def mosaic(env: dict[str, str] | None = None) -> Iterator[Callable]:
             return json.loads(next(line for line in child.stdout if line.startswith("="))[1:])
 
         yield call
+
+
+@contextlib.contextmanager
+def minio(folder: Path, key: str, secret: str) -> Iterator[Server]:
+    """An S3 server with one empty bucket, `bench`."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    settings = {"ROOT_USER": key, "ROOT_PASSWORD": secret, "UPDATE": "off", "BROWSER": "off"}
+    env = os.environ | {f"MINIO_{name}": value for name, value in settings.items()}
+    with tempfile.TemporaryDirectory(dir=folder) as data:
+        command = [
+            "minio",
+            "server",
+            "--quiet",
+            "--certs-dir",
+            f"{data}/certs",
+            "--address",
+            address,
+            f"{data}/drive",
+        ]
+        with subprocess.Popen(
+            command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        ) as child:
+            try:
+                retries = Config(retries={"max_attempts": 8}, proxies={})
+                client = boto3.client(
+                    "s3",
+                    "us-east-1",
+                    endpoint_url=f"http://{address}",
+                    aws_access_key_id=key,
+                    aws_secret_access_key=secret,
+                    config=retries,
+                )
+                client.create_bucket(Bucket="bench")
+                yield Server(address, psutil.Process(child.pid))
+            finally:
+                child.kill()
 
 
 def data_service() -> None:
@@ -94,35 +133,22 @@ def bare_stream() -> None:
     server.wait_for_termination()
 
 
-def store() -> None:
-    """An S3 server. `GET /requests` says how many it has had."""
-    from moto.server import DomainDispatcherApplication, create_backend_app
-    from werkzeug.serving import make_server
+def proxy(
+    target: str, round_trip_seconds: str, bytes_per_second: str, tally: str = os.devnull
+) -> None:
+    """Delays each direction by half the round trip, and shares one rate among all connections.
 
-    app, count = DomainDispatcherApplication(create_backend_app), itertools.count()
-    asked = itertools.count()
-
-    def counting(environ, start_response):
-        number = next(count)
-        if environ["PATH_INFO"] != "/requests":
-            return app(environ, start_response)
-        start_response("200 OK", [])
-        return [b"%d" % (number - next(asked))]
-
-    logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    server = make_server("127.0.0.1", 0, counting, threaded=True)
-    print(f"127.0.0.1:{server.port}", flush=True)
-    server.serve_forever()
-
-
-def proxy(target: str, round_trip_seconds: str, bytes_per_second: str) -> None:
-    """Delays each direction by half the round trip, and shares one rate among all connections."""
+    It adds a byte to the file `tally` for each GET and HEAD.
+    """
+    requests = os.open(tally, os.O_WRONLY | os.O_APPEND)
     delay, rate = float(round_trip_seconds) / 2, float(bytes_per_second)
     link, link_free_at = threading.Lock(), 0.0
 
     def receive(source: socket.socket, held: queue.Queue) -> None:
         with contextlib.suppress(OSError):
             while data := source.recv(MESSAGE_BYTES):
+                if data.startswith((b"GET /", b"HEAD /")):
+                    os.write(requests, b".")
                 held.put((time.monotonic() + delay, data))
         held.put(None)
 
@@ -138,7 +164,7 @@ def proxy(target: str, round_trip_seconds: str, bytes_per_second: str) -> None:
                 sink.sendall(data)
 
     host, port = target.rsplit(":", 1)
-    listener = socket.create_server(("127.0.0.1", 0))
+    listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
     print(f"127.0.0.1:{listener.getsockname()[1]}", flush=True)
     while True:
         ends = listener.accept()[0], socket.create_connection((host, int(port)))

@@ -10,15 +10,15 @@ from pydoc_data.topics import topics
 
 import lance
 import pyarrow as pa
-from tokenizers import Tokenizer
+from tokenizers import CompiledTokenizer, Tokenizer
 
 import lancefeed
 from local_worker import serving
 
 
 @functools.cache
-def tokenizer() -> Tokenizer:
-    return Tokenizer.from_pretrained("openai-community/gpt2")
+def tokenizer() -> CompiledTokenizer:
+    return Tokenizer.from_pretrained("openai-community/gpt2").compile()
 
 
 @lancefeed.transform(version=1)

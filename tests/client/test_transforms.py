@@ -29,7 +29,7 @@ def rows(request, name, worker, root):
 def test_new_columns_are_known_at_the_call(rows):
     made = rows.transform("letters", offset=np.int64(1)).filter("id > 8")
     assert made.schema.names == ["id", "text", "tokens", "letters"]
-    pairs = made.pad({"letters": 6}).as_supervised("letters", "id").batch(2)
+    pairs = made.take(2).pad({"letters": 6}).as_supervised("letters", "id").batch(2)
     assert elements(pairs)[0] == (
         [[*(c + 1 for c in b"row 9"), 0], [c + 1 for c in b"row 10"]],
         [9, 10],

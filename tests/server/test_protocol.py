@@ -90,6 +90,7 @@ def mutate(message, rng):
         field.TYPE_UINT64: [*numbers, (1 << 64) - 1],
         field.TYPE_INT64: [*numbers, -1],
         field.TYPE_ENUM: [0, 1, 2, 99, -1],
+        field.TYPE_DOUBLE: [0.0, 0.5, 1.0, -1.0, float("nan")],
         field.TYPE_BOOL: [False, True],
         field.TYPE_BYTES: [b"", b"\xff" * 3],
         field.TYPE_STRING: [

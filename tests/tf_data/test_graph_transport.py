@@ -137,9 +137,9 @@ def test_a_fleet_frees_what_it_has_delivered(large, start_worker, shuffled):
         wait_until(lambda w=worker: w.metric("sent_rows_total") > 0)
         wait_until(
             lambda w=worker: (
-                w.metric("cache_bytes", cache="pages") + w.metric("reserved_bytes") == 0,
-                15,
-            )
+                w.metric("cache_bytes", cache="pages") + w.metric("reserved_bytes") == 0
+            ),
+            15,
         )
 
 

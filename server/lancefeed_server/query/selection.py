@@ -10,7 +10,7 @@ from pyroaring import BitMap
 from lancefeed_core.arrays import Indices, groups, running_total
 from lancefeed_server.cancellation import check_cancelled
 from lancefeed_server.storage.lance_errors import reading
-from lancefeed_server.storage.scan import BATCH_BYTES, BOUNDED, allowlist
+from lancefeed_server.storage.scan import BATCH_BYTES, allowlist, bounded
 from lancefeed_server.storage.sizes import Sizes
 from lancefeed_server.storage.snapshot import Snapshot
 
@@ -70,7 +70,7 @@ def filter_scan(snapshot: Snapshot, predicate: str) -> dict:
         "filter": predicate,
         "columns": ["_rowoffset"],
         "use_scalar_index": not snapshot.is_legacy,
-        **BOUNDED,
+        **bounded(snapshot, snapshot.rows // max(1, len(snapshot.fragments))),
     }
 
 

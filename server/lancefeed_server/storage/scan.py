@@ -17,8 +17,15 @@ from lancefeed_server.storage.snapshot import Snapshot
 
 SCANNER_BYTES = 32 << 20  # what Lance buffers for one scan
 BATCH_BYTES = 4 << 20
-# Without all three, a scanner whose reader stalls reads far ahead.
-BOUNDED = {"io_buffer_size": SCANNER_BYTES, "batch_readahead": 2, "fragment_readahead": 2}
+_MIN_FRAGMENTS_AHEAD, _MAX_FRAGMENTS_AHEAD = 2, 64
+
+
+def bounded(snapshot: Snapshot, rows_per_fragment: int) -> dict[str, int]:
+    """Without all three, a scanner whose reader stalls reads far ahead. But each fragment costs an
+    object store several round trips, so many small parts are read at once."""
+    fitting = SCANNER_BYTES // max(1, rows_per_fragment * snapshot.stored_row_bytes)
+    ahead = min(_MAX_FRAGMENTS_AHEAD, max(_MIN_FRAGMENTS_AHEAD, fitting))
+    return {"io_buffer_size": SCANNER_BYTES, "batch_readahead": 2, "fragment_readahead": ahead}
 
 
 def scan(
@@ -115,7 +122,7 @@ def _batches(
         batch_size=batch_rows,
         blob_handling=blob_handling,
         scan_in_order=True,
-        **BOUNDED,
+        **bounded(snapshot, len(offsets) // len(touched)),
         **rows,
     ).to_batches()
 
