@@ -4,13 +4,28 @@ import math
 from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
+import numpy as np
+
+
+def unwrapped(value: Any) -> Any:
+    """NumPy's and the frameworks' scalars and small arrays as Python's, but for NumPy's times."""
+    if hasattr(value, "numpy") and not hasattr(value, "tolist"):
+        value = value.numpy()
+    if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "mM":
+        return np.asarray(value)[()]
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def flag(name: str, value: Any) -> bool:
+    """A word such as "false" or "left" would count as true."""
+    value = unwrapped(value)
+    if value is not None and not isinstance(value, int | float):
+        raise ValueError(f"{name} is True or False, not {value!r}")
+    return bool(value)
+
 
 def integer(name: str, value: Any) -> int:
-    """Takes NumPy's and the frameworks' scalars too, such as an optimizer's count of steps."""
-    if hasattr(value, "numpy") and not hasattr(value, "item"):
-        value = value.numpy()
-    if getattr(value, "shape", None) == ():
-        value = value.item()
+    value = unwrapped(value)
     if not isinstance(value, int | float) or value % 1 or not -(1 << 63) <= value < 1 << 63:
         raise ValueError(f"{name} must be a 64-bit integer, not {value!r}")
     return int(value)
@@ -24,10 +39,10 @@ def at_least(lowest: int, name: str, value: Any) -> int:
 
 
 def plain_value(value: Any) -> Any:
-    """NumPy's scalars and arrays as Python's."""
-    if not hasattr(value, "tolist"):
+    """For `json.dumps`."""
+    if (plain := unwrapped(value)) is value or isinstance(plain, np.generic):
         raise TypeError(f"{type(value).__name__} is not one")
-    return value.tolist()
+    return plain
 
 
 def shares(name: str, values: Any) -> list[float]:

@@ -9,22 +9,22 @@ import pyarrow as pa
 from lancefeed._chain import Chain
 from lancefeed._reader.mixing import MixReader
 from lancefeed._reader.read_ahead import Reader
+from lancefeed._reader.stats import Stats
 from lancefeed._reading import reader_of, sources_of
 from lancefeed_core.arrays import running_total
 from lancefeed_core.columns.schemas import Columns
 
 
-def record_batches(chain: Chain, pass_number: int) -> pa.RecordBatchReader:
+def record_batches(chain: Chain, pass_number: int, stats: Stats) -> pa.RecordBatchReader:
     form, batch = chain.form, chain.order.batch
-    bucket = chain.order.bucket
-    is_padded = (batch and batch.is_padded) or (bucket and bucket.boundaries)
+    is_padded = (batch and batch.is_padded) or chain.order.added_columns
     if form.fills or form.pads or form.sparse or form.yield_fn or is_padded:
         raise ValueError(
             "to_arrow() gives the rows as they are stored: leave out fill_null(), pad(), "
             "to_sparse(), pad_remainder, boundaries and yield_fn"
         )
     columns = Columns(chain.plan.schema)
-    reader = reader_of(chain, sources_of(chain, columns.wire), pass_number)
+    reader = reader_of(chain, sources_of(chain, columns.wire, stats), pass_number)
     steps = _steps(chain, reader, columns.wire)
     return pa.RecordBatchReader.from_batches(columns.typed, map(columns.to_typed, steps))
 

@@ -5,17 +5,18 @@ from dataclasses import asdict
 from typing import Any, TypeVar
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lancefeed import _form_calls, _row_calls, _state
-from lancefeed._arguments import at_least, integer
+from lancefeed._arguments import at_least, flag, integer, unwrapped
 from lancefeed._chain import Chain
+from lancefeed._explain import summary
 from lancefeed._passes import Passes
 from lancefeed_core.images import DECODE_IMAGE, ImageSettings
 from lancefeed_core.order.batch import Batch
 from lancefeed_core.order.repeat import Repeat
 from lancefeed_core.order.slice import Slice
 from lancefeed_core.order.split import Split
-from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 Columns = str | Sequence[str]
 Self = TypeVar("Self", bound="Calls")
@@ -31,8 +32,7 @@ class Calls:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        uri, columns = str(self._chain.connection.uri), self._chain.storage_schema.names
-        return f"<{type(self).__name__} {uri!r} version={self.version} columns={columns}>"
+        return f"<{type(self).__name__} {summary(self._chain)}>"
 
     @property
     def schema(self) -> pa.Schema:
@@ -54,8 +54,19 @@ class Calls:
         """Equal for datasets with the same rows in the same order, whatever their split."""
         return _state.fingerprint(self._chain)
 
-    def filter(self: Self, predicate: str) -> Self:
-        """Keeps the rows that match Lance SQL: `filter("lang = 'en' AND stars > 0")`."""
+    def stats(self) -> dict[str, Any]:
+        """What this process has read of this dataset, and of those made from it, and why it waited.
+
+        Returns:
+            `rows`, `bytes`, `route` and `waited_seconds`; `waited`, with those seconds under
+            "storage", "transforms", "admission", "network" and "conversion"; and `workers`, with
+            the same for each address.
+        """
+        return self._passes.family.stats.as_dict()
+
+    def filter(self: Self, predicate: str | pc.Expression) -> Self:
+        """Keeps the rows that match Lance SQL, such as `"lang = 'en' AND stars > 0"`, or a
+        `pyarrow.compute` expression."""
         return self._derive(self._chain.filter(predicate))
 
     def select(self: Self, columns: Columns | Mapping[str, str]) -> Self:
@@ -65,6 +76,10 @@ class Calls:
             columns: Names, with "a.b" for a nested field; or {name: SQL expression}.
         """
         return self._derive(self._chain.select(columns))
+
+    def with_columns(self: Self, columns: Mapping[str, str]) -> Self:
+        """Adds columns to those selected, or replaces them: `with_columns({"n": "a + b"})`."""
+        return self._derive(self._chain.with_columns(columns))
 
     def random_split(
         self: Self, fractions: Sequence[float], *, seed: int = 0, by: str | None = None
@@ -141,7 +156,7 @@ class Calls:
             antialias: Resizes JPEGs exactly as Pillow does, at about half the speed.
         """
         given: Any = column, size, crop, flip, on_error, scale, ratio, center_fraction, antialias
-        arguments = asdict(ImageSettings(*given))
+        arguments = asdict(ImageSettings(*map(unwrapped, given)))
         return self._derive(self._chain.transform(DECODE_IMAGE, arguments, "decode_image()"))
 
     def shuffle(
@@ -168,17 +183,19 @@ class Calls:
                 "in tf.data, a buffer_size after batch() shuffles whole batches: to shuffle rows, "
                 "write shuffle(seed=...)"
             )
-        reshuffle = reshuffle_each_iteration is None or bool(reshuffle_each_iteration)
+        reshuffle = reshuffle_each_iteration is None or flag(
+            "reshuffle_each_iteration", reshuffle_each_iteration
+        )
         seed = 0 if seed is None else integer("seed", seed)
         spread = None if spread is None else integer("spread", spread)
-        return self._derive(self._chain.shuffle(seed, reshuffle, bool(exact), spread))
+        return self._derive(self._chain.shuffle(seed, reshuffle, flag("exact", exact), spread))
 
     def batch(
         self: Self,
         batch_size: int,
         drop_remainder: bool = False,
         *,
-        pad_remainder: bool = False,
+        pad_remainder: bool | str = False,
         bucket_by: str | None = None,
         boundaries: Sequence[int] | None = None,
     ) -> Self:
@@ -187,17 +204,14 @@ class Calls:
         Args:
             batch_size: The rows in a global batch, before any `split`.
             drop_remainder: Leaves out a last batch that is short.
-            pad_remainder: Fills it up instead, and adds a bool column `_valid`.
+            pad_remainder: Fills it up instead, and adds a bool column `_valid`. True fills with
+                zeros and empty values, and "repeat" with copies of its rows.
             bucket_by: A column. Each batch holds rows of similar length in it.
             boundaries: Ascending sizes. That column is padded to the first that holds the batch.
         """
         if self._chain.order.batch:
             raise ValueError("the rows are already in batches: call batch() once")
-        if drop_remainder and pad_remainder:
-            raise ValueError("give drop_remainder or pad_remainder, not both")
-        remainder = (
-            pb.Batch.DROP if drop_remainder else pb.Batch.PAD if pad_remainder else pb.Batch.KEEP
-        )
+        remainder = _row_calls.remainder(self._chain, drop_remainder, pad_remainder)
         batch = Batch(integer("batch_size", batch_size), remainder)
         if bucket_by is not None:
             return self._derive(_row_calls.bucketed(self._chain, batch, bucket_by, boundaries))
@@ -252,14 +266,14 @@ class Calls:
             value: {column: value}, or one value for every column of its kind.
             mask: Adds a bool `<column>_valid`.
         """
-        return self._derive(_form_calls.fill_null(self._chain, value, bool(mask)))
+        return self._derive(_form_calls.fill_null(self._chain, value, flag("mask", mask)))
 
     def pad(
         self: Self,
         sizes: Mapping[str, int | Sequence[int | None] | None],
         *,
         value: Any = 0,
-        truncate: bool = False,
+        truncate: bool | str = False,
         mask: bool = False,
     ) -> Self:
         """Makes ragged columns dense: `pad({"tokens": 128})`.
@@ -267,10 +281,13 @@ class Calls:
         Args:
             sizes: For each column, a size for each ragged dimension. None is the batch's longest.
             value: What the added places hold.
-            truncate: Cuts a longer row, which is otherwise an error.
+            truncate: Cuts a longer row, which is otherwise an error. True and "right" keep its
+                first items, and "left" its last.
             mask: Adds a bool `<column>_mask`.
         """
-        return self._derive(_form_calls.pad(self._chain, sizes, value, bool(truncate), bool(mask)))
+        return self._derive(
+            _form_calls.pad(self._chain, sizes, value, truncate, flag("mask", mask))
+        )
 
     def to_sparse(self: Self, columns: Columns) -> Self:
         """Makes ragged columns `tf.SparseTensor`s, so only tf.data can read the result."""
@@ -279,7 +296,7 @@ class Calls:
     def as_supervised(
         self: Self,
         features: Columns,
-        labels: Columns,
+        labels: Columns | None = None,
         weights: Columns | None = None,
         *,
         yield_fn: Callable[..., Any] | None = None,
@@ -287,10 +304,14 @@ class Calls:
     ) -> Self:
         """Gives `(x, y[, w])` and reads only those columns. A name gives a tensor, a list a dict.
 
+        With no labels it gives `x` alone, as `predict` wants it.
+
         `yield_fn(x, y[, w])` reshapes each finished element. tf.data traces it, or runs it as
         Python on NumPy arrays if `output_signature` says what it returns.
         """
-        parts = [features, labels] if weights is None else [features, labels, weights]
+        if labels is None and weights is not None:
+            raise ValueError("weights need labels")
+        parts = [features, *(part for part in (labels, weights) if part is not None)]
         return self._derive(
             _form_calls.as_supervised(self._chain, parts, yield_fn, output_signature)
         )

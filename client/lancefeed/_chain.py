@@ -8,8 +8,10 @@ from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from lancefeed._arguments import plain_value
+from lancefeed._arguments import plain_value, unwrapped
+from lancefeed._expressions import to_sql
 from lancefeed._reader.connection import Connection
 from lancefeed_core.columns.form import Form
 from lancefeed_core.columns.schemas import read_storage_schema
@@ -48,7 +50,7 @@ class Chain:
 
     @classmethod
     def open(cls, connection: Connection, version: int | str | None) -> "Chain":
-        query = pb.Query(dataset=connection.uri.name)
+        query, version = pb.Query(dataset=connection.uri.name), unwrapped(version)
         if isinstance(version, str):
             query.tag = version
         elif isinstance(version, numbers.Integral) and 0 <= int(version) < 1 << 63:
@@ -134,9 +136,13 @@ class Chain:
         query, plan = _pin(self.connection, query)
         return replace(self, query=query, plan=plan)
 
-    def filter(self, sql: str) -> "Chain":
+    def filter(self, sql: str | pc.Expression) -> "Chain":
+        if isinstance(sql, pc.Expression):
+            sql = to_sql(sql, self.storage_schema)
         if not isinstance(sql, str):
-            raise ValueError(f"a filter is a string of Lance SQL, not {type(sql).__name__}")
+            raise ValueError(
+                f"a filter is a string of Lance SQL or a pyarrow expression, not {sql!r:.80}"
+            )
         return self.sieved("filter()", pb.Clause(filter=sql))
 
     def sieved(self, call: str, clause: pb.Clause) -> "Chain":
@@ -149,7 +155,14 @@ class Chain:
             )
         return self.with_clause(clause)
 
-    def select(self, columns: str | Iterable[str] | Mapping[str, str]) -> "Chain":
+    def with_columns(self, columns: Mapping[str, str]) -> "Chain":
+        if not isinstance(columns, Mapping):
+            raise ValueError('with_columns() takes {name: SQL expression}, such as {"n": "a + b"}')
+        return self.select(columns, self.storage_schema.names)
+
+    def select(
+        self, columns: str | Iterable[str] | Mapping[str, str], kept: Sequence[str] = ()
+    ) -> "Chain":
         if self.form.supervised:
             raise ValueError("as_supervised() has chosen the columns: put select() before it")
         names = column_names(columns)
@@ -164,6 +177,11 @@ class Chain:
                         f"select() redefines {column.name!r}: put it before fill_null(), pad() "
                         "and to_sparse()"
                     )
+        if kept:
+            chosen = {name: pb.Select.Column(name=name) for name in kept}
+            select = pb.Select(
+                columns=(chosen | {each.name: each for each in select.columns}).values()
+            )
         return self.with_clause(pb.Clause(select=select))
 
     def transform(self, name: str, arguments: Mapping[str, Any], call: str) -> "Chain":

@@ -11,7 +11,8 @@ from tabulate import tabulate
 from tqdm import tqdm
 
 from lancefeed._chain import Chain
-from lancefeed._feed import Feed
+from lancefeed._feed import Feed, feed_of
+from lancefeed._look import column_stats, first_rows, printable, save_contact_sheet
 from lancefeed._measure import measure, rows_and_bytes
 from lancefeed._reader.connection import Connection, connect
 from lancefeed._reader.uri import DEFAULT_PORT
@@ -77,8 +78,9 @@ def _connect(uri: str, token_file: Path | None, timeout: float, **tls: Path | No
     )
 
 
-def _printable(text: str) -> str:
-    return text if text.isprintable() else repr(text)
+def _open(uri: str, filters: tuple[str, ...], version: str | None, **flags: Any) -> Chain:
+    revision = int(version) if version and version.isdecimal() else version
+    return functools.reduce(Chain.filter, filters, Chain.open(_connect(uri, **flags), revision))
 
 
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
@@ -148,7 +150,7 @@ def serve(
 def ls(url: str, **flags: Any) -> None:
     """List the datasets at URL, with their rows and latest versions."""
     rows = [
-        [_printable(d.name), *(["", "", d.error] if d.error else [f"{d.rows:,}", d.version, ""])]
+        [printable(d.name), *(["", "", d.error] if d.error else [f"{d.rows:,}", d.version, ""])]
         for d in _connect(url, **flags).list().datasets
     ]
     click.echo(tabulate(rows, ["dataset", "rows", "version", ""], "plain", disable_numparse=True))
@@ -158,12 +160,21 @@ def ls(url: str, **flags: Any) -> None:
 @click.argument("uri")
 @click.option("--filter", "filters", multiple=True, help="Lance SQL. Several are ANDed.")
 @click.option("--version", help="A version number or a tag.")
+@click.option("--stats", is_flag=True, help="Read the rows, for nulls, sizes, lengths and values.")
+@click.option(
+    "--sample",
+    type=_POSITIVE,
+    default=1_000_000,
+    show_default=True,
+    help="The most rows that --stats reads.",
+)
 @_client_flags
-def describe(uri: str, filters: tuple[str, ...], version: str | None, **flags: Any) -> None:
+def describe(
+    uri: str, filters: tuple[str, ...], version: str | None, stats: bool, sample: int, **flags: Any
+) -> None:
     """Show the tensors that each column of URI gives, the matching rows and the indexes used."""
-    connection = _connect(uri, **flags)
-    revision = int(version) if version and version.isdecimal() else version
-    chain = functools.reduce(Chain.filter, filters, Chain.open(connection, revision))
+    chain = _open(uri, filters, version, **flags)
+    connection = chain.connection
     plan = connection.plan(chain.query, explain=True)
     rows = []
     for index, field in enumerate(chain.storage_schema):
@@ -175,13 +186,57 @@ def describe(uri: str, filters: tuple[str, ...], version: str | None, **flags: A
             ]
         except ValueError:
             tensors = ["no tensor form: leave it out"]
-        kind = _printable(extension_of(field)[0] or str(field.type))
-        rows.append([_printable(field.name), kind, "\n".join(map(_printable, tensors))])
+        kind = printable(extension_of(field)[0] or str(field.type))
+        rows.append([printable(field.name), kind, "\n".join(map(printable, tensors))])
     click.echo(f"{connection.uri}, version {plan.version}")
     click.echo(f"{plan.rows:,} {'matching rows' if filters else 'rows'}")
     if filters:
-        click.echo(f"indexes used: {', '.join(map(_printable, plan.indexes)) or 'none'}")
+        click.echo(f"indexes used: {', '.join(map(printable, plan.indexes)) or 'none'}")
     click.echo("\n" + tabulate(rows, ["column", "Arrow type", "tensor"], disable_numparse=True))
+    if stats:
+        seen, lines = column_stats(feed_of(chain), sample)
+        click.echo(f"\nin {'all' if seen == plan.rows else 'a random sample of'} {seen:,} rows:")
+        headers = ["column", "nulls", "size", "lengths", "values"]
+        click.echo(tabulate(lines, headers, disable_numparse=True))
+
+
+@main.command()
+@click.argument("uri")
+@click.option(
+    "-n", "--rows", type=click.IntRange(1, 10_000), help="The default is 10, or 64 images."
+)
+@click.option("--filter", "filters", multiple=True, help="Lance SQL. Several are ANDed.")
+@click.option("--column", "columns", multiple=True, help="Show this column. The default is all.")
+@click.option("--version", help="A version number or a tag.")
+@click.option("--shuffle", is_flag=True, help="Take the rows from all over the table.")
+@click.option(
+    "--images",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Save a contact sheet here, such as sheet.png.",
+)
+@_client_flags
+def head(
+    uri: str,
+    rows: int | None,
+    columns: tuple[str, ...],
+    shuffle: bool,
+    images: Path | None,
+    **flags: Any,
+) -> None:
+    """Print the first rows of URI, or save a contact sheet of their images."""
+    feed = feed_of(_open(uri, **flags))
+    feed = feed.select(columns) if columns else feed
+    feed = (feed.shuffle(exact=True) if shuffle else feed).take(rows or (64 if images else 10))
+    if images:
+        count, broken = save_contact_sheet(feed, columns[0] if len(columns) == 1 else None, images)
+        note = f"; {broken} could not be decoded, and are black" if broken else ""
+        click.echo(f"saved {count} images to {images}{note}")
+    else:
+        click.echo(
+            tabulate(
+                first_rows(feed), list(map(printable, feed.schema.names)), disable_numparse=True
+            )
+        )
 
 
 @main.command()
@@ -199,7 +254,7 @@ def describe(uri: str, filters: tuple[str, ...], version: str | None, **flags: A
 @click.option("--seconds", default=30.0, show_default=True, help="Stop after this long.")
 @_client_flags
 def bench(uri: str, columns: tuple[str, ...], shuffle: bool, seconds: float, **flags: Any) -> None:
-    """Read URI into arrays, and report rows/s, MB/s and the time to the first batch."""
+    """Read URI into arrays, and report the speed and where the time went."""
     token, transport = _token(flags.pop("token_file")), flags.pop("transport")
     feed = Feed(uri, columns=columns or None, token=token, **flags)
     if shuffle:
@@ -217,3 +272,9 @@ def bench(uri: str, columns: tuple[str, ...], shuffle: bool, seconds: float, **f
     click.echo(f"{result.rows / result.seconds:,.0f} rows/s")
     click.echo(f"{result.bytes / result.seconds / 1e6:,.1f} MB/s")
     click.echo(f"first batch after {result.first_batch_seconds:.3f} s")
+    if transport != "graph":
+        stats = feed.stats()
+        waited = stats["waited"] | {"the rest": max(0, result.seconds - stats["waited_seconds"])}
+        click.echo(f"route: {stats['route']}")
+        for cause, spent in waited.items():
+            click.echo(f"{cause:>12} {spent:.3f} s {spent / sum(waited.values()):4.0%}")

@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lancefeed._arrow import record_batches
 from lancefeed._calls import Calls
@@ -51,7 +52,7 @@ class Feed(Calls):
         uri: FilePath,
         *,
         columns: Sequence[str] | Mapping[str, str] | None = None,
-        filter: str | None = None,
+        filter: str | pc.Expression | None = None,
         version: int | str | None = None,
         batch_size: int | None = None,
         token: str | None = None,
@@ -95,7 +96,9 @@ class Feed(Calls):
 
     def to_tf(self, transport: str = "stream") -> "LanceDataset":
         """As a `tf.data.Dataset`. The "graph" transport runs where there is no Python."""
-        return tensorflow_dataset().LanceDataset(self._chain, transport, self._passes.family)
+        return tensorflow_dataset().LanceDataset(
+            self._chain, transport, self._passes.family.derived()
+        )
 
     def to_torch(self) -> "TorchFeed":
         """As a PyTorch `IterableDataset`, for `DataLoader(..., batch_size=None)`."""
@@ -107,11 +110,11 @@ class Feed(Calls):
 
     def to_arrow(self) -> pa.RecordBatchReader:
         """One pass, with a record batch for each batch."""
-        return record_batches(self._chain, self._begin_pass())
+        return record_batches(self._chain, self._begin_pass(), self._passes.family.stats)
 
     @cached_property
     def _reading(self) -> Reading:
-        return Reading.of(self._chain)
+        return Reading.of(self._chain, self._passes.family.stats)
 
     def _begin_pass(self) -> int:
         number = self._passes.next_number()
@@ -119,7 +122,7 @@ class Feed(Calls):
         return number
 
     def _derive(self, chain: Chain) -> "Feed":
-        return feed_of(chain, self._passes.family)
+        return feed_of(chain, self._passes.family.derived())
 
 
 def feed_of(chain: Chain, family: Family | None = None) -> Feed:

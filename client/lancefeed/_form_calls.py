@@ -5,19 +5,24 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from lancefeed._arguments import flag, unwrapped
 from lancefeed._chain import Chain, column_names
 from lancefeed_core.columns.describe import Leaf, describe_column
 from lancefeed_core.columns.fill import encode, suits
-from lancefeed_core.columns.form import VALID, Names, is_within
+from lancefeed_core.columns.form import Names, is_within
 from lancefeed_core.columns.pad import Pad
 from lancefeed_core.messages import quoted, unknown
+from lancefeed_core.order.batch import VALID
 
 
 def fill_null(chain: Chain, value: Any, mask: bool) -> Chain:
     if isinstance(value, Mapping):
         names = column_names(value.keys())
-        chosen = [(leaf, value[name]) for name in names for leaf in _leaves_of(chain, name)]
+        chosen = [
+            (leaf, unwrapped(value[name])) for name in names for leaf in _leaves_of(chain, name)
+        ]
     else:
+        value = unwrapped(value)
         chosen = [(leaf, value) for leaf in _all_leaves(chain) if suits(value, leaf)]
         names = list(dict.fromkeys(leaf.path[0] for leaf, _ in chosen))
         if not chosen:
@@ -31,16 +36,25 @@ def fill_null(chain: Chain, value: Any, mask: bool) -> Chain:
     return replace(chain, form=form)
 
 
-def pad(chain: Chain, sizes: Mapping[str, Any], value: Any, truncate: bool, mask: bool) -> Chain:
+def pad(chain: Chain, sizes: Mapping[str, Any], value: Any, truncate: Any, mask: bool) -> Chain:
     if not isinstance(sizes, Mapping):
         raise ValueError('pad() takes {column: size}, such as {"tokens": 128} or {"tokens": None}')
-    pads = dict(chain.form.pads)
+    if not isinstance(truncate, str):
+        truncate = "right" if flag("truncate", truncate) else None
+    elif truncate not in ("left", "right"):
+        raise ValueError(f"truncate is True, False, 'left' or 'right', not {truncate!r}")
+    pads, value = dict(chain.form.pads), unwrapped(value)
     for name in column_names(sizes.keys()):
         _check_free(chain, [f"{name}_mask"] if mask else [])
         for index, leaf in enumerate(_ragged_leaves_of(chain, name)):
             mask_name = f"{name}_mask" if mask and index == 0 else None
-            pads[leaf.name] = Pad.of(leaf, sizes[name], value, truncate, mask_name)
+            pads[leaf.name] = Pad.of(leaf, _sizes(sizes[name]), value, truncate, mask_name)
     return replace(chain, form=replace(chain.form, pads=pads))
+
+
+def _sizes(given: Any) -> Any:
+    given = unwrapped(given)
+    return list(map(unwrapped, given)) if isinstance(given, list | tuple) else given
 
 
 def to_sparse(chain: Chain, columns: str | Iterable[str]) -> Chain:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+import pyarrow.compute as pc
+
 from lancefeed._feed import Feed, tensorflow_dataset
 from lancefeed._reader.connection import DEFAULT_TIMEOUT_SECONDS, FilePath
 from lancefeed._reader.uri import parse
@@ -15,7 +17,7 @@ def from_lance(
     uri: FilePath,
     *,
     columns: Sequence[str] | Mapping[str, str] | None = None,
-    filter: str | None = None,
+    filter: str | pc.Expression | None = None,
     version: int | str | None = None,
     batch_size: int | None = None,
     transport: str = "stream",

@@ -1,5 +1,6 @@
 """A chain as NumPy arrays."""
 
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -48,9 +49,12 @@ class FeedIterator(Iterator[Any]):
             self._abandoned.detach()
             raise StopIteration
         try:
-            if not self._ready:
-                self._ready += self._steps(*self._reader.read(self.step))
+            chunk = None if self._ready else self._reader.read(self.step)
+            started = time.perf_counter()
+            if chunk:
+                self._ready += self._steps(*chunk)
             element = self._element(self._ready.popleft())
+            self._reading.stats.converted(time.perf_counter() - started)
         except Exception as error:
             self._has_failed = not isinstance(error, ConnectionError)  # an outage skips nothing
             raise
@@ -87,4 +91,6 @@ class FeedIterator(Iterator[Any]):
         if not reading.chain.order.batch:
             arrays = {path: array[0] for path, array in arrays.items()}
         element = form.element(arrays)
-        return tuples(form.yield_fn(*element)) if form.yield_fn else element
+        if not form.yield_fn:
+            return element
+        return tuples(form.yield_fn(*element) if form.supervised[1:] else form.yield_fn(element))

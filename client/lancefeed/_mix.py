@@ -51,7 +51,9 @@ def mix(sources: Iterable[Self], weights: Sequence[float], *, seed: int = 0) -> 
         form=first.form,
         sources=tuple(c for c, _ in kept),
     )
-    return sources[0]._derive(mixed)
+    result = sources[0]._derive(mixed)
+    result._passes.family.stats.parent = None  # the first source has not read the others' rows
+    return result
 
 
 def _checked(index: int, chain: Chain, first: Chain) -> Chain:

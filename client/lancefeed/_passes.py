@@ -3,11 +3,12 @@
 import itertools
 import threading
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from cachetools import LRUCache
 
 from lancefeed._chain import Chain
+from lancefeed._reader.stats import Stats
 from lancefeed._state import fingerprint
 
 _REMEMBERED_CHAINS = 256
@@ -20,6 +21,10 @@ class Family:
     first_passes: LRUCache = field(default_factory=lambda: LRUCache(_REMEMBERED_CHAINS))
     warnings: set[str] = field(default_factory=set)
     lock: threading.RLock = field(default_factory=threading.RLock)
+    stats: Stats = field(default_factory=Stats)  # each dataset has its own
+
+    def derived(self) -> "Family":
+        return replace(self, stats=Stats(self.stats))
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from lancefeed._arguments import at_least, integer, plain_value, shares
+from lancefeed._arguments import at_least, flag, integer, plain_value, shares
 from lancefeed._chain import Chain, column_names
 from lancefeed_core.columns.form import Form
 from lancefeed_core.messages import quoted, unknown
@@ -50,8 +50,8 @@ def pack(
         )
     if overlong not in _OVERLONG:
         raise ValueError(f"overlong is 'raise', 'truncate' or 'drop', not {overlong!r}")
-    if whole not in (True, False) or (overlong != "raise" and not whole):
-        raise ValueError("whole is True or False, and overlong needs whole=True")
+    if not flag("whole", whole) and overlong != "raise":
+        raise ValueError("overlong needs whole=True")
     names = column_names(column)
     if eos is not None and not isinstance(eos, Mapping):
         eos = dict.fromkeys(names[:1], eos)
@@ -66,6 +66,20 @@ def pack(
         overlong=_OVERLONG[overlong],
     )
     return chain.with_clause(pb.Clause(pack=clause))
+
+
+def remainder(chain: Chain, drop: Any, pad: Any) -> int:
+    if isinstance(pad, str) and pad != "repeat":
+        raise ValueError(f"pad_remainder is True, False or 'repeat', not {pad!r}")
+    is_padded = isinstance(pad, str) or flag("pad_remainder", pad)
+    if flag("drop_remainder", drop):
+        if is_padded:
+            raise ValueError("give drop_remainder or pad_remainder, not both")
+        return pb.Batch.DROP
+    if isinstance(pad, str):
+        chain.require("copies", 'pad_remainder="repeat"')
+        return pb.Batch.COPY
+    return pb.Batch.PAD if is_padded else pb.Batch.KEEP
 
 
 def bucketed(chain: Chain, batch: Batch, column: str, boundaries: Iterable[int] | None) -> Chain:

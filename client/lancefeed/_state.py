@@ -26,7 +26,7 @@ _SETTINGS = {
     ("spread", "reshuffle"): "reshuffle_each_iteration",
     ("spread", "spread"): "spread",
     ("batch", "rows"): "batch size",
-    ("batch", "remainder"): "batch remainder (0 keep, 1 drop, 2 pad)",
+    ("batch", "remainder"): "batch remainder (0 keep, 1 drop, 2 pad, 3 copy)",
     ("repeat", "count"): "repeat count",
     ("mix", "weights"): "set of weights",
     ("mix", "seed"): "seed of the mix",

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from lancefeed_core.arrays import Indices, ceil_div, running_total
 from lancefeed_core.columns.schemas import batch_bytes
-from lancefeed_core.order.bucket import SIZE_COLUMN
+from lancefeed_core.order.batch import VALID
 from lancefeed_core.order.permutation import scramble
 from lancefeed_core.pieces import Pieces
 from lancefeed_server.arrange import TooLarge, arranged
@@ -107,11 +107,17 @@ class Delivery:
             numbers, starts = numbers[own], np.flatnonzero(own).searchsorted(starts)
         transformation = self.view.transformation
         keys = order.epoch_keys(first, stop, epoch)[own] if transformation else None
-        sizes = (
-            order.bucket_sizes(first, stop, epoch)[own]
-            if order.bucket and order.bucket.boundaries
-            else None
-        )
+        added = {
+            name: pa.array(
+                (
+                    order.is_original(first, stop)
+                    if name == VALID
+                    else order.bucket_sizes(first, stop, epoch)
+                )[own],
+                kind,
+            )
+            for name, kind in order.added_columns.items()
+        }
         part_rows, key = len(numbers), self._key(first, epoch) if self.pieces.is_shared else None
         while done < len(numbers):
             check_cancelled()
@@ -126,9 +132,8 @@ class Delivery:
                         self.cores.run(transformation, part, context), self._message_rows
                     )
                 for batch in _cut(part, self._message_rows, before + done):
-                    if sizes is not None:
-                        column = pa.array(sizes[done : done + len(batch)], pa.int32())
-                        batch = batch.append_column(SIZE_COLUMN, column)
+                    for name, column in added.items():
+                        batch = batch.append_column(name, column[done : done + len(batch)])
                     done, size = (
                         done + len(batch),
                         size + (batch_bytes(batch) if end < len(numbers) else 0),

@@ -12,6 +12,7 @@ from lancefeed_core.pieces import Pieces
 from lancefeed_server import progress
 from lancefeed_server.cancellation import check_cancelled
 from lancefeed_server.delivery import Batches, Delivery, measure_row_bytes
+from lancefeed_server.query.clauses import is_readable
 from lancefeed_server.query.lengths import Lengths
 from lancefeed_server.query.plan import Plan
 from lancefeed_server.query.selection import filter_scan
@@ -22,11 +23,22 @@ from lancefeed_server.storage.cache import DiskCache
 from lancefeed_server.storage.catalog import Catalog
 from lancefeed_server.storage.lance_errors import reading
 from lancefeed_server.storage.root import Root
+from lancefeed_server.timing import Seconds, timed
 from lancefeed_server.transforms.running import Cores
 from lancefeed_server.views import View, Views
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
-FEATURES = ("first_epoch", "transform", "sample", "pack", "mix", "bucket", "spread", "stripe")
+FEATURES = (
+    "first_epoch",
+    "transform",
+    "sample",
+    "pack",
+    "mix",
+    "bucket",
+    "spread",
+    "stripe",
+    "copies",
+)
 _MAX_EXPLANATION_LINE = 2000
 # A stream that nobody reads gives up its memory, and reads those rows again if they are wanted.
 _STALL_IF_WANTED_SECONDS, _STALL_SECONDS = 3.0, 20.0
@@ -74,13 +86,18 @@ class Worker:
             window_rows=view.rows.window_rows,
             features=[*FEATURES, *(["disk_cache"] if self.disk else [])],
             row_bytes=self._row_bytes(view, request.query) if request.measure else 0,
+            unreadable=[name for name in snapshot.storage_schema.names if not is_readable(name)],
             transform_versions=[call.registered.version for call in calls],
         )
         if request.explain:
             response.explanation, response.indexes[:] = _explain(view.rows.plan)
         return response
 
-    def read(self, request: pb.ReadRequest) -> Batches:
+    def read(self, request: pb.ReadRequest, seconds: Seconds | None = None) -> Batches:
+        """It adds the time that it takes to `seconds`."""
+        return timed(self._read(request), {} if seconds is None else seconds)
+
+    def _read(self, request: pb.ReadRequest) -> Batches:
         self.budget.take_back_overdue()  # an embedded worker has nobody else to do it
         delivery = self.prepare(request.query, request.order)
         delivery.pieces.order.check_steps(request.first_step, request.stop_step)

@@ -1,9 +1,13 @@
+import io
+import json
+import re
 import subprocess
 
 import lance
 import pyarrow as pa
 import pytest
 from click.testing import CliRunner
+from PIL import Image
 
 from lancefeed._cli import main
 from support.processes import LANCEFEED, WorkerProcess, run_python
@@ -50,6 +54,43 @@ def test_bench(served, flags):
     found = " ".join(lines("bench", uri, "--column", "text", "--shuffle", *flags))
     for part in ["1,200 rows in", "rows/s", "MB/s", "first batch after"]:
         assert part in found
+
+
+def test_benchs_times_agree(served):
+    found = "\n".join(lines("bench", f"{served.url}/team/reviews", "--column", "text"))
+    whole, first, *parts = map(float, re.findall(r"([\d.]+) s\b", found))
+    assert first <= whole == pytest.approx(sum(parts), abs=0.005) and "route: grpc" in found
+
+
+@pytest.fixture(scope="module")
+def pets(served):
+    png = io.BytesIO()
+    Image.new("RGB", (9, 9), "red").save(png, "PNG")
+    features = {"label": {"_type": "ClassLabel", "names": ["cat", "dog\x1b"]}}
+    table = numbered(100).append_column("label", pa.array([0] * 70 + [1] * 20 + [None] * 10))
+    images = [{"bytes": png.getvalue() if row != 2 else b"?"} for row in range(100)]
+    table = table.append_column("image", pa.array(images))
+    table = table.append_column("at", pa.array(range(1, 101), pa.timestamp("ns")))
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    lance.write_dataset(table.replace_schema_metadata(metadata), served.root / ".pets")
+    return f"{served.url}/.pets"
+
+
+def test_describe_with_stats(pets):
+    found = "\n".join(lines("describe", pets, "--stats"))
+    assert "in all 100 rows" in found and "min 0, p50 1, p90 3, p99 3, max 3" in found
+    assert re.search(r"label 10 8\d\dB 0 \(cat\): 70\n1 \('dog\\x1b'\): 20", found)
+    assert "in a random sample of 9 rows:" in lines("describe", pets, "--stats", "--sample", 9)
+
+
+def test_head_prints_rows_or_saves_their_images(pets, tmp_path):
+    found = lines("head", pets, "-n", 2, "--filter", "id > 1")
+    assert found[2:3] == ["2 row 2 [2, 2] 0 (cat) {bytes: b'?'} 1970-01-01 00:00:00.000000003"]
+    assert len(found) == 4
+    (said,) = lines("head", pets, "-n", 4, "--images", tmp_path / "sheet.png")
+    sheet = Image.open(tmp_path / "sheet.png")
+    assert "saved 4 images" in said and "1 could not be decoded" in said
+    assert [sheet.getpixel(at) for at in [(200, 9), (9, 200)]] == [(255, 0, 0), (0, 0, 0)]
 
 
 def test_a_mistake_is_one_line(served):

@@ -23,7 +23,9 @@ repeats = st.builds(Repeat, st.integers(0, 3))
 plain_stages = st.lists(slices | repeats, max_size=2)
 shuffles = st.builds(Shuffle, st.integers(-5, 5), st.booleans(), st.booleans(), st.integers(1, 200))
 batches = st.builds(
-    Batch, st.sampled_from([1, 4, 12, 96]), st.sampled_from(pb.Batch.Remainder.values())
+    Batch,
+    st.sampled_from([1, 4, 12, 96]),
+    st.sampled_from([pb.Batch.KEEP, pb.Batch.DROP, pb.Batch.PAD]),
 )
 
 

@@ -27,6 +27,7 @@ def name(write):
         ("lpad(s, 3, 'x') = 'xs1'", [1]),
         ("id IN (" + ", ".join(map(str, range(8, 50_008))) + ")", [8]),
         (" OR ".join(f"id = {i}" for i in range(8, 2008)), [8]),
+        (" + ".join(["coalesce(id, 0)"] * 50) + " = 100", [2]),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -60,6 +61,9 @@ REFUSED = [
     ("`Random` /**/ () < 0.5", "workers would disagree"),
     ("now() > timestamp '2020-01-01 00:00:00'", "workers would disagree"),
     ("current_date IS NULL", "workers would disagree"),
+    ("count(*) > 1", "one row at a time"),
+    ("row_number() over () > 1", "one row at a time"),
+    ("my col > 1", "'my col' needs `backticks`"),
     ("-- nothing", "empty"),
     ("id" + "+1" * 700 + ">0", "deep"),
     ("(" * 5000 + "id" + ")" * 5000 + ">0", "deep"),

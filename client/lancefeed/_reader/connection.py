@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import cachetools
 import tenacity
 
+from lancefeed._arguments import unwrapped
 from lancefeed._reader.endpoints import Credentials, Endpoint
 from lancefeed._reader.progress import plan_with_progress
 from lancefeed._reader.routes import Workers, workers_at
@@ -136,6 +137,7 @@ def connect(
 ) -> Connection:
     """Checks the options. Nothing is sent until the first call."""
     parsed = parse(uri)
+    timeout = unwrapped(timeout)
     if not isinstance(timeout, int | float) or not timeout > 0:
         raise ValueError(f"timeout is a positive number of seconds, not {timeout!r}")
     codecs = {"none": pb.NONE} | {name: codec for codec, name in CODECS.items()}

@@ -14,9 +14,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from lancefeed._reader.stats import Trace
 from lancefeed._reader.uri import Address
 from lancefeed._reader.watchdog import Watched, watching
-from lancefeed_wire import data_port
+from lancefeed_wire import data_port, seconds
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 FAILURES = (OSError, ValueError, http.client.HTTPException, pa.ArrowException)
@@ -63,8 +64,13 @@ class DataPort:
         self.is_usable, self._next_try_at = False, time.monotonic() + _RETRY_SECONDS
 
     def read(
-        self, request: pb.ReadRequest, schema: pa.Schema, on_open: Callable[[Callable], None]
+        self,
+        request: pb.ReadRequest,
+        schema: pa.Schema,
+        on_open: Callable[[Callable], None],
+        trace: Trace,
     ) -> Generator[pa.RecordBatch, None, None]:
+        trace.route = "data port"
         connection, is_reusable = self._connection(), False
         hang_up = partial(_hang_up, connection.sock)
         call = Watched(self._is_answering, hang_up, _PROBE_AFTER_SECONDS, _GIVE_UP_AFTER_SECONDS)
@@ -79,7 +85,14 @@ class DataPort:
                     if response.status != http.HTTPStatus.OK or not response.chunked:
                         raise ConnectionError(f"the data port answered {response.status}")
                     while frame := response.read(data_port.FRAME.size):
-                        yield pa.ipc.read_record_batch(_message(response, frame), schema)
+                        size, start = data_port.FRAME.unpack(
+                            frame.ljust(data_port.FRAME.size, b"\xff")
+                        )
+                        message = _message(response, size, start)
+                        if start:
+                            yield pa.ipc.read_record_batch(message, schema)
+                        else:
+                            trace.seconds = seconds.decode(message.to_pybytes())
                         call.heard_at = time.monotonic()
             on_open(lambda: None)
             is_reusable = not call.is_given_up
@@ -134,9 +147,8 @@ class DataPort:
         return context
 
 
-def _message(response: http.client.HTTPResponse, frame: bytes) -> pa.Buffer:
+def _message(response: http.client.HTTPResponse, size: int, body_start: int) -> pa.Buffer:
     """Straight from the socket, with its body aligned as TensorFlow wants it."""
-    size, body_start = data_port.FRAME.unpack(frame.ljust(data_port.FRAME.size, b"\xff"))
     if size > _MAX_MESSAGE_BYTES:
         raise ConnectionError("the data port sent something else than a record batch")
     start = -body_start % 64

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import pyarrow as pa
 
 from lancefeed._reader.endpoints import Batches, OnOpen, Sole
+from lancefeed._reader.stats import Trace
 from lancefeed_server.cancellation import cancelled_when
 from lancefeed_server.storage.lance_errors import plain_text
 from lancefeed_server.storage.root import Anywhere
@@ -26,11 +27,14 @@ class EmbeddedEndpoint(Sole):
         with _telling_the_cause():
             return self._worker.plan(request)
 
-    def read(self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen) -> Batches:
+    def read(
+        self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen, trace: Trace
+    ) -> Batches:
+        trace.worker = trace.route = "embedded"
         cancelled = threading.Event()
         on_open(cancelled.set)
         with _telling_the_cause(), cancelled_when(cancelled.is_set):
-            yield from self._worker.read(request)
+            yield from self._worker.read(request, trace.seconds)
 
 
 @contextmanager

@@ -13,9 +13,10 @@ from google.protobuf.message import Message
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from lancefeed._reader.data_port import FAILURES, DataPort
+from lancefeed._reader.stats import Trace
 from lancefeed._reader.uri import Address
 from lancefeed._reader.watchdog import Watched, watching
-from lancefeed_wire import frames
+from lancefeed_wire import frames, seconds
 from lancefeed_wire.errors import error_of
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 from lancefeed_wire.v1 import lancefeed_pb2_grpc
@@ -49,7 +50,9 @@ class Endpoint(Protocol):
 
     def plan(self, request: pb.PlanRequest) -> pb.PlanResponse: ...
 
-    def read(self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen) -> Batches: ...
+    def read(
+        self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen, trace: Trace
+    ) -> Batches: ...
 
 
 class Sole:
@@ -96,9 +99,11 @@ class RemoteEndpoint:
     def plan(self, request: pb.PlanRequest) -> pb.PlanResponse:
         return self._unary(self._stub.Plan, request)
 
-    def read(self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen) -> Batches:
+    def read(
+        self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen, trace: Trace
+    ) -> Batches:
         """By the data port if it can, and by gRPC for whatever that leaves."""
-        given = 0
+        given, trace.worker = 0, str(self.address)
         if self._port.is_usable:
             is_cancelled = threading.Event()
 
@@ -110,7 +115,7 @@ class RemoteEndpoint:
                 on_open(cancel)
 
             try:
-                with closing(self._port.read(request, schema, on_port_open)) as batches:
+                with closing(self._port.read(request, schema, on_port_open, trace)) as batches:
                     for batch in batches:
                         given += len(batch)
                         yield batch
@@ -119,13 +124,16 @@ class RemoteEndpoint:
                 if is_cancelled.is_set():
                     raise ConnectionError("the read was cancelled") from None
                 self._port.failed()
-        with closing(self._read_by_grpc(request, schema, on_open)) as batches:
+        with closing(self._read_by_grpc(request, schema, on_open, trace)) as batches:
             for batch in batches:
                 if len(batch) > given:
                     yield batch.slice(given) if given else batch
                 given = max(0, given - len(batch))
 
-    def _read_by_grpc(self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen) -> Batches:
+    def _read_by_grpc(
+        self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen, trace: Trace
+    ) -> Batches:
+        trace.route = "grpc"
         with _calling(request, f"worker {self.address}: "):
             call = self._read(request, metadata=self._metadata)
             try:
@@ -133,6 +141,9 @@ class RemoteEndpoint:
                 with watching(Watched(self._is_answering, call.cancel, _SILENT_SECONDS)) as watched:
                     yield from frames.decode(_heard(call, watched), schema)
                 self._port.learn(call.trailing_metadata())
+                trace.seconds = seconds.decode(
+                    dict(call.trailing_metadata() or ()).get(seconds.KEY, "")
+                )
             finally:
                 call.cancel()
 

@@ -9,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ import pyarrow as pa
 
 from lancefeed._reader.connection import Connection
 from lancefeed._reader.endpoints import Endpoint
+from lancefeed._reader.stats import Stats, Trace, Waits
 from lancefeed_core.arrays import Indices, running_total
 from lancefeed_core.columns.schemas import batch_bytes
 from lancefeed_core.pieces import Pieces
@@ -32,6 +33,7 @@ class Source:
     query: pb.Query
     pieces: Pieces
     schema: pa.Schema
+    stats: Stats = field(default_factory=Stats)
     has_disk_cache: bool = False
     owners: Callable[[int, int], Indices] | None = None  # with a stripe: of each row of some steps
 
@@ -86,6 +88,7 @@ class Fetch:
         self._changed = threading.Condition()
         self._cancelled = threading.Event()
         self._cancel_stream: Callable[[], Any] = lambda: None
+        self._waits = Waits(source.stats)
         self._process = os.getpid()
         if self._step_starts[-1]:  # a rare source of a mix often has no rows here
             threading.Thread(target=self._fill, name=THREAD_NAME, daemon=True).start()
@@ -104,9 +107,13 @@ class Fetch:
         """Until all steps before `step` are whole, or no more will come."""
         with self._changed:
             self._wanted = self._rows_before(step)
+            if self._received >= self._wanted or self.has_ended or not seconds:
+                return
+            started = time.perf_counter()
             self._changed.wait_for(
                 lambda: self._received >= self._wanted or self.has_ended, seconds
             )
+        self._waits.add(time.perf_counter() - started)
 
     def take(self, first: int, stop: int) -> list[pa.RecordBatch]:
         """Removes the steps before `stop`, which are whole, and gives those from `first` on."""
@@ -147,6 +154,7 @@ class Fetch:
             self._source.connection.workers.call(self._stream, key)
         except BusyError:
             self.outage = None  # the worker is alive
+            self._waits.settle({"admission": 1.0})
             raise
         except ConnectionError as error:
             last = self.outage or Outage(time.monotonic(), 0, error)
@@ -166,13 +174,14 @@ class Fetch:
             stop_step=self.stop,
             compression=source.connection.compression,
         )
-        position = self._rows_before(step)
+        position, trace = self._rows_before(step), Trace()
+        self._waits.begin(trace)
         try:
-            with closing(endpoint.read(request, source.schema, self._opened)) as batches:
+            with closing(endpoint.read(request, source.schema, self._opened, trace)) as batches:
                 for batch in batches:
                     repeated, position = self._received - position, position + len(batch)
                     if self._received < position <= total:
-                        self._append(batch.slice(repeated) if repeated else batch)
+                        self._append(batch.slice(repeated) if repeated else batch, trace)
                     if self._cancelled.is_set() or (position < total and self._is_full):
                         return
         except ConnectionError:
@@ -181,6 +190,7 @@ class Fetch:
             raise
         finally:
             self._cancel_stream = lambda: None
+            self._waits.settle(trace.shares())
         if position != total and not self._cancelled.is_set():
             raise OSError("a worker sent another number of rows than its plan promised")
 
@@ -193,9 +203,10 @@ class Fetch:
         if self._cancelled.is_set():
             cancel_stream()
 
-    def _append(self, batch: pa.RecordBatch) -> None:
-        self.outage = None
-        self.received_bytes += batch_bytes(batch)
+    def _append(self, batch: pa.RecordBatch, trace: Trace) -> None:
+        self.outage, size = None, batch_bytes(batch)
+        self.received_bytes += size
+        self._source.stats.received(trace, len(batch), size)
         with self._changed:
             self._batches.append(batch)
             self._received += len(batch)

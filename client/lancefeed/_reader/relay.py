@@ -8,12 +8,14 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from functools import cached_property
+from itertools import chain
 from multiprocessing.connection import Connection
 from typing import Any
 
 import pyarrow as pa
 
 from lancefeed._reader.endpoints import Batches, Endpoint, OnOpen, Result, Sole
+from lancefeed._reader.stats import Trace
 from lancefeed_server.transforms import registry
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
@@ -58,9 +60,18 @@ class RelayedEndpoint(Sole):
         (response,) = self._relay(lambda _: None, "plan", request)
         return response
 
-    def read(self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen) -> Batches:
+    def read(
+        self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen, trace: Trace
+    ) -> Batches:
         for message in self._relay(on_open, "read", request, schema):
-            yield pa.ipc.read_record_batch(message, schema)
+            if isinstance(message, Trace):
+                trace.worker, trace.route, trace.seconds = (
+                    message.worker,
+                    message.route,
+                    message.seconds,
+                )
+            else:
+                yield pa.ipc.read_record_batch(message, schema)
 
     def _relay(self, on_open: OnOpen, *call: Any) -> Iterator[Any]:
         with self._helper.open() as line, Connection(os.dup(line.fileno())) as replies:
@@ -94,11 +105,11 @@ def _answer(line: Connection) -> None:
         if method != "read":
             line.send(getattr(endpoint, method)(*arguments))
             return
-        request, schema = arguments
-        with closing(endpoint.read(request, schema, lambda _: None)) as batches:
-            for batch in batches:
+        (request, schema), trace = arguments, Trace()
+        with closing(endpoint.read(request, schema, lambda _: None, trace)) as batches:
+            for message in chain((batch.serialize() for batch in batches), [trace]):
                 try:
-                    line.send(batch.serialize())
+                    line.send(message)
                 except OSError:
                     return  # the caller has hung up, which is no fault of the worker's
 

@@ -36,6 +36,11 @@ class Uri:
 
 
 def parse(uri: str | os.PathLike[str]) -> Uri:
+    if not isinstance(uri, str | os.PathLike):
+        raise ValueError(
+            f"a URI is one string or path, not a {type(uri).__name__}. Several workers are written "
+            "grpc://a:7878,b:7878/name, and several datasets go in lancefeed.mix()"
+        )
     text = os.fspath(uri)
     scheme, separator, rest = text.strip().partition("://")
     scheme = scheme.lower()

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from lancefeed_core.columns.describe import Leaf
 from lancefeed_core.columns.flatten import Layout
-from lancefeed_core.columns.form import VALID
+from lancefeed_core.order.batch import VALID
 
 Tensors = dict[tuple[str, ...], tf.Tensor | tf.RaggedTensor]
 

@@ -5,9 +5,10 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias
 
+import pyarrow.compute as pc
 import tensorflow as tf
 
-from lancefeed._arguments import integer
+from lancefeed._arguments import flag, integer
 from lancefeed._calls import Calls
 from lancefeed._chain import Chain
 from lancefeed._explain import explain
@@ -73,6 +74,19 @@ class LanceDataset(Calls, LazyDataset):
         """What was pushed down, and Lance's plan for it."""
         return explain(self._chain, self._transport)
 
+    def stats(self) -> dict[str, Any]:
+        """As `Feed.stats`. The graph transport runs no Python, so its figures are None."""
+        found = super().stats()
+        return found if self._transport == "stream" else dict.fromkeys(found) | {"route": "graph"}
+
+    def padded_batch(self, *arguments: Any, **options: Any) -> Dataset:
+        """As in tf.data."""
+        return self._with_dense_lists().padded_batch(*arguments, **options)
+
+    def bucket_by_sequence_length(self, *arguments: Any, **options: Any) -> Dataset:
+        """As in tf.data. `batch(bucket_by=...)` also keeps `len`, `split` and `state`."""
+        return self._with_dense_lists().bucket_by_sequence_length(*arguments, **options)
+
     def cardinality(self) -> tf.Tensor:
         return tf.constant(pipeline.cardinality(self._chain), tf.int64)
 
@@ -95,7 +109,9 @@ class LanceDataset(Calls, LazyDataset):
         make = partial(LanceDataset, family=self._passes.family, steering=self._start.steering)
         return distribute(self._chain, self._transport, strategy, make, transform)
 
-    def filter(self, predicate: str | Callable[..., Any], name: str | None = None) -> Dataset:
+    def filter(
+        self, predicate: str | pc.Expression | Callable[..., Any], name: str | None = None
+    ) -> Dataset:
         """Keeps the rows that match Lance SQL. A function filters as in tf.data."""
         if callable(predicate):
             return Dataset.filter(self, predicate, name)
@@ -113,6 +129,8 @@ class LanceDataset(Calls, LazyDataset):
 
         After `batch`, a `buffer_size` shuffles whole batches, as in tf.data.
         """
+        if not tf.is_tensor(reshuffle_each_iteration):
+            flag("reshuffle_each_iteration", reshuffle_each_iteration)
         known_seed = _constant("seed", (global_seed() or 0) if seed is None else seed)
         try:
             known_seed = _known("seed", known_seed)
@@ -135,6 +153,7 @@ class LanceDataset(Calls, LazyDataset):
         rows, drop = _constant("batch_size", batch_size), tf.get_static_value(drop_remainder)
         if rows is not None and drop is not None and not self._chain.order.batch:
             return super().batch(rows, drop, **options)
+        flag("drop_remainder", drop)
         if given := [
             option for option, value in options.items() if value is not None and value is not False
         ]:
@@ -179,8 +198,14 @@ class LanceDataset(Calls, LazyDataset):
         """A JSON-ready dict for the position after `step` elements of this dataset."""
         return super().state(_known("step", _constant("step", step)))
 
+    def _with_dense_lists(self) -> Dataset:
+        """tf.data cannot pad a row's list, whose spec is ragged, until a map has seen it."""
+        return self.map(lambda *parts: parts if parts[1:] else parts[0])
+
     def _derive(self, chain: Chain) -> "LanceDataset":
-        return LanceDataset(chain, self._transport, self._passes.family, self._traced_split_index)
+        return LanceDataset(
+            chain, self._transport, self._passes.family.derived(), self._traced_split_index
+        )
 
     def _pushed(self, call: Callable[..., Dataset], *arguments: Any) -> Dataset | None:
         """None if tf.data has to do it: with traced arguments, or past the protocol's limits."""

@@ -26,6 +26,8 @@ def present(layout: Layout, tensors: Tensors, form: Form, bucket: Bucket | None)
         if pad := form.pads.get(leaf.name):
             if bucket and size is not None and is_within(leaf.name, bucket.column):
                 pad = pad.to(size)
+            if pad.truncate == "left":
+                ragged = _last_items(ragged, pad)
             tensors[leaf.path] = _padded(leaf, ragged, pad)
             if pad.mask:
                 tensors[pad.mask,] = _mask(ragged, pad)
@@ -39,6 +41,23 @@ def only_row(batch: Any) -> Any:
     if isinstance(batch, tf.SparseTensor):
         return tf.SparseTensor(batch.indices[:, 1:], batch.values, batch.dense_shape[1:])
     return batch[0]
+
+
+def _last_items(ragged: tf.RaggedTensor, pad: Pad) -> tf.RaggedTensor:
+    def cut(rows: Any, sizes: tuple[int | None, ...]) -> Any:
+        if not isinstance(rows, tf.RaggedTensor):
+            return rows
+        rows = rows.with_values(cut(rows.values, sizes[1:]))
+        if sizes[0] is None or rows.uniform_row_length is not None:
+            return rows
+        ends = rows.row_limits()
+        kept = tf.ragged.range(tf.maximum(rows.row_starts(), ends - sizes[0]), ends)
+        splits = tf.ensure_shape(kept.row_splits, rows.row_splits.shape)
+        return tf.RaggedTensor.from_row_splits(
+            tf.gather(rows.values, kept.values), splits, validate=False
+        )
+
+    return cut(ragged, pad.sizes)
 
 
 def _padded(leaf: Leaf, ragged: tf.RaggedTensor, pad: Pad) -> tf.Tensor:

@@ -120,6 +120,7 @@ class StreamTransport:
             current.reader.check(first, needed_since)
             current.needed_since = needed_since
             return [False, *self._nothing]
+        started = time.perf_counter()
         try:
             buffers = self._reading.layout.flatten(*current.reader.take(stop))
         except ValueError:
@@ -129,6 +130,7 @@ class StreamTransport:
         parts: list = [True]
         for buffer in buffers:
             parts += [buffer] if isinstance(buffer, np.ndarray) else _string_arrays(buffer)
+        self._reading.stats.converted(time.perf_counter() - started)
         return parts
 
 

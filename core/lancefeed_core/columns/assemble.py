@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from lancefeed_core.columns.describe import Leaf, numpy_dtype
 from lancefeed_core.columns.flatten import Layout
-from lancefeed_core.columns.form import VALID, Form, is_within
+from lancefeed_core.columns.form import Form, is_within
 from lancefeed_core.columns.ragged import Ragged
+from lancefeed_core.order.batch import VALID
 from lancefeed_core.order.bucket import SIZE_COLUMN, Bucket
 
 Arrays = dict[tuple[str, ...], Any]  # by their paths

@@ -14,7 +14,6 @@ from lancefeed_core.columns.descent import Level, Mask, ShapeError
 from lancefeed_core.columns.describe import Leaf, describe_column
 from lancefeed_core.columns.schemas import wire_schema
 from lancefeed_core.messages import quoted, unknown
-from lancefeed_core.order.bucket import SIZE_COLUMN
 from lancefeed_core.order.order import Order
 
 _CARRIERS = {"bool": "uint8", "bfloat16": "uint16"}
@@ -47,8 +46,8 @@ class Layout:
         masks: Sequence[str],
         order: Order | None = None,
     ) -> "Layout":
-        if order and order.bucket and order.bucket.boundaries:
-            storage_schema = storage_schema.append(pa.field(SIZE_COLUMN, pa.int32()))
+        for name, kind in order.added_columns.items() if order else ():
+            storage_schema = storage_schema.append(pa.field(name, kind))
         columns = [describe_column(storage_schema, index) for index in range(len(storage_schema))]
         leaves = [
             replace(leaf, fill=fills.get(leaf.name)) for column in columns for leaf in column.leaves

@@ -10,7 +10,6 @@ from typing import Any
 from lancefeed_core.columns.describe import Leaf
 from lancefeed_core.columns.pad import Pad
 
-VALID = "_valid"
 Names = str | tuple[str, ...]
 
 
@@ -51,10 +50,11 @@ class Form:
             parent[path[-1]] = tensor
         if not self.supervised:
             return element
-        return tuple(
+        parts = tuple(
             element[part] if isinstance(part, str) else {name: element[name] for name in part}
             for part in self.supervised
         )
+        return parts if parts[1:] else parts[0]
 
 
 def tuples(structure: Any) -> Any:

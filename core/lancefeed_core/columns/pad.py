@@ -18,11 +18,13 @@ from lancefeed_core.messages import quoted
 class Pad:
     sizes: tuple[int | None, ...]  # for each dimension of a row; None is the batch's longest
     value: bytes  # encoded, as a fill is
-    truncate: bool
+    truncate: str | None  # the side that is cut off
     mask: str | None  # the name under which this tensor's mask appears
 
     @classmethod
-    def of(cls, leaf: Leaf, sizes: Any, value: Any, truncate: bool, mask: str | None) -> "Pad":
+    def of(
+        cls, leaf: Leaf, sizes: Any, value: Any, truncate: str | None, mask: str | None
+    ) -> "Pad":
         if leaf.dtype == "string" and not fill.suits(value, leaf):
             value = b""
         return cls(_padded_shape(leaf, sizes), fill.encode(value, leaf), truncate, mask)
@@ -52,10 +54,11 @@ class Pad:
                 raise ValueError(f"{self.too_long(leaf, size)} {longest}")
             size = longest if size is None else size
             lengths = np.minimum(lengths[kept], size)
+            starts = splits[kept + 1] - lengths if self.truncate == "left" else splits[kept]
             placed = np.zeros((*present.shape, 1), np.int64)
             placed[present, 0] = lengths
             present = np.arange(size) < placed
-            kept = ranges(splits[kept], lengths)
+            kept = ranges(starts, lengths)
         dense = np.empty((*present.shape, *values.shape[1:]), values.dtype)
         dense.fill(fill.decode(self.value, leaf.dtype))
         dense[present] = values if len(kept) == len(values) else values[kept]

@@ -8,6 +8,7 @@ from lancefeed_core.arrays import Indices, ranges
 from lancefeed_core.order.stage import Level, Stage, check_before_batch, strided
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
+VALID = "_valid"
 MAX_BATCH_ROWS = 1 << 22
 
 
@@ -23,6 +24,10 @@ class Batch(Stage):
     @property
     def is_padded(self) -> bool:
         return self.remainder == pb.Batch.PAD
+
+    @property
+    def has_copies(self) -> bool:
+        return self.remainder == pb.Batch.COPY
 
     @property
     def has_one_size(self) -> bool:
@@ -47,13 +52,25 @@ class Batch(Stage):
         starts = strided(0, size, batches)[:, None]
         rows = np.full_like(starts, size) if total is None else np.minimum(size, total - starts)
         splits = np.arange(split.index, split.index + split.width + 1)
+        if self.has_copies:
+            return starts + splits * size // split.count
         if self.is_padded:
             return starts + np.minimum(rows, splits * size // split.count)
         return starts + splits * rows // split.count
 
     def locate(self, at: Level, positions: Indices, epoch: int) -> Indices:
-        edges = self.split_edges(at, positions)
-        return at.inner.locate(ranges(edges[:, 0], edges[:, -1] - edges[:, 0]), epoch)
+        return at.inner.locate(self.originals(at, self.row_positions(at, positions)), epoch)
+
+    def row_positions(self, at: Level, batches: Indices) -> Indices:
+        """Of this split's rows before batching. Those of copies lie past the end."""
+        edges = self.split_edges(at, batches)
+        return ranges(edges[:, 0], edges[:, -1] - edges[:, 0])
+
+    def originals(self, at: Level, positions: Indices) -> Indices:
+        total = at.inner.length or 0
+        if not self.has_copies or not (rest := total % self.rows):
+            return positions
+        return np.where(positions < total, positions, total - rest + (positions - total) % rest)
 
     def window_span(self, at: Level, position: int, merged: int) -> tuple[int, int]:
         return at.strided_window_span(0, self.rows, position, merged)

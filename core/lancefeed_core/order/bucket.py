@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from lancefeed_core.arrays import Indices, groups, ranges
+from lancefeed_core.arrays import Indices, groups
 from lancefeed_core.order.batch import Batch
 from lancefeed_core.order.permutation import derive_key, uniform_permutation
 from lancefeed_core.order.stage import Level
@@ -39,8 +39,7 @@ class Bucket(Batch):
             raise ValueError(f"boundaries are ascending sizes above 0, not {list(self.boundaries)}")
 
     def locate(self, at: Level, positions: Indices, epoch: int) -> Indices:
-        edges, pools = self.split_edges(at, positions), self._pools(at)
-        wanted = ranges(edges[:, 0], edges[:, -1] - edges[:, 0])
+        wanted, pools = self.originals(at, self.row_positions(at, positions)), self._pools(at)
         holders = ((wanted // self.rows + 1) * pools.count - 1) // pools.batches
         sources, sizes = np.empty_like(wanted), np.empty_like(wanted)
         by_pool = np.argsort(holders, kind="stable")

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lancefeed_core.arrays import Indices, ceil_div, running_total
-from lancefeed_core.order.batch import Batch
-from lancefeed_core.order.bucket import Bucket
+from lancefeed_core.order.batch import VALID, Batch
+from lancefeed_core.order.bucket import SIZE_COLUMN, Bucket
 from lancefeed_core.order.mix import OTHERS, Mix
 from lancefeed_core.order.permutation import derive_key
 from lancefeed_core.order.repeat import Repeat
@@ -108,7 +108,7 @@ class Order:
         """The most rows that this split has in a step, padding included; at least 1."""
         batch, level = self._batching
         rows, available = batch.rows, level.inner.length
-        if available is not None and not batch.is_padded:
+        if available is not None and not (batch.is_padded or batch.has_copies):
             rows = max(1, min(rows, available))
         return ceil_div(rows, self.split.count) * self.split.width
 
@@ -127,8 +127,27 @@ class Order:
     def mixed_sizes(self, first: int, stop: int) -> Indices:
         """As `split_sizes`, but for one source of a mix it counts the others' rows too."""
         batch, level = self._batching
-        batches = stack(Table(level.length), level.later, Split())[-1]
-        return np.diff(batch.split_edges(level, batches.locate(np.arange(first, stop), 0)))
+        return np.diff(batch.split_edges(level, self._batches(first, stop)))
+
+    def is_original(self, first: int, stop: int) -> NDArray[np.bool_]:
+        """For each row of these steps, whether it is not a copy that fills a batch up."""
+        batch, level = self._batching
+        found = batch.row_positions(level, self._batches(first, stop)) < (
+            level.inner.length or MAX_POSITION
+        )
+        return found[self.own_places(first, stop)] if self._own_source else found
+
+    def _batches(self, first: int, stop: int) -> Indices:
+        level = self._batching[1]
+        return stack(Table(level.length), level.later, Split())[-1].locate(
+            np.arange(first, stop), 0
+        )
+
+    @property
+    def added_columns(self) -> dict[str, str]:
+        """What a worker sends after the plan's columns, with the types."""
+        added = {VALID: "bool"} if self.batch and self.batch.has_copies else {}
+        return added | ({SIZE_COLUMN: "int32"} if self.bucket and self.bucket.boundaries else {})
 
     def own_places(self, first: int, stop: int) -> Indices:
         """For one source of a mix, where its rows stand among all the rows of these steps."""

@@ -52,6 +52,8 @@ class FeedServicer(object):
         """Streams the rows of a range of steps, in order. A stream that ends with OK has sent every
         row. After any other end, ask again from the first step that is not yet whole. A code that says
         not to retry belongs to that step, and the steps after it may still be read.
+        The trailing metadata `lancefeed-seconds` is a JSON object with the time that went on
+        "admission", "storage" and "transforms".
         Calls wait their turn for memory, in order of arrival, so set no short deadline.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

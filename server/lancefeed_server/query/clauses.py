@@ -1,20 +1,24 @@
 """A query's clauses, folded into the one filter and one projection that Lance takes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 import pyarrow as pa
 
-from lancefeed_core.columns.schemas import child_fields
+from lancefeed_core.columns.schemas import child_fields, nested_fields
 from lancefeed_core.messages import quoted, unknown
 from lancefeed_server.query import sql
 from lancefeed_server.query.sql_limits import MAX_CONDITIONS
+from lancefeed_server.query.times import with_typed_times
 from lancefeed_server.storage.lance_errors import planning
 from lancefeed_server.storage.snapshot import Snapshot, quote_name
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 MAX_CLAUSES = 64
 MAX_COLUMNS = MAX_CONDITIONS
+_ROW_IDS = ("_rowid", "_rowaddr")
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class Query:
 def resolve(snapshot: Snapshot, clauses: list[pb.Clause]) -> Query:
     scope = _Scope(snapshot)
     sieves: list[str | Sample] = []
-    outputs = {name: _stored(name) for name in scope.schema.names}
+    outputs = {name: _stored(name) for name in scope.schema.names if is_readable(name)}
     for clause in clauses:
         if clause.WhichOneof("kind") == "filter":
             earlier = f"{sieves.pop()} AND " if sieves and isinstance(sieves[-1], str) else ""
@@ -77,7 +81,7 @@ class _Scope:
     def predicate(self, text: str) -> str:
         subject = f"filter {quoted(text)}"
         clean = self._checked(subject, text)
-        with planning(subject, self._names()):
+        with self._compiling(subject, text):
             scanner = self.dataset.scanner(
                 columns=[], with_row_id=True, filter=clean, use_scalar_index=False
             )
@@ -99,7 +103,7 @@ class _Scope:
                 raise ValueError(f"a select has at most {MAX_COLUMNS:,} columns")
             if not column.HasField("expression"):
                 outputs[column.name] = self._named(column.name)
-            elif column.expression.isidentifier() and column.expression in self._names():
+            elif self._is_only_a_name(column.expression):
                 outputs[column.name] = self._named(column.expression)
             else:
                 outputs[column.name] = self._expression(column.name, column.expression)
@@ -108,6 +112,54 @@ class _Scope:
         self.made |= {name: out for name, out in outputs.items() if out.path != (name,)}
         return outputs
 
+    def _is_only_a_name(self, text: str) -> bool:
+        """Whether it is a column's name, and means nothing else as SQL."""
+        if text not in self.made and text not in self.columns:
+            return False
+        if text.isidentifier():
+            return True
+        try:
+            with planning("", ()):
+                clean = sql.checked(text, self._definition)
+                self.dataset.scanner(columns={"trial": clean}, with_row_id=True).explain_plan()
+        except ValueError:
+            return True
+        raise ValueError(_ambiguity(text))
+
+    @contextmanager
+    def _compiling(self, subject: str, text: str) -> Iterator[None]:
+        unquoted = sql.unquoted_names(text, self.schema.names)
+        try:
+            with planning(subject, self._names()):
+                yield
+        except ValueError as error:
+            hint = f". Column {quoted(unquoted[0])} needs `backticks`" if unquoted else ""
+            raise ValueError(f"{error}{hint}") from None
+        if unquoted:
+            raise ValueError(f"{subject}: {_ambiguity(unquoted[0])}")
+
+    def _type_of(self, path: list[str]) -> pa.DataType | None:
+        kind: pa.DataType | None = self._stored_types.get(path[0]) or self._stored_types.get(
+            path[0].lower()
+        )
+        for name in path[1:]:
+            fields = child_fields(kind) if kind is not None and pa.types.is_struct(kind) else []
+            kind = next(
+                (field.type for field in fields if field.name.lower() == name.lower()), None
+            )
+        return kind
+
+    @cached_property
+    def _stored_types(self) -> dict[str, pa.DataType]:
+        exact = dict(zip(self.schema.names, self.schema.types, strict=True))
+        return {name.lower(): kind for name, kind in exact.items()} | exact
+
+    @cached_property
+    def _has_times(self) -> bool:
+        return any(
+            pa.types.is_temporal(f.type) for each in self.schema for f in nested_fields(each)
+        )
+
     def _names(self) -> list[str]:
         return [*self.schema.names, *self.made]
 
@@ -115,7 +167,13 @@ class _Scope:
         if name in self.made:
             return self.made[name]
         if name in self.columns:
+            if not is_readable(name):
+                raise ValueError(
+                    f"Lance cannot read column {quoted(name)}, since its name has a backtick"
+                )
             return _stored(name)
+        if name in _ROW_IDS:
+            return Output(quote_name(name))
         paths = {".".join(path): path for field in self.schema for path in _paths(field)}
         head, _, rest = name.partition(".")
         stored_name = ".".join([*self.made[head].path, rest]) if head in self.made else name
@@ -126,7 +184,7 @@ class _Scope:
     def _expression(self, name: str, text: str) -> Output:
         subject = f"column {quoted(name)} = {quoted(text)}"
         clean = self._checked(subject, text)
-        with planning(subject, self._names()):
+        with self._compiling(subject, text):
             self.dataset.scanner(columns={name: clean}, with_row_id=True).explain_plan()
         return Output(clean)
 
@@ -134,6 +192,7 @@ class _Scope:
         try:
             sql.check_length(self.characters + len(text))
             clean = sql.checked(text, self._definition)
+            clean = with_typed_times(clean, self._type_of) if self._has_times else clean
         except ValueError as error:
             raise ValueError(f"{subject}: {error}") from None
         self.characters += len(clean)
@@ -143,6 +202,17 @@ class _Scope:
         if name not in self.made and name not in self.columns:  # Lance ignores case, so we do too
             name = next((made for made in self.made if made.lower() == name.lower()), name)
         return self.made[name].sql if name in self.made else None
+
+
+def is_readable(name: str) -> bool:
+    return "`" not in name
+
+
+def _ambiguity(name: str) -> str:
+    return (
+        f"{quoted(name)} is the name of a column, and is also SQL that means something else: put "
+        "the name in `backticks` for the column, or add spaces or brackets for the expression"
+    )
 
 
 def _stored(*path: str) -> Output:

@@ -4,7 +4,7 @@ Lance ignores trailing text, reads a double-quoted name as a string, and accepts
 would make workers disagree. Each is either refused here or turned into an error that Lance reports.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import ClassVar
 
 from sqlglot.errors import TokenError
@@ -33,7 +33,7 @@ def checked(sql: str, definition: Callable[[str], str | None]) -> str:
 
     `definition` gives the SQL behind a name that an earlier select made.
     """
-    tokens = _tokenize(sql)
+    tokens = tokenize(sql)
     parts, expanded, size = [], False, 0
     for index, token in enumerate(tokens):
         before = tokens[index - 1] if index else None
@@ -49,7 +49,7 @@ def checked(sql: str, definition: Callable[[str], str | None]) -> str:
         size += len(text)
         check_length(size)
     clean = "".join(parts)
-    check_limits(_tokenize(clean) if expanded else tokens)
+    check_limits(tokenize(clean) if expanded else tokens)
     return f"({clean})"
 
 
@@ -58,7 +58,7 @@ def check_length(characters: int) -> None:
         raise ValueError(f"a query has at most {MAX_SQL_CHARACTERS:,} characters of SQL")
 
 
-def _tokenize(sql: str) -> list[Token]:
+def tokenize(sql: str) -> list[Token]:
     check_length(len(sql))
     try:
         tokens = _LanceTokenizer().tokenize(sql)
@@ -99,10 +99,25 @@ def _is_column(token: Token, text: str, before: Token | None, after: Token | Non
 
 def names_in(sql: str) -> set[str]:
     """The columns that it names, in lower case."""
-    tokens = _tokenize(sql)
+    tokens = tokenize(sql)
     around = zip(tokens, [None, *tokens], [*tokens[1:], None], strict=False)
     return {
         token.text.lower()
         for token, before, after in around
         if _is_column(token, sql[token.start : token.end + 1], before, after)
     }
+
+
+def unquoted_names(sql: str, names: Iterable[str]) -> list[str]:
+    """Those that stand in it without backticks, and that Lance would read as several tokens."""
+    candidates = [name for name in names if not name.isidentifier() and name in sql]
+    tokens = tokenize(sql) if candidates else []
+    ends = {token.end + 1 for token in tokens}
+    return [
+        name
+        for name in candidates
+        for token, before in zip(tokens, [None, *tokens], strict=False)
+        if sql.startswith(name, token.start)
+        and token.end + 1 < token.start + len(name) in ends
+        and not (before and before.token_type == TokenType.DOT)
+    ]

@@ -24,7 +24,7 @@ _BRANCHES = {TokenType.AND, TokenType.OR, TokenType.WHEN, TokenType.THEN, TokenT
 _STATEMENTS = {TokenType.SELECT, TokenType.UNION, TokenType.EXCEPT, TokenType.INTERSECT}
 _STRINGS = {TokenType.STRING, TokenType.HEX_STRING, TokenType.NATIONAL_STRING}
 # The planner copies the operands of these, so each level of them doubles its work.
-_DOUBLING = {"between", "coalesce", "ifnull", "in", "nvl", "nvl2"}
+_DOUBLING_OPERATORS, _DOUBLING_CALLS = {"between", "in"}, {"coalesce", "ifnull", "nvl", "nvl2"}
 _DOUBLING_DEPTH = 10
 # For each function that can inflate a value, the argument that says by how much.
 _SIZE_ARGUMENT = {
@@ -58,7 +58,8 @@ class _Group:
 
     @property
     def depth(self) -> float:
-        return max(run.height + run.below for run in self.runs)
+        own = _DOUBLING_DEPTH if self.function in _DOUBLING_CALLS else 0
+        return own + max(run.height + run.below for run in self.runs)
 
     @property
     def growth(self) -> float:
@@ -138,7 +139,7 @@ def _extend(run: _Run, token: Token) -> None:
         run.growth += len(token.text) // _LITERAL_CHARACTERS_PER_INPUT
     elif kind == TokenType.IDENTIFIER or token.text.isidentifier():
         run.growth += 1
-    is_doubling = kind not in _STRINGS and token.text.lower() in _DOUBLING
+    is_doubling = kind not in _STRINGS and token.text.lower() in _DOUBLING_OPERATORS
     run.height += _DOUBLING_DEPTH if is_doubling else 0.5  # an operator and an operand make a level
     _check_depth(run.height)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from lancefeed_server.cancellation import check_cancelled
+from lancefeed_server.timing import spent_on
 
 _POLL_SECONDS = 0.2
 
@@ -74,6 +75,7 @@ class Budget:
     def waiting(self) -> int:
         return len(self._queue)
 
+    @spent_on("admission")
     def reserve(self, size: int) -> Lease:
         """Work that is larger than the whole budget runs alone."""
         size, turn = min(size, self.capacity_bytes), threading.Event()

@@ -17,7 +17,8 @@ from lancefeed_server.cancellation import cancelled_when
 from lancefeed_server.serving import metrics
 from lancefeed_server.serving.servicer import Servicer
 from lancefeed_server.settings import Settings, Tls
-from lancefeed_wire import data_port, frames
+from lancefeed_server.timing import Seconds
+from lancefeed_wire import data_port, frames, seconds
 from lancefeed_wire.errors import TokenError
 
 MAX_CONNECTIONS = 1024
@@ -127,20 +128,21 @@ class _Handler(BaseHTTPRequestHandler):
     def _stream(self, request: bytes) -> None:
         self._allow(float("inf"))
         self._answer(HTTPStatus.OK, "transfer-encoding", "chunked")
+        spent: Seconds = {}
         with (
             selectors.DefaultSelector() as hung_up,  # a client says nothing while it is answered
             cancelled_when(lambda: bool(hung_up.select(0))),
             metrics.CALL_SECONDS.labels("Read").time(),
-            closing(self.server.servicer.stream(request)) as messages,
+            closing(self.server.servicer.stream(request, spent)) as messages,
         ):
             hung_up.register(self.connection, selectors.EVENT_READ)
             for parts in messages:
                 size = sum(map(len, parts))
                 start = frames.body_start(b"".join(frames.window(parts[:2], 0, 8)))
-                chunk = b"%x\r\n" % (data_port.FRAME.size + size)
-                self._send([chunk + data_port.FRAME.pack(size, start), *parts, b"\r\n"])
+                self._send([_chunk_head(size, start), *parts, b"\r\n"])
                 metrics.DATA_PORT_BYTES.inc(size)
-        self._send([b"0\r\n\r\n"])
+        report = seconds.encode(spent).encode()
+        self._send([_chunk_head(len(report), 0) + report + b"\r\n0\r\n\r\n"])
         self._allow(IDLE_SECONDS)
 
     def _send(self, parts: list[frames.Bytes]) -> None:
@@ -155,8 +157,12 @@ class _Handler(BaseHTTPRequestHandler):
                     some, size = frames.window(some, sent, size), size - sent
         self._allow(float("inf"))
 
-    def _allow(self, seconds: float) -> None:
-        self.server.deadlines[self.connection] = time.monotonic() + seconds
+    def _allow(self, duration: float) -> None:
+        self.server.deadlines[self.connection] = time.monotonic() + duration
+
+
+def _chunk_head(size: int, body_start: int) -> bytes:
+    return b"%x\r\n" % (data_port.FRAME.size + size) + data_port.FRAME.pack(size, body_start)
 
 
 def _context(tls: Tls) -> ssl.SSLContext:

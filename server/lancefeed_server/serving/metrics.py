@@ -1,10 +1,23 @@
 """Prometheus metrics. docs/operations.md describes each."""
 
+import threading
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 REGISTRY = CollectorRegistry()
+MAX_DATASETS, OTHER_DATASETS = 100, "(other)"
+_datasets: set[str] = set()
+_lock = threading.Lock()
+
+
+def dataset_label(name: str) -> str:
+    """For a dataset that has been opened, so that no client can use the labels up with typos."""
+    name = name.removesuffix(".lance")
+    with _lock:
+        if len(_datasets) < MAX_DATASETS:
+            _datasets.add(name)
+        return name if name in _datasets else OTHER_DATASETS
 
 
 def _counter(name: str, meaning: str, *labels: str) -> Counter:
@@ -17,11 +30,12 @@ def _gauge(name: str, meaning: str, *labels: str, mode: Any = "livesum") -> Gaug
     )
 
 
-SENT_ROWS = _counter("sent_rows", "Rows sent to clients")
-SENT_BYTES = _counter("sent_bytes", "Bytes sent to clients")
+SENT_ROWS = _counter("sent_rows", "Rows sent to clients", "dataset")
+SENT_BYTES = _counter("sent_bytes", "Bytes sent to clients", "dataset")
 DATA_PORT_BYTES = _counter("data_port_bytes", "The part of those bytes that took the data port")
-STORAGE_REQUESTS = _counter("storage_requests", "Read requests made to storage")
-STORAGE_BYTES = _counter("storage_bytes", "Bytes read from storage")
+STORAGE_REQUESTS = _counter("storage_requests", "Read requests made to storage", "dataset")
+STORAGE_BYTES = _counter("storage_bytes", "Bytes read from storage", "dataset")
+READ_SECONDS = _counter("read_seconds", "The time that reads have taken", "dataset", "cause")
 ERRORS = _counter("errors", "Calls that failed", "method", "code")
 FILTER_EVALUATIONS = _counter("filter_evaluations", "Filters that missed the cache")
 OPEN_STREAMS = _gauge("open_streams", "Read streams in progress")

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import grpc
@@ -19,8 +19,9 @@ from lancefeed_core.messages import quoted
 from lancefeed_server.cancellation import Cancelled, cancelled_when
 from lancefeed_server.serving import metrics
 from lancefeed_server.serving.pages import Pager
+from lancefeed_server.timing import Seconds
 from lancefeed_server.worker import Worker
-from lancefeed_wire import frames
+from lancefeed_wire import frames, seconds
 from lancefeed_wire.errors import BusyError, TokenError, status_of
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 from lancefeed_wire.v1 import tensorflow_rpc_pb2 as rpc
@@ -76,9 +77,10 @@ class Servicer:
         """Brings the metrics that describe the worker's state up to date."""
         worker = self._worker
         with self._reporting:
-            requests, size = worker.catalog.storage_traffic()
-            metrics.STORAGE_REQUESTS.inc(requests)
-            metrics.STORAGE_BYTES.inc(size)
+            for name, requests, size in worker.catalog.storage_traffic():
+                if requests or size:
+                    metrics.STORAGE_REQUESTS.labels(metrics.dataset_label(name)).inc(requests)
+                    metrics.STORAGE_BYTES.labels(metrics.dataset_label(name)).inc(size)
             evaluations = worker.views.evaluations
             metrics.FILTER_EVALUATIONS.inc(evaluations - self._reported_evaluations)
             self._reported_evaluations = evaluations
@@ -121,19 +123,31 @@ class Servicer:
     def _read(self, serialized: bytes, context: grpc.ServicerContext) -> Iterator[bytes]:
         with self._serving("Read", context):
             self._admit(context)
-            with closing(self.stream(serialized)) as messages:
+            spent: Seconds = {}
+            with closing(self.stream(serialized, spent)) as messages:
                 for message in messages:
                     yield from frames.responses(message)
+            context.set_trailing_metadata((*self.advertised, (seconds.KEY, seconds.encode(spent))))
 
-    def stream(self, serialized: bytes) -> Generator[list[frames.Bytes], None, None]:
+    def stream(
+        self, serialized: bytes, spent: Seconds
+    ) -> Generator[list[frames.Bytes], None, None]:
         """The IPC messages that answer a ReadRequest, by either port."""
         request = pb.ReadRequest.FromString(serialized)
         if request.compression not in pb.Compression.values():
             raise ValueError("this worker does not know that compression")
-        with self._open_stream(), closing(self._worker.read(request)) as batches:
-            for message in frames.Encoder(request.compression).messages(map(_counted, batches)):
-                metrics.SENT_BYTES.inc(sum(map(len, message)))
+        label = cache(partial(metrics.dataset_label, request.query.dataset))
+
+        def counted(batch: pa.RecordBatch) -> pa.RecordBatch:
+            metrics.SENT_ROWS.labels(label()).inc(len(batch))
+            return batch
+
+        with self._open_stream(), closing(self._worker.read(request, spent)) as batches:
+            for message in frames.Encoder(request.compression).messages(map(counted, batches)):
+                metrics.SENT_BYTES.labels(label()).inc(sum(map(len, message)))
                 yield message
+        for cause, duration in spent.items():
+            metrics.READ_SECONDS.labels(label(), cause).inc(max(0, duration))
 
     def check_authorization(self, header: str) -> None:
         scheme, _, token = header.partition(" ")
@@ -148,14 +162,17 @@ class Servicer:
             sizes = list(map(len, arguments))
             if call.method != "lancefeed.v1.fetch" or sizes[1:] != [_POSITION.size]:
                 raise ValueError("the call is not lancefeed.v1.fetch with its two arguments")
-            self._check_token(pb.FetchRequest.FromString(arguments[0]).token)
+            request = pb.FetchRequest.FromString(arguments[0])
+            self._check_token(request.token)
             position = _POSITION.unpack(arguments[1])
             if min(position) < 0:
                 raise ValueError("an epoch, a step, a split or a page cannot be negative")
             page = self._pager.page(arguments[0], *position)
             reply = b"".join([*_string_result([page.header]), *_string_result(page.parts)])
-            metrics.SENT_ROWS.inc(page.rows)
-            metrics.SENT_BYTES.inc(len(reply))
+            if page.parts:
+                label = metrics.dataset_label(request.query.dataset)
+                metrics.SENT_ROWS.labels(label).inc(page.rows)
+                metrics.SENT_BYTES.labels(label).inc(len(reply))
             return reply
 
     @contextmanager
@@ -200,11 +217,6 @@ def on_own_threads(method: Callable, threads: int) -> Callable:
     handler: Any = partial(method)
     handler.experimental_thread_pool = ThreadPoolExecutor(threads)
     return handler
-
-
-def _counted(batch: pa.RecordBatch) -> pa.RecordBatch:
-    metrics.SENT_ROWS.inc(len(batch))
-    return batch
 
 
 def _fail(method: str, context: grpc.ServicerContext, error: Exception) -> None:

@@ -1,7 +1,7 @@
 """From a name and a version to a pinned snapshot."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -9,8 +9,9 @@ import lance
 from cachetools import Cache, LRUCache, cachedmethod
 
 from lancefeed_core.messages import quoted, unknown
+from lancefeed_server.storage import namespaces
 from lancefeed_server.storage.lance_errors import reading
-from lancefeed_server.storage.root import Anywhere, Root
+from lancefeed_server.storage.root import Anywhere, Root, extended, without_query
 from lancefeed_server.storage.snapshot import Snapshot
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
@@ -45,7 +46,7 @@ class Catalog:
 
     def list(self, folder: str) -> pb.ListResponse:
         response = pb.ListResponse()
-        for name in self.root.names(folder):
+        for name in namespaces.renamed(self.root, self.root.names(folder)):
             entry = response.datasets.add(name=name)
             try:
                 dataset = self._confined(name, self._latest(name).dataset)
@@ -74,10 +75,11 @@ class Catalog:
         """Lance's caches grow as a snapshot is read."""
         self._weigh(list(self._sizes))
 
-    def storage_traffic(self) -> tuple[int, int]:
-        """The requests made and the bytes read since the last call."""
-        stats = [snapshot.dataset.io_stats_incremental() for snapshot in list(self._sizes)]
-        return sum(each.read_iops for each in stats), sum(each.read_bytes for each in stats)
+    def storage_traffic(self) -> Iterator[tuple[str, int, int]]:
+        """For each open snapshot, its name, and the requests and the bytes since the last call."""
+        for snapshot in list(self._sizes):
+            stats = snapshot.dataset.io_stats_incremental()
+            yield snapshot.name, stats.read_iops, stats.read_bytes
 
     def _weigh(self, snapshots: Sequence[Snapshot]) -> None:
         """Closes those used longest ago, if the open ones take too much."""
@@ -165,13 +167,21 @@ class Catalog:
             dataset = lance.dataset(own, session=session, storage_options=options or None)
         return _Tip(dataset, session, location, branch)
 
+    def _places(self, name: str) -> Iterator[tuple[str, str]]:
+        """Each location and branch that the name may mean, the likeliest first."""
+        path, query = without_query(name)
+        stem, has_branch, branch = path.rpartition(_BRANCHES)
+        readings = [*([(stem + query, branch)] if has_branch and stem else []), (name, _MAIN)]
+        for table, branch in readings:
+            yield from ((each, branch) for each in self.root.candidates(table))
+        for table, branch in readings:
+            with suppress(PermissionError):  # a folder above a user's own may be closed to them
+                for folder in namespaces.folders_of(self.root, table):
+                    yield self.root.candidates(folder)[0], branch
+
     def _latest(self, name: str) -> _Tip:
         self.root.candidates(name)  # checks the whole name
-        stem, has_branch, branch = name.rpartition(_BRANCHES)
-        places = (
-            [(each, branch) for each in self.root.candidates(stem)] if has_branch and stem else []
-        )
-        for location, branch in [*places, *((each, _MAIN) for each in self.root.candidates(name))]:
+        for location, branch in self._places(name):
             is_dataset = self.root.may_hold_dataset
             if is_dataset(location) and is_dataset(_location(location, branch)):
                 with suppress(FileNotFoundError):
@@ -179,9 +189,11 @@ class Catalog:
         nearby: Sequence[str] = []
         with suppress(OSError, ValueError):
             folder = name.rpartition("/")[0] if isinstance(self.root, Anywhere) else ""
-            nearby = self.root.names(folder, _FOLDERS_SEARCHED_FOR_A_HINT)
+            nearby = namespaces.renamed(
+                self.root, self.root.names(folder, _FOLDERS_SEARCHED_FOR_A_HINT)
+            )
         raise FileNotFoundError(unknown("dataset", name, nearby))
 
 
 def _location(main: str, branch: str) -> str:
-    return main if branch == _MAIN else f"{main}{_BRANCHES}{branch}"
+    return main if branch == _MAIN else extended(main, _BRANCHES + branch)

@@ -29,6 +29,7 @@ _MISSING = re.compile(
 _BAD_REQUEST = re.compile(
     r"Invalid user input|Schema error|Error during planning|Cast error|Divide by zero"
     r"|Arithmetic overflow|Invalid argument error|Compute error|Execution error: |regex"
+    r"|does not support logical expression"
 )
 _UNKNOWN_COLUMN = re.compile(r"No field named \"?(.*?)\"?\.(?: |\n|,|$)")
 _SYNTAX_ERROR = re.compile(r"sql parser error: (.*)")
@@ -96,6 +97,13 @@ def _storage_error(subject: str, text: str) -> Exception:
 
 
 def plain_text(text: str) -> str:
+    if re.search(r"logical expression (Aggregate|Window)Function", text):
+        return (
+            "an expression sees one row at a time, so count(), sum() and their kind do not work. "
+            "`num_rows` counts the rows"
+        )
+    if unsupported := re.search(r"does not support logical expression (\w+)", text):
+        return f"Lance does not support this kind of expression ({unsupported[1]})"
     if syntax := _SYNTAX_ERROR.search(text[-1000:]):  # it follows a copy of the whole expression
         return _RUST_LOCATION.sub("", syntax[1]).removesuffix(")")[:400]
     first_line = _RUST_LOCATION.sub("", text[:2000]).split("\n")[0]

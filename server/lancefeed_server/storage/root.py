@@ -23,8 +23,20 @@ def normal_location(location: str) -> str:
     if location.startswith("file:"):
         location = unquote(urlsplit(location).path)
     if "://" in location:
-        return location.rstrip("/")
+        path, query = without_query(location)
+        return path.rstrip("/") + query
     return os.path.abspath(os.path.expanduser(location))
+
+
+def without_query(location: str) -> tuple[str, str]:
+    """A URL up to its `?`, and the rest. A path has no query."""
+    path, mark, query = location.partition("?") if "://" in location else (location, "", "")
+    return path, mark + query
+
+
+def extended(location: str, suffix: str) -> str:
+    path, query = without_query(location)
+    return path + suffix + query
 
 
 @dataclass(frozen=True)
@@ -42,7 +54,7 @@ class Root:
         if not name:
             raise ValueError("the URI names no dataset: write grpc://host:port/name")
         location = self._join(name)
-        return [location] if name.endswith(_SUFFIX) else [location, location + _SUFFIX]
+        return [location] if name.endswith(_SUFFIX) else [location, extended(location, _SUFFIX)]
 
     def check_name(self, name: str) -> None:
         """Refuses a name that could lead out of the folder to which it is joined."""
@@ -86,7 +98,8 @@ class Root:
         if self.allow_outside:
             return True
         if not self.is_local:
-            inside = f"{location}/".startswith(f"{self.location}/")
+            location, root = without_query(location)[0], without_query(self.location)[0]
+            inside = f"{location}/".startswith(f"{root}/")
             return inside and ".." not in unquote(location).split("/")
         real = Path(os.path.realpath(location))
         return "://" not in location and real.is_relative_to(os.path.realpath(self.location))
@@ -109,12 +122,12 @@ class Root:
             or any(character in name for character in reserved)
         ):
             raise ValueError(f"{quoted(name)} is not a name that a dataset can have")
-        return f"{self.location.rstrip('/')}/{name}"
+        return extended(self.location.rstrip("/"), f"/{name}")
 
     def _walk(self, folder: str, depth: int) -> Iterator[tuple[str, bool]]:
         try:
             # A path given to the listing call would be percent-encoded, so each folder is a base.
-            store = LanceFileSession(f"{self.location}/{folder}", self.storage_options)
+            store = LanceFileSession(extended(self.location, f"/{folder}"), self.storage_options)
             listing = store.list_with_delimiter()
         except OSError:
             if not (self.is_local and depth):
@@ -125,7 +138,7 @@ class Root:
         if "_versions" not in children and depth < _MAX_FOLDER_DEPTH:
             for child in sorted(children):
                 name = f"{folder}/{child}" if folder else child
-                if not child.startswith(".") and self._holds(f"{self.location}/{name}"):
+                if not child.startswith(".") and self._holds(extended(self.location, f"/{name}")):
                     yield from self._walk(name, depth + 1)
 
 
@@ -136,11 +149,13 @@ class Anywhere(Root):
         super().__init__("", storage_options, allow_outside=True)
 
     def candidates(self, name: str) -> list[str]:
-        return [name] if name.endswith(_SUFFIX) else [name, name + _SUFFIX]
+        return (
+            [name] if without_query(name)[0].endswith(_SUFFIX) else [name, extended(name, _SUFFIX)]
+        )
 
     def names(self, folder: str = "", max_folders: int = _MAX_FOLDERS) -> list[str]:
         names = Root(folder, self.storage_options, allow_outside=True).names("", max_folders)
-        return [f"{folder}/{name}".rstrip("/") for name in names]
+        return [extended(folder, f"/{name}".rstrip("/")) for name in names]
 
 
 def outside_root(reason: str) -> PermissionError:

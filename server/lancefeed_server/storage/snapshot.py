@@ -18,6 +18,7 @@ from lancefeed_core.columns.schemas import read_storage_schema
 from lancefeed_core.messages import quoted
 from lancefeed_core.order.windows import window_rows_for
 from lancefeed_server.storage.lance_errors import reading
+from lancefeed_server.storage.root import extended
 
 # Old manifests do not record file sizes. The order must follow from the manifest alone.
 _ASSUMED_ROW_BYTES = 4096
@@ -114,9 +115,9 @@ class Snapshot:
 
     def folder_of(self, file: Any) -> str:
         if file.base_id is None:
-            return f"{self.location}/data"
+            return extended(self.location, "/data")
         base = self.dataset.base_paths()[file.base_id]
-        return f"{base.path}/data" if base.is_dataset_root else base.path
+        return extended(base.path, "/data") if base.is_dataset_root else base.path
 
     @property
     def label(self) -> str:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from lancefeed_core.arrays import Indices
 from lancefeed_server.cancellation import check_cancelled
+from lancefeed_server.timing import spent_on
 from lancefeed_server.transforms.calls import CallError
 from lancefeed_server.transforms.transformation import Transformation
 
@@ -87,8 +88,9 @@ def _apply(
 
 
 def _results(task: Future) -> Iterator[pa.RecordBatch]:
-    while not wait([task], _POLL_SECONDS).done:
-        check_cancelled()
+    with spent_on("transforms"):
+        while not wait([task], _POLL_SECONDS).done:
+            check_cancelled()
     check_cancelled()
     for result in task.result():
         if isinstance(result, CallError):

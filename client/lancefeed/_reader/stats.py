@@ -1,0 +1,161 @@
+"""What a dataset's readers got, and why its consumer waited."""
+
+import logging
+import os
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+REMEDIES = {
+    "storage": "add workers or select fewer columns; on an object store, give workers --cache-dir",
+    "transforms": "add workers, or give them more cores",
+    "admission": "add workers, or raise their --memory-mib",
+    "network": "check that the workers are up and have --data-port; on slow links, compress",
+    "conversion": "use larger batches or fewer columns, or move work into a transform",
+}
+JUDGED_SECONDS = 30.0
+_SLOW_SHARE = 0.25
+_QUIET_SECONDS = 3600.0
+_MAX_WORKERS = 1024
+
+log = logging.getLogger("lancefeed")
+_lock = threading.Lock()
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.Lock()  # a thread that was left behind may have held it
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+@dataclass
+class Trace:
+    """One try at a read, as its endpoint fills it in."""
+
+    worker: str = ""
+    route: str | None = None
+    seconds: dict[str, float] = field(default_factory=dict)  # as the worker tells them at the end
+    started: float = field(default_factory=time.perf_counter)
+
+    def shares(self) -> dict[str, float]:
+        """Of its time so far. What no worker has accounted for is the network's."""
+        total = max(1e-9, time.perf_counter() - self.started, sum(self.seconds.values()))
+        told = {cause: max(0, seconds) / total for cause, seconds in self.seconds.items()}
+        return told | {"network": 1 - sum(told.values())}
+
+
+class Stats:
+    """What is added here is added to the dataset that this one was made from, too."""
+
+    def __init__(self, parent: "Stats | None" = None) -> None:
+        self.parent = parent
+        self._counts: dict[str, Counter] = {}  # for each worker; "" is none in particular
+        self._routes: dict[str, str] = {}
+        self._latest_route: str | None = None
+        self._judged: tuple[float, Counter] | None = None
+        self._warned_at = -_QUIET_SECONDS
+
+    def received(self, trace: Trace, rows: int, size: int) -> None:
+        self._add(trace.worker, {"rows": rows, "bytes": size}, trace.route)
+
+    def waited(self, worker: str, seconds: Mapping[str, float]) -> None:
+        """Negative ones take back what was put down to the wrong cause."""
+        self._add(worker, seconds)
+
+    def converted(self, seconds: float) -> None:
+        self._add("", {"conversion": seconds})
+
+    def as_dict(self) -> dict[str, Any]:
+        with _lock:
+            workers = {
+                name: _told(counts, self._routes.get(name))
+                for name, counts in self._counts.items()
+                if name
+            }
+            return _told(self._total(), self._latest_route) | {"workers": workers}
+
+    def _total(self) -> Counter:
+        return sum(self._counts.values(), Counter())
+
+    def _lineage(self) -> Iterator["Stats"]:
+        stats: Stats | None = self
+        while stats:
+            yield stats
+            stats = stats.parent
+
+    def _add(self, worker: str, amounts: Mapping[str, Any], route: str | None = None) -> None:
+        for stats in self._lineage():
+            with _lock:
+                name = (
+                    worker if worker in stats._counts or len(stats._counts) < _MAX_WORKERS else ""
+                )
+                if name not in stats._counts:
+                    stats._counts[name] = Counter()
+                stats._counts[name].update(amounts)
+                if route:
+                    stats._routes[name] = stats._latest_route = route
+        stats._judge()  # the first of the line, which outlasts epochs
+
+    def _judge(self) -> None:
+        now = time.monotonic()
+        if self._judged and now - self._judged[0] < JUDGED_SECONDS:
+            return
+        with _lock:
+            before, total = self._judged, self._total()
+            self._judged = now, total
+        if not before or now - self._warned_at < _QUIET_SECONDS:
+            return
+        waits, span = (
+            {cause: total[cause] - before[1][cause] for cause in REMEDIES},
+            now - before[0],
+        )
+        if sum(waits.values()) > _SLOW_SHARE * span:
+            self._warned_at, cause = now, max(waits, key=waits.__getitem__)
+            log.warning(
+                "input is the bottleneck: %.0f%% of the last %.0f s went on waiting for it, "
+                "most on %s. To speed it up, %s",
+                min(100, 100 * sum(waits.values()) / span),
+                span,
+                cause,
+                REMEDIES[cause],
+            )
+
+
+def _told(counts: Counter, route: str | None) -> dict[str, Any]:
+    waited = {cause: max(0.0, float(counts[cause])) for cause in REMEDIES}
+    found = {"rows": counts["rows"], "bytes": counts["bytes"], "route": route}
+    return found | {"waited_seconds": sum(waited.values()), "waited": waited}
+
+
+class Waits:
+    """A consumer's waits for one fetch. Their causes are known only when a try has ended."""
+
+    def __init__(self, stats: Stats) -> None:
+        self._stats, self._lock = stats, threading.Lock()
+        self._trace, self._unsettled = Trace(), 0.0
+        self._shares: dict[str, float] | None = None
+
+    def begin(self, trace: Trace) -> None:
+        with self._lock:
+            self._trace, self._shares, self._unsettled = trace, None, 0.0
+
+    def add(self, seconds: float) -> None:
+        with self._lock:
+            shares = self._shares or {"network": 1.0}
+            self._unsettled += 0 if self._shares else seconds
+            self._stats.waited(
+                self._trace.worker, {cause: share * seconds for cause, share in shares.items()}
+            )
+
+    def settle(self, shares: dict[str, float]) -> None:
+        with self._lock:
+            moved = {cause: share * self._unsettled for cause, share in shares.items()}
+            moved["network"] = moved.get("network", 0) - self._unsettled
+            self._stats.waited(self._trace.worker, moved)
+            self._shares, self._unsettled = shares, 0.0

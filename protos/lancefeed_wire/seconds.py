@@ -1,0 +1,18 @@
+"""Where a worker says the time of a Read went."""
+
+import json
+from contextlib import suppress
+
+KEY = "lancefeed-seconds"  # in the trailing metadata
+CAUSES = ("admission", "storage", "transforms")
+
+
+def encode(seconds: dict[str, float]) -> str:
+    return json.dumps({cause: round(max(0, seconds.get(cause, 0)), 6) for cause in CAUSES})
+
+
+def decode(text: str | bytes) -> dict[str, float]:
+    """Empty for a worker that says nothing."""
+    with suppress(ValueError, TypeError, LookupError):
+        return {cause: float(json.loads(text)[cause]) for cause in CAUSES}
+    return {}
