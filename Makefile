@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 STUBS_OUT ?= protos
 # Three processes keep two cores busy while the fault tests wait.
 PYTEST_FLAGS ?= -q -n 3 --dist loadgroup
+# The tests start hundreds of processes, and each would compile what it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint test-floors bench soak stubs
 
@@ -24,7 +26,7 @@ test-floors: .venv-stubs/.ready
 	.venv-floors/bin/pytest $(PYTEST_FLAGS) --ignore tests/frameworks
 
 bench: $(VENV)/.frameworks
-	$(BIN)/uv pip install -q --compile-bytecode -p $(VENV) --group bench
+	$(BIN)/uv pip install -q -p $(VENV) --group bench
 	test -d .venv-mosaic || $(BIN)/python -m venv .venv-mosaic
 	$(BIN)/uv pip install -q -p .venv-mosaic --group mosaic
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -41,13 +43,13 @@ stubs: .venv-stubs/.ready
 $(VENV)/.dev: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install -q uv
-	$(BIN)/uv pip install -q --compile-bytecode -p $(VENV) $(PINS) -e ".[tensorflow,images]" --group dev
+	$(BIN)/uv pip install -q -p $(VENV) $(PINS) -e ".[tensorflow,images]" --group dev
 	touch $@
 
 # By pip, which takes the machine's own build of PyTorch where one is on offer.
 $(VENV)/.frameworks: $(VENV)/.dev
 	$(BIN)/python -m pip install -q torch==2.13.0
-	$(BIN)/uv pip install -q --compile-bytecode -p $(VENV) --group frameworks
+	$(BIN)/uv pip install -q -p $(VENV) --group frameworks
 	touch $@
 
 # The pinned generator has wheels for Python 3.10 to 3.12 only. Elsewhere the stale-stub test skips.

@@ -29,7 +29,7 @@ CHAINS = {
     ),
     "`shuffle()`, `split(1024)`": (
         1024,
-        lambda feed, i: feed.shuffle().batch(_BATCH).split(1024, i),
+        lambda feed, i: feed.shuffle().batch(16 * _BATCH).split(1024, i),
     ),
     "`shuffle(spread=256)`, `split(64)`": (
         64,

@@ -29,7 +29,7 @@ def main() -> None:
     distributed.init_process_group("gloo")
     dataset = (
         lancefeed.Feed(args.uri)
-        .shuffle(seed=0)
+        .shuffle(seed=0, spread=256)
         .batch(GLOBAL_BATCH, drop_remainder=True)
         .repeat()
         .as_supervised("pixels", "label")

@@ -30,6 +30,7 @@ EXAMPLES = [
 def reviews(root):
     row = {"lang": "en", "stars": 4, "tokens": [1, 2], "author": {"age": 30}}
     lance.write_dataset(pa.Table.from_pylist([row] * 2048), root / "reviews")
+    lance.write_dataset(pa.Table.from_pylist([row] * 9), root / "scored")
     for name in ("web", "code"):
         lance.write_dataset(documents(50, 0), root / name)
     jpeg = tf.io.encode_jpeg(tf.zeros([8, 8, 3], tf.uint8)).numpy()
@@ -37,10 +38,10 @@ def reviews(root):
 
 
 @pytest.mark.parametrize("code", EXAMPLES)
-def test_an_example_gives_batches(code, reviews, worker, tmp_path, monkeypatch):
+def test_an_example_gives_batches(code, reviews, worker, root, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"lancefeed": lancefeed, "tf": tf, "json": json, "keras": keras, "model": Mock()}
-    exec(re.sub(r"grpc://[^/]*", worker.url, code), names)
+    exec(re.sub(r"grpc://[^/]*", worker.url, code).replace('"/data/', f'"{root}/'), names)
     assert tf.nest.flatten(next(iter(names["ds" if "ds" in names else "feed"])))
 
 

@@ -53,9 +53,8 @@ def _places(chain: Chain) -> list[str]:
     if places is None:
         return []
     whose = "a host's batch" if chain.split else "a batch"
-    return [
-        f"{whose} of {rows:,} rows draws on about {places:,} place{'s' * (places > 1)} of the table"
-    ]
+    drawn = f"about {places:,} places" if places > 1 else "one place"
+    return [f"{whose} of {rows:,} rows draws on {drawn} of the table"]
 
 
 def _pushed(chain: Chain) -> list[str]:

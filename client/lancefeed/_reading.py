@@ -84,7 +84,13 @@ def sources_of(chain: Chain, schema: pa.Schema, stats: Stats) -> list[Source]:
         Source(
             each.connection,
             each.query,
-            Pieces(order, row_bytes, len(each.storage_schema), is_costly),
+            Pieces(
+                order,
+                row_bytes,
+                len(each.storage_schema),
+                is_costly,
+                "shared_reads" in each.plan.features,
+            ),
             pa.schema([*wire_schema(each.storage_schema), *order.added_columns.items()])
             if chain.sources
             else schema,

@@ -23,6 +23,7 @@ _MAX_WINDOW_BYTES = 192 << 20
 _RANDOM_ACCESS_ROW_BYTES = 32 << 10  # from here on, one row is itself a long read
 _INDEX_BYTES_PER_ROW = 64  # what the arithmetic for a row holds in memory
 _SHORT_RUN_BYTES = 12 << 10  # of a column. Lance reads and decodes about 8 KiB at a time
+_CHEAP_GAP_BYTES, _MAX_SHARED_GAP_BYTES = 48 << 10, 256 << 10  # of a column, between runs
 _MAX_PIECE_EPOCHS = 64  # each epoch of a tiny table costs a permutation
 
 
@@ -32,6 +33,7 @@ class Pieces:
     row_bytes: int
     columns: int
     is_costly: bool = False  # to compute, so that pieces should be many enough for many workers
+    may_share: bool = False  # whether other hosts' reads can reach the same worker
 
     def __post_init__(self) -> None:
         if self.step_bytes > MAX_BATCH_BYTES:
@@ -65,11 +67,19 @@ class Pieces:
         Pieces are then the same for all of them."""
         order = self.order
         return (
-            order.sharers > 1
+            self.may_share
+            and order.sharers > 1
+            and order.sharers * self.row_bytes <= _MAX_SHARED_GAP_BYTES * self.columns
             and order.run_rows is not None
             and order.run_rows * self.row_bytes < _SHORT_RUN_BYTES * self.columns
             and self.held_bytes(order.sharers) <= _MAX_WINDOW_BYTES // 2
         )
+
+    @property
+    def is_cheap_alone(self) -> bool:
+        """Whether a shared piece is far more than one split makes storage read by itself."""
+        gap_bytes = (self.order.run_rows or 0) * self.order.sharers * self.row_bytes
+        return gap_bytes > _CHEAP_GAP_BYTES * self.columns
 
     def joint_bytes(self, steps: int) -> int:
         """As `held_bytes`, with the rows of all that share the read."""

@@ -64,7 +64,9 @@ class Delivery:
         pieces, order = self.pieces, self.pieces.order
         if not pieces.is_shared or self.is_uneven:
             return False
-        first, stop = pieces.joint_around(step)
+        key, (first, stop) = self._key(step, epoch), pieces.joint_around(step)
+        if pieces.is_cheap_alone and not self.shared.is_wanted_by_another(key, order):
+            return False  # such as a shard that is read as a sample
 
         def read() -> tuple[Indices, Iterator[pa.RecordBatch]]:
             numbers = order.joint_numbers(first, stop, epoch)
@@ -76,7 +78,7 @@ class Delivery:
             ) else iter(())
 
         expected_bytes = pieces.joint_bytes(stop - first)
-        return self.shared.load(self._key(step, epoch), order.sharers, expected_bytes, read)
+        return self.shared.load(key, order.sharers, expected_bytes, read)
 
     def needed_bytes(self, steps: int, is_read: bool = False) -> int:
         """What to reserve for giving a piece. Arranging it holds it twice for a moment."""
@@ -163,7 +165,12 @@ class Delivery:
 
     def _key(self, step: int, epoch: int) -> Hashable:
         joint = self.pieces.order.joint
-        return self.identity, joint, epoch * joint.varies_by_epoch, self.pieces.joint_around(step)
+        return (
+            self.identity,
+            joint,
+            epoch if joint.varies_by_epoch else 0,
+            self.pieces.joint_around(step),
+        )
 
     @property
     def _gap_rows(self) -> int:
@@ -172,7 +179,7 @@ class Delivery:
     def _rows(
         self, key: Hashable, numbers: Indices, limit_bytes: float
     ) -> Iterator[pa.RecordBatch]:
-        if key and (batch := self.shared.take(key, numbers, limit_bytes)):
+        if key and (batch := self.shared.take(key, numbers, limit_bytes + SCANNER_BYTES)):
             return iter([batch])
         pieces, message_rows, gap_rows = self.pieces, self._message_rows, self._gap_rows
         scan_rows = message_rows * max(1, BATCH_BYTES // (message_rows * pieces.row_bytes))

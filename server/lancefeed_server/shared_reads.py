@@ -9,6 +9,7 @@ from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
+from cachetools import TTLCache
 
 from lancefeed_core.arrays import Indices
 from lancefeed_server.arrange import TooLarge, gather
@@ -18,6 +19,7 @@ from lancefeed_server.storage.scan import SCANNER_BYTES
 
 _KEEP_IF_WANTED_SECONDS, _KEEP_SECONDS = 2.0, 25.0
 _POLL_SECONDS = 0.2
+_MAX_ASKERS = 4096
 _ESTIMATE_MARGIN = 1.25
 _MIN_BYTES = 8 << 20
 
@@ -47,11 +49,19 @@ class SharedReads:
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
         self._entries: dict[Hashable, _Entry] = {}
+        self._first_askers: TTLCache[int, int] = TTLCache(_MAX_ASKERS, _KEEP_SECONDS)
         self._lock = threading.Lock()
 
     @property
     def nbytes(self) -> int:
         return sum(entry.lease.size for entry in list(self._entries.values()) if entry.lease)
+
+    def is_wanted_by_another(self, key: Hashable, asker: Hashable) -> bool:
+        with self._lock:
+            return (
+                self._first_askers.setdefault(hash(key), hash(asker)) != hash(asker)
+                or key in self._entries
+            )
 
     def load(self, key: Hashable, takers: int, expected_bytes: int, read: Read) -> bool:
         """Says whether the rows are held. The caller must hold no lease, since this may wait."""

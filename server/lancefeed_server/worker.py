@@ -22,7 +22,7 @@ from lancefeed_server.shared_reads import SharedReads
 from lancefeed_server.storage.cache import DiskCache
 from lancefeed_server.storage.catalog import Catalog
 from lancefeed_server.storage.lance_errors import reading
-from lancefeed_server.storage.root import Root
+from lancefeed_server.storage.root import Anywhere, Root
 from lancefeed_server.timing import Seconds, timed
 from lancefeed_server.transforms.running import Cores
 from lancefeed_server.views import View, Views
@@ -56,6 +56,9 @@ class Worker:
         self.budget = Budget(memory_bytes)
         self.shared = SharedReads(self.budget)
         self.disk = disk
+        self._may_share = not isinstance(root, Anywhere)  # an embedded worker has one host
+        offered = {"shared_reads": self._may_share, "disk_cache": disk}
+        self._features = [*FEATURES, *filter(offered.get, offered)]
         self.views = Views(self.budget, cache_bytes, root.allow_outside, disk)
         self.catalog = Catalog(root, cache_bytes // 2, self.views.forget)
         self._cores = Cores(cores or joblib.cpu_count())  # which heeds a container's limit
@@ -84,7 +87,7 @@ class Worker:
             schema=view.columns.message,
             rows=view.rows.count,
             window_rows=view.rows.window_rows,
-            features=[*FEATURES, *(["disk_cache"] if self.disk else [])],
+            features=self._features,
             row_bytes=self._row_bytes(view, request.query) if request.measure else 0,
             unreadable=[name for name in snapshot.storage_schema.names if not is_readable(name)],
             transform_versions=[call.registered.version for call in calls],
@@ -98,7 +101,6 @@ class Worker:
         return timed(self._read(request), {} if seconds is None else seconds)
 
     def _read(self, request: pb.ReadRequest) -> Batches:
-        self.budget.take_back_overdue()  # an embedded worker has nobody else to do it
         delivery = self.prepare(request.query, request.order)
         delivery.pieces.order.check_steps(request.first_step, request.stop_step)
         for first, stop in delivery.pieces.covering(request.first_step, request.stop_step):
@@ -113,7 +115,13 @@ class Worker:
         if checked.bucket:
             checked = replace(checked, lengths=self._lengths(view, query, checked.bucket.column))
         is_costly = any(clause.HasField("transform") for clause in query.clauses)
-        pieces = Pieces(checked, self._row_bytes(view, query), len(view.columns.names), is_costly)
+        pieces = Pieces(
+            checked,
+            self._row_bytes(view, query),
+            len(view.columns.names),
+            is_costly,
+            self._may_share,
+        )
         clauses = (clause.SerializeToString() for clause in query.clauses)
         identity = view.rows.plan.snapshot.identity, *clauses
         return Delivery(view, pieces, self._cores, self.shared, identity)

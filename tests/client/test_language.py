@@ -222,12 +222,13 @@ def stored_chains():
     packed = [first.pack("tokens", 5, eos=1), second.pack("tokens", 5, eos=1, whole=True)]
     by_text = rows.random_split([0.5, 0.5], by="text")[0]
     return {
+        "spread": rows.shuffle(seed=4, spread=8).batch(3, pad_remainder="repeat").repeat().take(23),
         "mixed": lancefeed.mix([each.shuffle(seed=3) for each in packed], [2, 1]).batch(2).take(23),
         "bucketed": by_text.shuffle(seed=5).batch(3, bucket_by="tokens").repeat().take(23),
     }
 
 
-@pytest.mark.parametrize("name", ["mixed", "bucketed"])
+@pytest.mark.parametrize("name", ["mixed", "bucketed", "spread"])
 def test_a_stored_state_resumes(name):
     saved = json.loads((REPOSITORY / f"tests/stored/format2/{name}.json").read_text())
     rest = elements(stored_chains()[name].resume(saved["state"]))

@@ -86,3 +86,9 @@ def test_a_row_that_fails_costs_only_its_own_host_and_step(feed):
     with pytest.raises(ValueError, match="zero"):
         next(batches)
     assert len(list(batches)) == 8
+
+
+def test_a_lone_shard_of_wide_rows_is_read_alone(large, worker):
+    before = bytes_read([worker], large)
+    assert len(ids(lancefeed.Feed(f"{worker.url}/{large}").shard(200, 0))) == 1000
+    assert 1000 * 1024 < bytes_read([worker], large) - before < 200_000 * 1024 / 10

@@ -50,11 +50,9 @@ class Source:
         pieces = self.pieces
         if pieces.order.stripe:
             return pieces.order.stripe.index
-        return (
-            pieces.number_of(step) + epoch * pieces.order.varies_by_epoch
-            if pieces.is_shared
-            else None
-        )
+        if not pieces.is_shared:
+            return None
+        return pieces.number_of(step) + (epoch if pieces.order.varies_by_epoch else 0)
 
 
 @dataclass(frozen=True)
