@@ -5,7 +5,6 @@ import json
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from pathlib import Path
 
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
@@ -14,6 +13,7 @@ from benchmarks import (
     conditions,
     decoding,
     hosts,
+    loaders,
     object_store,
     report,
     scale,
@@ -23,17 +23,10 @@ from benchmarks import (
 )
 from benchmarks.workloads import MAIN, WORKLOADS
 
-
-def with_loaders(name: str, *arguments):
-    from benchmarks import loaders  # here, so that other sections run without these peers loaded
-
-    return getattr(loaders, name)(*arguments)
-
-
 PER_WORKLOAD = {
     "throughput": throughput.measure,
     "forms": throughput.forms,
-    "loaders": partial(with_loaders, "shuffled_rows"),
+    "loaders": loaders.shuffled_rows,
     "waiting": conditions.waiting,
     "links": conditions.links,
     "scale": scale.measure,
@@ -68,7 +61,7 @@ def main() -> None:
         in_new_process(WORKLOADS[name].write, folder)
     whole = {
         "decoding": (decoding.measure, folder, args.repeats),
-        "language": (with_loaders, "language", folder, args.repeats),
+        "language": (loaders.language, folder, args.repeats),
         "wide": (wide.measure, folder, args.repeats),
         "shuffling": (shuffling.measure, folder, args.repeats),
         "hosts": (hosts.measure, folder),

@@ -47,7 +47,7 @@ def _one_epoch(workers: list[servers.Server], hosts: int, build) -> list[float]:
     before = _read_bytes(workers)
     with ThreadPoolExecutor(16) as pool:
         rows = sum(
-            pool.map(lambda i: sum(map(len, build(feed, i).epoch(0).to_arrow())), range(hosts))
+            pool.map(lambda i: sum(len(b["c0"]) for b in build(feed, i).epoch(0)), range(hosts))
         )
     read = _read_bytes(workers) - before
     return [read.sum() / (rows * 8 * _COLUMNS), read.max() / read.sum()]

@@ -30,10 +30,7 @@ def _records(path: Path, lists: pa.ChunkedArray) -> grain.MapDataset:
         for row in lists:
             writer.write(row.values.to_numpy().tobytes())
         writer.close()
-    options = {"readahead_buffer_size": "0"}  # its setting for random access
-    return grain.MapDataset.source(
-        grain.sources.ArrayRecordDataSource(str(path), reader_options=options)
-    )
+    return grain.MapDataset.source(grain.sources.ArrayRecordDataSource(str(path)))
 
 
 def _best(settings: dict, count) -> tuple[str, object]:

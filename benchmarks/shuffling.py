@@ -14,7 +14,7 @@ from benchmarks import servers
 from benchmarks.timing import interleaved, looping
 
 _ROWS, _WIDTH, _LABELS, _BATCH, _HOSTS = 327_680, 768, 1000, 4096, 64
-_STEPS, _SEEDS = 20, 5
+_STEPS, _SEEDS = 20, 3
 ORDERS = {
     "no shuffle": lambda feed, seed: feed,
     "`shuffle()`": lambda feed, seed: feed.shuffle(seed=seed),
@@ -48,7 +48,7 @@ def measure(folder: Path, repeats: int) -> dict:
         model = MLPClassifier([64], learning_rate_init=0.01, random_state=seed)
         for batch in batches:
             model.set_params(batch_size=len(batch["digit"]))
-            model.partial_fit(batch["x"][:, :64], batch["digit"], range(10))
+            model.partial_fit(batch["x"][:, :64], batch["digit"], classes=range(10))
         return model.score(*held_out)
 
     with servers.worker(folder) as worker:

@@ -22,7 +22,9 @@ MAX_PIXELS = 50_000_000
 _FORMATS = ["JPEG", "PNG", "WEBP"]
 _CROP_TRIES = 10
 _DRAWS = 2 * _CROP_TRIES + 3
-_EXIF_WITHIN_BYTES = 1 << 16
+_START, _END = b"\xff\xd8", b"\xff\xd9"
+_BASELINE, _SCAN, _APP1 = 0xC0, 0xDA, 0xE1  # JPEG's markers. EXIF is in the last
+_HEIGHT_AT, _MCU_ROWS, _TRAILER_BYTES = 5, 16, 64
 _BYTES_TYPES = (pa.binary(), pa.large_binary(), pa.binary_view())
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom
@@ -87,7 +89,10 @@ def _decode_plain_jpeg(
     data: bytes, settings: ImageSettings, draws: list[float], out: np.ndarray
 ) -> bool:
     """The fast way, for the common case. False leaves the image to Pillow."""
-    if settings.antialias or not data.startswith(b"\xff\xd8") or _is_turned(data):
+    markers = {} if settings.antialias else _markers(data)
+    if not markers or (
+        _APP1 in markers and _open(data).getexif().get(ExifTags.Base.Orientation, 1) != 1
+    ):
         return False
     with suppress(ValueError, KeyError):
         height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
@@ -95,8 +100,17 @@ def _decode_plain_jpeg(
             return False
         box = _box(width, height, settings, draws)
         factor = _shrinking(box, settings.size)
+        # Told that the image ends below the crop, the decoder stops there. It then warns of the
+        # rest, so it must be lenient, and a file that was cut short must be told apart here.
+        needed = math.ceil(box[3] / _MCU_ROWS) * _MCU_ROWS
+        may_stop = (
+            needed < height and _BASELINE in markers and data.rfind(_END, -_TRAILER_BYTES) > 0
+        )
+        if may_stop:
+            at, height = markers[_BASELINE] + _HEIGHT_AT, needed
+            data = b"".join([data[:at], height.to_bytes(2, "big"), memoryview(data)[at + 2 :]])
         least = {"min_height": math.ceil(height / factor), "min_width": math.ceil(width / factor)}
-        image = simplejpeg.decode_jpeg(data, "RGB", True, True, **least)
+        image = simplejpeg.decode_jpeg(data, "RGB", True, True, **least, strict=not may_stop)
         scales = [image.shape[1] / width, image.shape[0] / height] * 2
         left, top, right, bottom = (round(e * scale) for e, scale in zip(box, scales, strict=True))
         left, top = min(left, image.shape[1] - 1), min(top, image.shape[0] - 1)
@@ -106,10 +120,16 @@ def _decode_plain_jpeg(
     return False
 
 
-def _is_turned(data: bytes) -> bool:
-    if data.find(b"Exif\0\0", 0, _EXIF_WITHIN_BYTES) < 0:
-        return False
-    return _open(data).getexif().get(ExifTags.Base.Orientation, 1) != 1
+def _markers(data: bytes) -> dict[int, int]:
+    """Where each kind of segment before a JPEG's pixels starts; empty for anything else."""
+    found: dict[int, int] = {}
+    at = len(_START)
+    while data.startswith(_START) and at + 4 <= len(data) and data[at] == 0xFF:
+        if data[at + 1] == _SCAN:
+            return found
+        found[data[at + 1]] = at
+        at += 2 + int.from_bytes(data[at + 2 : at + 4], "big")
+    return {}
 
 
 def _open(data: bytes) -> Image.Image:
