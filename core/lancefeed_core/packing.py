@@ -33,7 +33,7 @@ class Packing(Protocol):
     nbytes: int
 
     def segments(self, sequences: Indices) -> Segments:
-        """`sequences` ascend."""
+        """Of sequences in any order."""
 
 
 class Joined:

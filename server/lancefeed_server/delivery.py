@@ -183,7 +183,7 @@ class Delivery:
             return iter([batch])
         pieces, message_rows, gap_rows = self.pieces, self._message_rows, self._gap_rows
         scan_rows = message_rows * max(1, BATCH_BYTES // (message_rows * pieces.row_bytes))
-        if (numbers[1:] > numbers[:-1]).all():
+        if self.view.rows.reads_in_any_order(len(numbers)) or (numbers[1:] > numbers[:-1]).all():
             return self.view.rows.read(numbers, scan_rows, gap_rows)
         distinct, positions = _sorted(numbers)
         limit_bytes *= len(distinct) / len(numbers)

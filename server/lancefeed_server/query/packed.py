@@ -103,6 +103,9 @@ class Packed:
     def places(self, numbers: Indices) -> Indices:
         return numbers
 
+    def reads_in_any_order(self, count: int) -> bool:
+        return 2 * count * self.clause.length <= _PART_TOKENS  # their documents are read at once
+
     def read(
         self, numbers: Indices, batch_rows: int, gap_rows: int = 0
     ) -> Iterator[pa.RecordBatch]:

@@ -34,6 +34,9 @@ class Rows(Protocol):
     def places(self, numbers: Indices) -> Indices:
         """For ascending numbers, what identifies each row whatever the filters are."""
 
+    def reads_in_any_order(self, count: int) -> bool:
+        """Whether the numbers of that many rows need not ascend."""
+
     def read(
         self, numbers: Indices, batch_rows: int, gap_rows: int = 0
     ) -> Iterator[pa.RecordBatch]:
@@ -61,6 +64,9 @@ class Matches:
 
     def places(self, numbers: Indices) -> Indices:
         return self.selection.offsets(numbers) if self.selection else numbers
+
+    def reads_in_any_order(self, count: int) -> bool:
+        return False
 
     def read(
         self, numbers: Indices, batch_rows: int, gap_rows: int = 0
