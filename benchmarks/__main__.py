@@ -31,8 +31,25 @@ PER_WORKLOAD = {
     "links": conditions.links,
     "scale": scale.measure,
 }
-ONLY = {"throughput": list(WORKLOADS), "loaders": ["embeddings", "tokens"]}
-SECTIONS = [*PER_WORKLOAD, "decoding", "language", "wide", "shuffling", "hosts", "store"]
+# So that a whole run takes well under an hour, lesser sections have fewer workloads and repeats.
+ONLY = {
+    "throughput": list(WORKLOADS),
+    "forms": ["tabular", "images"],
+    "loaders": ["embeddings", "tokens"],
+    "waiting": ["embeddings", "tokens"],
+    "links": ["embeddings", "tokens"],
+    "scale": ["tokens"],
+}
+MOST_REPEATS = {"forms": 3, "loaders": 3, "shuffling": 3, "waiting": 3, "scale": 1}
+WHOLE = {
+    "decoding": decoding.measure,
+    "language": loaders.language,
+    "wide": wide.measure,
+    "shuffling": shuffling.measure,
+    "hosts": hosts.measure,
+    "store": object_store.measure,
+}
+SECTIONS = ["throughput", *WHOLE, "loaders", "forms", "links", "waiting", "scale"]
 
 
 def in_new_process(function, *arguments):
@@ -47,7 +64,7 @@ def main() -> None:
         "--folder",
         type=Path,
         default=Path(".bench"),
-        help="needs about 12 GB; on a tmpfs, no contender's files can leave the page cache",
+        help="needs about 14 GB; on a tmpfs, no contender's files can leave the page cache",
     )
     parser.add_argument("--sections", nargs="*", choices=SECTIONS, default=SECTIONS)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=MAIN)
@@ -58,23 +75,17 @@ def main() -> None:
     folder = args.folder.resolve()
     folder.mkdir(exist_ok=True)
     for name in args.workloads if set(args.sections) & set(PER_WORKLOAD) else []:
-        in_new_process(WORKLOADS[name].write, folder)
-    whole = {
-        "decoding": (decoding.measure, folder, args.repeats),
-        "language": (loaders.language, folder, args.repeats),
-        "wide": (wide.measure, folder, args.repeats),
-        "shuffling": (shuffling.measure, folder, args.repeats),
-        "hosts": (hosts.measure, folder),
-        "store": (object_store.measure, folder, args.repeats),
-    }
+        if not (folder / f"{name}.done").exists():
+            in_new_process(WORKLOADS[name].write, folder)
     for section in args.sections:
-        if section in whole:
-            results = in_new_process(*whole[section])
+        repeats = min(args.repeats, MOST_REPEATS.get(section, args.repeats))
+        if section in WHOLE:
+            results = in_new_process(WHOLE[section], folder, repeats)
         else:
             results = {
-                name: in_new_process(PER_WORKLOAD[section], WORKLOADS[name], folder, args.repeats)
+                name: in_new_process(PER_WORKLOAD[section], WORKLOADS[name], folder, repeats)
                 for name in args.workloads
-                if name in ONLY.get(section, MAIN)
+                if name in ONLY[section]
             }
         (folder / f"{section}.json").write_text(json.dumps(results, indent=1))
         print(f"## {section}\n\n{report.TABLES[section](results)}\n", flush=True)

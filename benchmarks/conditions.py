@@ -3,6 +3,7 @@
 import math
 import statistics
 import time
+from dataclasses import asdict
 from pathlib import Path
 
 import tensorflow as tf
@@ -75,6 +76,6 @@ def links(workload: Workload, folder: Path, repeats: int) -> dict:
             )
 
         runs = {"near": drain(near), "far": drain(far), "slow": drain(slow)}
-        for codec in ("lz4", "zstd"):
-            runs |= {f"slow {codec}": drain(slow, codec), f"near {codec}": drain(near, codec)}
-        return {name: rate.rows_per_second for name, rate in interleaved(runs, repeats).items()}
+        runs |= {"slow lz4": drain(slow, "lz4"), "slow zstd": drain(slow, "zstd")}
+        runs["near zstd"] = drain(near, "zstd")
+        return {name: asdict(rate) for name, rate in interleaved(runs, repeats).items()}

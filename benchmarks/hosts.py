@@ -53,7 +53,8 @@ def _one_epoch(workers: list[servers.Server], hosts: int, build) -> list[float]:
     return [read.sum() / (rows * 8 * _COLUMNS), read.max() / read.sum()]
 
 
-def measure(folder: Path) -> dict:
+def measure(folder: Path, repeats: int) -> dict:
+    """It counts bytes, which repeats would not change."""
     path, rng = folder / "numbers.lance", np.random.default_rng(0)
     if not path.exists():
         lance.write_dataset(pa.table({f"c{i}": rng.random(_ROWS) for i in range(_COLUMNS)}), path)

@@ -90,7 +90,13 @@ def measure(folder: Path, repeats: int) -> dict:
         def by_mosaic(workers: int) -> list[float]:
             before = count()
             first, *seconds = mosaic("epochs", "s3://bench/mds", _BATCH, workers, True)
-            return [first, seconds[0], count() - before, seconds[1], 0]
+            return [
+                first,
+                seconds[0],
+                count() - before,
+                seconds[1],
+                float("nan"),
+            ]  # they are in the first's
 
         workers = min((0, 2), key=lambda each: by_mosaic(each)[1])
         runs = {
@@ -99,7 +105,7 @@ def measure(folder: Path, repeats: int) -> dict:
             "lancefeed, shuffled": lambda: by_lancefeed(True),
             "the same, with `--cache-dir`": lambda: by_lancefeed(True, True),
             "the same, from local files": lambda: by_lancefeed(True, False, folder, "small"),
-            "Mosaic, shuffled, in 13 shards": lambda: by_mosaic(workers),
+            "Mosaic, shuffled, in 8 MiB shards": lambda: by_mosaic(workers),
         }
         rounds = [{name: run() for name, run in runs.items()} for _ in range(repeats)]
     return {

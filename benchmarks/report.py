@@ -143,10 +143,9 @@ def links(results: dict) -> str:
         "20 ms round trip / none": ("far", "near"),
         "1 Gbit/s: lz4 / none": ("slow lz4", "slow"),
         "1 Gbit/s: zstd / none": ("slow zstd", "slow"),
-        "no limit: lz4 / none": ("near lz4", "near"),
         "no limit: zstd / none": ("near zstd", "near"),
     }
-    lines = {label: lambda r, a=a, b=b: f"{r[a] / r[b]:.2f}x" for label, (a, b) in pairs.items()}
+    lines = {label: lambda r, a=a, b=b: ratio(r[a], r[b]) for label, (a, b) in pairs.items()}
     return table("rows/s through a proxy", results, lines)
 
 
@@ -202,7 +201,7 @@ def object_store(results: dict) -> str:
         "second epoch, s",
         "its requests",
     ]
-    return tabulate(rows, headers, "github", disable_numparse=True)
+    return tabulate(rows, headers, "github", disable_numparse=True).replace("nan", "-  ")
 
 
 TABLES = {
