@@ -29,6 +29,7 @@ class FeedIterator(Iterator[Any]):
         self._ready: deque[Arrays | ValueError] = deque()
         self.step = 0
         self._has_failed = False
+        self._converting_seconds = 0.0  # told once for each chunk, since a step may be one row
         self._abandoned = weakref.finalize(self, on_abandoned)
         self._abandoned.atexit = False
         weakref.finalize(self, self._reader.close)
@@ -54,10 +55,13 @@ class FeedIterator(Iterator[Any]):
             if chunk:
                 self._ready += self._steps(*chunk)
             element = self._element(self._ready.popleft())
-            self._reading.stats.converted(time.perf_counter() - started)
+            self._converting_seconds += time.perf_counter() - started
         except Exception as error:
             self._has_failed = not isinstance(error, ConnectionError)  # an outage skips nothing
             raise
+        if not self._ready:
+            self._reading.stats.converted(self._converting_seconds)
+            self._converting_seconds = 0.0
         self.step += 1
         if self.step == order.steps:
             self._abandoned.detach()

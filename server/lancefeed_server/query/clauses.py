@@ -193,6 +193,7 @@ class _Scope:
             sql.check_length(self.characters + len(text))
             clean = sql.checked(text, self._definition)
             clean = with_typed_times(clean, self._type_of) if self._has_times else clean
+            sql.check_length(len(clean) - 2)  # without its brackets
         except ValueError as error:
             raise ValueError(f"{subject}: {error}") from None
         self.characters += len(clean)

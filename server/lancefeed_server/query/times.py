@@ -23,6 +23,9 @@ _COMPARISONS = {
     TokenType.GT,
     TokenType.GTE,
 }
+_SEPARATORS = {TokenType[name] for name in ("AND", "OR", "COMMA", "WHEN", "THEN", "ELSE")}
+_OPENERS = {*_SEPARATORS, TokenType.L_PAREN, TokenType.NOT}
+_CLOSERS = {*_SEPARATORS, TokenType.R_PAREN, TokenType.END}
 _UNITS = {"s": "Second", "ms": "Millisecond", "us": "Microsecond", "ns": "Nanosecond"}
 _INSTANT_CALLS = {
     **{"to_timestamp": "ns", "to_timestamp_nanos": "ns", "to_timestamp_micros": "us"},
@@ -71,7 +74,12 @@ def _paths(tokens: list[Token]) -> list[tuple[int, int, list[str]]]:
 
 def _strings_beside(tokens: list[Token], first: int, stop: int) -> list[int]:
     """The plain strings with which tokens [first, stop) are compared."""
-    places = [first - 2] if _kind_at(tokens, first - 1) in _COMPARISONS else []
+    before, after = _kind_at(tokens, first - 1), _kind_at(tokens, stop)
+    if before in _COMPARISONS and after in _CLOSERS:
+        return [first - 2] if _is_plain_string(tokens, first - 2) else []
+    if before not in _OPENERS:
+        return []
+    places = []
     stop += _kind_at(tokens, stop) == TokenType.NOT
     operator = _kind_at(tokens, stop)
     if operator in _COMPARISONS:
@@ -84,15 +92,15 @@ def _strings_beside(tokens: list[Token], first: int, stop: int) -> list[int]:
         while index < end:  # the items, but not the arguments of calls among them
             places.append(index)
             index = _closing(tokens, index) + 1
-    openers = {*_COMPARISONS, TokenType.BETWEEN, TokenType.AND, TokenType.OR, TokenType.NOT}
-    openers |= {TokenType.L_PAREN, TokenType.COMMA, TokenType.WHEN, TokenType.THEN, TokenType.ELSE}
-    return [
-        index
-        for index in places
-        if _kind_at(tokens, index) == TokenType.STRING
-        and _kind_at(tokens, index - 1) in openers
-        and _kind_at(tokens, index + 1) not in (TokenType.DCOLON, TokenType.DPIPE, TokenType.ALIAS)
-    ]
+    return [index for index in places if _is_plain_string(tokens, index)]
+
+
+def _is_plain_string(tokens: list[Token], index: int) -> bool:
+    return (
+        _kind_at(tokens, index) == TokenType.STRING
+        and _kind_at(tokens, index - 1) in {*_OPENERS, *_COMPARISONS, TokenType.BETWEEN}
+        and _kind_at(tokens, index + 1) not in (TokenType.DCOLON, TokenType.DPIPE)
+    )
 
 
 def _typed(text: str, kind: pa.DataType) -> str:

@@ -7,6 +7,7 @@ taking from a table that nobody reads, or that has more than the one that is ask
 
 import json
 import logging
+import shutil
 import sqlite3
 import time
 import zlib
@@ -15,14 +16,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
+import cachetools.func
 import diskcache
-from cachetools import TTLCache
 
 IDLE_SECONDS = 600.0
 _SHARES = 16  # a table gives up its blocks in this many parts
 _THREADS = 4  # each has a connection to the index
 _NOTE_USE_SECONDS = _WARN_SECONDS = 60.0
 _LOCK_SECONDS = 5.0
+_SPARE_DISK_BYTES = 64 << 20
 _LEDGER = "ledger"
 _FAULTS = (OSError, ValueError, TypeError, LookupError, sqlite3.Error, diskcache.Timeout)
 
@@ -45,7 +47,7 @@ class DiskCache:
         self.hit_bytes = self.nbytes = 0
         self._folder = folder / "lancefeed-blocks"
         self._threads = ThreadPoolExecutor(_THREADS, "lancefeed-cache")
-        self._noted: TTLCache = TTLCache(1024, _NOTE_USE_SECONDS)
+        self._noted = cachetools.func.ttl_cache(1024, _NOTE_USE_SECONDS)(self._note_use)
         self._warned_at = -_WARN_SECONDS
         try:
             self._store = self._open()
@@ -59,9 +61,7 @@ class DiskCache:
 
     def held(self, table: str, blocks: Sequence[int]) -> set[int]:
         def find() -> set[int]:
-            if table not in self._noted:
-                self._noted[table] = True
-                self._changing(lambda ledger: _entry(ledger, table))
+            self._noted(table)
             return {block for block in blocks if f"{table}/{block}" in self._store}
 
         return self._guarded(find, set())
@@ -75,7 +75,8 @@ class DiskCache:
                 if _checksum(key, data) == value[-4:]:
                     self.hit_bytes += len(data)
                     return data
-            self._store.delete(key)
+            # The ledger knows the size of its share, but not its own.
+            self._changing(lambda ledger: self._evict(ledger, table, block % _SHARES))
             return None
 
         return self._guarded(read, None)
@@ -99,8 +100,7 @@ class DiskCache:
     def forget(self, table: str) -> None:
         def drop(ledger: dict) -> None:
             for share in range(_SHARES):
-                self._store.evict(f"{table}/{share}")
-            ledger.pop(table, None)
+                self._evict(ledger, table, share)
 
         self._guarded(lambda: self._changing(drop), None)
 
@@ -128,10 +128,16 @@ class DiskCache:
             shares = ledger[name]["shares"] if name else [0]
             if not (is_idle or free < 0 or held - max(shares) > sum(own["shares"]) + free):
                 break
-            share = shares.index(max(shares))
-            self._store.evict(f"{name}/{share}")
-            shares[share] = 0
-        return min(size, free)
+            self._evict(ledger, name, shares.index(max(shares)))
+        return max(0, min(size, free, shutil.disk_usage(self._folder).free - _SPARE_DISK_BYTES))
+
+    def _evict(self, ledger: dict, table: str, share: int) -> None:
+        self._store.evict(f"{table}/{share}")
+        if table in ledger:
+            ledger[table]["shares"][share] = 0
+
+    def _note_use(self, table: str) -> None:
+        self._changing(lambda ledger: _entry(ledger, table))
 
     def _changing(self, change: Callable[[dict], Result]) -> Result:
         """The ledger says when each table was used, and how many bytes each of its shares has."""
