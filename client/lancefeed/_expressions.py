@@ -140,11 +140,11 @@ def _literal(scalar: pa.Scalar) -> str:
         zone = f'Some("{kind.tz}")' if kind.tz else "None"
         spelled = _literal(pa.scalar(f"Timestamp({_UNITS[kind.unit]}, {zone})"))
         return f"arrow_cast({scalar.value}, {spelled})"
-    value = scalar.as_py()
+    value = (scalar.cast(pa.string()) if pa.types.is_time(kind) else scalar).as_py()
     if pa.types.is_date(kind):
         return f"date '{value}'"
-    if isinstance(value, str) or pa.types.is_time(kind):
-        return "'" + str(value).replace("'", "''") + "'"
+    if isinstance(value, str):
+        return "'" + value.replace("'", "''") + "'"
     if isinstance(value, bytes):
         return f"x'{value.hex()}'"
     if pa.types.is_decimal(kind):

@@ -3,6 +3,7 @@
 import json
 import math
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 from tqdm import tqdm
 
 from lancefeed._feed import Feed
+from lancefeed_core.columns.schemas import Columns, rebuilt
 
 _SAMPLE_BYTES = 1 << 30
 _SMALL_SET, _SHORT_VALUE_BYTES = 32, 100
@@ -32,7 +34,7 @@ class _Column:
     def add(self, array: pa.Array) -> None:
         self.nulls += array.null_count
         self.nbytes += array.nbytes
-        array = getattr(array, "storage", array).drop_null()
+        array = array.drop_null()
         kind = array.type
         if pa.types.is_list(kind) or pa.types.is_large_list(kind):
             self.lengths.append(pc.list_value_length(array).to_numpy())
@@ -42,7 +44,7 @@ class _Column:
         if self.values is None or is_long or pa.types.is_nested(kind) or kind == pa.float16():
             self.values = None
             return
-        counts = pc.value_counts(array)[: _SMALL_SET + 1].to_pylist()
+        counts = pc.value_counts(_times_as_text(array))[: _SMALL_SET + 1].to_pylist()
         # NaN equals nothing, so as a key it would be new each time.
         self.values.update(
             {"NaN" if c["values"] != c["values"] else c["values"]: c["counts"] for c in counts}
@@ -58,7 +60,7 @@ def column_stats(feed: Feed, most_rows: int) -> tuple[int, list[list[str]]]:
     sample = feed if rows == feed.num_rows else feed.shuffle(exact=True).take(rows)
     columns = {name: _Column() for name in feed.schema.names}
     with tqdm(total=rows, unit=" rows", unit_scale=True, leave=False, delay=1) as progress:
-        for batch in sample.to_arrow():
+        for batch in _without_extensions(sample):
             for column, array in zip(columns.values(), batch.columns, strict=True):
                 column.add(array)
             progress.update(len(batch))
@@ -96,17 +98,20 @@ def class_names(schema: pa.Schema) -> dict[str, dict[int, str]]:
 def first_rows(feed: Feed) -> list[list[str]]:
     names = class_names(feed.schema)
     return [
-        [cell(value, names.get(name, {})) for name, value in row.items()]
-        for batch in feed.to_arrow()
-        for row in _plain(batch).to_pylist()
+        [cell(value, names.get(name)) for name, value in zip(batch.schema.names, row, strict=True)]
+        for batch in _without_extensions(feed)
+        for row in zip(*(_times_as_text(each).to_pylist() for each in batch.columns), strict=True)
     ]
 
 
-def _plain(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Without extension types, and with times as text, since Python has no nanoseconds."""
-    columns = [getattr(column, "storage", column) for column in batch.columns]
-    columns = [c.cast(pa.string()) if pa.types.is_temporal(c.type) else c for c in columns]
-    return pa.RecordBatch.from_arrays(columns, names=batch.schema.names)
+def _without_extensions(feed: Feed) -> Iterator[pa.RecordBatch]:
+    reader = feed.to_arrow()
+    return map(Columns.of(reader.schema).to_wire, reader)
+
+
+def _times_as_text(array: pa.Array) -> pa.Array:
+    """At any depth, since Python has neither nanoseconds nor years past 9999."""
+    return array.cast(rebuilt(array.type, lambda t: pa.string() if pa.types.is_temporal(t) else t))
 
 
 def cell(value: Any, classes: dict[int, str] | None = None) -> str:

@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 from lancefeed._cli import main
+from support.column_cases import CASES, table_of
 from support.processes import LANCEFEED, WorkerProcess, run_python
 from support.tables import numbered
 
@@ -91,6 +92,15 @@ def test_head_prints_rows_or_saves_their_images(pets, tmp_path):
     sheet = Image.open(tmp_path / "sheet.png")
     assert "saved 4 images" in said and "1 could not be decoded" in said
     assert [sheet.getpixel(at) for at in [(200, 9), (9, 200)]] == [(255, 0, 0), (0, 0, 0)]
+
+
+def test_every_type_can_be_looked_at(served):
+    times = pa.array([[{"at": 5}]] * 3, pa.list_(pa.struct({"at": pa.timestamp("ns")})))
+    table = table_of(CASES).append_column("times", times)
+    lance.write_dataset(table, served.root / ".every", data_storage_version="2.2")
+    rows = lines("head", f"{served.url}/.every")
+    assert len(rows) >= 2 + len(table) and "[{at: 1970-01-01 00:00:00.000000005}]" in rows[2]
+    assert f"in all {len(table)} rows:" in lines("describe", f"{served.url}/.every", "--stats")
 
 
 def test_a_mistake_is_one_line(served):

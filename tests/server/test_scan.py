@@ -56,7 +56,8 @@ def test_a_one_percent_filter_reads_under_a_tenth_of_the_bytes(write, root, loca
     if is_indexed:
         lance.dataset(root / name).create_scalar_index("bucket", "BTREE")
     assert read_ids(local, name, "bucket = 5") == list(range(5, 20_000, 100))
-    assert 200 * 1024 <= local.catalog.storage_traffic()[1] < table.nbytes / 10
+    read_bytes = sum(size for _, _, size in local.catalog.storage_traffic())
+    assert 200 * 1024 <= read_bytes < table.nbytes / 10
 
 
 @given(st.sets(st.integers(0, 3_000_000), max_size=400), st.randoms())

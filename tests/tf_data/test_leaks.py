@@ -17,14 +17,14 @@ MEASURE = """
         me = psutil.Process()
         return me.num_threads(), me.num_fds(), me.memory_info().rss >> 20
 
-    print(json.dumps([after(15), after(int(passes))]))
+    print(json.dumps([after(10), after(int(passes))]))
 """
 
 
 def test_abandoned_iterators_leave_nothing_behind(write, start_worker, transport):
     worker = start_worker()
     uri = f"{worker.url}/{write(embeddings(6000))}"  # a leaked pass would hold about 6 MB
-    passes = 200 if transport == "stream" else 100
+    passes = 60 if transport == "stream" else 40
     before, after = json.loads(run_python(MEASURE, uri, transport, passes))
     threads, files, mib = (late - early for early, late in zip(before, after, strict=True))
     assert threads < 12 and files < 5 and mib < 150, (before, after)

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import pyarrow as pa
 
@@ -73,8 +72,11 @@ class Column:
 
 
 def numpy_dtype(dtype: str) -> np.dtype:
-    special: dict[str, Any] = {"string": object, "bfloat16": ml_dtypes.bfloat16}
-    return np.dtype(special.get(dtype, dtype))
+    if dtype == "bfloat16":
+        import ml_dtypes  # it takes a second, which would double a worker's start
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(object if dtype == "string" else dtype)
 
 
 class _NoTensorForm(Exception):

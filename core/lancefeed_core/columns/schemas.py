@@ -1,6 +1,6 @@
 """Schemas with extension types turned into plain storage types."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from types import SimpleNamespace
 
@@ -38,7 +38,7 @@ def extension_of(field: pa.Field) -> tuple[str, bytes]:
 
 def wire_schema(storage_schema: pa.Schema) -> pa.Schema:
     """The schema of the record batches in a stream: no dictionaries and no metadata."""
-    return pa.schema(_decoded(field) for field in storage_schema)
+    return pa.schema((field.name, rebuilt(field.type)) for field in storage_schema)
 
 
 def child_fields(kind: pa.DataType) -> list[pa.Field]:
@@ -51,24 +51,27 @@ def nested_fields(field: pa.Field) -> Iterator[pa.Field]:
         yield from nested_fields(child)
 
 
-def _decoded(field: pa.Field) -> pa.Field:
-    return pa.field(field.name, _decoded_type(field.type))
-
-
-def _decoded_type(kind: pa.DataType) -> pa.DataType:
+def rebuilt(
+    kind: pa.DataType, leaf: Callable[[pa.DataType], pa.DataType] = lambda kind: kind
+) -> pa.DataType:
+    """Without dictionaries and metadata, and with `leaf` applied to each innermost type."""
     if pa.types.is_dictionary(kind):
-        return _decoded_type(kind.value_type)
+        return rebuilt(kind.value_type, leaf)
+
+    def child(field: pa.Field) -> pa.Field:
+        return pa.field(field.name, rebuilt(field.type, leaf))
+
     if pa.types.is_struct(kind):
-        return pa.struct(map(_decoded, child_fields(kind)))
+        return pa.struct(map(child, child_fields(kind)))
     if pa.types.is_map(kind):
-        return pa.map_(_decoded(kind.key_field).with_nullable(False), _decoded(kind.item_field))
+        return pa.map_(child(kind.key_field).with_nullable(False), child(kind.item_field))
     if pa.types.is_fixed_size_list(kind):
-        return pa.list_(_decoded(kind.value_field), kind.list_size)
+        return pa.list_(child(kind.value_field), kind.list_size)
     if pa.types.is_list(kind):
-        return pa.list_(_decoded(kind.value_field))
+        return pa.list_(child(kind.value_field))
     if pa.types.is_large_list(kind):
-        return pa.large_list(_decoded(kind.value_field))
-    return kind
+        return pa.large_list(child(kind.value_field))
+    return leaf(kind)
 
 
 def batch_bytes(batch: pa.RecordBatch) -> int:

@@ -51,6 +51,7 @@ class _Entry:
     loaded: Future = field(default_factory=Future)
     lease: Lease | None = None
     spare_at: float = 0
+    is_spent: bool = False  # its last step has been given out
 
 
 class HeldPieces:
@@ -116,7 +117,8 @@ class HeldPieces:
                 if e.lease and e.first < stop and first < e.stop
             ]
         for entry in entries:
-            if is_last_call or entry.stop <= stop:
+            entry.is_spent |= is_last_call or entry.stop <= stop
+            if entry.is_spent:
                 self._offer(entry, 0, _LINGER_SECONDS)
             else:
                 self._offer(entry, max(0, entry.spare_at - time.monotonic()), _KEEP_SECONDS)

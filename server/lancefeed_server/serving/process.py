@@ -41,7 +41,7 @@ _OPTIONS = {
     "grpc.keepalive_timeout_ms": 20_000,
     "grpc.http2.max_pings_without_data": 0,
 }
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -2, -4, -8
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8
 
 
 def configure_logging() -> None:
@@ -120,7 +120,7 @@ def _keep_freed_memory() -> None:
     """glibc returns large buffers to the kernel, and faulting them in again halves our speed."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # larger ones would leave holes in the heap
         mallopt(_M_TRIM_THRESHOLD, 256 << 20)
         mallopt(_M_TOP_PAD, 64 << 20)
         mallopt(_M_ARENA_MAX, 1)  # the other arenas unmap their heaps whatever the thresholds are
