@@ -162,6 +162,7 @@ def write_batches(table: pa.Table, rows: int, path: str) -> None:
             writer.write(tf.io.serialize_tensor(tf.stack(parts)).numpy())
 
 
+@tf.autograph.experimental.do_not_convert  # it cannot rewrite pyarrow, and says so at length
 def parse_batch(record: tf.Tensor, example: pa.RecordBatch) -> dict:
     parts, batch = tf.io.parse_tensor(record, tf.string), {}
     positions = itertools.count()
