@@ -39,7 +39,7 @@ def waiting_share(drain: Drain, batches: int, step_seconds: float, python_share:
 
     cached = tf.data.Dataset.from_tensors(next(iter(drain.dataset))).repeat().prefetch(batches)
     ready = seconds_per_take(cached, 0.5)
-    waited = max(0, seconds_per_take(drain.dataset, _TRAINING_SECONDS) - ready)
+    waited = max(0, seconds_per_take(drain.dataset.prefetch(batches), _TRAINING_SECONDS) - ready)
     return waited / (waited + ready + step_seconds)
 
 

@@ -29,7 +29,7 @@ class Reading:
     sources: list[Source]
 
     @classmethod
-    def of(cls, chain: Chain, stats: Stats) -> "Reading":
+    def of(cls, chain: Chain, stats: Stats, is_paged: bool = False) -> "Reading":
         """Raises what could not be known until the chain was finished."""
         form, schema = chain.form, chain.storage_schema
         masks = tuple(
@@ -42,7 +42,7 @@ class Reading:
             _padding_buckets(chain, layout),
             layout,
             masks,
-            sources_of(chain, layout.schema, stats),
+            sources_of(chain, layout.schema, stats, is_paged),
         )
 
     @property
@@ -69,7 +69,9 @@ class Reading:
         return reader_of(self.chain, self.sources, pass_number, end)
 
 
-def sources_of(chain: Chain, schema: pa.Schema, stats: Stats) -> list[Source]:
+def sources_of(
+    chain: Chain, schema: pa.Schema, stats: Stats, is_paged: bool = False
+) -> list[Source]:
     """`schema` is that of the first source's record batches."""
     parts = chain.parts
     for each, _ in parts:
@@ -90,6 +92,7 @@ def sources_of(chain: Chain, schema: pa.Schema, stats: Stats) -> list[Source]:
                 len(each.storage_schema),
                 is_costly,
                 "shared_reads" in each.plan.features,
+                is_paged,
             ),
             pa.schema([*wire_schema(each.storage_schema), *order.added_columns.items()])
             if chain.sources

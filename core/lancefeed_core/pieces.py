@@ -11,7 +11,8 @@ from functools import cached_property
 from lancefeed_core.arrays import ceil_div, even_part
 from lancefeed_core.order.order import Order
 
-CHUNK_BYTES = 13 << 18  # 3.25 MiB: one message, with room for rows that run large
+_CHUNK_BYTES = 12 << 20  # each costs both sides some Python and a few thread hand-offs
+_PAGE_CHUNK_BYTES = 13 << 18  # 3.25 MiB: one page, with room for rows that run large
 MAX_BATCH_BYTES = 1 << 30
 _MAX_CHUNK_STEPS = 1024
 # Python does some work for each column of each chunk, so a wide table has larger ones.
@@ -34,6 +35,7 @@ class Pieces:
     columns: int
     is_costly: bool = False  # to compute, so that pieces should be many enough for many workers
     may_share: bool = False  # whether other hosts' reads can reach the same worker
+    is_paged: bool = False  # as the graph transport's replies are
 
     def __post_init__(self) -> None:
         if self.step_bytes > MAX_BATCH_BYTES:
@@ -49,7 +51,12 @@ class Pieces:
 
     @property
     def chunk_bytes(self) -> int:
-        return max(CHUNK_BYTES, min(_MAX_CHUNK_BYTES, self.columns * _CHUNK_BYTES_PER_COLUMN))
+        is_small = self.is_paged or self.is_costly  # the first step waits for its whole chunk
+        return max(_PAGE_CHUNK_BYTES if is_small else _CHUNK_BYTES, self._wide_chunk_bytes)
+
+    @property
+    def _wide_chunk_bytes(self) -> int:
+        return min(_MAX_CHUNK_BYTES, self.columns * _CHUNK_BYTES_PER_COLUMN)
 
     @cached_property
     def chunk_steps(self) -> int:
@@ -120,7 +127,7 @@ class Pieces:
         target = min(
             _MAX_PIECE_BYTES, max(_MIN_PIECE_BYTES, self.columns * _PIECE_BYTES_PER_COLUMN)
         )
-        target = max(target, _CHUNKS_PER_WIDE_PIECE * self.chunk_bytes)
+        target = max(target, _CHUNKS_PER_WIDE_PIECE * self._wide_chunk_bytes)
         steps = max(1, target // self.joint_bytes(1))
         windows = self._cut.windows
         if windows and self.row_bytes < _RANDOM_ACCESS_ROW_BYTES:

@@ -4,6 +4,7 @@ The protobuf library would copy each payload twice more on each side, so the one
 framed here. The bytes are ordinary protobuf, and any gRPC client reads them.
 """
 
+import struct
 from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
@@ -11,7 +12,7 @@ import pyarrow as pa
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 MAX_PAYLOAD_BYTES = (4 << 20) - (64 << 10)  # under the limit that gRPC clients have by default
-_STREAM_PAYLOAD_BYTES = 9 << 17  # a third of a chunk; grpcio is fastest near 1 MiB
+_STREAM_PAYLOAD_BYTES = 9 << 17  # grpcio is fastest near 1 MiB
 MAX_REQUEST_BYTES = 16 << 20
 CODECS = {pb.LZ4: "lz4", pb.ZSTD: "zstd"}
 _CONTINUED = pb.ReadResponse(continued=True).SerializeToString()
@@ -89,6 +90,18 @@ def body_start(message: Bytes) -> int:
     return 8 + int.from_bytes(message[4:8], "little")
 
 
+def _message_bytes(head: Bytes) -> int:
+    """The size of the IPC message that starts so. pyarrow reads only whole ones."""
+
+    def number(kind: str, at: int) -> int:
+        return struct.unpack_from(f"<{kind}", head, 8 + at)[0]
+
+    table = number("I", 0)  # the metadata is a flatbuffer, whose fourth field is the body's length
+    fields = table - number("i", table)
+    place = number("H", fields + 10) if number("H", fields) > 10 else 0
+    return body_start(head) + (number("q", table + place) if place else 0)
+
+
 def decode(responses: Iterable[bytes], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     """Each payload moves to Arrow's memory pool at once, so that gRPC's memory is reused while it
     is still mapped and cached. Held through the read-ahead, it would be faulted in afresh."""
@@ -98,17 +111,10 @@ def decode(responses: Iterable[bytes], schema: pa.Schema) -> Iterator[pa.RecordB
         is_continued = bool(rest) and pb.ReadResponse.FromString(bytes(rest)).continued
         if message is None:
             start = end = -body_start(data) % 64  # TensorFlow wants the body aligned
-            message = pa.allocate_buffer(start + max(len(data), is_continued * MAX_PAYLOAD_BYTES))
-        if end + len(data) > len(message):
-            filled, message = message, pa.allocate_buffer(2 * (end + len(data)))
-            _copy(memoryview(filled)[:end], message, 0)
-        _copy(data, message, end)
+            message = pa.allocate_buffer(start + _message_bytes(data))
+        memoryview(message).cast("B")[end : end + len(data)] = data.cast("B")
         end += len(data)
         del response, data, rest
         if not is_continued:
             yield pa.ipc.read_record_batch(message[start:end], schema)
             message = None
-
-
-def _copy(data: memoryview, buffer: pa.Buffer, position: int) -> None:
-    memoryview(buffer).cast("B")[position : position + len(data)] = data.cast("B")

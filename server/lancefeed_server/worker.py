@@ -107,7 +107,7 @@ class Worker:
             check_cancelled()
             yield from self._piece(delivery, first, stop, request.epoch)
 
-    def prepare(self, query: pb.Query, order: pb.Order) -> Delivery:
+    def prepare(self, query: pb.Query, order: pb.Order, is_paged: bool = False) -> Delivery:
         if not query.snapshot.partition("@")[0]:
             raise ValueError("a read must name the version and the snapshot that Plan gave")
         view = self.views.of(self.catalog.snapshot(query)[0], query.clauses)
@@ -121,6 +121,7 @@ class Worker:
             len(view.columns.names),
             is_costly,
             self._may_share,
+            is_paged,
         )
         clauses = (clause.SerializeToString() for clause in query.clauses)
         identity = view.rows.plan.snapshot.identity, *clauses

@@ -44,7 +44,7 @@ def cardinality(chain: Chain) -> int:
 
 
 def build(chain: Chain, in_graph: bool, split_index: tf.Tensor | None, start: Start) -> Dataset:
-    reading = Reading.of(chain, start.passes.family.stats)
+    reading = Reading.of(chain, start.passes.family.stats, is_paged=in_graph)
     transport = (
         GraphTransport(reading, start, split_index) if in_graph else StreamTransport(reading, start)
     )

@@ -166,7 +166,7 @@ class Pager:
         request = pb.FetchRequest.FromString(steps.request)
         if request.order.HasField("split"):
             request.order.split.index = steps.split_index
-        delivery = self._worker.prepare(request.query, request.order)
+        delivery = self._worker.prepare(request.query, request.order, is_paged=True)
         if delivery.pieces.order.stripe:
             raise ValueError("only Read takes a stripe")
         fills = {fill.name: fill.value for fill in request.fills}
