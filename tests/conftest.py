@@ -1,3 +1,4 @@
+import gc
 import itertools
 import os
 
@@ -12,6 +13,9 @@ from support.tables import embeddings, numbered
 
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
+# Idle threads spin, and take the cores from the tests that run beside them.
+os.environ.update(OMP_NUM_THREADS="1", TF_NUM_INTRAOP_THREADS="1")
+gc.set_threshold(20_000)  # importing and tracing TensorFlow set off thousands of collections
 for variable in [name for name in os.environ if name.startswith("LANCEFEED_")]:
     del os.environ[variable]
 

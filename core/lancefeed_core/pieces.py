@@ -52,7 +52,11 @@ class Pieces:
     @property
     def chunk_bytes(self) -> int:
         is_small = self.is_paged or self.is_costly  # the first step waits for its whole chunk
-        return max(_PAGE_CHUNK_BYTES if is_small else _CHUNK_BYTES, self._wide_chunk_bytes)
+        return self.small_chunk_bytes if is_small else max(_CHUNK_BYTES, self._wide_chunk_bytes)
+
+    @property
+    def small_chunk_bytes(self) -> int:
+        return max(_PAGE_CHUNK_BYTES, self._wide_chunk_bytes)
 
     @property
     def _wide_chunk_bytes(self) -> int:

@@ -54,6 +54,7 @@ class Delivery:
     cores: Cores
     shared: SharedReads
     identity: Hashable  # of the view's rows
+    has_small_messages: bool = False
 
     @property
     def is_uneven(self) -> bool:
@@ -197,14 +198,11 @@ class Delivery:
 
     @cached_property
     def _message_rows(self) -> int:
-        chunk_rows = self.pieces.chunk_steps * self.pieces.order.step_rows
-        return ceil_div(
-            chunk_rows,
-            ceil_div(
-                chunk_rows * self.pieces.row_bytes,
-                max(self.pieces.chunk_bytes, self._whole_step_bytes),
-            ),
-        )
+        pieces = self.pieces
+        usual_bytes = pieces.small_chunk_bytes if self.has_small_messages else pieces.chunk_bytes
+        chunk_rows = pieces.chunk_steps * pieces.order.step_rows
+        messages = ceil_div(chunk_rows * pieces.row_bytes, max(usual_bytes, self._whole_step_bytes))
+        return ceil_div(chunk_rows, messages)
 
 
 def _sorted(numbers: Indices) -> tuple[Indices, Indices]:

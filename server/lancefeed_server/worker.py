@@ -1,6 +1,7 @@
 """The worker's three calls, with no network in sight. Its caches only ever make them faster."""
 
 import re
+import threading
 from contextlib import closing
 from dataclasses import replace
 
@@ -42,6 +43,8 @@ FEATURES = (
 _MAX_EXPLANATION_LINE = 2000
 # A stream that nobody reads gives up its memory, and reads those rows again if they are wanted.
 _STALL_IF_WANTED_SECONDS, _STALL_SECONDS = 3.0, 20.0
+# It still holds the message that it was sending, so only a few streams have large ones.
+_MAX_LARGE_STREAMS = 16
 
 
 class Worker:
@@ -56,6 +59,7 @@ class Worker:
         self.budget = Budget(memory_bytes)
         self.shared = SharedReads(self.budget)
         self.disk = disk
+        self._large_streams = threading.Semaphore(_MAX_LARGE_STREAMS)
         self._may_share = not isinstance(root, Anywhere)  # an embedded worker has one host
         offered = {"shared_reads": self._may_share, "disk_cache": disk}
         self._features = [*FEATURES, *filter(offered.get, offered)]
@@ -103,9 +107,15 @@ class Worker:
     def _read(self, request: pb.ReadRequest) -> Batches:
         delivery = self.prepare(request.query, request.order)
         delivery.pieces.order.check_steps(request.first_step, request.stop_step)
-        for first, stop in delivery.pieces.covering(request.first_step, request.stop_step):
-            check_cancelled()
-            yield from self._piece(delivery, first, stop, request.epoch)
+        is_large = self._large_streams.acquire(blocking=False)
+        try:
+            delivery = replace(delivery, has_small_messages=not is_large)
+            for first, stop in delivery.pieces.covering(request.first_step, request.stop_step):
+                check_cancelled()
+                yield from self._piece(delivery, first, stop, request.epoch)
+        finally:
+            if is_large:
+                self._large_streams.release()
 
     def prepare(self, query: pb.Query, order: pb.Order, is_paged: bool = False) -> Delivery:
         if not query.snapshot.partition("@")[0]:

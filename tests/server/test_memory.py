@@ -8,6 +8,8 @@ import pyarrow as pa
 import pytest
 
 import lancefeed
+from lancefeed_core.order.batch import Batch
+from lancefeed_core.order.order import Order
 from lancefeed_server.storage.root import Root
 from lancefeed_server.storage.sizes import Sizes
 from lancefeed_server.worker import Worker
@@ -54,6 +56,17 @@ def test_a_filter_on_a_wide_column(start_worker, tmp_path):
     worker = start_worker("--memory-mib", 256, root=tmp_path)
     assert lancefeed.Feed(f"{worker.url}/rows").filter("image IS NOT NULL").num_rows == 6000
     assert worker.peak_mib < 600  # less than the column
+
+
+def test_only_a_few_stalled_streams_hold_large_messages(large, root):
+    worker = Worker(Root(str(root)), memory_bytes=4 << 30)
+    query, plan = pinned(worker.plan, large)
+    order = Order(plan.rows, (Batch(100),)).to_proto()
+    request = pb.ReadRequest(query=query, order=order, stop_step=120)
+    streams = [worker.read(request) for _ in range(19)]
+    assert [next(each).nbytes > 4 << 20 for each in streams[:18]] == [True] * 16 + [False] * 2
+    streams[0].close()
+    assert next(streams[18]).nbytes > 4 << 20
 
 
 def test_a_hundred_snapshots_stay_open_and_memory_bounds_them(tmp_path):

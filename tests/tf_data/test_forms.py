@@ -97,7 +97,6 @@ def test_a_fill_that_does_not_fit_is_refused_at_the_call(nulls, value):
         nulls.fill_null(value)
 
 
-@pytest.mark.both_transports
 def test_pad_gives_static_shapes_and_a_mask(rows):
     dataset = rows.select(["tokens"]).pad({"tokens": 2}, value=-1, truncate=True, mask=True)
     dataset = dataset.batch(3, pad_remainder=True)

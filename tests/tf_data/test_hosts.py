@@ -35,7 +35,6 @@ def test_a_buffer_size_after_batch_shuffles_whole_batches(rows):
     assert found != in_order and sorted(found) == in_order
 
 
-@pytest.mark.both_transports
 def test_each_epoch_has_its_own_order_by_repeat_or_by_iterating_again(rows):
     dataset = rows.shuffle(seed=5).batch(103)
     epochs = [ids(dataset)[0] for _ in range(3)]

@@ -121,6 +121,21 @@ def test_a_checkpoint_from_every_step_restores_in_a_new_process(write, worker, t
     assert following == following_epoch
 
 
+@pytest.mark.parametrize("rows_in_chunk", [4, 14])
+def test_a_checkpoint_outlives_a_change_of_the_chunks(feed, tmp_path, monkeypatch, rows_in_chunk):
+    """Format 1 was written with smaller ones."""
+    rows = feed(embeddings(100)).shuffle(seed=1)
+    with monkeypatch.context() as patched:
+        patched.setattr("lancefeed_core.pieces._CHUNK_BYTES", rows_in_chunk * 1032)
+        patched.setattr("lancefeed_core.pieces._CHUNK_BYTES_PER_COLUMN", 1)
+        iterator = iter(rows.batch(4))
+        next(iterator)
+        path = tf.train.Checkpoint(data=iterator).write(f"{tmp_path}/saved")
+    restored = iter(rows.batch(4))
+    tf.train.Checkpoint(data=restored).read(path).assert_consumed()
+    assert ids(restored) == ids(rows.batch(4).epoch(0).skip(1))
+
+
 @pytest.mark.both_transports
 def test_a_checkpoint_from_another_order_is_refused(name, open_dataset, tmp_path):
     iterator = iter(chain(open_dataset(name)).repeat())
