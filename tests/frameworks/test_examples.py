@@ -4,16 +4,20 @@ import subprocess
 import sys
 import zlib
 
+import pytest
+
 import lancefeed
 from support.processes import REPOSITORY, free_port
 
 STEP = re.compile(r"step (\d+): batch (\w+), loss (\S+)")
+needs_tokenizers = pytest.mark.skipif(sys.version_info < (3, 11), reason="tokenizers 1 needs 3.11")
 
 
 def test_the_image_model_learns(run_hosts):
     assert float(run_hosts("photos.py", [([], None)]).rpartition("accuracy:")[2]) > 0.9
 
 
+@needs_tokenizers
 def test_text_is_tokenised_on_the_worker(run_hosts):
     assert (
         len(re.findall(r"^\[(\d+, ){11}\d+\] .*\w", run_hosts("tokenizing.py", [([], None)]), re.M))
@@ -21,6 +25,7 @@ def test_text_is_tokenised_on_the_worker(run_hosts):
     )
 
 
+@needs_tokenizers
 def test_a_language_model_is_killed_on_two_hosts_and_resumes_on_one(
     run_hosts, start_worker, tmp_path
 ):
