@@ -68,7 +68,7 @@ class Recorder(keras.Model):
 
     def train_step(self, batch):
         self.seen.append(batch["id"].numpy().tolist())
-        return {}
+        return {"loss": 0.0}  # Keras 3.12 fails on a step with no logs
 
 
 def fitted(dataset, *callbacks, **options):

@@ -22,7 +22,9 @@ from lancefeed_wire.tokens import clean_token
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 DEFAULT_TIMEOUT_SECONDS = 60.0
-_BACKOFF = tenacity.wait_random_exponential(multiplier=0.1, min=0.05, max=2)
+_MIN_PAUSE_SECONDS = 0.05
+_BACKOFF = tenacity.wait_random_exponential(multiplier=0.1, min=_MIN_PAUSE_SECONDS, max=2)
+_TRIES_PER_TIMEOUT = 20
 _WARN_SECONDS = 10.0
 
 Result = TypeVar("Result")
@@ -111,7 +113,10 @@ class Connection:
         return not self.workers.healthy or isinstance(_error(state), BusyError)
 
     def _pause(self, state: tenacity.RetryCallState) -> float:
-        return _BACKOFF(state) if self._has_to_wait(state) else 0
+        if not self._has_to_wait(state):
+            return 0
+        # A short timeout must not pass in one pause, with a worker that is back left untried.
+        return min(_BACKOFF(state), max(_MIN_PAUSE_SECONDS, self.timeout / _TRIES_PER_TIMEOUT))
 
     def _warn(self, state: tenacity.RetryCallState) -> None:
         if self._has_to_wait(state) and "recently" not in self._warned:

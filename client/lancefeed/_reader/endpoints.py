@@ -166,10 +166,10 @@ class RemoteEndpoint:
             return error.code() != grpc.StatusCode.DEADLINE_EXCEEDED
         return True
 
-    def is_serving(self) -> bool:
+    def is_serving(self, timeout: float = _HEALTH_SECONDS) -> bool:
         try:
             reply = health_pb2_grpc.HealthStub(self._channel).Check(
-                health_pb2.HealthCheckRequest(), timeout=_HEALTH_SECONDS, wait_for_ready=True
+                health_pb2.HealthCheckRequest(), timeout=timeout, wait_for_ready=True
             )
         except grpc.RpcError:
             return False

@@ -15,6 +15,7 @@ from lancefeed_wire.errors import BusyError
 
 _RESOLVE_SECONDS = 5.0
 _PROBE_SECONDS = 1.0
+_RECONNECT_SECONDS = 0.1
 # The processes of one worker share a port, and each connection reaches only one of them.
 _CONNECTIONS_PER_WORKER = 4
 
@@ -52,6 +53,8 @@ class Fleet:
     def call(self, attempt: Callable[[Endpoint], Result], key: int | None = None) -> Result:
         """One try, on the worker whose turn it is, or on the one that all hosts ask for `key`."""
         endpoint = self._next_endpoint(key)
+        if not self.healthy:  # older grpcio reconnects promptly only while a call waits for it
+            endpoint.is_serving(_RECONNECT_SECONDS)
         try:
             result = attempt(endpoint)
         except BusyError:
