@@ -1,8 +1,9 @@
 """Long work looks up now and then to see whether its caller is still there."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
+
+from lancefeed_core.contexts import contextmanager
 
 _is_cancelled: ContextVar[Callable[[], bool]] = ContextVar("is_cancelled", default=lambda: False)
 

@@ -1,5 +1,6 @@
 """The worker keeps to the rule in docs/operations.md, whatever the rows are like."""
 
+import gc
 import os
 
 import lance
@@ -67,6 +68,23 @@ def test_only_a_few_stalled_streams_hold_large_messages(large, root):
     assert [next(each).nbytes > 4 << 20 for each in streams[:18]] == [True] * 16 + [False] * 2
     streams[0].close()
     assert next(streams[18]).nbytes > 4 << 20
+
+
+def test_a_stream_that_is_given_up_frees_its_rows_without_a_collection(large, root):
+    worker = Worker(Root(str(root)))
+    query, plan = pinned(worker.plan, large)
+    order = Order(plan.rows, (Batch(100),)).to_proto()
+    stream = worker.read(pb.ReadRequest(query=query, order=order, stop_step=2000))
+    assert len(next(stream))
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        stream.close()
+        gc.collect()
+        assert not [each for each in gc.garbage if isinstance(each, pa.RecordBatch)]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
 
 
 def test_a_hundred_snapshots_stay_open_and_memory_bounds_them(tmp_path):

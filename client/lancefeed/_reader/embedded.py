@@ -2,12 +2,12 @@
 
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 
 import pyarrow as pa
 
 from lancefeed._reader.endpoints import Batches, OnOpen, Sole
 from lancefeed._reader.stats import Trace
+from lancefeed_core.contexts import contextmanager
 from lancefeed_server.cancellation import cancelled_when
 from lancefeed_server.storage.lance_errors import plain_text
 from lancefeed_server.storage.root import Anywhere

@@ -8,9 +8,10 @@ import functools
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
+
+from lancefeed_core.contexts import contextmanager
 
 _ROUND_SECONDS = 0.5
 

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 from functools import cache, partial
 from typing import Any
 
@@ -15,6 +15,7 @@ import grpc
 import pyarrow as pa
 from google.protobuf.message import DecodeError
 
+from lancefeed_core.contexts import contextmanager
 from lancefeed_core.messages import quoted
 from lancefeed_server.cancellation import Cancelled, cancelled_when
 from lancefeed_server.serving import metrics

@@ -7,8 +7,8 @@ text holds server paths, so only what it says of a request reaches a client. The
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 
+from lancefeed_core.contexts import contextmanager
 from lancefeed_core.messages import unknown
 from lancefeed_server.cancellation import Cancelled
 
