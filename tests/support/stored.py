@@ -1,0 +1,34 @@
+"""The chains whose states and checkpoints are in tests/stored. Their meaning must never change."""
+
+import pyarrow.compute as pc
+
+import lancefeed
+from support import functions  # noqa: F401 (it registers them)
+from support.processes import REPOSITORY
+
+STORED = REPOSITORY / "tests/stored"
+
+
+def format_2_chains(root=STORED):
+    rows = lancefeed.Feed(f"{root}/format1/rows")
+    # Its states are from version 1. An append has since changed the size of its shuffle's windows.
+    grown = lancefeed.Feed(f"{root}/format2/grown").select("id")
+    first, second = rows.random_split([0.7, 0.3], seed=3)
+    by_id = rows.with_columns({"key": "id % 20"}).random_split([0.8, 0.2], by="key")[0]
+    seeded = [each.transform("seeded").shuffle(seed=1) for each in (first, second)]
+    chains = {
+        "transformed": first.transform("letters", offset=1).transform("seeded").shuffle(seed=2),
+        "held_out": by_id.random_split([0.5, 0.5], seed=1, by="key")[1].shuffle(seed=6),
+        "mixed_transforms": lancefeed.mix(seeded, [3, 1], seed=5),
+        "mixed_grown": lancefeed.mix([grown.shuffle(seed=1), rows.select("id")], [7, 3]),
+        "expression": rows.filter(pc.field("id") * 2 > 9).shuffle(seed=8),
+    }
+    chains = {name: chain.batch(4) for name, chain in chains.items()}
+    chains["made_bucket"] = rows.with_columns({"n": "id % 5"}).batch(4, bucket_by="n")
+    return {name: chain.repeat().epoch(1).take(23) for name, chain in chains.items()}
+
+
+def checkpointed_mix(root, transport):
+    rows = lancefeed.from_lance(f"{root}/format1/rows", transport=transport, columns=["id", "text"])
+    parts = rows.random_split([0.5, 0.5], seed=9)
+    return lancefeed.mix([each.shuffle(seed=4) for each in parts], [2, 1], seed=1).batch(3)
