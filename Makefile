@@ -2,8 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 STUBS_OUT ?= protos
-# Three processes keep two cores busy while the fault tests wait.
-PYTEST_FLAGS ?= -q -n 3 --dist loadgroup
+# Four processes keep two cores busy while the fault tests wait.
+PYTEST_FLAGS ?= -q -n 4 --dist loadgroup
 # The tests start hundreds of processes, and each would compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -55,5 +55,5 @@ $(VENV)/.frameworks: $(VENV)/.dev
 # The pinned generator has wheels for Python 3.10 to 3.12 only. Elsewhere the stale-stub test skips.
 .venv-stubs/.ready: $(VENV)/.dev
 	$(BIN)/python -m venv .venv-stubs
-	-$(BIN)/uv pip install -q -p .venv-stubs --only-binary :all: --group stubs "setuptools<80"
+	$(BIN)/uv pip install -q -p .venv-stubs --only-binary :all: --group stubs "setuptools<80"
 	touch $@

@@ -1,6 +1,7 @@
 import gc
 import itertools
 import os
+import sys
 
 import lance
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from support.processes import WorkerProcess
+from support.scale import scale_down
 from support.tables import embeddings, numbered
 
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
@@ -58,6 +60,21 @@ def write(root):
 def large(write):
     """About 200 MB: several pieces and several shuffle windows."""
     return write(embeddings(200_000), max_rows_per_file=70_000)
+
+
+@pytest.fixture(scope="session")
+def medium(write):
+    return write(embeddings(200_000, width=14), max_rows_per_file=70_000)
+
+
+@pytest.fixture
+def scaled(medium, worker, monkeypatch):
+    """13 MB that this process, and the workers that it starts now, treat as they would 200."""
+    scale_down(monkeypatch.setattr)
+    monkeypatch.setattr(WorkerProcess, "is_scaled", True)
+    if "lancefeed._tensorflow.graph.failover" in sys.modules:
+        monkeypatch.setattr("lancefeed._tensorflow.graph.failover._FETCH_SECONDS", 4.0)
+    return medium
 
 
 @pytest.fixture

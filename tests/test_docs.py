@@ -12,7 +12,7 @@ import tensorflow as tf
 import yaml
 
 import lancefeed
-from lancefeed._cli import serve
+from lancefeed._cli.serve import serve
 from lancefeed_server.serving import metrics
 from support.processes import REPOSITORY
 from support.tables import documents

@@ -1,19 +1,19 @@
 import json
 import os
-import subprocess
-import sys
+from subprocess import PIPE, STDOUT
 
 import numpy as np
 
+from support.forks import Child
 from support.processes import REPOSITORY, free_port
 
 
 def test_the_demo_learns_the_digits():
-    done = subprocess.run(
-        [sys.executable, REPOSITORY / "examples/digits.py"], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr[-3000:]
-    assert float(done.stdout.rpartition("held-out accuracy:")[2]) > 0.9
+    script = REPOSITORY / "examples/digits.py"
+    demo = Child(script, preload=("tensorflow",), stdout=PIPE, stderr=PIPE)
+    printed, errors = demo.communicate()
+    assert demo.returncode == 0, errors[-3000:]
+    assert float(printed.rpartition("held-out accuracy:")[2]) > 0.9
 
 
 def train_on_hosts(uri, flags_of_each):
@@ -22,12 +22,8 @@ def train_on_hosts(uri, flags_of_each):
     for index, flags in enumerate(flags_of_each):
         config = {"cluster": cluster, "task": {"type": "worker", "index": index}}
         env = {**os.environ, "TF_CONFIG": json.dumps(config if len(flags_of_each) > 1 else {})}
-        command = [sys.executable, REPOSITORY / "examples/multi_worker.py", uri, *flags]
-        hosts.append(
-            subprocess.Popen(
-                command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-            )
-        )
+        command = [REPOSITORY / "examples/multi_worker.py", uri, *flags]
+        hosts.append(Child(*command, preload=("tensorflow",), env=env, stdout=PIPE, stderr=STDOUT))
     try:
         return [host.communicate(timeout=180)[0] for host in hosts]
     finally:

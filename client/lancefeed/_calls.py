@@ -7,10 +7,12 @@ from typing import Any, TypeVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancefeed import _form_calls, _row_calls, _state
 from lancefeed._arguments import at_least, flag, integer, unwrapped
-from lancefeed._chain import Chain
-from lancefeed._explain import summary
+from lancefeed._chain import form_calls, row_calls
+from lancefeed._chain import state as _state
+from lancefeed._chain.chain import Chain
+from lancefeed._chain.explain import summary
+from lancefeed._chain.identity import fingerprint
 from lancefeed._passes import Passes
 from lancefeed_core.images import DECODE_IMAGE, ImageSettings
 from lancefeed_core.order.batch import Batch
@@ -41,18 +43,18 @@ class Calls:
 
     @property
     def version(self) -> int:
-        """The pinned version."""
-        return self._chain.plan.version
+        """The pinned version; in a mix, the first source's."""
+        return self._chain.tables[0].plan.version
 
     @property
     def num_rows(self) -> int:
         """The rows that match the filters: sequences after `pack`, and all sources' in a mix."""
-        return sum(source.plan.rows for source, _ in self._chain.parts)
+        return sum(table.plan.rows for table in self._chain.tables)
 
     @property
     def fingerprint(self) -> str:
         """Equal for datasets with the same rows in the same order, whatever their split."""
-        return _state.fingerprint(self._chain)
+        return fingerprint(self._chain)
 
     def stats(self) -> dict[str, Any]:
         """What this process has read of this dataset, and of those made from it, and why it waited.
@@ -92,7 +94,7 @@ class Calls:
             by: A column whose value alone decides a row's side. That survives appends, and keeps
                 rows with one value together, but the shares hold only on average.
         """
-        return list(map(self._derive, _row_calls.random_split(self._chain, fractions, seed, by)))
+        return list(map(self._derive, row_calls.random_split(self._chain, fractions, seed, by)))
 
     def pack(
         self: Self,
@@ -117,7 +119,7 @@ class Calls:
             lengths: A stored column with the lists' lengths, which saves reading them to plan.
             overlong: With `whole`, for a document that cannot fit: "raise", "truncate" or "drop".
         """
-        chain = _row_calls.pack(self._chain, column, length, eos, whole, lengths, overlong)
+        chain = row_calls.pack(self._chain, column, length, eos, whole, lengths, overlong)
         return self._derive(chain)
 
     def transform(self: Self, name: str, /, **arguments: Any) -> Self:
@@ -211,10 +213,10 @@ class Calls:
         """
         if self._chain.order.batch:
             raise ValueError("the rows are already in batches: call batch() once")
-        remainder = _row_calls.remainder(self._chain, drop_remainder, pad_remainder)
+        remainder = row_calls.remainder(self._chain, drop_remainder, pad_remainder)
         batch = Batch(integer("batch_size", batch_size), remainder)
         if bucket_by is not None:
-            return self._derive(_row_calls.bucketed(self._chain, batch, bucket_by, boundaries))
+            return self._derive(row_calls.bucketed(self._chain, batch, bucket_by, boundaries))
         if boundaries is not None:
             raise ValueError("boundaries need bucket_by, to name their column")
         return self._derive(self._chain.then(batch))
@@ -266,7 +268,7 @@ class Calls:
             value: {column: value}, or one value for every column of its kind.
             mask: Adds a bool `<column>_valid`.
         """
-        return self._derive(_form_calls.fill_null(self._chain, value, flag("mask", mask)))
+        return self._derive(form_calls.fill_null(self._chain, value, flag("mask", mask)))
 
     def pad(
         self: Self,
@@ -285,13 +287,11 @@ class Calls:
                 first items, and "left" its last.
             mask: Adds a bool `<column>_mask`.
         """
-        return self._derive(
-            _form_calls.pad(self._chain, sizes, value, truncate, flag("mask", mask))
-        )
+        return self._derive(form_calls.pad(self._chain, sizes, value, truncate, flag("mask", mask)))
 
     def to_sparse(self: Self, columns: Columns) -> Self:
         """Makes ragged columns `tf.SparseTensor`s, so only tf.data can read the result."""
-        return self._derive(_form_calls.to_sparse(self._chain, columns))
+        return self._derive(form_calls.to_sparse(self._chain, columns))
 
     def as_supervised(
         self: Self,
@@ -313,7 +313,7 @@ class Calls:
             raise ValueError("weights need labels")
         parts = [features, *(part for part in (labels, weights) if part is not None)]
         return self._derive(
-            _form_calls.as_supervised(self._chain, parts, yield_fn, output_signature)
+            form_calls.as_supervised(self._chain, parts, yield_fn, output_signature)
         )
 
     def state(self, step: int) -> dict[str, Any]:

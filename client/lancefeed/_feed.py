@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from lancefeed._arrow import record_batches
 from lancefeed._calls import Calls
-from lancefeed._chain import Chain
-from lancefeed._explain import explain
+from lancefeed._chain.chain import Chain
+from lancefeed._chain.explain import explain
 from lancefeed._iterator import FeedIterator
 from lancefeed._passes import Family, Passes
 from lancefeed._reader.connection import DEFAULT_TIMEOUT_SECONDS, FilePath, connect
@@ -22,7 +22,7 @@ from lancefeed._reading import Reading
 if TYPE_CHECKING:
     from lancefeed._jax import JaxFeed
     from lancefeed._tensorflow.dataset import LanceDataset
-    from lancefeed._torch import TorchFeed
+    from lancefeed._torch.dataset import TorchFeed
 
 
 class Feed(Calls):
@@ -102,7 +102,7 @@ class Feed(Calls):
 
     def to_torch(self) -> "TorchFeed":
         """As a PyTorch `IterableDataset`, for `DataLoader(..., batch_size=None)`."""
-        return _needing("torch", "PyTorch", "lancefeed._torch").TorchFeed(self)
+        return _needing("torch", "PyTorch", "lancefeed._torch.dataset").TorchFeed(self)
 
     def to_jax(self, sharding: Any = None) -> "JaxFeed":
         """As JAX arrays, prefetched to the default device or laid out by `sharding`."""

@@ -2,15 +2,14 @@
 
 import time
 import weakref
-from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any
 
 import pyarrow as pa
 
-from lancefeed import _state
-from lancefeed._reading import Reading
+from lancefeed._chain import state as _state
+from lancefeed._reading import Chunks, Reading
 from lancefeed_core.arrays import Indices, running_total
 from lancefeed_core.columns.assemble import Arrays, assemble, finish
 from lancefeed_core.columns.form import tuples
@@ -25,8 +24,8 @@ class FeedIterator(Iterator[Any]):
         if reading.chain.form.sparse & {leaf.name for leaf in reading.layout.leaves}:
             raise ValueError("to_sparse() makes TensorFlow's sparse tensors: read it with to_tf()")
         self._reading, self._pass_number = reading, pass_number
-        self._reader = reading.reader(pass_number)
-        self._ready: deque[Arrays | ValueError] = deque()
+        self._reader = Chunks(reading.reader(pass_number))
+        self._ready: dict[int, Arrays | ValueError] = {}  # by step
         self.step = 0
         self._has_failed = False
         self._converting_seconds = 0.0  # told once for each chunk, since a step may be one row
@@ -43,6 +42,12 @@ class FeedIterator(Iterator[Any]):
         return _state.state(self._reading.chain.at_pass(self._pass_number), step)
 
     def __next__(self) -> Any:
+        element = self.peek()
+        self.step += 1  # last, so that Ctrl-C at any earlier line loses nothing
+        return element
+
+    def peek(self) -> Any:
+        """The element at `step`, which the caller then moves on."""
         order = self._reading.chain.order
         if self._has_failed:
             self.step, self._has_failed = self.step + 1, False
@@ -50,20 +55,19 @@ class FeedIterator(Iterator[Any]):
             self._abandoned.detach()
             raise StopIteration
         try:
-            chunk = None if self._ready else self._reader.read(self.step)
+            chunk = None if self.step in self._ready else self._reader.read(self.step)
             started = time.perf_counter()
             if chunk:
-                self._ready += self._steps(*chunk)
-            element = self._element(self._ready.popleft())
+                self._ready = dict(enumerate(self._steps(*chunk), self.step))
+            element = self._element(self._ready[self.step])
             self._converting_seconds += time.perf_counter() - started
         except Exception as error:
             self._has_failed = not isinstance(error, ConnectionError)  # an outage skips nothing
             raise
-        if not self._ready:
+        if self.step + 1 not in self._ready:
             self._reading.stats.converted(self._converting_seconds)
-            self._converting_seconds = 0.0
-        self.step += 1
-        if self.step == order.steps:
+            self._converting_seconds, self._ready = 0.0, {}
+        if self.step + 1 == order.steps:
             self._abandoned.detach()
         return element
 
@@ -89,9 +93,7 @@ class FeedIterator(Iterator[Any]):
         if isinstance(arrays, ValueError):
             raise arrays
         reading, form = self._reading, self._reading.form
-        arrays = finish(
-            reading.layout, form, arrays, reading.padded_rows, reading.chain.order.bucket
-        )
+        arrays = finish(reading.layout, form, arrays, reading.padded_rows)
         if not reading.chain.order.batch:
             arrays = {path: array[0] for path, array in arrays.items()}
         element = form.element(arrays)

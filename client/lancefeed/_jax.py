@@ -1,6 +1,5 @@
 """A Feed as JAX arrays."""
 
-import queue
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -70,50 +69,67 @@ class JaxIterator(Iterator[Any]):
     def __init__(self, arrays: FeedIterator, on_devices: Callable[[Any], Any]) -> None:
         self._arrays, self._on_devices = arrays, on_devices
         self._step = 0
-        self._ready: queue.SimpleQueue = queue.SimpleQueue()
-        self._room = threading.Semaphore(_PREFETCHED_STEPS)
-        self._closed = threading.Event()
-        self._is_prefetching = False
-        weakref.finalize(self, _stop, self._closed, self._room)
+        self._ahead = _Ahead()
+        weakref.finalize(self, self._ahead.close)
 
     def state(self) -> dict[str, Any]:
         """The position after the elements given so far, whatever has been prefetched."""
         return self._arrays.state_at(self._step)
 
     def __next__(self) -> Any:
-        if not self._is_prefetching:
-            self._is_prefetching = True
-            work = self._arrays, self._on_devices, self._ready, self._room, self._closed
-            threading.Thread(target=_prefetch, args=work, name="lancefeed-jax", daemon=True).start()
-        was_early = not self._ready.empty()
-        element, error, self._step = self._ready.get()
-        self._room.release()
+        ahead, number = self._ahead, self._ahead.taken
+        was_early = number in ahead.ready
+        element, error, step = ahead.wait(self._arrays, self._on_devices)
+        self._step, ahead.taken = step, number + 1  # last, so that Ctrl-C loses nothing
         if error is None:
             return element
-        self._is_prefetching = False
         if was_early and isinstance(error, ConnectionError):
             return next(self)
         raise error
 
 
-def _prefetch(
-    arrays: FeedIterator,
-    on_devices: Callable[[Any], Any],
-    ready: queue.SimpleQueue,
-    room: threading.Semaphore,
-    closed: threading.Event,
-) -> None:
-    while room.acquire() and not closed.is_set():
-        try:
-            ready.put((on_devices(next(arrays)), None, arrays.step))
-        except Exception as error:
-            ready.put((None, error, arrays.step))
-            return
+class _Ahead:
+    def __init__(self) -> None:
+        self.ready: dict[int, tuple[Any, Exception | None, int]] = {}  # by their turn
+        self.taken = 0
+        self._made = self._wanted = 0
+        self._changed = threading.Condition()
+        self._thread: threading.Thread | None = None
+        self._is_closed = False
 
+    def wait(self, *work: Any) -> tuple[Any, Exception | None, int]:
+        with self._changed:
+            self.ready.pop(self.taken - 1, None)
+            self._wanted = self.taken + 1 + _PREFETCHED_STEPS
+            self._changed.notify_all()
+            if self.taken not in self.ready and not (self._thread and self._thread.ident):
+                self._thread = threading.Thread(
+                    None, self._prefetch, "lancefeed-jax", work, daemon=True
+                )
+                self._thread.start()
+            self._changed.wait_for(lambda: self.taken in self.ready)
+            return self.ready[self.taken]
 
-def _stop(closed: threading.Event, room: threading.Semaphore) -> None:
-    closed.set()
-    room.release()
+    def close(self) -> None:
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
+
+    def _prefetch(self, arrays: FeedIterator, on_devices: Callable[[Any], Any]) -> None:
+        while not self._is_closed:
+            element = error = None
+            try:
+                element = on_devices(next(arrays))
+            except Exception as raised:
+                error = raised
+            with self._changed:
+                self.ready[self._made] = element, error, arrays.step
+                self._made += 1
+                self._changed.notify_all()
+                if error:
+                    self._thread = None
+                    return
+                self._changed.wait_for(lambda: self._made < self._wanted or self._is_closed)
 
 
 def _narrowed(path: tuple, value: Any) -> np.ndarray:
@@ -145,9 +161,8 @@ def _check_equal_shapes(feed: Feed) -> None:
             "the hosts' parts of the last batch would differ in size: give batch() "
             "drop_remainder=True or pad_remainder=True"
         )
-    bucket, leaves = chain.order.bucket, feed._reading.layout.leaves
-    others = tuple(
-        leaf for leaf in leaves if not (bucket and bucket.boundaries and leaf.name == bucket.column)
-    )
+    form, leaves = feed._reading.form, feed._reading.layout.leaves
+    told = {name for name, pad in form.pads.items() if pad.told_size_or}
+    others = tuple(leaf for leaf in leaves if leaf.name not in told)
     if chain.split and chain.form.depends_on_neighbours(others):
         raise ValueError("each host would pad to its own longest row: give pad() a size")

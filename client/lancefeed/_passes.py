@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 
 from cachetools import LRUCache
 
-from lancefeed._chain import Chain
+from lancefeed._chain.chain import Chain
+from lancefeed._chain.identity import fingerprint
 from lancefeed._reader.stats import Stats
-from lancefeed._state import fingerprint
 
 _REMEMBERED_CHAINS = 256
 

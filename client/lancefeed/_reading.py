@@ -6,18 +6,21 @@ from functools import partial
 
 import pyarrow as pa
 
-from lancefeed._chain import Chain, column_names
+from lancefeed._chain.chain import Chain, column_names
 from lancefeed._reader.fetch import Source
 from lancefeed._reader.mixing import MixReader
 from lancefeed._reader.read_ahead import Reader
 from lancefeed._reader.stats import Stats
 from lancefeed._reader.stripes import reader_for
+from lancefeed_core.arrays import Indices
 from lancefeed_core.columns.flatten import Layout
 from lancefeed_core.columns.form import Form, is_within
 from lancefeed_core.columns.pad import Pad
-from lancefeed_core.columns.schemas import wire_schema
-from lancefeed_core.order.batch import VALID
-from lancefeed_core.pieces import Pieces
+from lancefeed_core.columns.schemas import read_storage_schema, wire_schema
+from lancefeed_core.order.located import VALID
+from lancefeed_core.order.order import Order
+from lancefeed_core.planning.pieces import Pieces
+from lancefeed_core.query.select import Select
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,10 +42,10 @@ class Reading:
         _check_valid_column(chain)
         return cls(
             chain,
-            _padding_buckets(chain, layout),
+            _with_told_sizes(chain, layout),
             layout,
             masks,
-            sources_of(chain, layout.schema, stats, is_paged),
+            sources_of(chain, stats, is_paged),
         )
 
     @property
@@ -69,59 +72,51 @@ class Reading:
         return reader_of(self.chain, self.sources, pass_number, end)
 
 
-def sources_of(
-    chain: Chain, schema: pa.Schema, stats: Stats, is_paged: bool = False
-) -> list[Source]:
-    """`schema` is that of the first source's record batches."""
-    parts = chain.parts
-    for each, _ in parts:
-        if each.plan.unreadable and not any(c.HasField("select") for c in each.query.clauses):
-            names = list(each.plan.unreadable)
+def sources_of(chain: Chain, stats: Stats, is_paged: bool = False) -> list[Source]:
+    for table in chain.tables:
+        if table.plan.unreadable and not any(isinstance(each, Select) for each in table.clauses):
+            names = list(table.plan.unreadable)
             warnings.warn(
                 f"Lance cannot read names with backticks, so {names} are left out", stacklevel=2
             )
-    row_bytes = max(each.connection.plan(each.query, measure=True).row_bytes for each, _ in parts)
-    is_costly = any(each.transforms for each, _ in parts)
-    return [
-        Source(
-            each.connection,
-            each.query,
-            Pieces(
-                order,
-                row_bytes,
-                len(each.storage_schema),
-                is_costly,
-                "shared_reads" in each.plan.features,
-                is_paged,
-            ),
-            pa.schema([*wire_schema(each.storage_schema), *order.added_columns.items()])
-            if chain.sources
-            else schema,
-            stats,
-            "disk_cache" in each.plan.features,
+    row_bytes = max(table.ask(measure=True).row_bytes for table in chain.tables)
+    is_costly = any(table.has_transforms for table in chain.tables)
+    sources = []
+    for table, query, order in chain.parts:
+        features, columns = table.plan.features, len(chain.storage_schema)
+        pieces = Pieces(order, row_bytes, columns, is_costly, "shared_reads" in features, is_paged)
+        schema = _batch_schema(table.plan.schema, order)
+        sources.append(
+            Source(table.connection, query, pieces, schema, stats, "disk_cache" in features)
         )
-        for each, order in parts
-    ]
+    return sources
+
+
+def _batch_schema(message: bytes, order: Order) -> pa.Schema:
+    return pa.schema([*wire_schema(read_storage_schema(message)), *order.added_columns.items()])
 
 
 def reader_of(
     chain: Chain, sources: list[Source], pass_number: int, end: int | None = None
 ) -> Reader | MixReader:
     readers = [reader_for(source, pass_number, end) for source in sources]
-    if not chain.sources:
+    if not chain.mixture:
         return readers[0]
     owners = partial(chain.order.row_numbers, epoch=0)
-    return MixReader(chain.order, sources[0].schema, readers, owners)
+    return MixReader(
+        chain.order, _batch_schema(chain.input.schema_message, chain.order), readers, owners
+    )
 
 
-def _padding_buckets(chain: Chain, layout: Layout) -> Form:
+def _with_told_sizes(chain: Chain, layout: Layout) -> Form:
     """The form, with a pad for the column that boundaries size."""
-    bucket, pads = chain.order.bucket, dict(chain.form.pads)
-    for leaf in layout.others:
-        if bucket and bucket.boundaries and is_within(leaf.name, bucket.column):
-            pad = pads.setdefault(leaf.name, Pad.of(leaf, None, 0, None, None))
+    batch, pads = chain.order.batching[0], dict(chain.form.pads)
+    for leaf in layout.others if batch.padded_sizes else ():
+        if is_within(leaf.name, batch.measured_column or ""):
+            pad = pads.get(leaf.name) or Pad.of(leaf, None, 0, None, None)
             if pad.sizes[0] is not None or leaf.name in chain.form.sparse:
                 raise ValueError(f"boundaries size column {leaf.name!r}: give pad() None for it")
+            pads[leaf.name] = replace(pad, told_size_or=batch.padded_sizes[-1])
     return replace(chain.form, pads=pads)
 
 
@@ -139,3 +134,23 @@ def _check_valid_column(chain: Chain) -> None:
             f"the model will train on padding rows: pass weights={VALID!r} to as_supervised()",
             stacklevel=2,
         )
+
+
+class Chunks:
+    """One pass's reader, for a caller that Ctrl-C may stop at any line."""
+
+    def __init__(self, reader: Reader | MixReader) -> None:
+        self.close, self._reader = reader.close, reader
+        self._is_reading = False
+
+    def read(self, step: int) -> tuple[list[pa.RecordBatch], Indices]:
+        if self._is_reading:  # it may have been stopped with its rows half taken
+            self._reader.close()
+        self._is_reading = True
+        try:
+            chunk = self._reader.read(step)
+        except Exception:
+            self._is_reading = False
+            raise
+        self._is_reading = False
+        return chunk

@@ -37,3 +37,26 @@ def ceil_div(numerator: int, denominator: int) -> int:
 def even_part(total: int, parts: int, position: int) -> int:
     """Which part holds `position`, when part i starts at `i * total // parts`."""
     return ((position + 1) * parts - 1) // total
+
+
+def inverse(permutation: Indices) -> Indices:
+    places = np.empty_like(permutation)
+    places[permutation] = np.arange(len(permutation))
+    return places
+
+
+def distinct_and_places(numbers: Indices) -> tuple[Indices, Indices]:
+    """As `np.unique` with its inverse, but by a plain sort, which is several times as fast."""
+    index_bits = len(numbers).bit_length()
+    if not len(numbers) or int(numbers.max()).bit_length() + index_bits > 63:
+        return np.unique(numbers, return_inverse=True)
+    tagged = np.sort(numbers << index_bits | np.arange(len(numbers)))
+    ascending = tagged >> index_bits
+    is_new = np.diff(ascending, prepend=-1) > 0
+    places = np.empty_like(numbers)
+    places[tagged & ((1 << index_bits) - 1)] = np.cumsum(is_new) - 1
+    return ascending[is_new], places
+
+
+def ascends(numbers: Indices) -> bool:
+    return bool((numbers[1:] > numbers[:-1]).all())

@@ -4,11 +4,11 @@ The protobuf library would copy each payload twice more on each side, so the one
 framed here. The bytes are ordinary protobuf, and any gRPC client reads them.
 """
 
-import struct
 from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
+from lancefeed_wire.flatbuffers import body_length
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 MAX_PAYLOAD_BYTES = (4 << 20) - (64 << 10)  # under the limit that gRPC clients have by default
@@ -90,18 +90,6 @@ def body_start(message: Bytes) -> int:
     return 8 + int.from_bytes(message[4:8], "little")
 
 
-def _message_bytes(head: Bytes) -> int:
-    """The size of the IPC message that starts so. pyarrow reads only whole ones."""
-
-    def number(kind: str, at: int) -> int:
-        return struct.unpack_from(f"<{kind}", head, 8 + at)[0]
-
-    table = number("I", 0)  # the metadata is a flatbuffer, whose fourth field is the body's length
-    fields = table - number("i", table)
-    place = number("H", fields + 10) if number("H", fields) > 10 else 0
-    return body_start(head) + (number("q", table + place) if place else 0)
-
-
 def decode(responses: Iterable[bytes], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     """Each payload moves to Arrow's memory pool at once, so that gRPC's memory is reused while it
     is still mapped and cached. Held through the read-ahead, it would be faulted in afresh."""
@@ -111,7 +99,7 @@ def decode(responses: Iterable[bytes], schema: pa.Schema) -> Iterator[pa.RecordB
         is_continued = bool(rest) and pb.ReadResponse.FromString(bytes(rest)).continued
         if message is None:
             start = end = -body_start(data) % 64  # TensorFlow wants the body aligned
-            message = pa.allocate_buffer(start + _message_bytes(data))
+            message = pa.allocate_buffer(start + body_start(data) + body_length(data))
         memoryview(message).cast("B")[end : end + len(data)] = data.cast("B")
         end += len(data)
         del response, data, rest

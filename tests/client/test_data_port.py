@@ -42,9 +42,9 @@ def test_rows_take_the_port_and_are_the_same(start_worker, write, root, compress
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM])
-def test_a_worker_that_fails_changes_nothing(start_worker, large, number):
+def test_a_worker_that_fails_changes_nothing(start_worker, scaled, number):
     workers = [start_worker("--data-port", 0) for _ in range(2)]
-    iterator = iter(warmed(lancefeed.Feed(uri_of(workers, large)).batch(2000), *workers))
+    iterator = iter(warmed(lancefeed.Feed(uri_of(workers, scaled)).batch(2000), *workers))
     found = [next(iterator)["id"].tolist()]
     workers[0].signal(number)
     assert flat(found + ids(iterator)) == EVERY_ROW
@@ -52,21 +52,21 @@ def test_a_worker_that_fails_changes_nothing(start_worker, large, number):
 
 
 @pytest.mark.parametrize("fault", ["closed", "dropping", "starts dropping", "cut"])
-def test_a_port_that_fails_leaves_the_read_to_grpc(start_worker, large, fault, caplog):
+def test_a_port_that_fails_leaves_the_read_to_grpc(start_worker, scaled, fault, caplog):
     worker = start_worker("--data-port", 0)
     front = CuttingProxy(worker.port, 0, 0, "127.0.0.2")
-    port = CuttingProxy(worker.data_port, 5_000_000, 0, "127.0.0.2", worker.data_port)
+    port = CuttingProxy(worker.data_port, 320_000, 0, "127.0.0.2", worker.data_port)
     port.is_dropping = fault == "dropping"
     if fault == "closed":
         port.close()
-    feed = lancefeed.Feed(f"grpc://{front.address}/{large}").batch(2000)
+    feed = lancefeed.Feed(f"grpc://{front.address}/{scaled}").batch(2000)
     if fault in ("closed", "dropping"):
         assert flat(ids(feed)) == EVERY_ROW and worker.metric("data_port_bytes_total") == 0
         wait_until(lambda: "rows come by gRPC" in caplog.text)
     else:
         warmed(feed, worker)
         port.is_dropping, port.cuts_left = fault == "starts dropping", 100
-        assert flat(ids(feed)) == EVERY_ROW and worker.metric("data_port_bytes_total") < 100e6
+        assert flat(ids(feed)) == EVERY_ROW and worker.metric("data_port_bytes_total") < 100e6 / 16
     assert "retrying" not in caplog.text
 
 
@@ -86,7 +86,7 @@ def post(worker, body, headers, context=None):
     return response.status, response.read()
 
 
-def test_it_wants_the_token_and_the_secret_that_only_grpc_tells(start_worker, write):
+def test_it_wants_the_token_and_the_secret_that_only_grpc_tells(start_worker, write, scaled):
     worker = start_worker("--data-port", 0, env={"LANCEFEED_TOKEN": "t"})
     idle = socket.create_connection(("127.0.0.1", worker.data_port), timeout=60)
     idle.sendall(b"POST / HTTP/1.1\r\n")

@@ -78,24 +78,24 @@ def test_a_proxys_size_limit_is_reported_at_once(worker, write, tmp_path, caplog
 
 
 @pytest.mark.parametrize("number", [signal.SIGSTOP, signal.SIGKILL], ids=["frozen", "killed"])
-def test_a_worker_behind_a_proxy_is_failed_over(start_worker, worker, large, tmp_path, number):
+def test_a_worker_behind_a_proxy_is_failed_over(start_worker, worker, scaled, tmp_path, number):
     hidden = start_worker()
     with nginx(hidden.address, tmp_path) as address:
-        feed = lancefeed.Feed(f"grpc://{address},{worker.address}/{large}").batch(2000)
+        feed = lancefeed.Feed(f"grpc://{address},{worker.address}/{scaled}").batch(2000)
         iterator = iter(feed)
         found = [next(iterator)["id"].tolist()]
         hidden.signal(number)
         assert flat(found + ids(iterator)) == list(range(200_000))
 
 
-def test_after_an_outage_the_same_step_is_tried_again(start_worker, large):
+def test_after_an_outage_the_same_step_is_tried_again(start_worker, scaled):
     worker = start_worker()
-    feed = lancefeed.Feed(f"{worker.url}/{large}", timeout=0.3).batch(2000)
+    feed = lancefeed.Feed(f"{worker.url}/{scaled}", timeout=0.3).batch(2000)
     iterator = iter(feed)
     worker.kill()
     with pytest.raises(ConnectionError, match="no answer"):
         next(iterator)
     start_worker(port=worker.port)
     for _ in range(8):  # so that every connection is made again
-        lancefeed.Feed(f"{worker.url}/{large}")
+        lancefeed.Feed(f"{worker.url}/{scaled}")
     assert flat(ids(iterator)) == list(range(200_000))

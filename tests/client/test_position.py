@@ -3,10 +3,12 @@
 import json
 import warnings
 
+import numpy as np
 import pytest
 
 import lancefeed
 from support.arrays import flat, ids
+from support.interrupts import read_with_interrupts
 from support.processes import REPOSITORY
 from support.tables import numbered
 
@@ -111,3 +113,12 @@ def test_a_format_2_state_resumes(name):
     chain = chain if name == "epoch" else chain.repeat(3)
     assert saved["state"]["format"] == 2
     assert ids(chain.resume(saved["state"])) == saved["rest"]
+
+
+@pytest.mark.parametrize("way", ["numpy", "arrow"])
+def test_ctrl_c_inside_next_loses_and_repeats_nothing(shuffled, epochs, way, monkeypatch):
+    monkeypatch.setattr("lancefeed_core.planning.pieces._MAX_CHUNK_STEPS", 2)
+    feed = shuffled.batch(10).epoch(0)
+    take = iter(feed).__next__ if way == "numpy" else feed.to_arrow().read_next_batch
+    found = read_with_interrupts(take, 100)
+    assert flat(np.asarray(batch["id"]).tolist() for batch in found) == flat(epochs[0])

@@ -74,6 +74,7 @@ def test_a_dead_workers_pieces_go_to_the_others(numbers, fleet, start_worker):
     doomed = start_worker()
     feed = CHAINS["once"][1](lancefeed.Feed(uri_of([doomed, *fleet], numbers)), 5)
     expected = ids(feed)
+    assert doomed.metric("sent_rows_total") > 0
     doomed.kill()
     assert np.array_equal(ids(feed), expected)
 

@@ -12,9 +12,9 @@ import requests
 
 import lancefeed
 from lancefeed._reader import stats
+from lancefeed_server.delivery.worker import Worker
 from lancefeed_server.serving import metrics
 from lancefeed_server.storage.root import Root
-from lancefeed_server.worker import Worker
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 from support.processes import REPOSITORY, free_port, uri_of, wait_until
 from support.tables import numbered, pinned

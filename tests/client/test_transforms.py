@@ -39,7 +39,7 @@ def test_new_columns_are_known_at_the_call(rows):
 def test_only_the_columns_needed_are_read(write, start_worker):
     table = numbered(200).append_column("big", pa.array([os.urandom(100_000) for _ in range(200)]))
     worker = start_worker(*FLAGS)
-    feed = lancefeed.Feed(f"{worker.url}/{write(table)}").transform("letters").select("letters")
+    feed = lancefeed.Feed(f"{worker.url}/{write(table)}").transform("text_length").select("length")
     iter(feed)
     feed.explain()  # a plan brings the metrics up to date
     before = worker.metric("storage_bytes_total")

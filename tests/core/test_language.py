@@ -80,6 +80,10 @@ def segments_of(packing):
     return np.concatenate(list(vars(packing.segments(np.arange(packing.count))).values()))
 
 
+def seeds_of(order):
+    return order.epoch_keys(order.locate(0, 5, 2, tells_epochs=True))
+
+
 GOLDEN = {
     "mix": (
         lambda: Order(None, (Mix((5, 3, 2, 9), 4), Batch(48))).row_numbers(10**9, 10**9 + 99, 0),
@@ -94,7 +98,7 @@ GOLDEN = {
         "2196a66c345b6a5d",
     ),
     "seeds": (
-        lambda: Order(5, (Shuffle(3, True, False, 9),)).epoch_keys(0, 5, 2),
+        lambda: seeds_of(Order(5, (Shuffle(3, True, False, 9),))),
         "a13be1c2d44e9b0a",
     ),
 }

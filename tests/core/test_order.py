@@ -15,7 +15,7 @@ from lancefeed_core.order.shuffle import Shuffle
 from lancefeed_core.order.slice import Slice
 from lancefeed_core.order.split import Split
 from lancefeed_core.order.windows import window_rows_for
-from lancefeed_core.pieces import Pieces
+from lancefeed_core.planning.pieces import Pieces
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 slices = st.builds(Slice, st.integers(0, 9), st.integers(1, 3), st.none() | st.integers(0, 60))

@@ -12,6 +12,7 @@ from lancefeed_core.order.shuffle import Shuffle
 from lancefeed_core.order.slice import Slice
 from lancefeed_core.order.split import Split
 from lancefeed_core.order.spread import Spread
+from lancefeed_core.planning.locality import Locality
 
 ROWS, LABELS = 4_000_000, 1000
 NARROW, EMBEDDINGS, IMAGES = 524_288, 27_000, 1024  # the rows in a window
@@ -67,7 +68,7 @@ def test_each_host_sees_many_labels_of_sorted_data(window, reshuffle, cut):
 )
 def test_the_places_that_are_told_are_about_those_in_a_batch(stage):
     order = Order(ROWS, (stage, Batch(4096)), Split(64, 5))
-    assert 0.6 < labels_per_batch(order) / order.places < 1.6
+    assert 0.6 < labels_per_batch(order) / Locality(order).places < 1.6
 
 
 def test_the_order_ignores_the_batch_size_where_a_program_can_rely_on_it():
@@ -97,7 +98,7 @@ def test_the_joint_order_holds_the_rows_of_every_shard(rows, shards, is_batch_fi
         cuts = (Slice(index, shards), Batch(4))[:: -1 if is_batch_first else 1]
         return Order(rows, (Shuffle(1, True, False, 40), *cuts, *[Repeat(2)] * repeats))
 
-    assert len({order(index).joint for index in range(shards)}) == 1
+    assert len({Locality(order(index)).joint for index in range(shards)}) == 1
     everyone = [each.row_numbers(0, each.steps, 0) for each in map(order, range(shards))]
-    joint = order(1).joint_numbers(0, order(0).steps, 0)
+    joint = Locality(order(1)).joint.row_numbers(0, order(0).steps, 0)
     assert sorted(joint) == sorted(np.concatenate(everyone))

@@ -1,8 +1,8 @@
 import subprocess
-import sys
 
 import pytest
 
+from support.forks import PRELOADS, Child
 from support.processes import REPOSITORY
 
 
@@ -11,12 +11,11 @@ def run_hosts():
     """Runs an example once for each (flags, environment), side by side. Gives one output."""
     started = []
 
-    def run(example, hosts):
-        command = [sys.executable, REPOSITORY / "examples" / example]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        group = [
-            subprocess.Popen([*command, *map(str, flags)], env=env, **pipes) for flags, env in hosts
-        ]
+    def run(example, hosts, framework):
+        script = REPOSITORY / "examples" / example
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        options |= {"preload": PRELOADS[framework]}
+        group = [Child(script, *flags, env=env, **options) for flags, env in hosts]
         started.extend(group)
         outputs = [each.communicate(timeout=180)[0] for each in group]
         assert [each.returncode for each in group] == [0] * len(group), outputs

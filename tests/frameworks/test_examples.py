@@ -7,6 +7,7 @@ import zlib
 import pytest
 
 import lancefeed
+from support.forks import PRELOADS, Child
 from support.processes import REPOSITORY, free_port
 
 STEP = re.compile(r"step (\d+): batch (\w+), loss (\S+)")
@@ -14,13 +15,19 @@ needs_tokenizers = pytest.mark.skipif(sys.version_info < (3, 11), reason="tokeni
 
 
 def test_the_image_model_learns(run_hosts):
-    assert float(run_hosts("photos.py", [([], None)]).rpartition("accuracy:")[2]) > 0.9
+    assert (
+        float(run_hosts("photos.py", [([], None)], "tensorflow").rpartition("accuracy:")[2]) > 0.9
+    )
 
 
 @needs_tokenizers
 def test_text_is_tokenised_on_the_worker(run_hosts):
     assert (
-        len(re.findall(r"^\[(\d+, ){11}\d+\] .*\w", run_hosts("tokenizing.py", [([], None)]), re.M))
+        len(
+            re.findall(
+                r"^\[(\d+, ){11}\d+\] .*\w", run_hosts("tokenizing.py", [([], None)], None), re.M
+            )
+        )
         == 3
     )
 
@@ -35,12 +42,10 @@ def test_a_language_model_is_killed_on_two_hosts_and_resumes_on_one(
         flags = ["train", url, "--checkpoint", str(tmp_path / "lm.pt"), "--steps", "14"]
         return [(flags, env | {"RANK": str(rank)}) for rank in range(count)]
 
-    run_hosts("language_model.py", [(["prepare", tmp_path], None)])
+    run_hosts("language_model.py", [(["prepare", tmp_path], None)], "torch")
     url, script = start_worker(root=tmp_path).url, REPOSITORY / "examples/language_model.py"
     pair = [
-        subprocess.Popen(
-            [sys.executable, script, *flags], env=env, stdout=subprocess.PIPE, text=True
-        )
+        Child(script, *flags, preload=PRELOADS["torch"], env=env, stdout=subprocess.PIPE)
         for flags, env in hosts(2)
     ]
     try:
@@ -49,7 +54,7 @@ def test_a_language_model_is_killed_on_two_hosts_and_resumes_on_one(
         for host in pair:
             host.kill()
             host.communicate()
-    after = STEP.findall(run_hosts("language_model.py", hosts(1)))
+    after = STEP.findall(run_hosts("language_model.py", hosts(1), "torch"))
     sources = [
         lancefeed.Feed(f"{url}/{name}").pack("tokens", 64, eos=50_256) for name in ("prose", "code")
     ]

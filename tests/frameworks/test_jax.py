@@ -7,7 +7,8 @@ import pytest
 
 import lancefeed
 from support.arrays import ids
-from support.processes import free_port, run_python
+from support.interrupts import read_with_interrupts
+from support.processes import free_port, run_with
 from support.tables import numbered
 
 ON_DEVICES = """
@@ -34,7 +35,7 @@ ON_DEVICES = """
 
 def test_batches_reach_the_devices_and_what_jax_cannot_hold_is_refused(write, worker):
     uri = f"{worker.url}/{write(numbered(20).append_column('large', pa.array([2**40] * 20)))}"
-    found, *errors = run_python(ON_DEVICES, uri).splitlines()
+    found, *errors = run_with("jax", ON_DEVICES, uri).splitlines()
     assert json.loads(found) == ids(lancefeed.Feed(uri).shuffle(seed=1).batch(4).epoch(1))
     for error, part in zip(errors, ["no strings", "use pad", "jax_enable_x64"], strict=True):
         assert part in error
@@ -45,9 +46,15 @@ def test_two_processes_train_stop_and_resume_on_one(digits_uri, run_hosts, tmp_p
         flags = [digits_uri, tmp_path / name, "--steps", steps, "--hosts", processes]
         flags += ["--coordinator", f"127.0.0.1:{free_port()}"]
         hosts = [([*flags, "--host", host], os.environ) for host in range(processes)]
-        found = re.search(r"loss (\S+), weights (\S+)", run_hosts("jax_hosts.py", hosts))
+        found = re.search(r"loss (\S+), weights (\S+)", run_hosts("jax_hosts.py", hosts, "jax"))
         return list(map(float, found.groups()))
 
     train(2, 33, "parted")
     resumed, whole = train(1, 27, "parted"), train(1, 60, "whole")
     assert resumed == pytest.approx(whole, abs=2e-3) and whole[0] < 0.7
+
+
+def test_ctrl_c_inside_next_loses_and_repeats_nothing(write, root):
+    batches = iter(lancefeed.Feed(root / write(numbered(200)), columns=["id"]).batch(1).to_jax())
+    found = read_with_interrupts(batches.__next__, 200)
+    assert [int(batch["id"][0]) for batch in found] == list(range(200))

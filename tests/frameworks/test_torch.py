@@ -8,7 +8,7 @@ import pytest
 import lancefeed
 from support.arrays import ids
 from support.column_cases import CASES, table_of
-from support.processes import free_port, run_python
+from support.processes import free_port, run_with
 from support.tables import numbered
 
 LOADING = """
@@ -55,7 +55,7 @@ def test_a_data_loader_keeps_the_order_with_any_workers(write, worker):
     uri = f"{worker.url}/{write(numbered(70))}"
     feed = lancefeed.Feed(uri).shuffle(seed=1).batch(8)
     expected = [ids(feed.epoch(epoch)) for epoch in range(3)]
-    found = json.loads(run_python(LOADING, uri))
+    found = json.loads(run_with("torch", LOADING, uri))
     assert found == dict.fromkeys(["None", "fork", "spawn", "stateful"], expected)
 
 
@@ -80,7 +80,9 @@ def test_every_type_crosses_from_a_forked_worker_that_reads_a_path(write, root):
             print(list(dataset)[0]["id"].shape, len(list(dataset)), caught[0].message)
     """
     table = table_of(CASES).append_column("id", pa.array(range(3)))
-    types, rows = run_python(code, root / write(table, data_storage_version="2.2")).splitlines()
+    types, rows = run_with(
+        "torch", code, root / write(table, data_storage_version="2.2")
+    ).splitlines()
     assert types == "torch.bfloat16 torch.uint64 torch.int64"
     assert rows.startswith("torch.Size([]) 3") and "set_epoch" in rows
 
@@ -91,7 +93,7 @@ def test_two_processes_train_stop_and_resume_on_one(digits_uri, run_hosts, tmp_p
         env |= {"WORLD_SIZE": str(processes), "GLOO_SOCKET_IFNAME": "lo"}
         flags = [digits_uri, tmp_path / name, "--steps", steps]
         hosts = [(flags, env | {"RANK": str(rank)}) for rank in range(processes)]
-        found = re.search(r"loss (\S+), weights (\S+)", run_hosts("torch_ddp.py", hosts))
+        found = re.search(r"loss (\S+), weights (\S+)", run_hosts("torch_ddp.py", hosts, "torch"))
         return list(map(float, found.groups()))
 
     train(2, 33, "parted")

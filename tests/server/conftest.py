@@ -1,7 +1,7 @@
 import pytest
 
+from lancefeed_server.delivery.worker import Worker
 from lancefeed_server.storage.root import Root
-from lancefeed_server.worker import Worker
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ import pytest
 import lancefeed
 from lancefeed_core.order.batch import Batch
 from lancefeed_core.order.order import Order
+from lancefeed_server.delivery.worker import Worker
 from lancefeed_server.storage.root import Root
 from lancefeed_server.storage.sizes import Sizes
-from lancefeed_server.worker import Worker
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 from support.tables import numbered, pinned, read_ids, select
 
@@ -99,6 +99,6 @@ def test_a_hundred_snapshots_stay_open_and_memory_bounds_them(tmp_path):
 
 
 def test_a_filter_over_many_fragments_gives_their_rows(write, local, monkeypatch):
-    monkeypatch.setattr("lancefeed_server.query.selection._ROWS_PER_SCAN", 100)
+    monkeypatch.setattr("lancefeed_server.storage.selection._ROWS_PER_SCAN", 100)
     name = write(numbered(1000), max_rows_per_file=70)
     assert read_ids(local, name, "text LIKE '%7'") == np.arange(7, 1000, 10).tolist()

@@ -20,7 +20,7 @@ from lancefeed_core.order.repeat import Repeat
 from lancefeed_core.order.shuffle import Shuffle
 from lancefeed_core.order.slice import Slice
 from lancefeed_core.order.split import Split
-from lancefeed_core.pieces import Pieces
+from lancefeed_core.planning.pieces import Pieces
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 from lancefeed_wire.v1 import tensorflow_rpc_pb2 as rpc
 from lancefeed_wire.v1.lancefeed_pb2_grpc import FeedStub

@@ -4,8 +4,8 @@ import lance
 import pyarrow as pa
 import pytest
 
+from lancefeed_server.delivery.worker import Worker
 from lancefeed_server.storage.root import Root
-from lancefeed_server.worker import Worker
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 from support.tables import numbered, read_ids, read_rows, select
 

@@ -1,3 +1,4 @@
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import lance
@@ -11,9 +12,9 @@ from lancefeed_core.order.batch import Batch
 from lancefeed_core.order.order import Order
 from lancefeed_core.order.shuffle import Shuffle
 from lancefeed_core.order.slice import Slice
-from lancefeed_server.query.selection import Selection
+from lancefeed_server.delivery.worker import Worker
 from lancefeed_server.storage.root import Root
-from lancefeed_server.worker import Worker
+from lancefeed_server.storage.selection import Selection
 from support.tables import embeddings, numbered, pinned, read_ids, read_rows
 
 
@@ -98,3 +99,15 @@ def test_a_damaged_file_is_an_error_without_paths(write, root, local):
         OSError, match=f"^dataset '{name}' version 1: the stored data cannot be read$"
     ):
         read_ids(local, name)
+
+
+@pytest.mark.parametrize("fault", [None, KeyError("layout"), OSError("Generic S3 error")])
+def test_a_survey_that_learns_nothing_costs_no_row(write, local, monkeypatch, fault):
+    def survey(self, index):
+        raise fault
+
+    rows = pa.table({"id": range(600), "x": [os.urandom(1000) for _ in range(600)]})
+    name = write(rows, data_storage_version="2.3")
+    if fault:
+        monkeypatch.setattr("lancefeed_server.storage.sizes.Sizes._survey", survey)
+    assert read_ids(local, name, "x IS NOT NULL") == list(range(600))

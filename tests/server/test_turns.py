@@ -15,7 +15,7 @@ from lancefeed_core.order.order import Order
 from lancefeed_core.order.repeat import Repeat
 from lancefeed_core.order.shuffle import Shuffle
 from lancefeed_core.order.split import Split
-from lancefeed_server.serving.admission import Budget
+from lancefeed_server.delivery.admission import Budget
 from lancefeed_wire import frames
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 from lancefeed_wire.v1.lancefeed_pb2_grpc import FeedStub
@@ -41,7 +41,7 @@ def test_a_large_need_is_not_overtaken_by_small_ones():
     assert admitted[0] == 500 and len(admitted) == 4 and budget.used_bytes == 0
 
 
-def test_streams_that_nobody_reads_give_way_and_lose_nothing(start_worker, large):
+def test_streams_that_nobody_reads_give_way_and_lose_nothing(start_worker, large, scaled):
     worker = start_worker("--memory-mib", 256)
     with grpc.insecure_channel(worker.address) as channel:
         query, plan = pinned(FeedStub(channel).Plan, large)
@@ -50,6 +50,7 @@ def test_streams_that_nobody_reads_give_way_and_lose_nothing(start_worker, large
         read = channel.unary_stream("/lancefeed.v1.Feed/Read")
         stalled = [read(request.SerializeToString()) for _ in range(5)]
         wait_until(lambda: worker.metric("waiting_calls") > 0)
+        wait_until(lambda: 32 << 20 < worker.metric("reserved_bytes") <= 256 << 20)
         feed = lancefeed.Feed(f"{worker.url}/{large}").filter("id % 2 = 0").batch(50_000)
         assert sum(len(batch["id"]) for batch in feed) == 100_000
         wait_until(lambda: worker.metric("reserved_bytes") == 0)

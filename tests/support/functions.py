@@ -39,3 +39,24 @@ def slow(batch, seeds, seconds):
     for name, value in values.items():
         batch = batch.append_column(name, pa.array(np.full(len(batch), value)))
     return batch
+
+
+@lancefeed.transform(version=1)
+def total(batch, seeds):
+    return pa.record_batch({"total": sum(column.to_numpy() for column in batch.columns)})
+
+
+@lancefeed.transform(version=1)
+def clip(batch, seeds):
+    return batch.set_column(1, "y", pc.min_element_wise(batch["y"], 5))
+
+
+@lancefeed.transform(version=1, inputs=["x"])
+def double_x(batch, seeds):
+    given = np.full(len(batch), batch.num_columns)
+    return pa.record_batch({"given": given, "x": pc.multiply(batch["x"], 2)})
+
+
+@lancefeed.transform(version=1, inputs=["text"], reads=["text"])
+def text_length(batch, seeds):
+    return pa.record_batch({"length": pc.utf8_length(batch["text"])})

@@ -11,8 +11,12 @@ import textwrap
 import time
 import urllib.request
 from pathlib import Path
+from subprocess import PIPE
 
 from prometheus_client.parser import text_string_to_metric_families
+
+from lancefeed_server.serving import metrics
+from support.forks import PRELOADS, Child
 
 REPOSITORY = Path(__file__).parents[2]
 LANCEFEED = [sys.executable, "-m", "lancefeed"]
@@ -37,7 +41,20 @@ def python_command(code, *arguments):
     return [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
 
 
+def python(code, *arguments, framework=None, **options):
+    """A child in which that framework is imported already."""
+    return Child(*python_command(code, *arguments)[1:], preload=PRELOADS[framework], **options)
+
+
+def run_with(framework, code, *arguments):
+    child = python(code, *arguments, framework=framework, stdout=PIPE, stderr=PIPE)
+    printed, errors = child.communicate()
+    assert child.returncode == 0, errors[-3000:]
+    return printed
+
+
 def run_python(code, *arguments):
+    """In an interpreter that has imported nothing."""
     done = subprocess.run(python_command(code, *arguments), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout
@@ -48,15 +65,17 @@ def peak_mib(pid):
 
 
 class WorkerProcess:
+    is_scaled = False
+
     def __init__(self, root, *flags, port=0, env=None):
         self.root = root
         self._log = tempfile.NamedTemporaryFile("w+")  # noqa: SIM115 (it lives as long as we do)
         flags = ["--port", port, "--metrics-port", 0, *flags]
-        self.process = subprocess.Popen(
-            [*LANCEFEED, "serve", str(root), *map(str, flags)],
+        self.process = Child(
+            *("-m", "lancefeed", "serve", root, *flags),
+            before="from support.scale import *; scale_down()" if self.is_scaled else "",
             stdout=subprocess.PIPE,
             stderr=self._log,
-            text=True,
             env={**os.environ, **(env or {})},
             cwd=REPOSITORY / "tests",  # where it finds support.functions
         )
@@ -74,12 +93,11 @@ class WorkerProcess:
         url = re.search(r"metrics on (\S+)", self.log)[1]
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as page:
             families = list(text_string_to_metric_families(page.read().decode()))
-        return sum(
-            sample.value
-            for family in families
-            for sample in family.samples
-            if sample.name == f"lancefeed_{name}" and labels.items() <= sample.labels.items()
-        )
+        known = {family.name for family in metrics.REGISTRY.collect()}
+        assert f"lancefeed_{name}".removesuffix("_total") in known, f"there is no metric {name}"
+        samples = [s for each in families for s in each.samples if s.name == f"lancefeed_{name}"]
+        assert all(labels.keys() <= sample.labels.keys() for sample in samples)
+        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
     @property
     def data_port(self):

@@ -14,8 +14,9 @@ import tensorflow as tf
 
 import lancefeed
 from lancefeed._reader import fleet
-from support.processes import free_port, python_command, uri_of, wait_until
+from support.processes import free_port, python, uri_of, wait_until
 from support.proxy import CuttingProxy
+from support.scale import scale_down
 from support.tables import embeddings, numbered
 from support.tensors import ids
 
@@ -39,37 +40,39 @@ def rest(iterator, steps=None):
 
 
 @pytest.fixture(scope="module")
-def undisturbed(large, root):
-    return rest(batches(root / large))
+def undisturbed(medium, root):
+    with pytest.MonkeyPatch.context() as patch:
+        scale_down(patch.setattr)
+        return rest(batches(root / medium))
 
 
-def test_reads_are_spread_over_all_workers(start_worker, large, transport):
+def test_reads_are_spread_over_all_workers(start_worker, scaled, transport):
     workers = [start_worker(), start_worker()]
-    dataset = lancefeed.from_lance(uri_of(workers, large), transport=transport)
+    dataset = lancefeed.from_lance(uri_of(workers, scaled), transport=transport)
     assert len(ids(dataset.shuffle(seed=1, exact=True).batch(2000))) == 100
     rows = [worker.metric("sent_rows_total") for worker in workers]
     assert min(rows) > 50_000 and sum(rows) == 200_000
 
 
-def test_a_killed_worker_changes_nothing(start_worker, large, undisturbed, transport):
+def test_a_killed_worker_changes_nothing(start_worker, scaled, undisturbed, transport):
     workers = [start_worker(), start_worker()]
-    iterator = iter(batches(uri_of(workers, large), transport=transport))
+    iterator = iter(batches(uri_of(workers, scaled), transport=transport))
     found = rest(iterator, 3)
     busiest(workers).kill()
     assert found + rest(iterator) == undisturbed
 
 
-def test_a_frozen_worker_changes_nothing(start_worker, large, undisturbed, transport):
+def test_a_frozen_worker_changes_nothing(start_worker, scaled, undisturbed, transport):
     workers = [start_worker(), start_worker()]
-    iterator = iter(batches(uri_of(workers, large), transport=transport))
+    iterator = iter(batches(uri_of(workers, scaled), transport=transport))
     found = rest(iterator, 3)
     busiest(workers).signal(signal.SIGSTOP)
     assert found + rest(iterator) == undisturbed
 
 
-def test_a_drained_worker_changes_nothing(start_worker, large, undisturbed):
+def test_a_drained_worker_changes_nothing(start_worker, scaled, undisturbed):
     workers = [start_worker(), start_worker()]
-    iterator = iter(batches(uri_of(workers, large)))
+    iterator = iter(batches(uri_of(workers, scaled)))
     found = rest(iterator, 3)
     workers[0].signal(signal.SIGTERM)
     found += rest(iterator, 10)
@@ -77,25 +80,27 @@ def test_a_drained_worker_changes_nothing(start_worker, large, undisturbed):
     assert found + rest(iterator) == undisturbed
 
 
-def test_the_only_worker_can_start_late_and_restart(start_worker, large, undisturbed, transport):
+def test_the_only_worker_can_start_late_and_restart(start_worker, scaled, undisturbed, transport):
     port = free_port()
     with ThreadPoolExecutor() as pool:
         late = pool.submit(start_worker, port=port)
-        iterator = iter(batches(f"grpc://127.0.0.1:{port}/{large}", transport=transport))
+        iterator = iter(batches(f"grpc://127.0.0.1:{port}/{scaled}", transport=transport))
         found = rest(iterator, 3)
         late.result().kill()
         pool.submit(start_worker, port=port)
         assert found + rest(iterator) == undisturbed
 
 
-def test_connections_cut_inside_a_batch_change_nothing(worker, large, undisturbed, transport):
-    proxy = CuttingProxy(worker.port, cut_after=5_000_000, cuts=4)
-    assert rest(batches(f"grpc://{proxy.address}/{large}", transport=transport)) == undisturbed
+def test_connections_cut_inside_a_batch_change_nothing(
+    start_worker, scaled, undisturbed, transport
+):
+    proxy = CuttingProxy(start_worker().port, cut_after=320_000, cuts=4)
+    assert rest(batches(f"grpc://{proxy.address}/{scaled}", transport=transport)) == undisturbed
     assert proxy.cuts_left <= 0
     proxy.close()
 
 
-def test_workers_come_and_go_behind_a_dns_name(start_worker, large, undisturbed, monkeypatch):
+def test_workers_come_and_go_behind_a_dns_name(start_worker, scaled, undisturbed, monkeypatch):
     first = start_worker()
     second = start_worker("--host", "127.0.0.2", port=first.port)
     hosts, resolve = ["127.0.0.1"], socket.getaddrinfo
@@ -106,7 +111,7 @@ def test_workers_come_and_go_behind_a_dns_name(start_worker, large, undisturbed,
 
     monkeypatch.setattr(socket, "getaddrinfo", fake_dns)
     monkeypatch.setattr(fleet, "_RESOLVE_SECONDS", 0)
-    iterator = iter(batches(f"grpc://workers.test:{first.port}/{large}"))
+    iterator = iter(batches(f"grpc://workers.test:{first.port}/{scaled}"))
     found = rest(iterator, 3)
     hosts.append("127.0.0.2")
     found += rest(iterator, 140)
@@ -123,9 +128,9 @@ def test_a_wrong_address_is_named_after_a_warning(caplog):
     assert f"retrying {address}" in caplog.text
 
 
-def test_with_every_worker_gone_the_error_names_them(start_worker, large, transport):
+def test_with_every_worker_gone_the_error_names_them(start_worker, scaled, transport):
     worker = start_worker()
-    iterator = iter(batches(uri_of([worker], large), transport=transport, timeout=0.5))
+    iterator = iter(batches(uri_of([worker], scaled), transport=transport, timeout=0.5))
     next(iterator)
     worker.kill()
     with pytest.raises(tf.errors.OpError, match=f"no answer from {worker.address}"):
@@ -166,12 +171,12 @@ def test_a_worker_with_other_data_under_the_name_is_an_error(start_worker, tmp_p
         lancefeed.from_lance(uri_of([first, other], "data")).filter("id > 0")
 
 
-def test_a_paused_trainer_holds_nothing_on_the_worker(start_worker, large):
+def test_a_paused_trainer_holds_nothing_on_the_worker(start_worker, scaled):
     worker = start_worker()
-    dataset = lancefeed.from_lance(uri_of([worker], large)).shuffle(seed=1, exact=True).batch(2000)
-    iterator = iter(dataset)
+    dataset = lancefeed.from_lance(uri_of([worker], scaled)).shuffle(seed=1, exact=True).batch(2000)
+    old, iterator = {*threading.enumerate()}, iter(dataset)
     found = [next(iterator)["id"].numpy().tolist() for _ in range(3)]
-    wait_until(lambda: not any(t.name == "lancefeed-fetch" for t in threading.enumerate()))
+    wait_until(lambda: not any(t.name == "lancefeed-fetch" for t in {*threading.enumerate()} - old))
     wait_until(lambda: worker.metric("open_streams") + worker.metric("reserved_bytes") == 0)
     assert 0 < worker.metric("sent_rows_total") < 100_000
     assert found + ids(iterator) == ids(dataset.epoch(0))
@@ -193,11 +198,9 @@ STALLED = """
 @pytest.mark.parametrize("ending", ["wait", "exit"])
 def test_ctrl_c_and_exit_do_not_wait_for_the_timeout(start_worker, write, ending):
     worker = start_worker()
-    command = python_command(STALLED, uri_of([worker], write(embeddings(1000))), ending)
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    # A shell that runs the tests in the background would pass on "ignore SIGINT".
-    command[2] = "import signal; signal.signal(2, signal.default_int_handler)\n" + command[2]
-    trainer = subprocess.Popen(command, text=True, **pipes)
+    uri = uri_of([worker], write(embeddings(1000)))
+    trainer = python(STALLED, uri, ending, framework="tensorflow", **pipes)
     try:
         assert trainer.stdout.readline() == "reading\n"
         worker.kill()

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import lancefeed
 from support.arrays import flat
-from support.processes import free_port, python_command, run_python, wait_until
+from support.processes import free_port, python, run_with, wait_until
 from support.tables import numbered
 from support.tensors import ids
 
@@ -62,7 +62,7 @@ def start_bare():
     started = []
 
     def start(*commands):
-        started.extend(subprocess.Popen(c, stdout=subprocess.PIPE, text=True) for c in commands)
+        started.extend(python(*c, framework="tensorflow", stdout=subprocess.PIPE) for c in commands)
         assert [each.stdout.readline() for each in started] == ["ready\n"] * len(started)
 
     yield start
@@ -88,7 +88,7 @@ def test_tf_data_service_workers_decode_each_row_once(write, worker, start_bare)
     service = tf.data.experimental.service
     dispatcher = service.DispatchServer()
     address = dispatcher.target.partition("://")[2]
-    start_bare(*[python_command(DATA_SERVICE_WORKER, address)] * 2)
+    start_bare(*[(DATA_SERVICE_WORKER, address)] * 2)
     dataset = lancefeed.from_lance(f"{worker.url}/{name}", transport="graph").shuffle()
     dataset = dataset.map(lambda row: (row["id"], tf.io.decode_jpeg(row["jpeg"])[0, 0, 0]))
     dataset = dataset.apply(service.distribute(service.ShardingPolicy.DYNAMIC, dispatcher.target))
@@ -103,35 +103,34 @@ def test_one_coordinator_feeds_remote_tasks_their_splits(write, worker, start_ba
         job: [f"127.0.0.1:{free_port()}" for _ in range(n)] for job, n in [("worker", 2), ("ps", 1)]
     }
     spec = json.dumps(cluster)
-    start_bare(
-        *[
-            python_command(REMOTE_TASK, spec, job, i)
-            for job in cluster
-            for i in range(len(cluster[job]))
-        ]
-    )
-    eager, found = map(json.loads, run_python(COORDINATOR, uri, spec).splitlines())
+    start_bare(*[(REMOTE_TASK, spec, job, i) for job in cluster for i in range(len(cluster[job]))])
+    eager, found = map(json.loads, run_with("tensorflow", COORDINATOR, uri, spec).splitlines())
     steps = ids(lancefeed.from_lance(uri).shuffle(seed=1).batch(8).take(3))
     assert eager == steps
     assert found == [flat(step[:4] for step in steps), flat(step[4:] for step in steps)]
 
 
-def test_the_worker_reads_each_window_once(large, start_worker):
+def test_the_worker_reads_each_window_once(scaled, start_worker):
     worker = start_worker()
-    dataset = lancefeed.from_lance(f"{worker.url}/{large}", transport="graph").shuffle().batch(5000)
+    dataset = (
+        lancefeed.from_lance(f"{worker.url}/{scaled}", transport="graph").shuffle().batch(5000)
+    )
     assert len(flat(ids(dataset))) == 200_000
     dataset.explain()  # a plan brings the metrics up to date
-    assert 200_000 * 1024 <= worker.metric("storage_bytes_total") < 1.1 * 200_000 * 1032
+    assert 200_000 * 56 <= worker.metric("storage_bytes_total") < 1.1 * 200_000 * 64
 
 
 @pytest.mark.parametrize("shuffled", [False, True])
-def test_a_fleet_frees_what_it_has_delivered(large, start_worker, shuffled):
+def test_a_fleet_frees_what_it_has_delivered(scaled, start_worker, shuffled):
     fleet = [start_worker(), start_worker()]
-    uri = f"grpc://{fleet[0].address},{fleet[1].address}/{large}"
+    uri = f"grpc://{fleet[0].address},{fleet[1].address}/{scaled}"
     dataset = lancefeed.from_lance(uri, transport="graph")
     epochs = 4 if shuffled else 1  # enough to move on to the second worker
     dataset = dataset.shuffle(seed=1) if shuffled else dataset
-    found = flat(ids(dataset.batch(1000).repeat(epochs)))
+    batches = iter(dataset.batch(1000).repeat(epochs))
+    found = next(batches)["id"].numpy().tolist()
+    wait_until(lambda: sum(each.metric("cache_bytes", cache="pages") for each in fleet) > 0)
+    found += flat(ids(batches))
     assert sorted(found) == sorted([*range(200_000)] * epochs)
     for worker in fleet:
         wait_until(lambda w=worker: w.metric("sent_rows_total") > 0)

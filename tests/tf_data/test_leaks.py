@@ -1,6 +1,6 @@
 import json
 
-from support.processes import run_python, wait_until
+from support.processes import run_with, wait_until
 from support.tables import embeddings
 
 # In a process of its own, where nothing else makes threads or memory come and go.
@@ -25,7 +25,7 @@ def test_abandoned_iterators_leave_nothing_behind(write, start_worker, transport
     worker = start_worker()
     uri = f"{worker.url}/{write(embeddings(6000))}"  # a leaked pass would hold about 6 MB
     passes = 60 if transport == "stream" else 40
-    before, after = json.loads(run_python(MEASURE, uri, transport, passes))
+    before, after = json.loads(run_with("tensorflow", MEASURE, uri, transport, passes))
     threads, files, mib = (late - early for early, late in zip(before, after, strict=True))
     assert threads < 12 and files < 5 and mib < 150, (before, after)
     assert worker.metric("sent_rows_total") > passes * 100

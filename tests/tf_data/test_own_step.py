@@ -12,7 +12,7 @@ import tensorflow as tf
 
 import lancefeed
 from lancefeed._tensorflow import interrupt
-from support.processes import free_port, run_python
+from support.processes import free_port, run_with
 from support.tables import numbered
 from support.tensors import ids
 
@@ -57,9 +57,11 @@ def test_ignore_errors_loses_only_the_bad_row(feed):
 
 
 @pytest.mark.parametrize("route", ROUTES)
-def test_an_outage_that_has_passed_when_its_rows_are_needed_is_harmless(start_worker, large, route):
+def test_an_outage_that_has_passed_when_its_rows_are_needed_is_harmless(
+    start_worker, scaled, route
+):
     worker = start_worker()
-    feed = lancefeed.Feed(f"{worker.url}/{large}", timeout=2).batch(500)
+    feed = lancefeed.Feed(f"{worker.url}/{scaled}", timeout=2).batch(500)
     iterator = iter(by_route(feed, route))
     found = [next(iterator)["id"]]
     time.sleep(0.5)  # so that the next few steps are at hand
@@ -97,7 +99,7 @@ def test_the_graph_transport_goes_round_a_proxy_in_the_environment(write, worker
         print(len(list(lancefeed.from_lance(sys.argv[1], transport="graph", timeout=1))))
     """
     proxy = f"http://127.0.0.1:{free_port()}"
-    assert run_python(code, f"{worker.url}/{write(numbered(3))}", proxy) == "3\n"
+    assert run_with("tensorflow", code, f"{worker.url}/{write(numbered(3))}", proxy) == "3\n"
 
 
 def test_waiting_works_where_faulthandler_cannot_watch_a_signal(monkeypatch):
@@ -119,5 +121,7 @@ def test_rows_far_larger_than_the_sample_are_not_all_buffered(spotty, start_work
         print(json.dumps([held >> 20, rows + sum(len(batch["id"]) for batch in iterator)]))
     """
     worker = start_worker("--memory-mib", 256)
-    held_mib, rows = json.loads(run_python(code, f"{worker.url}/{spotty}", route))
+    held_mib, rows = json.loads(
+        run_with(None if route == "feed" else "tensorflow", code, f"{worker.url}/{spotty}", route)
+    )
     assert held_mib < 250 and rows == 40_000 and worker.peak_mib < 256 + 768

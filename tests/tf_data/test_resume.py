@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import lancefeed
-from support.processes import run_python
+from support.processes import run_with
 from support.tables import embeddings, numbered
 from support.tensors import elements, ids
 
@@ -83,7 +83,7 @@ def test_a_state_that_is_damaged_or_newer_is_refused(name, root):
     dataset = chain(lancefeed.from_lance(root / name))
     state = dataset.state(1)
     for broken, message in [
-        ({**state, "format": 3}, "upgrade lancefeed"),
+        ({**state, "format": 4}, "upgrade lancefeed"),
         ({**state, "step": "1"}, "'step' is missing or damaged"),
         ({**state, "stages": [1, 2, 3]}, "'stages' is missing or damaged"),
         ({**state, "step": 99}, "step 99"),
@@ -116,7 +116,7 @@ def test_a_checkpoint_from_every_step_restores_in_a_new_process(write, worker, t
             found.insert(0, [batch["id"].numpy().tolist() for batch in iterator])
         print(json.dumps([found, [batch["id"].numpy().tolist() for batch in dataset]]))
     """
-    found, following = json.loads(run_python(code, uri, transport, tmp_path))
+    found, following = json.loads(run_with("tensorflow", code, uri, transport, tmp_path))
     assert found == [expected[step:] for step in range(len(expected))]
     assert following == following_epoch
 
@@ -126,8 +126,8 @@ def test_a_checkpoint_outlives_a_change_of_the_chunks(feed, tmp_path, monkeypatc
     """Format 1 was written with smaller ones."""
     rows = feed(embeddings(100)).shuffle(seed=1)
     with monkeypatch.context() as patched:
-        patched.setattr("lancefeed_core.pieces._CHUNK_BYTES", rows_in_chunk * 1032)
-        patched.setattr("lancefeed_core.pieces._CHUNK_BYTES_PER_COLUMN", 1)
+        patched.setattr("lancefeed_core.planning.pieces._CHUNK_BYTES", rows_in_chunk * 1032)
+        patched.setattr("lancefeed_core.planning.pieces._CHUNK_BYTES_PER_COLUMN", 1)
         iterator = iter(rows.batch(4))
         next(iterator)
         path = tf.train.Checkpoint(data=iterator).write(f"{tmp_path}/saved")
@@ -144,3 +144,20 @@ def test_a_checkpoint_from_another_order_is_refused(name, open_dataset, tmp_path
     other = iter(chain(open_dataset(name), seed=4).repeat())
     with pytest.raises(tf.errors.InvalidArgumentError, match="checkpoint is from another"):
         tf.train.Checkpoint(data=other).read(path)
+
+
+def test_an_element_that_ctrl_c_drops_comes_again(feed, monkeypatch):
+    from tensorflow.python.data.ops.iterator_ops import OwnedIterator
+
+    dataset = feed(numbered(12)).select("id").shuffle(seed=1).batch(2)
+    iterator, real = iter(dataset), OwnedIterator._next_internal
+    found = [next(iterator)["id"].numpy().tolist()]
+
+    def interrupted(self):
+        real(self)
+        raise KeyboardInterrupt  # as when the op returns to Python
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(OwnedIterator, "_next_internal", interrupted)
+        next(iterator)
+    assert found + ids(iterator) == ids(dataset.epoch(0)) and iterator.state()["step"] == 6

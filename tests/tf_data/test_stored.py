@@ -6,12 +6,20 @@ import pytest
 import tensorflow as tf
 
 import lancefeed
-from support.processes import REPOSITORY
+from support.processes import REPOSITORY, WorkerProcess
+from support.stored import checkpointed_mix
 from support.tensors import ids
 
 STORED = REPOSITORY / "tests/stored/format1"
 FINGERPRINT = "ee2a3d29bf504cc1aaa19cce"
 AFTER_STEP_20 = [[2, 6], [36, 24], [39, 9]]
+
+
+@pytest.fixture(scope="module")
+def stored_worker():
+    started = WorkerProcess(STORED.parent)
+    yield started
+    started.kill()
 
 
 def chain(uri, **options):
@@ -26,10 +34,22 @@ def test_a_format_1_state_resumes():
 
 
 @pytest.mark.parametrize("written_with", ["stream", "graph"])
-def test_a_stored_iterator_checkpoint_restores(start_worker, written_with):
-    dataset = chain(f"{start_worker(root=STORED).url}/rows", version=2, transport=written_with)
+def test_a_stored_iterator_checkpoint_restores(stored_worker, written_with):
+    dataset = chain(f"{stored_worker.url}/format1/rows", version=2, transport=written_with)
     iterator = iter(dataset)
     tf.train.Checkpoint(data=iterator).read(str(STORED / written_with)).assert_consumed()
     steps = 6000  # past all that the checkpoint had buffered
     found = [next(iterator)["id"].numpy().tolist() for _ in range(steps)]
     assert found[:3] == AFTER_STEP_20 and found == ids(dataset.skip(20).take(steps))
+
+
+@pytest.mark.parametrize("written_with", ["stream", "graph"])
+def test_a_stored_checkpoint_of_a_mix_restores(stored_worker, written_with):
+    dataset = checkpointed_mix(stored_worker.url, written_with)
+    iterator = iter(dataset)
+    path = str(STORED.parent / f"format2/mix_{written_with}")
+    tf.train.Checkpoint(data=iterator).read(path).assert_consumed()
+    steps = 5200  # past all that the checkpoint had buffered
+    found = [next(iterator)["id"].numpy().tolist() for _ in range(steps)]
+    assert found[:3] == [[3, 38, 37], [6, 11, 22], [34, 9, 12]]
+    assert found == ids(dataset.epoch(0).skip(20).take(steps))

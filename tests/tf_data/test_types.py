@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import lancefeed
 from support.arrays import flat
 from support.column_cases import ARROW_VARIABLE, CASES, RAY_VARIABLE, table_of, variable
-from support.processes import run_python
+from support.processes import run_with
 from support.tables import extension_field
 from support.tensors import elements, plain
 
@@ -189,7 +189,9 @@ def test_extensions_that_the_process_has_registered_read_the_same(every_type, ro
         assert isinstance(dataset.schema.types[0], RayTensor)
         print(next(iter(dataset))["ray_tensor"].numpy().tolist())
     """
-    assert run_python(code, root / every_type).strip() == str(CASES["ray_tensor"].expected[:2])
+    assert run_with("tensorflow", code, root / every_type).strip() == str(
+        CASES["ray_tensor"].expected[:2]
+    )
 
 
 LEAVES = {

@@ -1,4 +1,5 @@
 import subprocess
+import sys
 
 import pytest
 
@@ -6,7 +7,7 @@ from support.processes import REPOSITORY
 
 
 def test_the_stubs_are_up_to_date(tmp_path):
-    if not list(REPOSITORY.glob(".venv-stubs/lib/*/site-packages/grpc_tools")):
+    if sys.version_info >= (3, 13):
         pytest.skip("the pinned generator has no wheel for this Python")
     command = ["make", "-o", ".venv-stubs/.ready", "stubs", f"STUBS_OUT={tmp_path}"]
     subprocess.run(command, cwd=REPOSITORY, check=True, capture_output=True)

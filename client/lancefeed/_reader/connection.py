@@ -66,10 +66,10 @@ class Connection:
     def workers(self) -> Workers:
         return workers_at(self.uri.addresses, self.credentials, self.storage_options)
 
-    def plan(self, query: pb.Query, is_long: bool = False, **wanted: Any) -> pb.PlanResponse:
-        """`wanted` are fields of the request. One that may be long shows its progress."""
+    def plan(self, query: pb.Query, is_slow: bool = False, **wanted: Any) -> pb.PlanResponse:
+        """`wanted` are fields of the request. One that may be slow shows its progress."""
         request = pb.PlanRequest(query=query, **wanted)
-        if is_long:
+        if is_slow:
             return self._call(lambda endpoint: plan_with_progress(endpoint, request))
         return self._call(lambda endpoint: endpoint.plan(request))
 

@@ -20,7 +20,7 @@ from lancefeed._reader.endpoints import Endpoint
 from lancefeed._reader.stats import Stats, Trace, Waits
 from lancefeed_core.arrays import Indices, running_total
 from lancefeed_core.columns.schemas import batch_bytes
-from lancefeed_core.pieces import Pieces
+from lancefeed_core.planning.pieces import Pieces
 from lancefeed_wire.errors import BusyError
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
@@ -39,7 +39,7 @@ class Source:
 
     def element_rows(self, first: int, stop: int) -> Indices:
         """How many rows come for each split of each step."""
-        sizes, stripe = self.pieces.order.split_sizes(first, stop), self.pieces.order.stripe
+        sizes, stripe = self.pieces.order.split_sizes(first, stop), self.pieces.stripe
         if not (stripe and self.owners):
             return sizes
         own = np.flatnonzero(self.owners(first, stop) == stripe.index)
@@ -48,8 +48,8 @@ class Source:
     def route_key(self, step: int, epoch: int) -> int | None:
         """Equal for hosts that need the same stored rows, so that they ask the same worker."""
         pieces = self.pieces
-        if pieces.order.stripe:
-            return pieces.order.stripe.index
+        if pieces.stripe:
+            return pieces.stripe.index
         if not pieces.is_shared:
             return None
         return pieces.number_of(step) + (epoch if pieces.order.varies_by_epoch else 0)
@@ -164,9 +164,10 @@ class Fetch:
         source, step, total = self._source, self.whole_until, self._step_starts[-1]
         if step == self.stop or self._cancelled.is_set():
             return
+        order, stripe = source.pieces.order.to_proto(), source.pieces.stripe
         request = pb.ReadRequest(
             query=source.query,
-            order=source.pieces.order.to_proto(),
+            order=stripe.added_to(order) if stripe else order,
             epoch=self._epoch,
             first_step=step,
             stop_step=self.stop,

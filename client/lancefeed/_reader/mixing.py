@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from lancefeed._reader.read_ahead import Reader, wait_for_step
-from lancefeed_core.arrays import Indices
+from lancefeed_core.arrays import Indices, inverse
 from lancefeed_core.order.order import Order
 
 
@@ -55,9 +55,7 @@ class MixReader:
         element_rows = self._order.split_sizes(first, stop).ravel()
         if len(parts) <= 1:
             return batches, element_rows
-        by_source = np.argsort(self._owners(first, stop), kind="stable")
-        places = np.empty_like(by_source)
-        places[by_source] = np.arange(len(places))
+        places = inverse(np.argsort(self._owners(first, stop), kind="stable"))
         return [pa.concat_batches(batches).take(places)], element_rows
 
     def read(self, first: int) -> tuple[list[pa.RecordBatch], Indices]:

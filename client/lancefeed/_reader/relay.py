@@ -6,9 +6,8 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import cached_property
-from itertools import chain
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -31,7 +30,7 @@ class Helper:
         ours, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", f"from {__name__} import serve; serve()"],
+                [sys.executable, "-c", "from lancefeed._reader.helper import serve; serve()"],
                 stdin=theirs.fileno(),
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
                 start_new_session=True,  # Ctrl-C is for the trainer to handle
@@ -89,36 +88,3 @@ class RelayedEndpoint(Sole):
 def _hang_up(line: socket.socket) -> None:
     with suppress(OSError):
         line.shutdown(socket.SHUT_RDWR)
-
-
-def serve() -> None:
-    control = socket.socket(fileno=0)
-    while descriptors := socket.recv_fds(control, 1, 1)[1]:
-        threading.Thread(target=_answer, args=[Connection(descriptors[0])], daemon=True).start()
-    os._exit(0)  # reads may be in progress, and nobody is left to want them
-
-
-def _answer(line: Connection) -> None:
-    from lancefeed._reader.routes import workers_at
-
-    def attempt(endpoint: Endpoint) -> None:
-        if method != "read":
-            line.send(getattr(endpoint, method)(*arguments))
-            return
-        (request, schema), trace = arguments, Trace()
-        with closing(endpoint.read(request, schema, lambda _: None, trace)) as batches:
-            for message in chain((batch.serialize() for batch in batches), [trace]):
-                try:
-                    line.send(message)
-                except OSError:
-                    return  # the caller has hung up, which is no fault of the worker's
-
-    with line, suppress(OSError, EOFError):
-        modules, route, key, method, *arguments = line.recv()
-        try:
-            registry.load([] if route[0] else modules)  # only an embedded worker runs them
-            workers_at(*route).call(attempt, key)
-        except Exception as error:
-            line.send(error)
-        else:
-            line.send(None)

@@ -9,7 +9,7 @@ from lancefeed._reader.fetch import Source
 from lancefeed._reader.mixing import MixReader
 from lancefeed._reader.read_ahead import Reader
 from lancefeed_core.arrays import Indices, running_total
-from lancefeed_core.order.stripe import Stripe
+from lancefeed_core.planning.stripe import Stripe
 
 _STRIPE_BYTES = 8 << 20
 _MIN_STRIPES_PER_WORKER = 4
@@ -19,8 +19,8 @@ _REMEMBERED_PIECES = 2 * _MAX_WORKERS
 
 def reader_for(source: Source, epoch: int, end: int | None) -> Reader | MixReader:
     pieces, order = source.pieces, source.pieces.order
-    # Only a worker knows which rows are in a bucket.
-    count = source.connection.workers.size if source.has_disk_cache and not order.bucket else 1
+    may_stripe = source.has_disk_cache and not order.measured_column  # or we cannot tell the rows
+    count = source.connection.workers.size if may_stripe else 1
     if count < 2:
         return Reader(source, epoch, end)
     count = min(count, _MAX_WORKERS)
@@ -42,6 +42,8 @@ def reader_for(source: Source, epoch: int, end: int | None) -> Reader | MixReade
             parts.append(found[starts[start - piece[0]] : starts[until - piece[0]]])
         return np.concatenate(parts)
 
-    orders = (replace(order, stripe=replace(stripe, index=index)) for index in range(count))
-    sources = (replace(source, pieces=replace(pieces, order=own), owners=owners) for own in orders)
+    stripes = (replace(stripe, index=index) for index in range(count))
+    sources = (
+        replace(source, pieces=replace(pieces, stripe=own), owners=owners) for own in stripes
+    )
     return MixReader(order, source.schema, [Reader(each, epoch, end) for each in sources], owners)

@@ -6,18 +6,14 @@ import tensorflow as tf
 
 from lancefeed_core.columns.describe import Leaf
 from lancefeed_core.columns.flatten import Layout
-from lancefeed_core.order.batch import VALID
+from lancefeed_core.order.located import VALID
 
 Tensors = dict[tuple[str, ...], tf.Tensor | tf.RaggedTensor]
 
 
 def cut_strings(joined: tf.Tensor, offsets: tf.Tensor) -> tf.Tensor:
-    starts, lengths = offsets[:-1], offsets[1:] - offsets[:-1]
-    return tf.cond(
-        tf.size(starts) > 0,  # Substr fails on no strings at all
-        lambda: tf.ensure_shape(tf.strings.substr(joined, starts, lengths), [None]),
-        lambda: tf.zeros([0], tf.string),
-    )
+    ends = tf.concat([offsets[1:], offsets[-1:]], 0)  # one more, since Substr fails on none at all
+    return tf.ensure_shape(tf.strings.substr(joined, offsets, ends - offsets)[:-1], [None])
 
 
 def assemble(

@@ -10,8 +10,8 @@ import tensorflow as tf
 
 from lancefeed._arguments import flag, integer
 from lancefeed._calls import Calls
-from lancefeed._chain import Chain
-from lancefeed._explain import explain
+from lancefeed._chain.chain import Chain
+from lancefeed._chain.explain import explain
 from lancefeed._passes import Family, Passes
 from lancefeed._reader.uri import Uri
 from lancefeed._tensorflow import pipeline
@@ -41,7 +41,7 @@ class LanceDataset(Calls, LazyDataset):
         traced_split_index: tf.Tensor | None = None,  # replaces the chain's when the graph runs
         steering: Steering | None = None,
     ) -> None:
-        check_transport(transport, chain.connection.uri)
+        check_transport(transport, chain.tables[0].connection.uri)
         in_graph = transport == "graph"
         if in_graph:
             _refuse_graph(obstacle(chain))

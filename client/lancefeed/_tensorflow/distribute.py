@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from lancefeed._chain import Chain
-from lancefeed._state import fingerprint
+from lancefeed._chain.chain import Chain
+from lancefeed._chain.identity import files_id, fingerprint
 from lancefeed._tensorflow.graph.transport import obstacle
 from lancefeed_core.order.permutation import derive_key
 from lancefeed_core.order.shuffle import Shuffling
@@ -64,12 +64,11 @@ def _runs_remotely(strategy: tf.distribute.Strategy) -> bool:
 
 def _check_hosts_agree(chain: Chain, strategy: tf.distribute.Strategy) -> None:
     seeds = [stage.seed for stage in chain.stages if isinstance(stage, Shuffling)]
+    plans = [table.plan for table in chain.tables]
+    versions, files = [plan.version for plan in plans], [files_id(p.snapshot) for p in plans]
     facts = {
-        "version: give every host the same version=...": chain.plan.version,
-        "snapshot: their workers serve different data": derive_key(
-            chain.plan.snapshot.partition("@")[0]
-        )
-        >> 1,
+        "version: give every host the same version=...": derive_key(*versions) >> 1,
+        "snapshot: their workers serve different data": derive_key(*files) >> 1,
         "seed: give every host the same shuffle(seed=...)": seeds[0] if seeds else 0,
         "filter, batch size, epoch or position": derive_key(fingerprint(chain)) >> 1,
     }

@@ -12,9 +12,9 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-from lancefeed._chain import Chain
+from lancefeed._chain.chain import Chain
+from lancefeed._chain.identity import FORMAT, fingerprint
 from lancefeed._reading import Reading
-from lancefeed._state import fingerprint
 from lancefeed._tensorflow.assemble import assemble
 from lancefeed._tensorflow.epochs import epoch_of, tickets
 from lancefeed._tensorflow.graph.transport import GraphTransport
@@ -74,7 +74,7 @@ class _Pipeline:
                 reading.static_rows,
                 reading.padded_rows is not None,
             )
-            presented = present(reading.layout, tensors, reading.form, reading.chain.order.bucket)
+            presented = present(reading.layout, tensors, reading.form)
             return presented if batch or is_whole else tf.nest.map_structure(only_row, presented)
 
         def opened(*buffers: tf.Tensor) -> Dataset:
@@ -149,7 +149,7 @@ def _identities(chain: Chain) -> list[str]:
     if not chain.repeats:  # the checkpoint holds the epoch
         chain = replace(chain, epoch=None)
     split = chain.order.split
-    prints = [fingerprint(chain), fingerprint(chain, as_format_1=True)]
+    prints = [fingerprint(chain, as_format) for as_format in range(FORMAT, 0, -1)]
     return [f"{each}/{split.index}+{split.width}/{split.count}" for each in prints]
 
 

@@ -10,22 +10,21 @@ from lancefeed._tensorflow.assemble import Tensors
 from lancefeed_core.columns.describe import Leaf
 from lancefeed_core.columns.fill import decode
 from lancefeed_core.columns.flatten import Layout
-from lancefeed_core.columns.form import Form, is_within, tuples
+from lancefeed_core.columns.form import Form, tuples
 from lancefeed_core.columns.pad import Pad
-from lancefeed_core.order.bucket import SIZE_COLUMN, Bucket
+from lancefeed_core.order.located import PADDED_SIZE
 
 
-def present(layout: Layout, tensors: Tensors, form: Form, bucket: Bucket | None) -> Any:
+def present(layout: Layout, tensors: Tensors, form: Form) -> Any:
     tensors, size = dict(tensors), None
-    if bucket and bucket.boundaries:
-        sizes = tf.cast(tensors.pop((SIZE_COLUMN,)), tf.int64)  # a split may be empty, or padding
+    if form.has_told_sizes:
+        sizes = tf.cast(tensors.pop((PADDED_SIZE,)), tf.int64)  # a split may be empty, or padding
         size = tf.reduce_max(tf.pad(sizes, [[0, 1]]))
-        size = tf.where(size > 0, size, bucket.boundaries[-1])
     for leaf in layout.others:
         ragged = tensors[leaf.path]
         if pad := form.pads.get(leaf.name):
-            if bucket and size is not None and is_within(leaf.name, bucket.column):
-                pad = pad.to(size)
+            if pad.told_size_or and size is not None:
+                pad = pad.to(tf.where(size > 0, size, pad.told_size_or))
             if pad.truncate == "left":
                 ragged = _last_items(ragged, pad)
             tensors[leaf.path] = _padded(leaf, ragged, pad)

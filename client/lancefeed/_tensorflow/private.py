@@ -39,6 +39,16 @@ def map_inline(
     )
 
 
+def traced_once(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For use under `map_inline`. All the pipelines that call it share one trace."""
+
+    def inline(*arguments: Any) -> Any:
+        with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+            return function(*arguments)
+
+    return tf.function(inline, autograph=False)
+
+
 class LazyDataset(dataset_ops.DatasetV2):
     """A dataset whose pipeline is traced when it is first needed, so that chains are cheap."""
 
@@ -102,19 +112,29 @@ class CountingIterator(iterator_ops.OwnedIterator):
     def __init__(self, dataset: tf.data.Dataset) -> None:
         super().__init__(dataset)
         self._taken: int | None = 0
-        self._has_failed = False
+        self._has_failed = self._is_reading = False
+
+    def _rest(self, taken: int) -> tf.data.Dataset | None:
+        """The elements after that many, if there is a way to them."""
+        return None
 
     def _next_internal(self) -> Any:
         if self._taken is None or not tf.executing_eagerly():
             self._taken = None
             return super()._next_internal()
         self._taken, self._has_failed = self._taken + self._has_failed, False
+        if self._is_reading and (rest := self._rest(self._taken)) is not None:
+            self._create_iterator(rest)  # Ctrl-C may have dropped an element on its way to us
+        self._is_reading = True
         try:
             element = super()._next_internal()
         except tf.errors.OpError as error:
-            self._has_failed = not isinstance(error, tf.errors.OutOfRangeError)
+            self._is_reading = "Ctrl-C" in error.message
+            self._has_failed = not (
+                self._is_reading or isinstance(error, tf.errors.OutOfRangeError)
+            )
             raise
-        self._taken += 1
+        self._taken, self._is_reading = self._taken + 1, False
         return element
 
     @property

@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from lancefeed._chain import Chain
+from lancefeed._chain.chain import Chain
 from lancefeed._passes import Passes
 from lancefeed._tensorflow.graph import rpc_ops
 from lancefeed._tensorflow.private import sources

@@ -5,8 +5,9 @@ import itertools
 import threading
 import time
 import weakref
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +19,7 @@ from lancefeed._reader.read_ahead import Reader
 from lancefeed._reading import Reading
 from lancefeed._tensorflow import interrupt
 from lancefeed._tensorflow.assemble import cut_strings
+from lancefeed._tensorflow.private import traced_once
 from lancefeed._tensorflow.start import Start, running_fit
 from lancefeed_core.columns.describe import numpy_dtype
 from lancefeed_core.columns.flatten import string_parts
@@ -32,6 +34,7 @@ _NO_OFFSETS = np.zeros(0, np.int64)
 
 @dataclass
 class _Pass:
+    transport: "StreamTransport"
     reader: Reader | MixReader
     number: int
     needed_since: float | None = None
@@ -49,12 +52,7 @@ class StreamTransport:
 
     def __init__(self, reading: Reading, start: Start) -> None:
         self._reading, self._start = reading, start
-        self._dtypes = [
-            part
-            for dtype in reading.layout.dtypes
-            for part in (["int64", dtype] if dtype == "string" else [dtype])
-        ]
-        self._nothing = [np.zeros(0, numpy_dtype(dtype)) for dtype in self._dtypes]
+        self._nothing = [np.zeros(0, numpy_dtype(dtype)) for dtype in _parts(reading.layout.dtypes)]
 
     def start(self, pass_number: tf.Tensor) -> tf.Tensor:
         """The pass and the step at which a new iterator starts."""
@@ -73,27 +71,15 @@ class StreamTransport:
         self, lease: tf.Tensor, first: tf.Tensor, stop: tf.Tensor, may_defer: bool
     ) -> list[tf.Tensor]:
         """The steps' buffers. They are all empty if the steps are deferred."""
-
-        def poll(*_: tf.Tensor) -> list[tf.Tensor]:
-            dtypes = list(map(tf.as_dtype, ["bool", *self._dtypes]))
-            call = partial(self._poll, may_defer)
-            is_done, *parts = tf.numpy_function(call, [lease, first, stop], dtypes, False)
-            is_done.set_shape([])
-            for part in parts:
-                part.set_shape([None])
-            return [is_done, *parts]
-
-        parts = iter(tf.while_loop(lambda is_done, *_: tf.logical_not(is_done), poll, poll())[1:])
-        return [
-            _strings(next(parts), next(parts)) if dtype == "string" else next(parts)
-            for dtype in self._reading.layout.dtypes
-        ]
+        return _fetching(tuple(self._reading.layout.dtypes))(
+            lease, first, stop, tf.constant(may_defer)
+        )
 
     def _lease(self, pass_number: np.ndarray, end: np.ndarray) -> np.ndarray:
         """The number of a new reader. TensorFlow shares an aligned array instead of copying it, and
         drops it with the iterator, which is the only notice of that that we get."""
         number, reader = next(_lease_numbers), self._reading.reader(int(pass_number), int(end))
-        _passes[number] = _Pass(reader, int(pass_number))
+        _passes[number] = _Pass(self, reader, int(pass_number))
         lease = np.frombuffer(pa.allocate_buffer(8), np.int64)
         lease[0] = number
         weakref.finalize(lease, self._close, number).atexit = False
@@ -105,13 +91,8 @@ class StreamTransport:
             self._start.passes.abandon(ended.number)
         ended.reader.close()
 
-    def _poll(self, may_defer: bool, lease: np.ndarray, *steps: np.ndarray) -> list:
-        global _last_call
-        _last_call = time.monotonic()
-        if _exiting.is_set():
-            raise RuntimeError("the interpreter is exiting")
-        current, (first, stop) = _passes[int(lease[0])], map(int, steps)
-        needed_since, current.needed_since = current.needed_since or _last_call, None
+    def poll(self, current: _Pass, first: int, stop: int, may_defer: bool) -> list:
+        needed_since, current.needed_since = current.needed_since or time.monotonic(), None
         if first == stop:
             return [True, *self._nothing]
         if not _wait(current, first, stop):
@@ -132,6 +113,41 @@ class StreamTransport:
             parts += [buffer] if isinstance(buffer, np.ndarray) else _string_arrays(buffer)
         self._reading.stats.converted(time.perf_counter() - started)
         return parts
+
+
+def _parts(dtypes: Sequence[str]) -> list[str]:
+    return [
+        part for dtype in dtypes for part in (["int64", dtype] if dtype == "string" else [dtype])
+    ]
+
+
+@cache  # the trace keeps its callback alive for every graph that calls it
+def _fetching(dtypes: tuple[str, ...]) -> Callable[..., list[tf.Tensor]]:
+    def fetch(*arguments: tf.Tensor) -> list[tf.Tensor]:
+        def poll(*_: tf.Tensor) -> list[tf.Tensor]:
+            kinds = list(map(tf.as_dtype, ["bool", *_parts(dtypes)]))
+            is_done, *parts = tf.numpy_function(_poll, arguments, kinds, stateful=False)
+            is_done.set_shape([])
+            for part in parts:
+                part.set_shape([None])
+            return [is_done, *parts]
+
+        parts = iter(tf.while_loop(lambda is_done, *_: tf.logical_not(is_done), poll, poll())[1:])
+        return [
+            _strings(next(parts), next(parts)) if dtype == "string" else next(parts)
+            for dtype in dtypes
+        ]
+
+    return traced_once(fetch)
+
+
+def _poll(lease: np.ndarray, first: np.ndarray, stop: np.ndarray, may_defer: np.ndarray) -> list:
+    global _last_call
+    _last_call = time.monotonic()
+    if _exiting.is_set():
+        raise RuntimeError("the interpreter is exiting")
+    current = _passes[int(lease[0])]
+    return current.transport.poll(current, int(first), int(stop), bool(may_defer))
 
 
 def _wait(current: _Pass, first: int, stop: int) -> bool:

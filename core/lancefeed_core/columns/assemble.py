@@ -9,10 +9,9 @@ import pyarrow as pa
 
 from lancefeed_core.columns.describe import Leaf, numpy_dtype
 from lancefeed_core.columns.flatten import Layout
-from lancefeed_core.columns.form import Form, is_within
+from lancefeed_core.columns.form import Form
 from lancefeed_core.columns.ragged import Ragged
-from lancefeed_core.order.batch import VALID
-from lancefeed_core.order.bucket import SIZE_COLUMN, Bucket
+from lancefeed_core.order.located import PADDED_SIZE, VALID
 
 Arrays = dict[tuple[str, ...], Any]  # by their paths
 
@@ -30,11 +29,9 @@ def assemble(layout: Layout, buffers: Sequence[Any]) -> Arrays:
     return {leaf.path: arrays[leaf.path] for leaf in layout.leaves}
 
 
-def finish(
-    layout: Layout, form: Form, arrays: Arrays, padded_rows: int | None, bucket: Bucket | None
-) -> Arrays:
+def finish(layout: Layout, form: Form, arrays: Arrays, padded_rows: int | None) -> Arrays:
     """One batch, with rows added up to `padded_rows` and its ragged columns padded."""
-    sizes = arrays.get((SIZE_COLUMN,), ())
+    sizes = arrays.get((PADDED_SIZE,), ())
     if padded_rows is not None:
         rows = len(next(iter(arrays.values())))
         arrays = {
@@ -42,12 +39,12 @@ def finish(
             for leaf in layout.leaves
         }
         arrays[VALID,] = np.arange(padded_rows) < rows
-    if bucket and bucket.boundaries:
-        del arrays[SIZE_COLUMN,]
+    if form.has_told_sizes:
+        del arrays[PADDED_SIZE,]
     for leaf in layout.others:
         if pad := form.pads.get(leaf.name):
-            if bucket and bucket.boundaries and is_within(leaf.name, bucket.column):
-                pad = pad.to(int(sizes[0]) if len(sizes) else bucket.boundaries[-1])
+            if pad.told_size_or:
+                pad = pad.to(int(sizes[0]) if len(sizes) else pad.told_size_or)
             arrays[leaf.path], present = pad.apply(leaf, arrays[leaf.path])
             if pad.mask:
                 arrays[pad.mask,] = present

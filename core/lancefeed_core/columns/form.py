@@ -29,6 +29,10 @@ class Form:
         padded = {pad.mask: name for name, pad in self.pads.items() if pad.mask}
         return {f"{name}_valid": name for name in self.null_masks} | padded
 
+    @property
+    def has_told_sizes(self) -> bool:
+        return any(pad.told_size_or for pad in self.pads.values())
+
     def mentions(self, column: str) -> bool:
         return any(is_within(name, column) for name in (*self.fills, *self.pads, *self.sparse))
 

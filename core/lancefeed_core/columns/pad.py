@@ -20,6 +20,8 @@ class Pad:
     value: bytes  # encoded, as a fill is
     truncate: str | None  # the side that is cut off
     mask: str | None  # the name under which this tensor's mask appears
+    # If set, the worker says what the first dimension is padded to, and this is for an empty split.
+    told_size_or: int | None = None
 
     @classmethod
     def of(

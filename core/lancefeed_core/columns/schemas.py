@@ -41,6 +41,12 @@ def wire_schema(storage_schema: pa.Schema) -> pa.Schema:
     return pa.schema((field.name, rebuilt(field.type)) for field in storage_schema)
 
 
+def is_list(kind: pa.DataType) -> bool:
+    return (
+        pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+    )
+
+
 def child_fields(kind: pa.DataType) -> list[pa.Field]:
     return [kind.field(index) for index in range(kind.num_fields)]
 

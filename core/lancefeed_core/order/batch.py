@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from lancefeed_core.arrays import Indices, ranges
-from lancefeed_core.order.stage import Level, Stage, check_before_batch, strided
+from lancefeed_core.order.located import VALID, Located
+from lancefeed_core.order.stage import MAX_POSITION, Level, Stage, check_before_batch, strided
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
-VALID = "_valid"
 MAX_BATCH_ROWS = 1 << 22
 
 
@@ -32,6 +32,10 @@ class Batch(Stage):
     @property
     def has_one_size(self) -> bool:
         return self.remainder != pb.Batch.KEEP
+
+    @property
+    def added_columns(self) -> tuple[str, ...]:
+        return (VALID,) if self.has_copies else ()
 
     def length(self, inner: int | None) -> int | None:
         if inner is None:
@@ -58,8 +62,16 @@ class Batch(Stage):
             return starts + np.minimum(rows, splits * size // split.count)
         return starts + splits * rows // split.count
 
-    def locate(self, at: Level, positions: Indices, epoch: int) -> Indices:
-        return at.inner.locate(self.originals(at, self.row_positions(at, positions)), epoch)
+    def locate(self, at: Level, positions: Indices, epoch: int) -> Located:
+        wanted = self.row_positions(at, positions)
+        located = self.rows_at(at, self.originals(at, wanted), epoch)
+        if not self.has_copies:
+            return located
+        return located.adding(VALID, wanted < (at.inner.length or MAX_POSITION))
+
+    def rows_at(self, at: Level, positions: Indices, epoch: int) -> Located:
+        """`positions` count the rows of the batches, end to end."""
+        return at.inner.locate(positions, epoch)
 
     def row_positions(self, at: Level, batches: Indices) -> Indices:
         """Of this split's rows before batching. Those of copies lie past the end."""

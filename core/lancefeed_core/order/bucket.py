@@ -12,12 +12,12 @@ import numpy as np
 
 from lancefeed_core.arrays import Indices, groups
 from lancefeed_core.order.batch import Batch
+from lancefeed_core.order.located import PADDED_SIZE, Located
 from lancefeed_core.order.permutation import derive_key, uniform_permutation
 from lancefeed_core.order.stage import Level
 from lancefeed_core.order.windows import Windows
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
-SIZE_COLUMN = "_bucket"
 _POOL_BATCHES = 2048
 _MAX_POOL_ROWS = 1 << 21
 
@@ -26,6 +26,18 @@ _MAX_POOL_ROWS = 1 << 21
 class Bucket(Batch):
     column: str = ""
     boundaries: tuple[int, ...] = ()
+
+    @property
+    def added_columns(self) -> tuple[str, ...]:
+        return (*super().added_columns, *([PADDED_SIZE] if self.boundaries else []))
+
+    @property
+    def measured_column(self) -> str:
+        return self.column
+
+    @property
+    def padded_sizes(self) -> tuple[int, ...]:
+        return self.boundaries
 
     def check(self, at: Level) -> None:
         super().check(at)
@@ -38,8 +50,8 @@ class Bucket(Batch):
         if not all(low < high < 1 << 31 for low, high in pairwise([0, *self.boundaries])):
             raise ValueError(f"boundaries are ascending sizes above 0, not {list(self.boundaries)}")
 
-    def locate(self, at: Level, positions: Indices, epoch: int) -> Indices:
-        wanted, pools = self.originals(at, self.row_positions(at, positions)), self._pools(at)
+    def rows_at(self, at: Level, positions: Indices, epoch: int) -> Located:
+        wanted, pools = positions, self._pools(at)
         holders = ((wanted // self.rows + 1) * pools.count - 1) // pools.batches
         sources, sizes = np.empty_like(wanted), np.empty_like(wanted)
         by_pool = np.argsort(holders, kind="stable")
@@ -48,10 +60,11 @@ class Bucket(Batch):
             within = wanted[by_pool[part]] - pools.start(pool)
             sources[by_pool[part]] = pools.start(pool) + order[within]
             sizes[by_pool[part]] = longest[within // self.rows]
-        if not at.table.wants_sizes:
-            return at.inner.locate(sources, epoch)
+        located = at.inner.locate(sources, epoch)
+        if not self.boundaries:
+            return located
         fitting = np.minimum(np.searchsorted(self.boundaries, sizes), len(self.boundaries) - 1)
-        return np.array(self.boundaries)[fitting]
+        return located.adding(PADDED_SIZE, np.array(self.boundaries)[fitting])
 
     def windows(self, at: Level) -> None:
         return None
@@ -74,9 +87,8 @@ def _pool(bucket: Bucket, at: Level, pool: int, epoch: int) -> tuple[np.ndarray,
     """The pool's positions in their new order, and each batch's greatest length."""
     pools, size, lengths_of = bucket._pools(at), bucket.rows, at.table.lengths
     assert lengths_of
-    lengths = lengths_of(
-        at.inner.locate(np.arange(pools.start(pool), pools.start(pool + 1)), epoch)
-    )
+    positions = np.arange(pools.start(pool), pools.start(pool + 1))
+    lengths = lengths_of(at.inner.locate(positions, epoch).numbers)
     by_length = np.argsort(lengths, kind="stable").astype(np.int32)
     whole = len(lengths) // size
     own_epoch = epoch + at.table.first_epoch if at.varies_by_epoch else 0

@@ -7,12 +7,14 @@ Stored states depend on this arithmetic.
 """
 
 import heapq
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
 from lancefeed_core.arrays import Indices
+from lancefeed_core.order.located import Located
 from lancefeed_core.order.permutation import derive_key, scramble
 from lancefeed_core.order.stage import Level, Stage, check_before_batch
 from lancefeed_core.order.windows import Windows
@@ -62,23 +64,18 @@ class Mix(Stage):
         if (self.source or 0) >= len(self.weights):
             raise ValueError("the mix has no such source")
 
-    def locate(self, at: Level, positions: Indices, epoch: int) -> Indices:
+    def locate(self, at: Level, positions: Indices, epoch: int) -> Located:
+        turned = self._turned(at, positions)
         found = np.full_like(positions, OTHERS)
-        pending = [
-            (_tree(self.weights, self.seed), np.arange(len(positions)), self._turned(at, positions))
-        ]
-        while pending:
-            node, places, own = pending.pop()
-            if not len(own) or not (self.source is None or self.source in node.sources):
+        for source, places, own in _dealt(_tree(self.weights, self.seed), turned, self.source):
+            if self.source is None:
+                found[places] = source
                 continue
-            if node.children:
-                dealt = zip(node.children, node.deal(own), strict=True)
-                pending += [(child, places[is_its], its) for child, (is_its, its) in dealt]
-            else:
-                found[places] = (
-                    min(node.sources) if self.source is None else at.inner.locate(own, epoch)
-                )
-        return found
+            located = at.inner.locate(own, epoch)
+            found[places], which = located.numbers, np.zeros_like(found)
+            which[places] = 0 if located.which_epoch is None else located.which_epoch
+            return Located(found, located.epochs, which)
+        return Located(found, (epoch,))
 
     def windows(self, at: Level) -> Windows | None:
         return None
@@ -100,6 +97,22 @@ class Mix(Stage):
         batches, within = np.divmod(positions, rows)
         turns = scramble(batches.view(np.uint64), derive_key(self.seed, "turns")) % np.uint64(rows)
         return batches * rows + (within + turns.view(np.int64)) % rows
+
+
+def _dealt(
+    root: _Node, positions: Indices, only: int | None
+) -> Iterator[tuple[int, Indices, Indices]]:
+    """Each source that has any of the positions, which of them, and where they are in it."""
+    pending = [(root, np.arange(len(positions)), positions)]
+    while pending:
+        node, places, own = pending.pop()
+        if not len(own) or not (only is None or only in node.sources):
+            continue
+        if node.children:
+            dealt = zip(node.children, node.deal(own), strict=True)
+            pending += [(child, places[is_its], its) for child, (is_its, its) in dealt]
+        else:
+            yield min(node.sources), places, own
 
 
 @lru_cache(maxsize=16)

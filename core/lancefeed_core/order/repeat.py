@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lancefeed_core.arrays import Indices, groups
+from lancefeed_core.arrays import Indices, groups, inverse
+from lancefeed_core.order.located import Located
 from lancefeed_core.order.stage import MAX_POSITION, Level, Stage
 
 _ENDLESS_CYCLES = 1 << 32
@@ -27,25 +28,23 @@ class Repeat(Stage):
         if self.count is not None and self.count < 0:
             raise ValueError(f"repeat() takes a count from 0 up, or None, not {self.count}")
 
-    def locate(self, at: Level, positions: Indices, epoch: int) -> Indices:
+    def locate(self, at: Level, positions: Indices, epoch: int) -> Located:
         inner = at.inner
         first_epoch = epoch * (_ENDLESS_CYCLES if self.count is None else self.count)
         cycles, positions = np.divmod(positions, inner.length or MAX_POSITION)
         if not inner.varies_by_epoch or cycles.min() == cycles.max():
             return inner.locate(positions, first_epoch + int(cycles[0]))
         by_cycle = np.argsort(cycles, kind="stable")
-        located = np.concatenate(
+        located = Located.joined(
             [
                 inner.locate(positions[by_cycle[part]], first_epoch + cycle)
                 for cycle, part in groups(cycles[by_cycle])
             ]
         )
         # No later stage reorders batches, and the rows of all shards are wanted in no order.
-        if inner.is_batched or at.table.wants_all_shards:
+        if inner.is_batched or len(located) != len(positions):
             return located
-        rows = np.empty_like(located)
-        rows[by_cycle] = located
-        return rows
+        return located[inverse(by_cycle)]
 
     def window_span(self, at: Level, position: int, merged: int) -> tuple[int, int]:
         offset = position - position % at.inner.length if at.inner.length else 0

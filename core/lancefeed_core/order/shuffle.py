@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lancefeed_core.arrays import Indices, ceil_div, running_total
+from lancefeed_core.order.located import Located
 from lancefeed_core.order.permutation import derive_key, permute, uniform_permutation
 from lancefeed_core.order.stage import Level, Stage, check_before_batch
 from lancefeed_core.order.windows import MAX_WINDOW_ROWS, Windows
@@ -60,7 +61,7 @@ class Shuffling(Stage):
         if not 1 <= self.window_rows <= MAX_WINDOW_ROWS:
             raise ValueError(f"a shuffle window has 1 to {MAX_WINDOW_ROWS:,} rows")
 
-    def locate(self, at: Level, positions: Indices, epoch: int) -> Indices:
+    def locate(self, at: Level, positions: Indices, epoch: int) -> Located:
         key = derive_key(self.seed, epoch + at.table.first_epoch if self.reshuffle else 0)
         if self.is_one_window(at):
             return at.inner.locate(uniform_permutation(at.length or 0, key)[positions], epoch)

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from lancefeed_core.arrays import Indices
-from lancefeed_core.order.stage import MAX_POSITION, Level, Stage, check_position, strided
+from lancefeed_core.order.located import Located
+from lancefeed_core.order.stage import Level, Stage, check_position, strided
 
 
 @dataclass(frozen=True)
@@ -30,12 +29,8 @@ class Slice(Stage):
             raise ValueError("a slice needs a stride of at least 1")
         check_position(max(self.start, self.stride))
 
-    def locate(self, at: Level, positions: Indices, epoch: int) -> Indices:
-        inner = strided(self.start, self.stride, positions)
-        if at.table.wants_all_shards and self.stride > 1:
-            inner = (inner[:, None] + np.arange(self.stride)).ravel()
-            inner = inner[inner < (at.inner.length or MAX_POSITION)]
-        return at.inner.locate(inner, epoch)
+    def locate(self, at: Level, positions: Indices, epoch: int) -> Located:
+        return at.inner.locate(strided(self.start, self.stride, positions), epoch)
 
     def window_span(self, at: Level, position: int, merged: int) -> tuple[int, int]:
         return at.strided_window_span(self.start, self.stride, position, merged)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from lancefeed_core.arrays import Indices, ceil_div
+from lancefeed_core.order.located import Located
 from lancefeed_core.order.split import Split
 from lancefeed_core.order.windows import Windows
 
@@ -27,7 +28,7 @@ class Stage(ABC):
         """Raises if the stage's values, or its place among the others, make no sense."""
 
     @abstractmethod
-    def locate(self, at: "Level", positions: Indices, epoch: int) -> Indices:
+    def locate(self, at: "Level", positions: Indices, epoch: int) -> Located:
         """The rows of the elements at these positions of the output."""
 
     @abstractmethod
@@ -62,18 +63,29 @@ class Stage(ABC):
         """Whether the output is the input, in order, any number of times."""
         return False
 
+    @property
+    def added_columns(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def measured_column(self) -> str | None:
+        """The column whose lengths decide the order, which only a worker then knows."""
+        return None
+
+    @property
+    def padded_sizes(self) -> tuple[int, ...]:
+        """The sizes to which that column is padded."""
+        return ()
+
 
 @dataclass(frozen=True)
 class Table:
-    """What the first stage reads. `label` says what to report of rows in an epoch."""
+    """What the first stage reads."""
 
     length: int | None
-    label: Callable[[Indices, int], Indices] = lambda rows, epoch: rows
-    varies_by_epoch: bool = False
+    varies_by_epoch: bool = False  # whether each row's own epoch is wanted
     first_epoch: int = 0
     lengths: Callable[[Indices], Indices] | None = None  # of rows, which only a worker knows
-    wants_sizes: bool = False  # each row's bucket, in place of the row
-    wants_all_shards: bool = False  # what the other shards have at these positions, too
 
     windows = seed = None
     is_batched = is_mixed = is_repeated = False
@@ -86,8 +98,8 @@ class Table:
     def plain(self) -> "Table":
         return Table(self.length, first_epoch=self.first_epoch, lengths=self.lengths)
 
-    def locate(self, positions: Indices, epoch: int) -> Indices:
-        return self.label(positions, epoch + self.first_epoch)
+    def locate(self, positions: Indices, epoch: int) -> Located:
+        return Located(positions, (epoch + self.first_epoch,))
 
     def window_span(self, position: int, merged: int) -> tuple[int, int]:
         return 0, self.length or 0
@@ -148,8 +160,8 @@ class Level:
                 return stage.batch_rows or 1
         return 1
 
-    def locate(self, positions: Indices, epoch: int) -> Indices:
-        return self.stage.locate(self, positions, epoch) if len(positions) else positions
+    def locate(self, positions: Indices, epoch: int) -> Located:
+        return self.stage.locate(self, positions, epoch) if len(positions) else Located(positions)
 
     def window_span(self, position: int, merged: int) -> tuple[int, int]:
         return self.stage.window_span(self, position, merged)

@@ -17,13 +17,13 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from lancefeed_core.arrays import ceil_div
+from lancefeed_server.delivery.worker import Worker
 from lancefeed_server.serving.data_port import DataPort
 from lancefeed_server.serving.servicer import SERVICE, Servicer
 from lancefeed_server.settings import Settings
 from lancefeed_server.storage.cache import DiskCache
 from lancefeed_server.storage.root import Root, normal_location
 from lancefeed_server.transforms import registry
-from lancefeed_server.worker import Worker
 from lancefeed_wire import data_port
 from lancefeed_wire.frames import MAX_REQUEST_BYTES
 

@@ -18,10 +18,10 @@ from google.protobuf.message import DecodeError
 from lancefeed_core.contexts import contextmanager
 from lancefeed_core.messages import quoted
 from lancefeed_server.cancellation import Cancelled, cancelled_when
+from lancefeed_server.delivery.worker import Worker
 from lancefeed_server.serving import metrics
-from lancefeed_server.serving.pages import Pager
+from lancefeed_server.serving.graph.pages import Pager
 from lancefeed_server.timing import Seconds
-from lancefeed_server.worker import Worker
 from lancefeed_wire import frames, seconds
 from lancefeed_wire.errors import BusyError, TokenError, status_of
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
@@ -92,9 +92,9 @@ class Servicer:
                 metrics.DISK_BYTES.set(worker.disk.nbytes)
         metrics.RESERVED_BYTES.set(worker.budget.used_bytes)
         metrics.CACHE_BYTES.labels("selections").set(worker.views.results.currsize)
-        metrics.CACHE_BYTES.labels("pages").set(self._pager.pieces.nbytes)
+        metrics.CACHE_BYTES.labels("pages").set(self._pager.pieces.held.nbytes)
         metrics.CACHE_BYTES.labels("snapshots").set(worker.catalog.nbytes)
-        metrics.CACHE_BYTES.labels("shared").set(worker.shared.nbytes)
+        metrics.CACHE_BYTES.labels("shared").set(worker.shared.held.nbytes)
         metrics.WAITING_CALLS.set(worker.budget.waiting)
 
     def _list(self, request: bytes, context: grpc.ServicerContext) -> bytes:

@@ -4,7 +4,10 @@ A scan loads all the rows that it wants of a page together, and a page may take 
 misses a few huge rows among small ones. So scans are cut by what the data files say of their pages.
 """
 
+import logging
+import math
 import re
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -31,6 +34,8 @@ _LARGE_VALUE_BYTES = 32 << 10  # Lance compresses each value of a page that hold
 _LARGE_DICTIONARY_ITEM_BYTES = 1 << 10  # as stored, which may be a 250th of its size
 _DOUBTFUL_ROWS = 4
 _SURVEY_THREADS = 32
+_GUESS_SECONDS = 10.0
+_KNOWN_LAYOUTS = re.compile(r"MiniBlock|FullZip|Constant|AllNull|Blob|^(?!\w+Layout)")
 _DICTIONARY_ITEMS = re.compile(r"num_dictionary_items: ([1-9]\d*)")
 
 
@@ -41,9 +46,11 @@ class _Survey:
     bytes: int = 0
     profiles: tuple[Profile, ...] = ()  # if there are many bytes
     hides_sizes: bool = False  # it has large values, stored in a way that may shrink them greatly
+    stale_at: float = math.inf  # a guess is tried again
 
 
 _NOTHING = _Survey()
+log = logging.getLogger("lancefeed.worker")
 
 
 def fixed_width(kind: pa.DataType) -> int:
@@ -89,9 +96,10 @@ class Sizes:
     def survey(self, fragments: Sequence[int]) -> None:
         if not self._varying or self._snapshot.is_legacy:
             return
-        if new := [index for index in fragments if index not in self._surveys]:
-            with reading(self._snapshot.label), ThreadPoolExecutor(_SURVEY_THREADS) as pool:
-                self._surveys |= zip(new, pool.map(self._survey, new), strict=True)
+        now = time.monotonic()
+        if new := [i for i in fragments if i not in self._surveys or self._of(i).stale_at < now]:
+            with ThreadPoolExecutor(_SURVEY_THREADS) as pool:
+                self._surveys |= zip(new, pool.map(self._survey_or_guess, new), strict=True)
 
     def batch_rows(self, fragments: Sequence[int], wanted_rows: int) -> int:
         """`wanted_rows`, or a few where what is stored says little of the rows' real size."""
@@ -158,6 +166,17 @@ class Sizes:
         fields = self._snapshot.dataset.lance_schema.fields()
         return set().union(*(ids(field) for field in fields if field.name() in self._varying))
 
+    def _survey_or_guess(self, index: int) -> _Survey:
+        """A survey only saves memory. If storage is really out, the scan will say so."""
+        try:
+            with reading(self._snapshot.label):
+                return self._survey(index)
+        except (OSError, ValueError) as error:
+            log.info("reading with cautious sizes, since the survey failed: %r", error.__cause__)
+        files = self._snapshot.fragments[index].metadata.files
+        size = sum(file.file_size_bytes or 0 for file in files)
+        return _Survey(size, (), hides_sizes=True, stale_at=time.monotonic() + _GUESS_SECONDS)
+
     def _survey(self, index: int) -> _Survey:
         size, hides_sizes, profilers = 0, False, []
         for file in self._snapshot.fragments[index].metadata.files:
@@ -187,6 +206,8 @@ def _hides_sizes(page: Any, encoding: str) -> bool:
     last_bytes = page.buffers[-1].size if page.buffers else 0
     if items := _DICTIONARY_ITEMS.search(encoding):
         return last_bytes // int(items[1]) > _LARGE_DICTIONARY_ITEM_BYTES
+    if not _KNOWN_LAYOUTS.search(encoding):  # so go by what any compressed large value looks like
+        return bool(re.search("Compress|Dictionary", encoding))
     if "ConstantLayout" in encoding:
         return last_bytes > _LARGE_VALUE_BYTES
     return "FullZipLayout" in encoding and "BufferCompression" in encoding

@@ -88,6 +88,10 @@ class Snapshot:
         files = len(self.fragments) * (_BYTES_PER_FRAGMENT + 16 * len(self.storage_schema))
         return _OPEN_BYTES + files + self.session.size_bytes()
 
+    def compile(self, **options: Any) -> None:
+        """Raises what Lance has against a scan's SQL."""
+        self.dataset.scanner(with_row_id=True, **options).explain_plan()
+
     def mentioned_in(self, sql: str) -> list[str]:
         """The columns that this SQL may read."""
         text = sql.lower().replace("``", "`")

@@ -9,23 +9,21 @@ import numpy as np
 import pyarrow as pa
 
 from lancefeed_core.columns.schemas import nested_fields
-from lancefeed_core.images import DECODE_IMAGE
 from lancefeed_core.messages import quoted, unknown
+from lancefeed_core.query.select import Select
+from lancefeed_core.query.transform import Transform
 from lancefeed_server.transforms import registry
-from lancefeed_wire.v1 import lancefeed_pb2 as pb
-
-
-class CallError(ValueError):
-    """A function has failed on the rows that it was given."""
+from lancefeed_server.transforms.errors import CallError, RowError
 
 
 @dataclass(frozen=True)
 class Call:
     registered: registry.Registered
     arguments: dict[str, Any]
+    inputs: list[str] | None  # None is every column
 
     @classmethod
-    def of(cls, clause: pb.Transform) -> "Call":
+    def of(cls, clause: Transform) -> "Call":
         registered = registry.find(clause.name)
         if clause.version not in ("", registered.version):
             raise ValueError(
@@ -33,25 +31,38 @@ class Call:
                 f"worker and {quoted(clause.version)} on another: install the same one on all"
             )
         try:
-            return cls(registered, {**json.loads(clause.arguments or "{}")})
+            arguments = {**json.loads(clause.arguments or "{}")}
         except (TypeError, ValueError, RecursionError):
             raise ValueError("a transform's arguments are a JSON object") from None
+        try:
+            inputs = list(registered.inputs(arguments)) if registered.inputs else None
+        except TypeError as error:
+            raise ValueError(f"{clause.name} cannot take these arguments: {error}") from None
+        return cls(registered, arguments, inputs)
 
     @property
     def label(self) -> str:
         name = self.registered.name
-        return "decode_image()" if name == DECODE_IMAGE else f"transform {quoted(name)}"
+        is_ours = self.registered.is_built_in
+        return f"{name.removeprefix('lancefeed.')}()" if is_ours else f"transform {quoted(name)}"
 
     def __call__(self, batch: pa.RecordBatch, seeds: np.ndarray, places: np.ndarray) -> Any:
+        """What the function itself returns."""
+        for name in self.inputs or ():
+            if name not in batch.schema.names:
+                raise CallError(
+                    f"{self.label} failed: {unknown('column', name, batch.schema.names)}"
+                )
+        batch = batch if self.inputs is None else batch.select(self.inputs)
         try:
             result = self.registered.function(batch, seeds.copy(), **self.arguments)
-        except registry.RowError as error:
+        except RowError as error:
             raise CallError(f"{self.label}, row {places[error.index]}, {error}") from None
         except (Exception, SystemExit) as error:
-            is_ours = self.registered.name == DECODE_IMAGE
+            is_ours = self.registered.is_built_in
             reason = str(error) if is_ours else f"{type(error).__name__}: {quoted(str(error))}"
-            if isinstance(error, KeyError):
-                reason += ". If only some rows need that column, register it with reads=[...]"
+            if isinstance(error, KeyError) and self.inputs is not None:
+                reason += f". It is given only its inputs, {self.inputs}"
             raise CallError(f"{self.label} failed: {reason}") from error
         if isinstance(result, pa.Table):
             result = pa.RecordBatch.from_arrays(
@@ -66,6 +77,20 @@ class Call:
         if len(set(result.schema.names)) < result.num_columns:
             raise CallError(f"{self.label} gave two columns of one name: {result.schema.names}")
         return result
+
+    def merged(self, batch: pa.RecordBatch, result: pa.RecordBatch) -> pa.RecordBatch:
+        """The whole row after the call."""
+        if self.inputs is None:
+            return result
+        parts = {
+            field.name: (field, column)
+            for each in (batch, result)
+            for field, column in zip(each.schema, each.columns, strict=True)
+        }
+        fields, columns = zip(*parts.values(), strict=True)
+        return pa.RecordBatch.from_arrays(
+            [*columns], schema=pa.schema(fields, batch.schema.metadata)
+        )
 
     def conformed(self, result: pa.RecordBatch, planned: pa.Schema) -> pa.RecordBatch:
         """Arrow infers no type from nulls or empty lists, so those take the planned one."""
@@ -90,10 +115,8 @@ class Pick:
     sources: dict[str, str]  # for each name
 
     @classmethod
-    def of(cls, clause: pb.Select) -> "Pick":
-        sources = {
-            c.name: c.expression if c.HasField("expression") else c.name for c in clause.columns
-        }
+    def of(cls, clause: Select) -> "Pick":
+        sources = {name: name if sql is None else sql for name, sql in clause.columns}
         if not sources or len(sources) < len(clause.columns):
             raise ValueError("select at least one column, and each only once")
         return cls(sources)

@@ -13,9 +13,9 @@ import simplejpeg
 from PIL import ExifTags, Image, ImageOps
 
 from lancefeed_core.images import ImageSettings
-from lancefeed_core.messages import quoted, unknown
+from lancefeed_core.messages import quoted
 from lancefeed_core.order.permutation import uniform_draws
-from lancefeed_server.transforms.registry import RowError
+from lancefeed_server.transforms.errors import RowError
 
 VERSION = "1"
 MAX_PIXELS = 50_000_000
@@ -32,11 +32,13 @@ Box = tuple[float, float, float, float]  # left, top, right, bottom
 cv2.setNumThreads(0)  # the worker has a thread for each core already
 
 
+def inputs(arguments: dict[str, Any]) -> list[str]:
+    return [ImageSettings(**arguments).column]
+
+
 def decode_image(batch: pa.RecordBatch, seeds: np.ndarray, **arguments: Any) -> pa.RecordBatch:
     settings = ImageSettings(**arguments)
     name = settings.column
-    if name not in batch.schema.names:
-        raise ValueError(unknown("column", name, batch.schema.names))
     encoded, paths = _encoded(name, batch[name])
     pixels = np.empty((len(batch), *settings.size, 3), np.uint8)
     is_valid = np.ones(len(batch), bool)

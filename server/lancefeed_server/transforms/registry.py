@@ -18,26 +18,22 @@ class Registered:
     name: str
     function: Callable[..., Any]
     version: str
-    reads: tuple[str, ...] = ()
-
-
-class RowError(ValueError):
-    """A fault in one row of the batch."""
-
-    def __init__(self, index: int, reason: str) -> None:
-        super().__init__(reason)
-        self.index = index
+    # From a call's arguments, the only columns that it is given. Without it, it gets them all.
+    inputs: Callable[[dict[str, Any]], Sequence[str]] | None = None
+    is_built_in: bool = False
 
 
 _functions: dict[str, Registered] = {}
 
 
-def transform(*, version: int | str, reads: Sequence[str] = ()) -> Callable[[Function], Function]:
+def transform(
+    version: int | str, *, inputs: Sequence[str] | None = None, reads: Sequence[str] = ()
+) -> Callable[[Function], Function]:
     """Registers a function under its name, for `Feed.transform` to run on workers.
 
-        @lancefeed.transform(version=1)
-        def lower(batch, seeds, column="text"):
-            return batch.append_column("lower", pc.utf8_lower(batch[column]))
+        @lancefeed.transform(version=1, inputs=["text"])
+        def lower(batch, seeds):
+            return pa.record_batch({"lower": pc.utf8_lower(batch["text"])})
 
     It takes a `pyarrow.RecordBatch`, a `uint64` seed for each row and the caller's arguments, and
     gives a record batch with as many rows. Each must depend on its own row and seed alone. Several
@@ -45,15 +41,20 @@ def transform(*, version: int | str, reads: Sequence[str] = ()) -> Callable[[Fun
 
     Args:
         version: Change it when the results change. Workers and states must agree on it.
-        reads: Columns that it uses for only some rows, which a trial could take for unused.
+        inputs: It gets only these columns, and those that it returns are added to the row's or
+            replace them. Without `inputs` it gets every selected column, and returns the whole row.
+        reads: Accepted for older programs. It changes nothing.
     """
+    if callable(version):
+        raise TypeError("give the function a version: @lancefeed.transform(version=1)")
+    names = [inputs] if isinstance(inputs, str) else list(dict.fromkeys(inputs or ()))
 
     def register(function: Function) -> Function:
         name, known = function.__name__, _functions.get(function.__name__)
         if known and known.function.__module__ != function.__module__:
             raise ValueError(f"a transform {name!r} is already in {known.function.__module__}")
-        kept = (reads,) if isinstance(reads, str) else tuple(reads)
-        _functions[name] = Registered(name, function, str(version), kept)
+        declared = None if inputs is None else lambda _: names
+        _functions[name] = Registered(name, function, str(version), declared)
         return function
 
     return register
@@ -67,7 +68,9 @@ def find(name: str) -> Registered:
             raise ValueError(
                 'decode_image() needs `pip install "lancefeed[images]"` on the worker'
             ) from error
-        return Registered(name, images.decode_image, images.VERSION)
+        return Registered(
+            name, images.decode_image, images.VERSION, images.inputs, is_built_in=True
+        )
     if name not in _functions:
         hint = "" if _functions else ": the worker has none. Start it with --transforms MODULE"
         near, known = unknown("transform", name, _functions), ", ".join(sorted(_functions))

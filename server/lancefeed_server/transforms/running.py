@@ -12,7 +12,7 @@ import pyarrow as pa
 from lancefeed_core.arrays import Indices
 from lancefeed_server.cancellation import check_cancelled
 from lancefeed_server.timing import spent_on
-from lancefeed_server.transforms.calls import CallError
+from lancefeed_server.transforms.errors import CallError
 from lancefeed_server.transforms.transformation import Transformation
 
 TASK_BYTES = 4 << 20

@@ -1,7 +1,6 @@
-"""A query's transforms, tried on a few rows to learn what they give and what they need."""
+"""A run of a query's transforms and selects. A trial tells its types, and never what is read."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,128 +8,111 @@ import pyarrow as pa
 
 from lancefeed_core.arrays import ceil_div
 from lancefeed_core.columns.schemas import Columns, batch_bytes
-from lancefeed_core.images import DECODE_IMAGE
+from lancefeed_core.query.clause import Clause
+from lancefeed_core.query.select import Select
+from lancefeed_core.query.transform import Transform
 from lancefeed_server.cancellation import check_cancelled
-from lancefeed_server.query.rows import Rows
-from lancefeed_server.storage.sizes import spread_over
-from lancefeed_server.transforms.calls import Call, CallError, Pick
-from lancefeed_wire.v1 import lancefeed_pb2 as pb
+from lancefeed_server.transforms.calls import Call, Pick
+from lancefeed_server.transforms.errors import CallError
 
-_SAMPLE_PARTS = 2
-_SAMPLE_BYTES = 4 << 20
+
+@dataclass(frozen=True)
+class Step:
+    work: Call | Pick
+    returned: pa.Schema
+    names: list[str]  # of the whole row after it
+    made: frozenset[str]  # those that are known not to hold what went in under that name
+    touched: frozenset[str]  # those that may not
 
 
 @dataclass(frozen=True, eq=False)
 class Transformation:
-    steps: tuple[Call | Pick, ...]
-    schemas: tuple[pa.Schema, ...]  # of what each step gives
+    steps: tuple[Step, ...]
     inputs: Columns
     outputs: Columns
     row_bytes: int  # of the output
-    made: frozenset[str]  # the names that do not stand for what the input has under them
 
     @classmethod
-    def of(cls, rows: Rows, clauses: Sequence[pb.Clause]) -> "Transformation":
-        steps = tuple(
-            Call.of(c.transform) if c.HasField("transform") else Pick.of(c.select) for c in clauses
-        )
+    def of(cls, clauses: Sequence[Clause], samples: Iterable[pa.RecordBatch]) -> "Transformation":
+        """By the first sample that works, since a bad row is its own step's to report."""
+        works = list(map(_work_of, clauses))
         errors = []
-        for sample in _samples(rows):
+        for sample in samples:
             try:
-                results = _trial(steps, sample)
-            except CallError as error:  # a bad row is its own step's to report
+                steps, result = _trial(works, sample)
+            except CallError as error:
                 errors.append(error)
                 continue
-            made = frozenset(
-                name
-                for result in results
-                for name in result.schema.names
-                if name not in sample.schema.names or not _same(result[name], sample[name])
-            )
-            sample = sample.select(_needed(steps, sample, results[-1]))
-            results = _trial(steps, sample)
-            row_bytes = ceil_div(batch_bytes(results[-1]), max(1, len(sample)))
-            schemas = tuple(result.schema for result in results)
-            return cls(
-                steps, schemas, Columns.of(sample.schema), Columns.of(schemas[-1]), row_bytes, made
-            )
+            inputs = sample.select(_needed(steps, sample.schema.names)).schema
+            row_bytes = ceil_div(batch_bytes(result), max(1, len(sample)))
+            return cls(steps, Columns.of(inputs), Columns.of(result.schema), row_bytes)
         raise errors[0]
 
     @property
     def calls(self) -> list[Call]:
-        return [step for step in self.steps if isinstance(step, Call)]
+        return [step.work for step in self.steps if isinstance(step.work, Call)]
 
     def apply(self, batch: pa.RecordBatch, seeds: np.ndarray, places: np.ndarray) -> pa.RecordBatch:
         batch = self.inputs.to_typed(batch.select(self.inputs.names))
-        for step, schema in zip(self.steps, self.schemas, strict=True):
-            batch = step(batch, seeds, places)
-            if isinstance(step, Call):
-                batch = step.conformed(batch, schema)
+        for step in self.steps:
+            work, result = step.work, step.work(batch, seeds, places)
+            if isinstance(work, Call):
+                result = work.merged(batch, work.conformed(result, step.returned))
+                there = set(result.schema.names)
+                result = result.select([name for name in step.names if name in there])
+            batch = result
         return self.outputs.to_wire(batch)
 
 
-def _samples(rows: Rows) -> Iterator[pa.RecordBatch]:
-    """Some rows together, then each alone, and then none."""
-    batches: list[pa.RecordBatch] = []
-    for _, numbers in zip(range(_SAMPLE_PARTS), spread_over(rows.count), strict=False):
-        if sum(map(batch_bytes, batches)) < _SAMPLE_BYTES:
-            with suppress(ValueError):
-                batches += map(rows.columns.to_typed, rows.read(numbers, len(numbers)))
-    if batches:
-        sample = pa.concat_batches(batches)
-        yield sample
-        yield from (sample.slice(row, 1) for row in range(len(sample)))
-    yield pa.RecordBatch.from_pylist([], rows.columns.typed)
+def _work_of(clause: Clause) -> Call | Pick:
+    if isinstance(clause, Transform):
+        return Call.of(clause)
+    assert isinstance(clause, Select)
+    return Pick.of(clause)
 
 
-def _trial(steps: Sequence[Call | Pick], batch: pa.RecordBatch) -> list[pa.RecordBatch]:
+def _trial(
+    works: Sequence[Call | Pick], batch: pa.RecordBatch
+) -> tuple[tuple[Step, ...], pa.RecordBatch]:
     check_cancelled()
-    results, numbers = [], np.arange(len(batch))
-    for step in steps:
-        if isinstance(step, Call) and step.registered.name == DECODE_IMAGE and len(batch):
-            batch = _decoded_leniently(step, batch, numbers)
+    steps, numbers = [], np.arange(len(batch))
+    for work in works:
+        if isinstance(work, Pick):
+            after = returned = work(batch)
+            made = touched = {name for name, source in work.sources.items() if name != source}
         else:
-            batch = step(batch, numbers.astype(np.uint64), numbers)
-        results.append(batch)
-    return results
+            returned = _tried(work, batch, numbers)
+            after, touched = work.merged(batch, returned), set(returned.schema.names)
+            before = set(batch.schema.names)
+            made = {n for n in touched if n not in before or not _same(batch[n], after[n])}
+        names = after.schema.names
+        steps.append(Step(work, returned.schema, names, frozenset(made), frozenset(touched)))
+        batch = after
+    return tuple(steps), batch
 
 
-def _decoded_leniently(step: Call, batch: pa.RecordBatch, numbers: np.ndarray) -> pa.RecordBatch:
-    """Its schema is the same even if every image is bad."""
-    names = step(batch.slice(0, 0), numbers[:0].astype(np.uint64), numbers).schema.names
-    if step.arguments.get("on_error") == "mask":
-        return step(batch, numbers.astype(np.uint64), numbers)
-    column = step.arguments["column"]
-    lenient = replace(step, arguments=step.arguments | {"on_error": "mask"})
-    decoded = lenient(batch.select([column]), numbers.astype(np.uint64), numbers)
-    return batch.set_column(names.index(column), decoded.field(0), decoded[0])
+def _tried(call: Call, batch: pa.RecordBatch, numbers: np.ndarray) -> pa.RecordBatch:
+    seeds = numbers.astype(np.uint64)
+    if not call.registered.is_built_in:
+        return call(batch, seeds, numbers)
+    # A decoder's schema is the same even if every file is bad.
+    names = call(batch[:0], seeds[:0], numbers[:0]).schema.names
+    lenient = replace(call, arguments=call.arguments | {"on_error": "mask"})
+    return lenient(batch, seeds, numbers).select(names)
 
 
-def _needed(
-    steps: Sequence[Call | Pick], sample: pa.RecordBatch, result: pa.RecordBatch
-) -> list[str]:
-    """Leaves out the columns without which the sample gives the same result."""
-    needed = list(sample.schema.names)
-    declared = {name for step in steps if isinstance(step, Call) for name in step.registered.reads}
-
-    def leave_out(names: list[str]) -> None:
-        rest = [name for name in needed if name not in names]
-        with suppress(ValueError):
-            found = _trial(steps, sample.select(rest))[-1] if rest else None
-            if (
-                found is not None
-                and found.schema == result.schema
-                and all(map(_same, found, result))
-            ):
-                needed[:] = rest
-                return
-        if len(names) > 1:
-            leave_out(names[: len(names) // 2])
-            leave_out(names[len(names) // 2 :])
-
-    # The sample says nothing of a column in which it has only nulls.
-    leave_out([n for n in needed if n not in declared and sample[n].null_count < len(sample)])
-    return needed
+def _needed(steps: Sequence[Step], names: list[str]) -> list[str]:
+    """The columns on which the result depends, by what the functions have declared."""
+    needed = set(steps[-1].names)
+    rows_before = [names, *(step.names for step in steps)]
+    for step, before in reversed(list(zip(steps, rows_before, strict=False))):
+        if isinstance(step.work, Pick):
+            needed = set(step.work.sources.values())
+        elif step.work.inputs is None:
+            needed = set(before)
+        else:
+            needed = needed - step.touched | set(step.work.inputs)
+    return [name for name in names if name in needed] or names[:1]
 
 
 def _same(first: pa.Array, second: pa.Array) -> bool:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from lancefeed._chain import Chain
+from lancefeed._chain.chain import Chain
 from lancefeed._reader.uri import Uri
 from lancefeed._reading import Reading
 from lancefeed._tensorflow.assemble import cut_strings
@@ -30,11 +30,10 @@ def obstacle(chain: Chain) -> str | None:
     """Why the graph transport cannot carry this chain, if it cannot."""
     if chain.form.output_signature is not None:
         return "this yield_fn runs as Python. Leave output_signature out, so that it is traced"
-    for reason in filter(None, map(obstacle, chain.sources)):
-        return reason
-    if chain.connection.compression != pb.NONE:
+    if any(table.connection.compression != pb.NONE for table in chain.tables):
         return "it has no compression. Leave compression out"
-    return obstacle_in_uri(chain.connection.uri)
+    reasons = (obstacle_in_uri(table.connection.uri) for table in chain.tables)
+    return next(filter(None, reasons), None)
 
 
 def obstacle_in_uri(uri: Uri) -> str | None:
@@ -56,12 +55,12 @@ class GraphTransport:
         self.start = start.position_in_graph
         self._layout = layout
         self._split_index = order.split.index if split_index is None else split_index
-        self._width, self._is_mix = order.split.width, bool(chain.sources)
+        self._width, self._is_mix = order.split.width, bool(chain.mixture)
         self._stay_steps = reading.pieces.usual_steps if order.end else 1
         self._is_shared = reading.pieces.is_shared
         self.parallel_calls = _PARALLEL_CALLS
         if reading.pieces.is_costly:  # every worker should be computing
-            workers = len(chain.connection.uri.addresses)
+            workers = max(len(table.connection.uri.addresses) for table in chain.tables)
             self.parallel_calls = max(_PARALLEL_CALLS, min(_MAX_CALLS, 2 * workers))
         else:
             self._stay_steps *= _SHARED_PIECES_PER_STAY if self._is_shared else _PIECES_PER_STAY

@@ -1,0 +1,46 @@
+"""What makes two chains the same: the description of a chain, and the fingerprint of that."""
+
+import hashlib
+import json
+from typing import Any
+
+from lancefeed._chain.chain import Chain
+from lancefeed_core.order.order import stage_to_dict
+from lancefeed_core.query.description import Description
+
+FORMAT = 3
+
+
+def described(chain: Chain) -> Description:
+    """Of the clauses of a chain over one table."""
+    description, (table,) = Description(), chain.tables
+    for clause in table.clauses[: chain.clauses_before_batch]:
+        clause.add_to(description)
+    if column := chain.order.measured_column:
+        description.depend_on(column)
+    for clause in table.clauses[chain.clauses_before_batch :]:
+        clause.add_to(description)
+    return description
+
+
+def fingerprint(chain: Chain, as_format: int = FORMAT) -> str:
+    """Iterator checkpoints hold this, so its recipe is fixed. Earlier formats told fewer chains
+    apart: 1 missed a branch with main's files under other column names, and 2 the `details`."""
+    lead = chain.mixture.sources[0] if chain.mixture else chain
+    description, plan = described(lead), lead.tables[0].plan
+    snapshot = plan.identity if plan.branch and as_format > 1 else files_id(plan.snapshot)
+    identity: list[Any] = [snapshot, description.rows, list(map(stage_to_dict, chain.stages))]
+    if chain.mixture:
+        identity.append([fingerprint(each, max(2, as_format)) for each in chain.mixture.sources])
+    if description.transforms:
+        identity.append(description.transforms)
+    if (chain.epoch or chain.earlier_passes) and chain.varies_by_epoch:
+        identity.append([chain.epoch, chain.earlier_passes])
+    if description.details and as_format > 2:
+        identity.append({"details": description.details})
+    text = json.dumps(identity, sort_keys=True)
+    return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()
+
+
+def files_id(snapshot: str) -> str:
+    return snapshot.partition("@")[0]

@@ -1,0 +1,104 @@
+"""The calls that decide which rows there are and which go together, and their checks."""
+
+import json
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from typing import Any
+
+import pyarrow as pa
+
+from lancefeed._arguments import at_least, flag, integer, plain_value, shares
+from lancefeed._chain.chain import Chain, column_names
+from lancefeed_core.columns.form import Form
+from lancefeed_core.messages import quoted, unknown
+from lancefeed_core.order.batch import Batch
+from lancefeed_core.order.bucket import Bucket
+from lancefeed_core.order.located import PADDED_SIZE
+from lancefeed_core.query.pack import Pack
+from lancefeed_core.query.sample import Sample
+from lancefeed_wire.v1 import lancefeed_pb2 as pb
+
+_OVERLONG = {"raise": pb.Pack.REFUSE, "truncate": pb.Pack.TRUNCATE, "drop": pb.Pack.DROP}
+
+
+def random_split(
+    chain: Chain, fractions: Iterable[float], seed: int, by: str | None
+) -> list[Chain]:
+    parts = shares("fractions", fractions)
+    if not math.isclose(sum(parts), 1, abs_tol=1e-6):
+        raise ValueError(f"fractions must add up to 1, not to {sum(parts):g}")
+    edges = [0.0, *(min(1.0, round(edge, 12)) for edge in accumulate(parts[:-1])), 1.0]
+    seed, by = integer("seed", seed), None if by is None else column_names([by])[0]
+    samples = (Sample(seed, start, stop, by) for start, stop in pairwise(edges))
+    return [chain.with_clause(each.as_share_of(chain.tables[0].clauses)) for each in samples]
+
+
+def pack(
+    chain: Chain,
+    column: Any,
+    length: int,
+    eos: Any,
+    whole: bool,
+    lengths: str | None,
+    overlong: str,
+) -> Chain:
+    if chain.stages or chain.form != Form():
+        raise ValueError(
+            "pack() makes new rows, so put it before shuffle, batch, mix, take and the like"
+        )
+    if overlong not in _OVERLONG:
+        raise ValueError(f"overlong is 'raise', 'truncate' or 'drop', not {overlong!r}")
+    if not flag("whole", whole) and overlong != "raise":
+        raise ValueError("overlong needs whole=True")
+    names = column_names(column)
+    if eos is not None and not isinstance(eos, Mapping):
+        eos = dict.fromkeys(names[:1], eos)
+    for name in set(eos or ()) - set(names):
+        raise ValueError(f"eos: {unknown('packed column', str(name), names)}")
+    clause = Pack(
+        columns=tuple(names),
+        length=at_least(1, "length", length),
+        eos=tuple(json.dumps(eos.get(name, 0), default=plain_value) for name in names)
+        if eos
+        else (),
+        whole=bool(whole),
+        lengths=None if lengths is None else column_names([lengths])[0],
+        overlong=_OVERLONG[overlong],
+    )
+    return chain.with_clause(clause)
+
+
+def remainder(chain: Chain, drop: Any, pad: Any) -> int:
+    if isinstance(pad, str) and pad != "repeat":
+        raise ValueError(f"pad_remainder is True, False or 'repeat', not {pad!r}")
+    is_padded = isinstance(pad, str) or flag("pad_remainder", pad)
+    if flag("drop_remainder", drop):
+        if is_padded:
+            raise ValueError("give drop_remainder or pad_remainder, not both")
+        return pb.Batch.DROP
+    if isinstance(pad, str):
+        chain.require("copies", 'pad_remainder="repeat"')
+        return pb.Batch.COPY
+    return pb.Batch.PAD if is_padded else pb.Batch.KEEP
+
+
+def bucketed(chain: Chain, batch: Batch, column: str, boundaries: Iterable[int] | None) -> Chain:
+    chain.require("bucket", "bucket_by")
+    (column,) = column_names([column])
+    sizes = () if boundaries is None else tuple(integer("a boundary", size) for size in boundaries)
+    chain = chain.then(Bucket(batch.rows, batch.remainder, column, sizes))
+    (table,) = chain.tables
+    chain = replace(chain, clauses_before_batch=len(table.clauses))
+    table.ask(is_slow=True, lengths_of=column)
+    if boundaries is not None:
+        schema = chain.storage_schema
+        kind = schema.field(column).type if column in schema.names else pa.null()
+        if not sizes or not (pa.types.is_list(kind) or pa.types.is_large_list(kind)):
+            raise ValueError(
+                f"boundaries are sizes to pad {quoted(column)} to, so it must be a list"
+            )
+        if PADDED_SIZE in schema.names:
+            raise ValueError(f"boundaries need the name {PADDED_SIZE!r}: rename that with select()")
+    return chain

@@ -1,0 +1,81 @@
+"""A chain's input that is one pinned snapshot, with the clauses that choose its rows."""
+
+import numbers
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from lancefeed._arguments import unwrapped
+from lancefeed._reader.connection import Connection
+from lancefeed_core.query.clause import Clause
+from lancefeed_core.query.clauses import Clauses, extended
+from lancefeed_core.query.transform import Transform
+from lancefeed_wire.v1 import lancefeed_pb2 as pb
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    connection: Connection
+    plan: pb.PlanResponse  # of the snapshot and the clauses
+    asked_version: int | None
+    clauses: Clauses = ()
+
+    @classmethod
+    def open(cls, connection: Connection, version: int | str | None) -> "Table":
+        query, version = pb.Query(dataset=connection.uri.name), unwrapped(version)
+        if isinstance(version, str):
+            query.tag = version
+        elif isinstance(version, numbers.Integral) and 0 <= int(version) < 1 << 63:
+            query.version = int(version)
+        elif version is not None:
+            raise ValueError(f"version is a number from 1 up, or a tag, not {version!r}")
+        asked = query.version if query.HasField("version") else None
+        return cls(connection, connection.plan(query), asked)
+
+    @property
+    def tables(self) -> list["Table"]:
+        return [self]
+
+    @property
+    def schema_message(self) -> bytes:
+        return self.plan.schema
+
+    @property
+    def has_transforms(self) -> bool:
+        return any(isinstance(clause, Transform) for clause in self.clauses)
+
+    def query(self, clauses: Sequence[Clause] | None = None) -> pb.Query:
+        """Pinned to the snapshot, and with these clauses in place of its own."""
+        return pb.Query(
+            dataset=self.connection.uri.name,
+            version=self.plan.version,
+            snapshot=self.plan.snapshot,
+            identity=self.plan.identity,
+            clauses=[each.to_proto() for each in (self.clauses if clauses is None else clauses)],
+        )
+
+    def ask(self, is_slow: bool = False, **wanted: Any) -> pb.PlanResponse:
+        """The plan again, with more of it. It passes on the warnings that are new."""
+        plan = self.connection.plan(self.query(), is_slow, **wanted)
+        for warning in (each for each in plan.warnings if each not in self.plan.warnings):
+            warnings.warn(warning, stacklevel=6)
+        return plan
+
+    def require(self, feature: str | None, call: str) -> None:
+        if feature and feature not in self.plan.features:
+            raise ValueError(f"{call} needs a newer worker: upgrade lancefeed there")
+
+    def with_clause(self, clause: Clause) -> "Table":
+        self.require(clause.feature, clause.call)
+        clauses = extended(self.clauses, clause)
+        plan = replace(self, clauses=clauses).ask(clause.is_slow_to_plan)
+        if isinstance(clause, Transform):
+            clauses = (*self.clauses, replace(clause, version=plan.transform_versions[-1]))
+        return replace(self, clauses=clauses, plan=plan)
+
+    def at_version(self, version: int, branch: str) -> "Table":
+        """An empty `branch` is the one that the URI names."""
+        query = self.query()
+        query.version, query.snapshot, query.identity = version, branch and f"@{branch}", ""
+        return replace(self, plan=self.connection.plan(query))

@@ -1,0 +1,27 @@
+"""The `lancefeed` command."""
+
+from typing import Any
+
+import click
+
+from lancefeed._cli import bench, describe, head, ls, serve
+
+
+class _Group(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (BrokenPipeError, click.exceptions.Exit, click.Abort):
+            raise
+        except (OSError, ValueError, ImportError, RuntimeError) as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(
+    cls=_Group,
+    commands=[serve.serve, ls.ls, describe.describe, head.head, bench.bench],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(package_name="lancefeed")
+def main() -> None:
+    """Feed Lance datasets to training jobs over gRPC."""

@@ -1,0 +1,62 @@
+"""What the commands have in common."""
+
+import functools
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from lancefeed._chain.chain import Chain
+from lancefeed._reader.connection import Connection, connect
+from lancefeed_wire.tokens import clean_token
+
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+PORT = click.IntRange(0, 65535)
+POSITIVE = click.IntRange(1)
+
+
+def flag(name: str, help: str, **options: Any) -> Callable:
+    variable = "LANCEFEED_" + name.removeprefix("--").replace("-", "_").upper()
+    return click.option(
+        name, envvar=variable, show_envvar=True, show_default=True, help=help, **options
+    )
+
+
+def client_flags(command: Callable) -> Callable:
+    flags = [
+        flag("--token-file", "A file that holds the token.", type=FILE),
+        click.option("--tls-ca", type=FILE, help="PEM authorities to trust."),
+        click.option("--tls-cert", type=FILE, help="A PEM client certificate."),
+        click.option("--tls-key", type=FILE, help="Its key."),
+        click.option("--timeout", default=5.0, show_default=True, help="Seconds to keep retrying."),
+    ]
+    return functools.reduce(lambda wrapped, add: add(wrapped), reversed(flags), command)
+
+
+def token_in(file: Path | None) -> str | None:
+    if file is None:
+        return clean_token(os.environ.get("LANCEFEED_TOKEN", ""))
+    try:
+        token = clean_token(file.read_text("utf-8"))
+    except ValueError:
+        raise ValueError(f"{file} must hold one line of printable ASCII, saved as UTF-8") from None
+    if token is None:
+        raise ValueError(f"{file} holds no token")
+    return token
+
+
+def connection_to(
+    uri: str, token_file: Path | None, timeout: float, **tls: Path | None
+) -> Connection:
+    return connect(
+        uri, token_in(token_file), timeout, None, tls["tls_ca"], tls["tls_cert"], tls["tls_key"]
+    )
+
+
+def open_chain(uri: str, filters: tuple[str, ...], version: str | None, **flags: Any) -> Chain:
+    revision = int(version) if version and version.isdecimal() else version
+    return functools.reduce(
+        Chain.filter, filters, Chain.open(connection_to(uri, **flags), revision)
+    )

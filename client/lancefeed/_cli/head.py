@@ -1,0 +1,53 @@
+"""`lancefeed head`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+from tabulate import tabulate
+
+from lancefeed._cli.flags import (
+    client_flags,
+    open_chain,
+)
+from lancefeed._cli.look import first_rows, printable, save_contact_sheet
+from lancefeed._feed import feed_of
+
+
+@click.command()
+@click.argument("uri")
+@click.option(
+    "-n", "--rows", type=click.IntRange(1, 10_000), help="The default is 10, or 64 images."
+)
+@click.option("--filter", "filters", multiple=True, help="Lance SQL. Several are ANDed.")
+@click.option("--column", "columns", multiple=True, help="Show this column. The default is all.")
+@click.option("--version", help="A version number or a tag.")
+@click.option("--shuffle", is_flag=True, help="Take the rows from all over the table.")
+@click.option(
+    "--images",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Save a contact sheet here, such as sheet.png.",
+)
+@client_flags
+def head(
+    uri: str,
+    rows: int | None,
+    columns: tuple[str, ...],
+    shuffle: bool,
+    images: Path | None,
+    **flags: Any,
+) -> None:
+    """Print the first rows of URI, or save a contact sheet of their images."""
+    feed = feed_of(open_chain(uri, **flags))
+    feed = feed.select(columns) if columns else feed
+    feed = (feed.shuffle(exact=True) if shuffle else feed).take(rows or (64 if images else 10))
+    if images:
+        count, broken = save_contact_sheet(feed, columns[0] if len(columns) == 1 else None, images)
+        note = f"; {broken} could not be decoded, and are black" if broken else ""
+        click.echo(f"saved {count} images to {images}{note}")
+    else:
+        click.echo(
+            tabulate(
+                first_rows(feed), list(map(printable, feed.schema.names)), disable_numparse=True
+            )
+        )

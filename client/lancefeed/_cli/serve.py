@@ -1,0 +1,75 @@
+"""`lancefeed serve`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from lancefeed._cli.flags import (
+    FILE,
+    PORT,
+    POSITIVE,
+    flag,
+    token_in,
+)
+from lancefeed._reader.uri import DEFAULT_PORT
+from lancefeed_server.settings import (
+    DEFAULT_CACHE_DIR_GIB,
+    DEFAULT_CACHE_MIB,
+    DEFAULT_MEMORY_MIB,
+    Settings,
+    Tls,
+)
+
+
+@click.command()
+@click.argument("root", envvar="LANCEFEED_ROOT")
+@flag("--host", "The address to listen on; 0.0.0.0 is every one.", default="127.0.0.1")
+@flag("--port", "0 picks a free one.", type=PORT, default=DEFAULT_PORT)
+@flag("--data-port", "A faster second port for rows. 0 picks a free one.", type=PORT)
+@flag("--processes", "Serving processes behind the port.", type=POSITIVE, default=1)
+@flag("--metrics-port", "Serve Prometheus metrics here.", type=PORT)
+@flag("--token-file", "Require this file's token. LANCEFEED_TOKEN can hold it instead.", type=FILE)
+@flag("--tls-cert", "A PEM certificate chain.", type=FILE)
+@flag("--tls-key", "Its key.", type=FILE)
+@flag("--tls-client-ca", "Require client certificates from these authorities.", type=FILE)
+@flag("--memory-mib", "For reads, in each process.", type=POSITIVE, default=DEFAULT_MEMORY_MIB)
+@flag("--cache-mib", "For filter results, in each one.", type=POSITIVE, default=DEFAULT_CACHE_MIB)
+@flag(
+    "--cache-dir",
+    "Keep rows that were read in this local folder.",
+    type=click.Path(file_okay=False, path_type=Path),
+)
+@flag(
+    "--cache-dir-gib",
+    "Its size, for all processes.",
+    type=click.FloatRange(0, 1e9, min_open=True),
+    default=DEFAULT_CACHE_DIR_GIB,
+)
+@flag(
+    "--transforms", "Import this module of registered functions.", multiple=True, metavar="MODULE"
+)
+@flag("--allow-outside-root", "Follow links, clones and blobs that leave ROOT.", is_flag=True)
+def serve(
+    token_file: Path | None,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    tls_client_ca: Path | None,
+    **flags: Any,
+) -> None:
+    """Serve the Lance datasets under ROOT, a folder or an object-store prefix."""
+    tls = None
+    if tls_cert and tls_key:
+        if tls_client_ca and not tls_client_ca.read_bytes():
+            raise ValueError(f"{tls_client_ca} is empty")
+        tls = Tls(tls_cert, tls_key, tls_client_ca)
+    elif tls_cert or tls_key or tls_client_ca:
+        raise click.UsageError("TLS needs both --tls-cert and --tls-key")
+    source = click.get_current_context().get_parameter_source("cache_dir_gib")
+    if source != click.core.ParameterSource.DEFAULT and not flags["cache_dir"]:
+        raise click.UsageError("--cache-dir-gib needs --cache-dir")
+    flags["host"] = flags["host"].strip("[]")
+    settings = Settings(token=token_in(token_file), tls=tls, **flags)
+    from lancefeed_server.serving.serve import serve as run  # here, since it loads Lance
+
+    run(settings)

@@ -1,0 +1,169 @@
+"""How steps are grouped for speed. Nothing here changes which rows a step holds.
+
+A *chunk* is the steps that cross into TensorFlow together. A *piece* is the steps that a worker
+reads from storage together, and that a client asks for in one stream.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from lancefeed_core.arrays import ceil_div, even_part
+from lancefeed_core.order.order import Order
+from lancefeed_core.planning.locality import Locality
+from lancefeed_core.planning.stripe import Stripe
+
+_CHUNK_BYTES = 12 << 20  # each costs both sides some Python and a few thread hand-offs
+_PAGE_CHUNK_BYTES = 13 << 18  # 3.25 MiB: one page, with room for rows that run large
+MAX_BATCH_BYTES = 1 << 30
+_MAX_CHUNK_STEPS = 1024
+# Python does some work for each column of each chunk, so a wide table has larger ones.
+_CHUNK_BYTES_PER_COLUMN, _MAX_CHUNK_BYTES = 16 << 10, 24 << 20
+_CHUNKS_PER_WIDE_PIECE = 4
+_PIECE_BYTES_PER_COLUMN = 4 << 20  # Lance's cost for each read grows with the columns
+_MIN_PIECE_BYTES, _MAX_PIECE_BYTES = 16 << 20, 32 << 20
+_MAX_WINDOW_BYTES = 192 << 20
+_RANDOM_ACCESS_ROW_BYTES = 32 << 10  # from here on, one row is itself a long read
+_INDEX_BYTES_PER_ROW = 64  # what the arithmetic for a row holds in memory
+_SHORT_RUN_BYTES = 12 << 10  # of a column. Lance reads and decodes about 8 KiB at a time
+_CHEAP_GAP_BYTES, _MAX_SHARED_GAP_BYTES = 48 << 10, 256 << 10  # of a column, between runs
+_MAX_PIECE_EPOCHS = 64  # each epoch of a tiny table costs a permutation
+
+
+@dataclass(frozen=True)
+class Pieces:
+    order: Order
+    row_bytes: int
+    columns: int
+    is_costly: bool = False  # to compute, so that pieces should be many enough for many workers
+    may_share: bool = False  # whether other hosts' reads can reach the same worker
+    is_paged: bool = False  # as the graph transport's replies are
+    stripe: Stripe | None = None  # only these of each step's rows are sent
+
+    def __post_init__(self) -> None:
+        if self.step_bytes > MAX_BATCH_BYTES:
+            raise ValueError(
+                f"a batch of {self.order.step_rows:,} rows would be about "
+                f"{self.step_bytes >> 20:,} MiB, and the limit is {MAX_BATCH_BYTES >> 20:,} MiB: "
+                "use a smaller batch or select fewer columns"
+            )
+
+    @cached_property
+    def locality(self) -> Locality:
+        return Locality(self.order)
+
+    @property
+    def step_bytes(self) -> int:
+        return self.order.step_rows * self.row_bytes
+
+    @property
+    def chunk_bytes(self) -> int:
+        is_small = self.is_paged or self.is_costly  # the first step waits for its whole chunk
+        return self.small_chunk_bytes if is_small else max(_CHUNK_BYTES, self._wide_chunk_bytes)
+
+    @property
+    def small_chunk_bytes(self) -> int:
+        return max(_PAGE_CHUNK_BYTES, self._wide_chunk_bytes)
+
+    @property
+    def _wide_chunk_bytes(self) -> int:
+        return min(_MAX_CHUNK_BYTES, self.columns * _CHUNK_BYTES_PER_COLUMN)
+
+    @cached_property
+    def chunk_steps(self) -> int:
+        if self.is_shared:  # a host that ran several pieces ahead would share none of them
+            return max(1, min(self._filling_steps, _MIN_PIECE_BYTES // self.joint_bytes(1)))
+        return self._filling_steps
+
+    @property
+    def _filling_steps(self) -> int:
+        return max(1, min(_MAX_CHUNK_STEPS, self.chunk_bytes // max(1, self.step_bytes)))
+
+    @cached_property
+    def is_shared(self) -> bool:
+        """Whether this split's rows lie so close to other splits' that one read should serve all.
+        Pieces are then the same for all of them."""
+        near = self.locality
+        return (
+            self.may_share
+            and near.sharers > 1
+            and near.sharers * self.row_bytes <= _MAX_SHARED_GAP_BYTES * self.columns
+            and near.run_rows is not None
+            and near.run_rows * self.row_bytes < _SHORT_RUN_BYTES * self.columns
+            and self.held_bytes(near.sharers) <= _MAX_WINDOW_BYTES // 2
+        )
+
+    @property
+    def is_cheap_alone(self) -> bool:
+        """Whether a shared piece is far more than one split makes storage read by itself."""
+        gap_bytes = (self.locality.run_rows or 0) * self.locality.sharers * self.row_bytes
+        return gap_bytes > _CHEAP_GAP_BYTES * self.columns
+
+    def joint_bytes(self, steps: int) -> int:
+        """As `held_bytes`, with the rows of all that share the read."""
+        return self.held_bytes(steps) * (self.locality.sharers if self.is_shared else 1)
+
+    @property
+    def max_chunk_steps(self) -> int:
+        """What a worker accepts. A client of another release may want more than `chunk_steps`."""
+        return min(_MAX_CHUNK_STEPS, 8 * self._filling_steps)
+
+    def held_bytes(self, steps: int) -> int:
+        """What `steps` steps take in memory while they are read."""
+        return steps * self.order.step_rows * max(self.row_bytes, _INDEX_BYTES_PER_ROW)
+
+    def around(self, step: int) -> tuple[int, int]:
+        """The piece that holds `step`."""
+        start, stop = self.joint_around(step)
+        return start, min(stop, self.order.end)
+
+    def number_of(self, step: int) -> int:
+        """Of the piece that holds `step`. Neighbours nearly always have consecutive ones."""
+        start, stop = self.joint_around(step)
+        return (start + stop) // 2 // self.usual_steps
+
+    @cached_property
+    def usual_steps(self) -> int:
+        """In a piece. `skip` may shorten the first one."""
+        first = self.joint_around(0)[1]
+        start, stop = self.joint_around(first) if first < self._cut.end else (0, 1)
+        return max(first, stop - start)
+
+    @property
+    def _cut(self) -> Order:
+        return self.locality.joint if self.is_shared else self.order
+
+    def joint_around(self, step: int) -> tuple[int, int]:
+        """As `around`, but it may reach a step past the end of a shard."""
+        target = min(
+            _MAX_PIECE_BYTES, max(_MIN_PIECE_BYTES, self.columns * _PIECE_BYTES_PER_COLUMN)
+        )
+        target = max(target, _CHUNKS_PER_WIDE_PIECE * self._wide_chunk_bytes)
+        steps = max(1, target // self.joint_bytes(1))
+        windows = self._cut.levels[-1].windows
+        if windows and self.row_bytes < _RANDOM_ACCESS_ROW_BYTES:
+            batch = self.order.batch
+            shards = self.locality.shards_of_windows
+            epoch_steps = ceil_div(windows.rows, (batch.rows if batch else 1) * shards)
+            if epoch_steps > steps:
+                return self._in_window(step, max(1, steps * windows.count // epoch_steps))
+            steps = min(steps, _MAX_PIECE_EPOCHS * epoch_steps)
+        steps = ceil_div(steps, self.chunk_steps) * self.chunk_steps
+        start = step - step % steps
+        return start, min(start + steps, self._cut.end)
+
+    def covering(self, first: int, stop: int) -> Iterator[tuple[int, int]]:
+        """Steps [first, stop), cut where pieces end."""
+        while first < stop:
+            end = min(stop, self.around(first)[1])
+            yield first, end
+            first = end
+
+    def _in_window(self, step: int, merged: int) -> tuple[int, int]:
+        start, stop = self._cut.levels[-1].window_span(step, merged)
+        steps = stop - start
+        # Windows are sized by stored bytes, so data that compresses well can outgrow memory.
+        most_bytes = _MAX_PIECE_BYTES if self.is_costly else _MAX_WINDOW_BYTES
+        parts = min(steps, ceil_div(self.joint_bytes(steps), most_bytes))
+        part = even_part(steps, parts, step - start)
+        return start + part * steps // parts, start + (part + 1) * steps // parts

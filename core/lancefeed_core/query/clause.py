@@ -1,0 +1,37 @@
+"""What a clause is."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from lancefeed_core.query.description import Description
+from lancefeed_wire.v1 import lancefeed_pb2 as pb
+
+
+class Clause(ABC):
+    """One step of a query. lancefeed.proto defines each, under its name in lower case."""
+
+    call: ClassVar[str]  # as users write it
+    feature: ClassVar[str | None] = None  # what a worker must list, unless all have it
+    is_slow_to_plan: ClassVar[bool] = False
+    is_sieve: ClassVar[bool] = False  # it leaves rows out, by their stored values
+    ends_sql: ClassVar[bool] = False  # later selects can only pick and rename what it gives
+
+    @classmethod
+    @abstractmethod
+    def from_proto(cls, body: Any) -> "Clause": ...
+
+    @abstractmethod
+    def to_proto(self) -> pb.Clause: ...
+
+    @abstractmethod
+    def add_to(self, description: Description) -> None:
+        """Its line, and whatever of it a state must agree on."""
+
+    def check_after(self, earlier: Sequence["Clause"]) -> None:
+        """Raises if it cannot follow these."""
+        for each in earlier:
+            each.check_before(self)
+
+    def check_before(self, later: "Clause") -> None:  # noqa: B027 (most allow anything)
+        """Raises if that cannot follow it."""

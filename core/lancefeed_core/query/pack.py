@@ -1,0 +1,66 @@
+"""`pack`: rows that are sequences, cut from lists."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+from lancefeed_core.packing import MAX_LENGTH
+from lancefeed_core.query.clause import Clause
+from lancefeed_core.query.description import Description
+from lancefeed_wire.v1 import lancefeed_pb2 as pb
+
+
+@dataclass(frozen=True)
+class Pack(Clause):
+    columns: tuple[str, ...]
+    length: int
+    eos: tuple[str, ...]  # for each column, as JSON; or none
+    whole: bool
+    lengths: str | None
+    overlong: int
+
+    call, feature = "pack()", "pack"
+    is_slow_to_plan = ends_sql = True
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.length <= MAX_LENGTH:
+            raise ValueError(f"a packed sequence has 1 to {MAX_LENGTH:,} items")
+        if self.overlong not in pb.Pack.Overlong.values():
+            raise ValueError("the pack has an `overlong` that this worker does not know")
+        if not self.columns or len(self.eos) not in (0, len(self.columns)):
+            raise ValueError("a pack has at least one column, and an eos for each or for none")
+
+    @classmethod
+    def from_proto(cls, body: pb.Pack) -> "Pack":
+        lengths = body.lengths if body.HasField("lengths") else None
+        columns, eos = tuple(body.columns), tuple(body.eos)
+        return cls(columns, body.length, eos, body.whole, lengths, body.overlong)
+
+    def to_proto(self) -> pb.Clause:
+        return pb.Clause(pack=asdict(self))
+
+    @property
+    def measured_column(self) -> str:
+        return self.lengths or self.columns[0]
+
+    def check_after(self, earlier: Sequence[Clause]) -> None:
+        super().check_after(earlier)
+        if any(each.ends_sql for each in earlier):
+            raise ValueError(
+                "pack() needs stored lists, to plan by: write the tokens to Lance first"
+            )
+
+    def check_before(self, later: Clause) -> None:
+        if later.is_sieve or isinstance(later, Pack):
+            raise ValueError("pack() makes new rows: put filter() and random_split() before it")
+
+    def add_to(self, description: Description) -> None:
+        parts = [
+            f"pack {', '.join(self.columns)} into {self.length}",
+            f"eos {' '.join(self.eos)}" if self.eos else "",
+            f"whole, overlong {pb.Pack.Overlong.Name(self.overlong).lower()}" if self.whole else "",
+            f"lengths from {self.lengths}" if self.lengths else "",
+        ]
+        description.lines.append(", ".join(filter(None, parts)))
+        description.decide(
+            ["pack", self.columns[0], self.length, list(self.eos[:1]), self.whole, self.overlong]
+        )

@@ -1,0 +1,56 @@
+"""`random_split`: one of its parts."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+
+from lancefeed_core.query.clause import Clause
+from lancefeed_core.query.description import Description
+from lancefeed_core.query.select import meaning_of
+from lancefeed_wire.v1 import lancefeed_pb2 as pb
+
+
+@dataclass(frozen=True)
+class Sample(Clause):
+    """Each row has a place in [0, 1), and those in [start, stop) stay."""
+
+    seed: int
+    start: float
+    stop: float
+    by: str | None
+
+    call, feature = "random_split()", "sample"
+    is_slow_to_plan = is_sieve = True
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.start <= self.stop <= 1:
+            raise ValueError("a sample needs 0 <= start <= stop <= 1")
+
+    @classmethod
+    def from_proto(cls, body: pb.Sample) -> "Sample":
+        return cls(body.seed, body.start, body.stop, body.by if body.HasField("by") else None)
+
+    def to_proto(self) -> pb.Clause:
+        return pb.Clause(sample=asdict(self))
+
+    def as_share_of(self, earlier: Sequence[Clause]) -> "Sample":
+        """One column and seed give the same places again, and only a range of those is left."""
+        for index, other in reversed(list(enumerate(earlier))):
+            if (
+                isinstance(other, Sample)
+                and other.seed == self.seed
+                and self.by is not None
+                and other.by is not None
+                and meaning_of(other.by, earlier[:index]) == meaning_of(self.by, earlier)
+            ):
+                return replace(self, start=other._at(self.start), stop=other._at(self.stop))
+        return self
+
+    def _at(self, share: float) -> float:
+        return self.stop if share == 1 else self.start + share * (self.stop - self.start)
+
+    def add_to(self, description: Description) -> None:
+        by = "" if self.by is None else f", by {self.by}"
+        description.lines.append(
+            f"random_split from {self.start:g} to {self.stop:g}, seed {self.seed}{by}"
+        )
+        description.decide(["random_split", self.seed, self.start, self.stop, self.by or ""])

@@ -1,0 +1,219 @@
+"""From a snapshot and a query's clauses to its rows. Everything on the way is computed once."""
+
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cachetools import LRUCache, cachedmethod
+
+from lancefeed_core.messages import quoted
+from lancefeed_core.query.clauses import Clauses, parted
+from lancefeed_core.query.filter import Filter
+from lancefeed_core.query.pack import Pack
+from lancefeed_core.query.sample import Sample
+from lancefeed_core.query.select import Select
+from lancefeed_server.delivery.admission import Budget
+from lancefeed_server.delivery.arrange import Arranged
+from lancefeed_server.rows.cached import Cached
+from lancefeed_server.rows.lengths import Lengths
+from lancefeed_server.rows.packed import Packed, packed_columns, packing_of, special_items
+from lancefeed_server.rows.rows import Rows
+from lancefeed_server.rows.sample import sampled
+from lancefeed_server.rows.stored import Stored
+from lancefeed_server.rows.transformed import Transformed, samples
+from lancefeed_server.sql.checks import names_in
+from lancefeed_server.sql.scope import resolve
+from lancefeed_server.storage.cache import DiskCache
+from lancefeed_server.storage.plan import Output, Plan, Query, Share
+from lancefeed_server.storage.scan import SCANNER_BYTES
+from lancefeed_server.storage.selection import Selection, matching
+from lancefeed_server.storage.snapshot import Snapshot
+from lancefeed_server.transforms.calls import Call
+from lancefeed_server.transforms.running import Cores
+from lancefeed_server.transforms.transformation import Step, Transformation
+
+_PLANS_BYTES = 64 << 20
+_ENTRY_BYTES = 16 << 10
+
+
+@dataclass(frozen=True)
+class View:
+    """A query's rows, in any order."""
+
+    rows: Rows
+    transformation: Transformation | None = None
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def steps(self) -> Sequence[Step]:
+        return self.transformation.steps if self.transformation else ()
+
+
+class Views:
+    def __init__(
+        self,
+        budget: Budget,
+        cache_bytes: int,
+        allow_outside: bool,
+        disk: DiskCache | None,
+        cores: Cores,
+    ) -> None:
+        self.results: LRUCache = LRUCache(cache_bytes, getsizeof=lambda entry: entry[1])
+        self.evaluations = 0
+        self._budget, self._allow_outside, self._disk = budget, allow_outside, disk
+        self._cores = cores
+        self._plans: LRUCache = LRUCache(_PLANS_BYTES, getsizeof=lambda entry: entry[1])
+        self._computing = threading.Condition()  # callers with one key share one computation
+
+    def of(self, snapshot: Snapshot, clauses: Clauses) -> View:
+        stored, later = parted(clauses)
+        if later and isinstance(pack := later[0], Pack):
+            rows, later = self._packed(snapshot, stored, pack), later[1:]
+        else:
+            rows = self._stored(snapshot, stored)
+        if not later:
+            return View(Arranged(rows))
+
+        def tried() -> tuple[Transformation, tuple[str, ...]]:
+            made = Transformation.of(later, samples(rows))
+            return made, tuple(_doubts(clauses, made.steps))
+
+        transformation, warnings = self.small(snapshot, clauses, "transformation", tried)
+        if transformation.inputs.names != rows.columns.names and not isinstance(rows, Packed):
+            rows = self._stored(snapshot, (*stored, Select.of(transformation.inputs.names)))
+        return View(
+            Transformed(Arranged(rows), transformation, self._cores), transformation, warnings
+        )
+
+    def small(
+        self, snapshot: Snapshot, clauses: Clauses, kind: str, make: Callable[[], Any]
+    ) -> Any:
+        """Keeps something that reading a few rows tells."""
+
+        def sized() -> tuple[Any, int]:
+            with self._budget.reserve(SCANNER_BYTES):
+                return make(), _ENTRY_BYTES + len(repr(clauses))
+
+        return self._planned((snapshot, kind, tuple(clauses)), sized)[0]
+
+    def forget(self, snapshot: Snapshot) -> None:
+        with self._computing:
+            for key in [key for key in self._plans if key[0] is snapshot]:
+                del self._plans[key]
+
+    def lengths(self, snapshot: Snapshot, clauses: Clauses, column: str) -> Lengths:
+        """Of a column as it is stored or selected, for the rows that the clauses match."""
+        if any(isinstance(clause, Pack) for clause in clauses):
+            raise ValueError("packed sequences have one length, so they need no bucket_by")
+        rows = self._stored(snapshot, (*parted(clauses)[0], Select.of([column])))
+        key = "lengths", rows.plan.query.sieves, rows.plan.query.outputs[column]
+        return self._large(snapshot, key, 8 * rows.count, lambda: Lengths.of(rows))
+
+    def _packed(self, snapshot: Snapshot, before: Clauses, pack: Pack) -> Rows:
+        documents = self._stored(snapshot, (*before, Select.of(pack.columns)))
+        packed_columns(documents.columns, pack)  # these two refuse a mistake before the long scan
+        special_items(documents.columns, pack)
+        lengths = self.lengths(snapshot, before, pack.measured_column)
+        work_bytes = 16 * documents.count if pack.whole else 0
+        index = self._large(
+            snapshot, (*before, pack), work_bytes, lambda: packing_of(documents, lengths, pack)
+        )
+        return Packed(documents, pack, lengths, index)
+
+    def _stored(self, snapshot: Snapshot, clauses: Clauses) -> Rows:
+        def plan() -> tuple[Plan, int]:
+            made = Plan.of(snapshot, resolve(snapshot, clauses), self._allow_outside)
+            return made, made.nbytes
+
+        found: Plan = self._planned((snapshot, "plan", clauses), plan)[0]
+        rows = Stored(found, self._selection(snapshot, found.query.sieves))
+        return Cached(rows, self._disk) if self._disk else rows
+
+    def _selection(self, snapshot: Snapshot, sieves: tuple[str | Share, ...]) -> Selection | None:
+        if not sieves:
+            return None
+        if found := self._kept(snapshot, sieves):
+            return found
+        earlier, last = self._selection(snapshot, sieves[:-1]), sieves[-1]
+
+        def select() -> Selection:
+            if isinstance(last, str):
+                return (
+                    matching(snapshot, last).within(earlier)
+                    if earlier
+                    else matching(snapshot, last)
+                )
+            query = Query((), {"by": last.by or Output("_rowid")})
+            return Selection(
+                sampled(Stored(Plan.of(snapshot, query, self._allow_outside), earlier), last)
+            )
+
+        return self._large(snapshot, sieves, snapshot.rows // 4, select)
+
+    def _kept(self, snapshot: Snapshot, key: Hashable) -> Any:
+        with self._computing:
+            return self.results.get((snapshot.identity, key), (None,))[0]
+
+    def _large(
+        self, snapshot: Snapshot, key: Hashable, work_bytes: int, make: Callable[[], Any]
+    ) -> Any:
+        """Keeps something that takes a pass over the rows, and has `nbytes`."""
+
+        def sized() -> tuple[Any, int]:
+            with self._budget.reserve(work_bytes + 2 * SCANNER_BYTES):
+                self.evaluations += 1
+                result = make()
+            size = result.nbytes + len(str(key)) + 1024
+            if size > self.results.maxsize:
+                raise ValueError(
+                    f"the rows that this query chooses take {size >> 20} MiB to remember: the "
+                    "operator must raise --cache-mib"
+                )
+            return result, size
+
+        return self._result((snapshot.identity, key), sized)[0]
+
+    @cachedmethod(
+        lambda self: self._plans, lambda _, key, make: key, condition=lambda self: self._computing
+    )
+    def _planned(self, key: Hashable, make: Callable[[], tuple[Any, int]]) -> tuple[Any, int]:
+        return make()
+
+    @cachedmethod(
+        lambda self: self.results, lambda _, key, make: key, condition=lambda self: self._computing
+    )
+    def _result(self, key: Hashable, make: Callable[[], tuple[Any, int]]) -> tuple[Any, int]:
+        return make()
+
+
+def _doubts(clauses: Clauses, steps: Sequence[Step]) -> list[str]:
+    """A sieve sees stored values, so one after a transform must not seem to see its results."""
+    found, later = [], parted(clauses)[1]
+    for index, clause in enumerate(clauses):
+        done = len(later) - sum(not each.is_sieve for each in clauses[index:])
+        if isinstance(clause, Filter) and done > 0:
+            found += check_stored(clause.call, names_in(clause.sql), steps[:done])
+        elif isinstance(clause, Sample) and clause.by and done > 0:
+            found += check_stored(clause.call, {clause.by}, steps[:done])
+    return found
+
+
+def check_stored(call: str, names: set[str], steps: Sequence[Step]) -> list[str]:
+    """Refuses columns that these steps are known to make, and warns of those that they may."""
+    heads = {each.lower() for name in names for each in (name, name.partition(".")[0])}
+    remedy = f"put {call} before transform() or decode_image()"
+    if call == "bucket_by":
+        remedy = "bucket by a stored column of another name, such as the text's length"
+    for name in (name for step in steps for name in step.made if name.lower() in heads):
+        raise ValueError(
+            f"{call} sees stored values, and column {quoted(name)} is made on the worker: {remedy}"
+        )
+    return [
+        f"{call} sees the stored values of column {quoted(name)}, not what {step.work.label} may "
+        f"make of them. If that is meant, {remedy}, or register the function with inputs=[...] and "
+        "return only what it changes"
+        for step in steps
+        for name in sorted(step.touched)
+        if name.lower() in heads and isinstance(step.work, Call)
+    ]

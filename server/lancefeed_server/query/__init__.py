@@ -1,1 +1,0 @@
-"""From a query's clauses to the rows and columns that they choose."""

@@ -1,0 +1,1 @@
+"""Rows that are read by their number, and `Rows` that wrap other `Rows`."""

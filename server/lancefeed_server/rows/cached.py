@@ -1,0 +1,139 @@
+"""Rows that are read through the disk cache, in blocks of neighbours."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from lancefeed_core.arrays import Indices, groups
+from lancefeed_core.columns.schemas import batch_bytes
+from lancefeed_server.cancellation import check_cancelled
+from lancefeed_server.rows.rows import Rows, Wanted
+from lancefeed_server.storage.cache import DiskCache
+from lancefeed_server.storage.scan import coalesced, fragments_holding
+from lancefeed_server.storage.sizes import fixed_width
+
+_FORMAT = 1
+_BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN = 256 << 10, 16 << 10
+_MAX_BLOCK_BYTES = 48 << 20
+# A read of a few scattered rows fills only some of their blocks, or it would wait for the table.
+_MAX_FILL_OVER_WANTED, _FREE_FILL_BYTES = 4, 4 << 20
+
+
+@dataclass(frozen=True)
+class Cached(Rows):
+    inner: Rows
+    cache: DiskCache
+
+    def read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
+        return coalesced(self._read(wanted), wanted.batch_rows)
+
+    def _read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
+        done = 0
+        try:
+            for batch in self._by_block(wanted) if len(wanted.numbers) else ():
+                done += len(batch)
+                yield batch
+        except ConnectionError:
+            raise
+        except (OSError, ValueError):  # perhaps of a row that was read only to fill its block
+            if done < len(wanted.numbers):
+                yield from self.inner.read(wanted.part(done))
+
+    def _by_block(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
+        def uncached(numbers: Indices) -> Iterator[pa.RecordBatch]:
+            return self.inner.read(Wanted(numbers, wanted.batch_rows, wanted.gap_rows))
+
+        numbers = wanted.numbers
+        row_bytes = self._row_bytes()
+        size = max(
+            1, max(_BLOCK_BYTES, len(self.columns.names) * _BLOCK_BYTES_PER_COLUMN) // row_bytes
+        )
+        table, blocks = self._table(size), groups(numbers // size)
+        held = self.cache.held(table, [block for block, _ in blocks])
+        if held:
+            self._check_still_stored(table, numbers[:1])
+        missing = [block for block, _ in blocks if block not in held]
+        most = _FREE_FILL_BYTES + _MAX_FILL_OVER_WANTED * len(numbers) * row_bytes
+        room = (
+            self.cache.make_room(table, min(most, len(missing) * size * row_bytes))
+            if missing
+            else 0
+        )
+        filled = set(missing[: room // (size * row_bytes)])
+        needed = {
+            block: np.arange(block * size, min(self.count, (block + 1) * size))
+            if block in filled
+            else numbers[part]
+            for block, part in blocks
+            if block not in held
+        }
+        stored = _Queue(uncached(np.concatenate(list(needed.values()))) if needed else iter(()))
+        for block, part in blocks:
+            check_cancelled()
+            own = numbers[part] - block * size
+            if block in filled:
+                yield from self._filling(table, block, stored.take(len(needed[block])), own)
+            elif block in needed:
+                yield from stored.take(len(own))
+            elif (data := self.cache.get(table, block)) is not None:
+                yield _rows_at(pa.ipc.read_record_batch(pa.py_buffer(data), self.columns.wire), own)
+            else:
+                yield from uncached(numbers[part])
+
+    def _filling(
+        self, table: str, block: int, batches: Iterator[pa.RecordBatch], own: Indices
+    ) -> Iterator[pa.RecordBatch]:
+        kept: list[pa.RecordBatch] = []
+        done = size = 0
+        for batch in batches:
+            size += batch_bytes(batch)
+            kept = [*kept, batch] if size <= _MAX_BLOCK_BYTES else []
+            first, stop = own.searchsorted([done, done + len(batch)])
+            if first < stop:
+                yield _rows_at(batch, own[first:stop] - done)
+            done += len(batch)
+        if kept:
+            whole = pa.concat_batches(kept) if kept[1:] else kept[0]
+            self.cache.put(table, block, memoryview(whole.serialize()))
+
+    def _check_still_stored(self, table: str, numbers: Indices) -> None:
+        snapshot = self.plan.snapshot
+        try:
+            snapshot.check_still_stored(fragments_holding(snapshot, self.places(numbers))[0])
+        except FileNotFoundError:
+            self.cache.forget(table)
+            raise
+
+    def _row_bytes(self) -> int:
+        """From the manifest alone, so that every process cuts the same blocks."""
+        widths = list(map(fixed_width, self.columns.wire.types))
+        return max(1, sum(widths), 0 if all(widths) else self.plan.snapshot.stored_row_bytes)
+
+    def _table(self, block_rows: int) -> str:
+        plan = self.plan
+        recipe = _FORMAT, plan.snapshot.identity, plan.query, plan.allow_outside, block_rows
+        return hashlib.blake2b(
+            repr(recipe).encode() + self.columns.message, digest_size=16
+        ).hexdigest()
+
+
+class _Queue:
+    def __init__(self, batches: Iterator[pa.RecordBatch]) -> None:
+        self._batches = batches
+        self._rest: pa.RecordBatch | None = None
+
+    def take(self, rows: int) -> Iterator[pa.RecordBatch]:
+        while rows:
+            batch = self._rest or next(self._batches)
+            batch, self._rest = batch.slice(0, rows), batch.slice(min(rows, len(batch)))
+            rows -= len(batch)
+            yield batch
+
+
+def _rows_at(batch: pa.RecordBatch, rows: Indices) -> pa.RecordBatch:
+    """A slice would keep the whole block in memory, so only a large part is one."""
+    is_run = rows[-1] - rows[0] + 1 == len(rows) and 2 * len(rows) >= len(batch)
+    return batch.slice(rows[0], len(rows)) if is_run else batch.take(rows)

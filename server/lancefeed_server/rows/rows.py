@@ -1,0 +1,88 @@
+"""Rows that can be read by their number."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+
+from lancefeed_core.arrays import Indices
+from lancefeed_core.columns.schemas import Columns
+from lancefeed_server import progress
+from lancefeed_server.storage.plan import Plan
+
+_PART_ROWS = 1 << 18
+_WIDE_BATCH_ROWS = 2048
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """Some rows, and how the caller would like them."""
+
+    numbers: Indices
+    batch_rows: int
+    gap_rows: int = 0  # that may be read through, and thrown away
+    epoch_keys: np.ndarray | None = None  # for each row, if the rows depend on the epoch
+    step_starts: Indices = field(default_factory=lambda: np.zeros(0, np.int64))  # among them
+
+    # For whoever puts them in order.
+    scan_rows: int = 0  # in a batch from storage, if that may be more than `batch_rows`
+    limit_bytes: float = math.inf
+    held: Callable[["Wanted"], pa.RecordBatch | None] | None = None  # from a shared read
+
+    def part(self, start: int, stop: int | None = None) -> "Wanted":
+        keys = None if self.epoch_keys is None else self.epoch_keys[start:stop]
+        starts = self.step_starts - start
+        return replace(self, numbers=self.numbers[start:stop], epoch_keys=keys, step_starts=starts)
+
+
+class Rows(ABC):
+    """By default, what is said of these rows is what is said of those that they wrap."""
+
+    inner: "Rows"
+
+    @abstractmethod
+    def read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
+        """The numbers ascend, unless `takes_any_order`."""
+
+    def takes_any_order(self, count: int) -> bool:
+        return False
+
+    @property
+    def plan(self) -> Plan:
+        """For the stored rows behind these."""
+        return self.inner.plan
+
+    @property
+    def count(self) -> int:
+        return self.inner.count
+
+    @property
+    def columns(self) -> Columns:
+        return self.inner.columns
+
+    @property
+    def window_rows(self) -> int:
+        return self.inner.window_rows
+
+    @property
+    def steady(self) -> "Rows":
+        """What lies under the functions that run for each epoch, and can be read once for all."""
+        return self
+
+    def places(self, numbers: Indices) -> Indices:
+        """What identifies each row whatever the filters are."""
+        return self.inner.places(numbers)
+
+
+def whole_column(rows: Rows) -> Iterator[tuple[Indices, pa.Array]]:
+    """The numbers and the first column of all the rows, a part at a time."""
+    for first in range(0, rows.count, _PART_ROWS):
+        numbers, done = np.arange(first, min(rows.count, first + _PART_ROWS)), 0
+        is_narrow = pa.types.is_primitive(rows.columns.wire.types[0])
+        for batch in rows.read(Wanted(numbers, _PART_ROWS if is_narrow else _WIDE_BATCH_ROWS)):
+            yield numbers[done : done + len(batch)], batch[0]
+            done += len(batch)
+            progress.report((first + done) / rows.count)

@@ -1,0 +1,43 @@
+"""The stored rows that a plan matches."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from lancefeed_core.arrays import Indices, ascends, distinct_and_places
+from lancefeed_core.columns.schemas import Columns
+from lancefeed_server.rows.rows import Rows, Wanted
+from lancefeed_server.storage.plan import Plan
+from lancefeed_server.storage.selection import Selection
+
+
+class Stored(Rows):
+    def __init__(self, plan: Plan, selection: Selection | None) -> None:
+        self._plan, self._selection = plan, selection
+
+    @property
+    def plan(self) -> Plan:
+        return self._plan
+
+    @property
+    def count(self) -> int:
+        return self._selection.rows if self._selection else self.plan.snapshot.rows
+
+    @property
+    def columns(self) -> Columns:
+        return self.plan.columns
+
+    @property
+    def window_rows(self) -> int:
+        return self.plan.snapshot.window_rows
+
+    def places(self, numbers: Indices) -> Indices:
+        if not self._selection:
+            return numbers
+        if ascends(numbers):
+            return self._selection.offsets(numbers)
+        distinct, places = distinct_and_places(numbers)
+        return self._selection.offsets(distinct)[places]
+
+    def read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
+        return self.plan.read(self.places(wanted.numbers), wanted.batch_rows, wanted.gap_rows)

@@ -1,0 +1,58 @@
+"""Rows that functions make of other rows."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from lancefeed_core.columns.schemas import Columns, batch_bytes
+from lancefeed_core.order.permutation import scramble
+from lancefeed_server.rows.rows import Rows, Wanted
+from lancefeed_server.storage.scan import coalesced
+from lancefeed_server.storage.sizes import spread_over
+from lancefeed_server.transforms.running import Context, Cores
+from lancefeed_server.transforms.transformation import Transformation
+
+_SAMPLE_PARTS = 2
+_SAMPLE_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class Transformed(Rows):
+    inner: Rows
+    transformation: Transformation
+    cores: Cores
+
+    @property
+    def columns(self) -> Columns:
+        return self.transformation.outputs
+
+    @property
+    def steady(self) -> Rows:
+        return self.inner.steady
+
+    def takes_any_order(self, count: int) -> bool:
+        return self.inner.takes_any_order(count)
+
+    def read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
+        places = self.places(wanted.numbers)
+        keys = 0 if wanted.epoch_keys is None else wanted.epoch_keys
+        context = Context(scramble(places.astype(np.uint64), keys), places, wanted.step_starts)
+        results = self.cores.run(self.transformation, self.inner.read(wanted), context)
+        return coalesced(results, wanted.batch_rows)
+
+
+def samples(rows: Rows) -> Iterator[pa.RecordBatch]:
+    """For a trial: some rows together, then each alone, and then none."""
+    batches: list[pa.RecordBatch] = []
+    for _, numbers in zip(range(_SAMPLE_PARTS), spread_over(rows.count), strict=False):
+        if sum(map(batch_bytes, batches)) < _SAMPLE_BYTES:
+            with suppress(ValueError):
+                batches += map(rows.columns.to_typed, rows.read(Wanted(numbers, len(numbers))))
+    if batches:
+        sample = pa.concat_batches(batches)
+        yield sample
+        yield from (sample.slice(row, 1) for row in range(len(sample)))
+    yield pa.RecordBatch.from_pylist([], rows.columns.typed)

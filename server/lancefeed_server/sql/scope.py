@@ -1,0 +1,199 @@
+"""A query's clauses, folded into the one filter and one projection that Lance takes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+
+import pyarrow as pa
+
+from lancefeed_core.columns.schemas import child_fields, nested_fields
+from lancefeed_core.messages import quoted, unknown
+from lancefeed_core.query.clause import Clause
+from lancefeed_core.query.filter import Filter
+from lancefeed_core.query.sample import Sample
+from lancefeed_core.query.select import Select
+from lancefeed_server.sql import checks as sql
+from lancefeed_server.sql.limits import MAX_CONDITIONS
+from lancefeed_server.sql.times import with_typed_times
+from lancefeed_server.storage.lance_errors import planning
+from lancefeed_server.storage.plan import Output, Query, Share
+from lancefeed_server.storage.snapshot import Snapshot, quote_name
+
+MAX_COLUMNS = MAX_CONDITIONS
+_ROW_IDS = ("_rowid", "_rowaddr")
+
+
+def resolve(snapshot: Snapshot, clauses: Sequence[Clause]) -> Query:
+    scope = _Scope(snapshot)
+    sieves: list[str | Share] = []
+    outputs = {name: _stored(name) for name in scope.schema.names if is_readable(name)}
+    for clause in clauses:
+        match clause:
+            case Filter():
+                earlier = f"{sieves.pop()} AND " if sieves and isinstance(sieves[-1], str) else ""
+                sieves.append(earlier + scope.predicate(clause.sql))
+            case Sample():
+                by = None if clause.by is None else scope.named(clause.by)
+                sieves.append(Share(clause.seed, clause.start, clause.stop, by))
+            case Select():
+                outputs = scope.select(clause)
+            case _:
+                raise TypeError(f"Lance cannot work out {clause.call}")
+    return Query(tuple(sieves), outputs)
+
+
+class _Scope:
+    """The names that a clause can use: the dataset's columns, under those that selects made."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.schema: pa.Schema = snapshot.dataset.schema
+        self.columns = set(self.schema.names)
+        self.made: dict[str, Output] = {}
+        self.characters = 0
+
+    def predicate(self, text: str) -> str:
+        subject = f"filter {quoted(text)}"
+        clean = self._checked(subject, text)
+        with self._compiling(subject, text):
+            self.snapshot.compile(columns=[], filter=clean, use_scalar_index=False)
+        return clean
+
+    def select(self, clause: Select) -> dict[str, Output]:
+        outputs: dict[str, Output] = {}
+        for name, text in clause.columns:
+            if name in outputs:
+                raise ValueError(f"column {quoted(name)} is selected twice")
+            if len(outputs) == MAX_COLUMNS:
+                raise ValueError(f"a select has at most {MAX_COLUMNS:,} columns")
+            if text is None or self._is_only_a_name(text):
+                outputs[name] = self.named(name if text is None else text)
+            else:
+                outputs[name] = self._expression(name, text)
+        if not outputs:
+            raise ValueError("select at least one column")
+        # A name's earlier meaning goes, and so do those of the fields under it.
+        changed = clause.definitions
+        kept = {
+            name: output
+            for name, output in self.made.items()
+            if name not in outputs and name.partition(".")[0] not in changed
+        }
+        self.made = kept | {name: out for name, out in outputs.items() if out.path != (name,)}
+        return outputs
+
+    def _is_only_a_name(self, text: str) -> bool:
+        """Whether it is a column's name, and means nothing else as SQL."""
+        if text not in self.made and text not in self.columns:
+            return False
+        if text.isidentifier():
+            return True
+        try:
+            with planning("", ()):
+                clean = sql.checked(text, self._definition)
+                self.snapshot.compile(columns={"trial": clean})
+        except ValueError:
+            return True
+        raise ValueError(_ambiguity(text))
+
+    @contextmanager
+    def _compiling(self, subject: str, text: str) -> Iterator[None]:
+        unquoted = sql.unquoted_names(text, self.schema.names)
+        try:
+            with planning(subject, self._names()):
+                yield
+        except ValueError as error:
+            hint = f". Column {quoted(unquoted[0])} needs `backticks`" if unquoted else ""
+            raise ValueError(f"{error}{hint}") from None
+        if unquoted:
+            raise ValueError(f"{subject}: {_ambiguity(unquoted[0])}")
+
+    def _type_of(self, path: list[str]) -> pa.DataType | None:
+        kind: pa.DataType | None = self._stored_types.get(path[0]) or self._stored_types.get(
+            path[0].lower()
+        )
+        for name in path[1:]:
+            fields = child_fields(kind) if kind is not None and pa.types.is_struct(kind) else []
+            kind = next(
+                (field.type for field in fields if field.name.lower() == name.lower()), None
+            )
+        return kind
+
+    @cached_property
+    def _stored_types(self) -> dict[str, pa.DataType]:
+        exact = dict(zip(self.schema.names, self.schema.types, strict=True))
+        return {name.lower(): kind for name, kind in exact.items()} | exact
+
+    @cached_property
+    def _has_times(self) -> bool:
+        return any(
+            pa.types.is_temporal(f.type) for each in self.schema for f in nested_fields(each)
+        )
+
+    def _names(self) -> list[str]:
+        return [*self.schema.names, *self.made]
+
+    def named(self, name: str) -> Output:
+        if name in self.made:
+            return self.made[name]
+        if name in self.columns:
+            if not is_readable(name):
+                raise ValueError(
+                    f"Lance cannot read column {quoted(name)}, since its name has a backtick"
+                )
+            return _stored(name)
+        if name in _ROW_IDS:
+            return Output(quote_name(name))
+        paths = {".".join(path): path for field in self.schema for path in _paths(field)}
+        head, _, rest = name.partition(".")
+        if head in self.made and not self.made[head].path:
+            raise ValueError(
+                f"{quoted(head)} is made by an expression, so select the field in that expression"
+            )
+        stored_name = ".".join([*self.made[head].path, rest]) if head in self.made else name
+        if stored_name not in paths:
+            raise ValueError(unknown("column", name, [*paths, *self.made]))
+        return _stored(*paths[stored_name])
+
+    def _expression(self, name: str, text: str) -> Output:
+        subject = f"column {quoted(name)} = {quoted(text)}"
+        clean = self._checked(subject, text)
+        with self._compiling(subject, text):
+            self.snapshot.compile(columns={name: clean})
+        return Output(clean)
+
+    def _checked(self, subject: str, text: str) -> str:
+        try:
+            sql.check_length(self.characters + len(text))
+            clean = sql.checked(text, self._definition)
+            clean = with_typed_times(clean, self._type_of) if self._has_times else clean
+            sql.check_length(len(clean) - 2)  # without its brackets
+        except ValueError as error:
+            raise ValueError(f"{subject}: {error}") from None
+        self.characters += len(clean)
+        return clean
+
+    def _definition(self, name: str) -> str | None:
+        if name not in self.made and name not in self.columns:  # Lance ignores case, so we do too
+            name = next((made for made in self.made if made.lower() == name.lower()), name)
+        return self.made[name].sql if name in self.made else None
+
+
+def is_readable(name: str) -> bool:
+    return "`" not in name
+
+
+def _ambiguity(name: str) -> str:
+    return (
+        f"{quoted(name)} is the name of a column, and is also SQL that means something else: put "
+        "the name in `backticks` for the column, or add spaces or brackets for the expression"
+    )
+
+
+def _stored(*path: str) -> Output:
+    return Output(".".join(map(quote_name, path)), path)
+
+
+def _paths(field: pa.Field) -> list[tuple[str, ...]]:
+    children = child_fields(field.type) if pa.types.is_struct(field.type) else []
+    return [(field.name,), *((field.name, *path) for child in children for path in _paths(child))]
