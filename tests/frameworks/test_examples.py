@@ -15,21 +15,14 @@ needs_tokenizers = pytest.mark.skipif(sys.version_info < (3, 11), reason="tokeni
 
 
 def test_the_image_model_learns(run_hosts):
-    assert (
-        float(run_hosts("photos.py", [([], None)], "tensorflow").rpartition("accuracy:")[2]) > 0.9
-    )
+    printed = run_hosts("photos.py", [([], None)], "torch")
+    assert float(printed.rpartition("accuracy:")[2]) > 0.9
 
 
 @needs_tokenizers
 def test_text_is_tokenised_on_the_worker(run_hosts):
-    assert (
-        len(
-            re.findall(
-                r"^\[(\d+, ){11}\d+\] .*\w", run_hosts("tokenizing.py", [([], None)], None), re.M
-            )
-        )
-        == 3
-    )
+    printed = run_hosts("tokenizing.py", [([], None)], None)
+    assert len(re.findall(r"^\[(\d+, ){11}\d+\] .*\w", printed, re.M)) == 3
 
 
 @needs_tokenizers
