@@ -12,6 +12,7 @@ RUN /opt/lancefeed/bin/pip install --no-cache-dir "/src[images]"
 
 FROM ${BASE}
 COPY --from=build /opt/lancefeed /opt/lancefeed
+RUN install -d -o 10001 -g 10001 /cache
 ENV PATH=/opt/lancefeed/bin:/usr/local/bin:/usr/bin:/bin \
     LANCEFEED_ROOT=/data \
     LANCEFEED_HOST=0.0.0.0

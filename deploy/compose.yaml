@@ -13,8 +13,10 @@ x-worker: &worker
   tmpfs: [/tmp]
   environment: &environment
     LANCEFEED_TOKEN: ${LANCEFEED_TOKEN:?set it to the token that trainers must send}
+    LANCEFEED_CACHE_DIR: /cache
   volumes:
     - ${LANCEFEED_DATA:?set it to the folder that holds the datasets}:/data:ro
+    - /cache
 
 services:
   worker-0:

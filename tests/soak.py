@@ -1,6 +1,7 @@
 """`make soak`: trainers read random chains while workers, links and storage fail at random.
 
-Every batch is compared with the embedded reader's. It is seeded, bounded in time, and on loopback.
+Every batch is compared with the embedded reader's. It is seeded and bounded in time. It runs on
+loopback, or with `--namespaces`, as root, over links with delay and loss to a network namespace.
 """
 
 import argparse
@@ -12,13 +13,16 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 
 import lance
 import numpy as np
 import pyarrow as pa
 
 import lancefeed
+import support.functions  # noqa: F401 (for the embedded reader)
 from support import arrays
+from support.namespaces import far_namespace
 from support.processes import WorkerProcess
 from support.proxy import CuttingProxy
 from support.store import Store
@@ -39,6 +43,7 @@ def random_chain(rng):
     calls = [("filter", f"id % {rng.randint(2, 9)} > 0")] if rng.random() < 0.5 else []
     if rng.random() < 0.7:
         calls.append(("shuffle", None, rng.randrange(100)))
+    calls += [("transform", "seeded")] if rng.random() < 0.3 else []
     splits = rng.choice([1, 2, 8])
     calls += [("batch", splits * rng.choice([8, 64, 512])), ("repeat",)]
     calls += [("skip", rng.randrange(10**6)), ("epoch", rng.randrange(5))]
@@ -70,9 +75,31 @@ def train(seed, route, uri, local, seconds):
     return counts
 
 
+def harm(seed, uri, seconds):
+    """Another team's job, whose functions crash, hang or crawl. Only their own steps may fail."""
+    rng, counts, deadline = random.Random(seed), Counter(), time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        fault = rng.choice(["segfault", "exit", "panic", "sleep", "spin", "slow"])
+        first = rng.randrange(ROWS // 8 - 5)
+        feed, at = lancefeed.Feed(uri, timeout=120, columns=["id"]), 8 * first + 20
+        if fault == "slow":
+            feed = feed.transform("waits", seconds=0.05)
+        else:
+            feed = feed.transform("deadly", fault=fault, at=at)
+        steps = iter(feed.batch(8).skip(first).take(5))
+        for step in range(first, first + 5):
+            try:
+                assert next(steps)["id"].tolist() == list(range(8 * step, 8 * step + 8))
+                assert fault == "slow" or step != at // 8
+            except ValueError as error:
+                assert step == at // 8 and str(at) in str(error), error
+        counts[f"functions: {fault}"] += 1
+    return counts
+
+
 def disturb(rng, start, workers, proxies, store):
     index = rng.randrange(WORKERS)
-    fault = rng.choice(["kills", "drains", "freezes", "cuts", "storage errors"])
+    fault = rng.choice(["kills", "drains", "freezes", "cuts", "storage errors", "slowdowns"])
     if fault in ("kills", "drains"):
         old = workers[index]
         if fault == "drains":
@@ -84,6 +111,12 @@ def disturb(rng, start, workers, proxies, store):
         workers[index].signal(signal.SIGSTOP)
         time.sleep(rng.uniform(1, 15))
         workers[index].signal(signal.SIGCONT)
+    elif fault == "slowdowns":
+        for _ in range(rng.randint(10, 40)):  # it runs a twentieth of the time
+            workers[index].signal(signal.SIGSTOP)
+            time.sleep(0.38)
+            workers[index].signal(signal.SIGCONT)
+            time.sleep(0.02)
     elif fault == "cuts":
         proxies[index].cuts_left = 3
     else:
@@ -96,6 +129,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=float, default=15)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--namespaces", action="store_true")
     args = parser.parse_args()
     rng, store, counts, workers = random.Random(args.seed), Store(), Counter(), []
     rows = table(np.random.default_rng(args.seed))
@@ -106,19 +140,25 @@ def main():
     def start(port=0):
         has_data_port = rng.random() < 0.5  # the others' rows go through the proxies
         flags = ["--memory-mib", 256, *(["--data-port", 0] if has_data_port else [])]
+        flags += ["--transforms", "support.functions", "--transform-seconds", 5, "--host", host]
         return WorkerProcess("s3://bucket", *flags, port=port, env=store.env)
 
     spawn = multiprocessing.get_context("spawn")
-    with tempfile.TemporaryDirectory() as local, ProcessPoolExecutor(len(ROUTES), spawn) as pool:
+    with (
+        far_namespace() if args.namespaces else nullcontext(("127.0.0.1", None)) as (host, enter),
+        tempfile.TemporaryDirectory() as local,
+        ProcessPoolExecutor(len(ROUTES) + 1, spawn, enter) as pool,
+    ):
         lance.write_dataset(rows, local, max_rows_per_file=4000)
         try:
             workers += [start() for _ in range(WORKERS)]
-            proxies = [CuttingProxy(worker.port, 100_000, 0) for worker in workers]
+            proxies = [CuttingProxy(worker.port, 100_000, 0, host, 0, host) for worker in workers]
             uri = f"grpc://{','.join(proxy.address for proxy in proxies)}/rows"
             trainers = [
                 pool.submit(train, args.seed * 100 + index, route, uri, local, 60 * args.minutes)
                 for index, route in enumerate(ROUTES)
             ]
+            trainers.append(pool.submit(harm, args.seed, uri, 60 * args.minutes))
             while not all(trainer.done() for trainer in trainers):
                 time.sleep(rng.uniform(1, 8))
                 counts[disturb(rng, start, workers, proxies, store)] += 1

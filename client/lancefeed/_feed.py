@@ -45,6 +45,8 @@ class Feed(Calls):
         tls_cert: A PEM client certificate, for workers that want one.
         tls_key: Its key.
         storage_options: Lance's object-store options, for a dataset read in this process.
+        job: A name for the workers' logs, metrics and fair shares. The default is `LANCEFEED_JOB`,
+            or else this host's name and this process's id.
     """
 
     def __init__(
@@ -62,9 +64,10 @@ class Feed(Calls):
         tls_cert: FilePath | None = None,
         tls_key: FilePath | None = None,
         storage_options: Mapping[str, str] | None = None,
+        job: str | None = None,
     ) -> None:
         connection = connect(
-            uri, token, timeout, compression, tls_ca, tls_cert, tls_key, storage_options
+            uri, token, timeout, compression, tls_ca, tls_cert, tls_key, storage_options, job
         )
         feed = feed_of(Chain.open(connection, version))
         if filter is not None:

@@ -28,6 +28,7 @@ def from_lance(
     tls_cert: FilePath | None = None,
     tls_key: FilePath | None = None,
     storage_options: Mapping[str, str] | None = None,
+    job: str | None = None,
 ) -> "LanceDataset":
     """Opens a Lance dataset as a `tf.data.Dataset` of rows, each a dict of tensors.
 
@@ -46,5 +47,6 @@ def from_lance(
         tls_cert=tls_cert,
         tls_key=tls_key,
         storage_options=storage_options,
+        job=job,
     ).to_tf(transport)
     return dataset if batch_size is None else dataset.batch(batch_size)

@@ -81,10 +81,20 @@ def sources_of(chain: Chain, stats: Stats, is_paged: bool = False) -> list[Sourc
             )
     row_bytes = max(table.ask(measure=True).row_bytes for table in chain.tables)
     is_costly = any(table.has_transforms for table in chain.tables)
+    row_seconds = max(table.plan.row_seconds for table in chain.tables)
     sources = []
     for table, query, order in chain.parts:
         features, columns = table.plan.features, len(chain.storage_schema)
-        pieces = Pieces(order, row_bytes, columns, is_costly, "shared_reads" in features, is_paged)
+        pieces = Pieces(
+            order,
+            row_bytes,
+            columns,
+            is_costly,
+            "shared_reads" in features,
+            is_paged,
+            None,
+            row_seconds,
+        )
         schema = _batch_schema(table.plan.schema, order)
         sources.append(
             Source(table.connection, query, pieces, schema, stats, "disk_cache" in features)

@@ -8,8 +8,8 @@ READ_PATH = "/lancefeed.v1.Feed/Read"
 PORT_KEY = "lancefeed-data-port"
 SECRET_KEY = "lancefeed-data-secret"
 PROOF_HEADER = "lancefeed-proof"
-# Before each record batch message: its size, and where its body starts. After the last, a
-# frame with a start of 0 holds what gRPC sends as the metadata `lancefeed-seconds`.
+# Before each record batch message: its size, and where its body starts. A frame with a start of 0
+# is a report instead: the JSON of `lancefeed-seconds` so far, and the error if the read has failed.
 FRAME = struct.Struct("<QQ")
 
 

@@ -50,3 +50,7 @@ def error_of(code: StatusCode, message: str) -> Exception:
         hint = ". Is that address a lancefeed worker?" if code == StatusCode.UNIMPLEMENTED else ""
         return RuntimeError(f"{code.name}: {message}{hint}")
     return next((kind for kind, known in _CODES.items() if known == code), ConnectionError)(message)
+
+
+def error_named(code: str, message: str) -> Exception:
+    return error_of(getattr(StatusCode, code, StatusCode.UNKNOWN), message)

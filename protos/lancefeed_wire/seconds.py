@@ -7,8 +7,8 @@ KEY = "lancefeed-seconds"  # in the trailing metadata
 CAUSES = ("admission", "storage", "transforms")
 
 
-def encode(seconds: dict[str, float]) -> str:
-    return json.dumps({cause: round(max(0, seconds.get(cause, 0)), 6) for cause in CAUSES})
+def encode(seconds: dict[str, float], **more: object) -> str:
+    return json.dumps({cause: round(max(0, seconds.get(cause, 0)), 6) for cause in CAUSES} | more)
 
 
 def decode(text: str | bytes) -> dict[str, float]:

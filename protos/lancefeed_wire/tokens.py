@@ -1,4 +1,6 @@
-"""What a bearer token may be."""
+"""What a bearer token and a job's name may be."""
+
+MAX_JOB_CHARACTERS = 128
 
 
 def clean_token(text: str) -> str | None:

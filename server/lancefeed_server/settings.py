@@ -7,6 +7,7 @@ from pathlib import Path
 DEFAULT_MEMORY_MIB = 2048
 DEFAULT_CACHE_MIB = 1024
 DEFAULT_CACHE_DIR_GIB = 10.0
+DEFAULT_TRANSFORM_SECONDS = 300.0
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Settings:
     transforms: tuple[str, ...] = ()
     cache_dir: Path | None = None
     cache_dir_gib: float = DEFAULT_CACHE_DIR_GIB
+    transform_seconds: float = DEFAULT_TRANSFORM_SECONDS
+    access_file: Path | None = None
     data_secret: str = field(default_factory=secrets.token_urlsafe, repr=False)
 
     @property

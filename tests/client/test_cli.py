@@ -131,11 +131,11 @@ def test_only_tf_data_needs_tensorflow_and_says_what_to_install(served):
         import sys
         import lancefeed_server.serving.serve
         assert "lancefeed" not in sys.modules
-        import lancefeed, lancefeed._cli.main
+        import lancefeed, lancefeed._cli
         assert "tensorflow" not in sys.modules
         sys.modules["tensorflow"] = None
         for command in (["describe"], ["bench", "--column", "tokens"]):
-            lancefeed._cli.main.main([*command, sys.argv[1]], standalone_mode=False)
+            lancefeed._cli.main([*command, sys.argv[1]], standalone_mode=False)
         try:
             lancefeed.from_lance("anything")
         except ImportError as error:

@@ -10,13 +10,15 @@ import pytest
 import trustme
 
 import lancefeed
+from lancefeed_server.serving.data_port import DataPort
+from lancefeed_server.settings import Settings
 from lancefeed_wire import data_port
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 from lancefeed_wire.v1.lancefeed_pb2_grpc import FeedStub
 from support.arrays import elements, flat, ids
 from support.processes import uri_of, wait_until
 from support.proxy import CuttingProxy
-from support.tables import numbered, pinned
+from support.tables import embeddings, numbered, pinned
 
 EVERY_ROW = list(range(200_000))
 
@@ -123,3 +125,30 @@ def test_it_has_the_same_tls_and_client_certificates(start_worker, write, tmp_pa
     for context in (None, ssl.create_default_context(cafile=ca)):
         with pytest.raises((OSError, http.client.HTTPException)):
             post(worker, b"", {}, context)
+
+
+def test_a_slow_link_is_not_taken_for_a_dead_one(start_worker, write, monkeypatch):
+    monkeypatch.setattr("lancefeed._reader.data_port._GIVE_UP_AFTER_SECONDS", 1.0)
+    worker = start_worker("--data-port", 0)
+    front = CuttingProxy(worker.port, 0, 0, "127.0.0.2")
+    port = CuttingProxy(worker.data_port, 0, 0, "127.0.0.2", worker.data_port)
+    feed = warmed(lancefeed.Feed(f"grpc://{front.address}/{write(embeddings(5000))}"), worker)
+    port.bytes_per_second, before = 2e6, worker.metric("sent_rows_total")
+    assert ids(whole := feed.batch(5000)) == [list(range(5000))]
+    assert whole.stats()["route"] == "data port"
+    assert worker.metric("sent_rows_total") == before + 5000
+
+
+def test_it_listens_on_each_address_that_the_name_has(monkeypatch):
+    def both(*_, **__):
+        return [(socket.AF_INET, 0, 0, "", (host, 0)) for host in ("127.0.0.1", "127.0.0.3")]
+
+    settings = Settings("", "name", 0, 1, None, None, None, 1, 1, False, data_port=0)
+    with monkeypatch.context() as patch:
+        patch.setattr(socket, "getaddrinfo", both)
+        port = DataPort(settings, None)
+    for host in ("127.0.0.1", "127.0.0.3"):
+        connection = http.client.HTTPConnection(host, port.port)
+        connection.request("HEAD", "/")
+        assert connection.getresponse().status == 200
+    port.stop_accepting()

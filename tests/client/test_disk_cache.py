@@ -8,7 +8,7 @@ import lancefeed
 from lancefeed_server.storage import cache
 from lancefeed_server.storage.cache import DiskCache
 from support import arrays
-from support.processes import uri_of, wait_until
+from support.processes import run_with, uri_of, wait_until
 from support.tables import documents, embeddings, numbered
 
 ROWS = 24_000  # about 25 MB
@@ -160,3 +160,39 @@ def test_tables_share_a_full_cache_fairly_and_an_idle_one_gives_way(tmp_path, mo
     assert [read_through(name) for name in "abab"][2:] == [read_through("a"), read_through("b")]
     monkeypatch.setattr(cache, "IDLE_SECONDS", 0)
     assert read_through("b") == 64
+
+
+def test_a_folder_that_was_deleted_comes_back(tmp_path):
+    store, block = DiskCache(tmp_path / "cache", 1 << 20), memoryview(bytes(50_000))
+    store.put("table", 0, block)
+    shutil.rmtree(tmp_path / "cache")
+    wait_until(lambda: store.put("table", 1, block) or list(tmp_path.glob("**/cache.db")))
+    store.put("table", 2, block)
+    assert DiskCache(tmp_path / "cache", 1 << 20).held("table", [0, 2]) == {2}
+
+
+def test_a_full_disk_stops_no_start_and_keeps_no_scraps(tmp_path):
+    code = """
+        import pathlib, resource, signal, sys, time
+        from lancefeed_server.storage.cache import DiskCache
+
+        def allow(size):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        allow(0)
+        store = DiskCache(pathlib.Path(sys.argv[1]), 64 << 20)
+        store.put("table", 0, memoryview(bytes(50_000)))
+        allow(1 << 20)
+        time.sleep(1.1)
+        for block, size in enumerate([50_000, 2 << 20, 2 << 20, 50_000], 1):
+            store.put("table", block, memoryview(bytes(size)))
+        print(*store.held("table", range(5)))
+    """
+    assert run_with(None, code, tmp_path).split() == ["1", "4"]
+    files = list(tmp_path.glob("**/*.val"))
+    assert len(files) == 2
+    (scrap := files[0].with_name("left-by-a-kill.val")).write_bytes(b"x")
+    store = DiskCache(tmp_path, 64 << 20)
+    wait_until(lambda: not scrap.exists())
+    assert store.get("table", 1) and store.get("table", 4)

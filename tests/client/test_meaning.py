@@ -162,7 +162,7 @@ def test_tensors_with_other_permutations_are_not_mixed(feed):
 
 @pytest.fixture(scope="module")
 def rare(feed):
-    return feed(pa.table({"x": [1] * 1000, "y": [1000 * (i % 100 == 0) for i in range(1000)]}))
+    return feed(pa.table({"x": [1] * 1000, "y": [1000 * (i % 100 == 1) for i in range(1000)]}))
 
 
 def test_no_trial_decides_what_is_read(rare):

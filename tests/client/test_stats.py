@@ -15,6 +15,7 @@ from lancefeed._reader import stats
 from lancefeed_server.delivery.worker import Worker
 from lancefeed_server.serving import metrics
 from lancefeed_server.storage.root import Root
+from lancefeed_server.timing import Clock
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 from support.processes import REPOSITORY, free_port, uri_of, wait_until
 from support.tables import numbered, pinned
@@ -74,11 +75,12 @@ def test_slow_storage_is_named(store, start_worker):
 
 
 def test_a_worker_tells_of_a_wait_for_memory(root, name):
-    worker, seconds = Worker(Root(str(root))), {}
+    worker, clock = Worker(Root(str(root))), Clock()
     request = pb.ReadRequest(query=pinned(worker.plan, name)[0], stop_step=64)
     everything = worker.budget.reserve(1 << 60)
     threading.Timer(1, everything.resize, [0]).start()
-    assert sum(map(len, worker.read(request, seconds))) == 64
+    assert sum(map(len, worker.read(request, clock))) == 64
+    seconds = clock.seconds
     assert max(seconds, key=seconds.get) == "admission" and seconds["admission"] > 0.5
 
 
@@ -89,7 +91,8 @@ def test_only_so_many_datasets_get_a_label(monkeypatch):
 
 
 def test_prometheus_answers_every_query_of_the_dashboard(start_worker, name, tmp_path):
-    worker, address = start_worker("--cache-dir", tmp_path / "cache"), f"127.0.0.1:{free_port()}"
+    worker = start_worker("--cache-dir", tmp_path / "cache", "--transforms", "support.functions")
+    address = f"127.0.0.1:{free_port()}"
     target = re.search(r"metrics on http://(\S+)/", worker.log)[1]
     job = {
         "job_name": "workers",
@@ -117,7 +120,7 @@ def test_prometheus_answers_every_query_of_the_dashboard(start_worker, name, tmp
         return reply.ok and reply.json()["data"]["result"]
 
     def works():
-        list(lancefeed.Feed(f"{worker.url}/{name}").batch(64))
+        list(lancefeed.Feed(f"{worker.url}/{name}", job="ours").transform("seeded").batch(64))
         with pytest.raises(FileNotFoundError):
             lancefeed.Feed(f"{worker.url}/absent")
         return all(map(answer, queries))
@@ -127,6 +130,7 @@ def test_prometheus_answers_every_query_of_the_dashboard(start_worker, name, tmp
         try:
             wait_until(works)
             assert [each["metric"] for each in answer(queries[0])] == [{"dataset": name}]
+            assert answer(queries[-1])[0]["metric"] == {"exported_job": "ours"}
         finally:
             prometheus.kill()
     assert len(queries) > 10 and worker.metric("sent_rows_total", dataset="absent") == 0

@@ -116,8 +116,8 @@ def test_one_trainer_keeps_eight_workers_busy(write, start_worker):
     name = write(pa.table({"id": range(1), "x": [bytes(17 << 20)]}))  # a piece is one row
     with ThreadPoolExecutor(8) as pool:
         workers = list(pool.map(lambda _: start_worker(*FLAGS), range(8)))
-    feed = lancefeed.Feed(uri_of(workers, name)).transform("slow", seconds=2)
-    calls = list(feed.repeat().take(19))
+    feed = lancefeed.Feed(uri_of(workers, name)).transform("slow", seconds=1)
+    calls = list(feed.repeat().take(28))
     together = [
         {c["process"] for c in calls if c["started"] <= at["started"] < c["ended"]} for at in calls
     ]

@@ -1,7 +1,10 @@
 """Transforms that the tests' workers load."""
 
 import os
+import signal
+import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -32,10 +35,10 @@ def faulty(batch, seeds, fault, at):
 
 @lancefeed.transform(version=1)
 def slow(batch, seeds, seconds):
-    """Says when each call ran, and in which process."""
+    """Says when each call ran, and for which worker."""
     started = time.time()
     time.sleep(seconds)
-    values = {"process": os.getpid(), "started": started, "ended": time.time()}
+    values = {"process": os.getppid(), "started": started, "ended": time.time()}
     for name, value in values.items():
         batch = batch.append_column(name, pa.array(np.full(len(batch), value)))
     return batch
@@ -60,3 +63,62 @@ def double_x(batch, seeds):
 @lancefeed.transform(version=1, inputs=["text"], reads=["text"])
 def text_length(batch, seeds):
     return pa.record_batch({"length": pc.utf8_length(batch["text"])})
+
+
+class Panic(BaseException):
+    pass
+
+
+def _misbehave(batch, seeds, fault, at):
+    if pc.any(pc.equal(batch["id"], at)).as_py():
+        if fault == "segfault":
+            signal.raise_signal(signal.SIGSEGV)
+        elif fault == "exit":
+            os._exit(3)
+        elif fault == "panic":
+            raise Panic("index out of bounds")
+        elif fault == "spin":
+            sum(range(1 << 62))  # which holds the GIL
+        time.sleep(1e6)
+    return batch
+
+
+@lancefeed.transform(version=1)
+def deadly(batch, seeds, fault, at):
+    return _misbehave(batch, seeds, fault, at)
+
+
+@lancefeed.transform(version=1, threads=4)
+def deadly_threads(batch, seeds, fault, at):
+    time.sleep(0.004 * len(batch))
+    return _misbehave(batch, seeds, fault, at)
+
+
+@lancefeed.transform(version=1)
+def waits(batch, seeds, seconds, only=None, log=None):
+    """That long for each row, or for one. WORKER_SLOWNESS multiplies it."""
+    ids = batch["id"].to_pylist()
+    if log:
+        with Path(log).open("a") as file:
+            file.write("".join(f"{each}\n" for each in ids))
+    count = len(ids) if only is None else ids.count(only)
+    time.sleep(seconds * count * float(os.environ.get("WORKER_SLOWNESS", 1)))
+    return batch
+
+
+_inside, _leaked = set(), []
+
+
+@lancefeed.transform(version=1, threads=3)
+def side_by_side(batch, seeds):
+    _inside.add(threading.get_ident())
+    time.sleep(0.01 * len(batch))
+    together = len(_inside)
+    _inside.remove(threading.get_ident())
+    return batch.append_column("together", pa.array([together] * len(batch), pa.int8()))
+
+
+@lancefeed.transform(version=1)
+def leaky(batch, seeds):
+    _leaked.append(b"x" * (40 << 20))
+    return batch.append_column("held", pa.array([len(_leaked)] * len(batch), pa.int8()))

@@ -94,7 +94,8 @@ class WorkerProcess:
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as page:
             families = list(text_string_to_metric_families(page.read().decode()))
         known = {family.name for family in metrics.REGISTRY.collect()}
-        assert f"lancefeed_{name}".removesuffix("_total") in known, f"there is no metric {name}"
+        family = re.sub("_(total|count|sum)$", "", name)
+        assert f"lancefeed_{family}" in known, f"there is no metric {name}"
         samples = [s for each in families for s in each.samples if s.name == f"lancefeed_{name}"]
         assert all(labels.keys() <= sample.labels.keys() for sample in samples)
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())

@@ -3,16 +3,18 @@
 import contextlib
 import socket
 import threading
+import time
 
 
 class CuttingProxy:
     """Drops a connection once `cut_after` bytes have gone down it, `cuts` times."""
 
-    def __init__(self, target_port, cut_after, cuts, host="127.0.0.1", port=0):
+    def __init__(self, target_port, cut_after, cuts, host="127.0.0.1", port=0, target="127.0.0.1"):
         self.cut_after, self.cuts_left = cut_after, cuts
-        self._target = ("127.0.0.1", target_port)
+        self._target = (target, target_port)
         self._listener = socket.create_server((host, port))
         self.is_dropping = False  # whether it swallows everything instead
+        self.bytes_per_second = None
         self.address = f"{host}:{self._listener.getsockname()[1]}"
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -39,6 +41,7 @@ class CuttingProxy:
                 if self.is_dropping:
                     continue
                 sink.sendall(data)
+                time.sleep(len(data) / self.bytes_per_second if self.bytes_per_second else 0)
                 sent += len(data)
                 if may_cut and sent > self.cut_after and self.cuts_left > 0:
                     self.cuts_left -= 1

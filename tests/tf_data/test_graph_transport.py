@@ -117,7 +117,8 @@ def test_the_worker_reads_each_window_once(scaled, start_worker):
     )
     assert len(flat(ids(dataset))) == 200_000
     dataset.explain()  # a plan brings the metrics up to date
-    assert 200_000 * 56 <= worker.metric("storage_bytes_total") < 1.1 * 200_000 * 64
+    # Lance reads whole pages, which at this scale reach 10% past a window's runs.
+    assert 200_000 * 56 <= worker.metric("storage_bytes_total") < 1.2 * 200_000 * 64
 
 
 @pytest.mark.parametrize("shuffled", [False, True])

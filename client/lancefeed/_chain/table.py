@@ -31,7 +31,9 @@ class Table:
         elif version is not None:
             raise ValueError(f"version is a number from 1 up, or a tag, not {version!r}")
         asked = query.version if query.HasField("version") else None
-        return cls(connection, connection.plan(query), asked)
+        table = cls(connection, connection.plan(query), asked)
+        table.require("jobs" if connection.job else None, "job=, or LANCEFEED_JOB,")
+        return table
 
     @property
     def tables(self) -> list["Table"]:
@@ -52,6 +54,7 @@ class Table:
             version=self.plan.version,
             snapshot=self.plan.snapshot,
             identity=self.plan.identity,
+            job=self.connection.job,
             clauses=[each.to_proto() for each in (self.clauses if clauses is None else clauses)],
         )
 

@@ -17,6 +17,7 @@ from lancefeed_server.settings import (
     DEFAULT_CACHE_DIR_GIB,
     DEFAULT_CACHE_MIB,
     DEFAULT_MEMORY_MIB,
+    DEFAULT_TRANSFORM_SECONDS,
     Settings,
     Tls,
 )
@@ -30,6 +31,7 @@ from lancefeed_server.settings import (
 @flag("--processes", "Serving processes behind the port.", type=POSITIVE, default=1)
 @flag("--metrics-port", "Serve Prometheus metrics here.", type=PORT)
 @flag("--token-file", "Require this file's token. LANCEFEED_TOKEN can hold it instead.", type=FILE)
+@flag("--access-file", "JSON that gives each team a token and its datasets.", type=FILE)
 @flag("--tls-cert", "A PEM certificate chain.", type=FILE)
 @flag("--tls-key", "Its key.", type=FILE)
 @flag("--tls-client-ca", "Require client certificates from these authorities.", type=FILE)
@@ -48,6 +50,12 @@ from lancefeed_server.settings import (
 )
 @flag(
     "--transforms", "Import this module of registered functions.", multiple=True, metavar="MODULE"
+)
+@flag(
+    "--transform-seconds",
+    "End a call of a function that takes longer.",
+    type=click.FloatRange(0, 1e8, min_open=True),
+    default=DEFAULT_TRANSFORM_SECONDS,
 )
 @flag("--allow-outside-root", "Follow links, clones and blobs that leave ROOT.", is_flag=True)
 def serve(

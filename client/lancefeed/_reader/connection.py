@@ -1,7 +1,9 @@
 """Where a dataset is and how to reach it, and calls that outlast failures."""
 
+import functools
 import logging
 import os
+import socket
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -18,7 +20,7 @@ from lancefeed._reader.routes import Workers, workers_at
 from lancefeed._reader.uri import Uri, parse
 from lancefeed_wire.errors import BusyError
 from lancefeed_wire.frames import CODECS
-from lancefeed_wire.tokens import clean_token
+from lancefeed_wire.tokens import MAX_JOB_CHARACTERS, clean_token
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 DEFAULT_TIMEOUT_SECONDS = 60.0
@@ -29,6 +31,7 @@ _WARN_SECONDS = 10.0
 
 Result = TypeVar("Result")
 FilePath = str | os.PathLike[str]
+_host_name = functools.cache(socket.gethostname)
 log = logging.getLogger("lancefeed")
 
 
@@ -42,6 +45,7 @@ class Connection:
     given_token: str | None = field(repr=False)
     tls_files: tuple[str | None, ...] = ()  # authorities, key, certificate
     storage_options: frozenset[tuple[str, str]] = field(default=frozenset(), repr=False)
+    job: str = ""  # as the user has named it
     credentials: Credentials = field(init=False)
     _warned: cachetools.TTLCache = field(init=False, repr=False)
 
@@ -56,7 +60,7 @@ class Connection:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The environment's token and the TLS files are read again where this is loaded."""
-        settings = self.given_token, self.tls_files, self.storage_options
+        settings = self.given_token, self.tls_files, self.storage_options, self.job
         return Connection, (self.uri, self.timeout, self.compression, *settings)
 
     def __deepcopy__(self, memo: dict) -> "Connection":
@@ -66,9 +70,14 @@ class Connection:
     def workers(self) -> Workers:
         return workers_at(self.uri.addresses, self.credentials, self.storage_options)
 
+    @property
+    def job_name(self) -> str:
+        return self.job or f"{_host_name()}:{os.getpid()}"
+
     def plan(self, query: pb.Query, is_slow: bool = False, **wanted: Any) -> pb.PlanResponse:
         """`wanted` are fields of the request. One that may be slow shows its progress."""
         request = pb.PlanRequest(query=query, **wanted)
+        request.query.job = self.job_name
         if is_slow:
             return self._call(lambda endpoint: plan_with_progress(endpoint, request))
         return self._call(lambda endpoint: endpoint.plan(request))
@@ -139,6 +148,7 @@ def connect(
     tls_cert: FilePath | None = None,
     tls_key: FilePath | None = None,
     storage_options: Mapping[str, str] | None = None,
+    job: str | None = None,
 ) -> Connection:
     """Checks the options. Nothing is sent until the first call."""
     parsed = parse(uri)
@@ -152,6 +162,9 @@ def connect(
     files = tuple(os.path.abspath(path) if path else None for path in (tls_ca, tls_key, tls_cert))
     if any(files) and not parsed.tls:
         raise ValueError("TLS files were given, but the URI does not start with grpc+tls://")
+    job = os.environ.get("LANCEFEED_JOB", "") if job is None else job
+    if not isinstance(job, str) or not job.isprintable() or len(job) > MAX_JOB_CHARACTERS:
+        raise ValueError(f"job is one line of up to {MAX_JOB_CHARACTERS} characters, not {job!r}")
     if not parsed.addresses:
         from lancefeed_server.storage.root import normal_location
 
@@ -161,4 +174,4 @@ def connect(
         raise ValueError("a worker has its own storage settings: leave storage_options out")
     if bool(tls_cert) != bool(tls_key):
         raise ValueError("a client certificate needs both tls_cert and tls_key")
-    return Connection(parsed, timeout, codec, token, files if parsed.tls else ())
+    return Connection(parsed, timeout, codec, token, files if parsed.tls else (), job=job.strip())

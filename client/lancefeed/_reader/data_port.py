@@ -2,15 +2,18 @@
 
 import http.client
 import io
+import json
 import logging
+import os
 import socket
 import ssl
+import struct
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing, suppress
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 
@@ -18,6 +21,7 @@ from lancefeed._reader.stats import Trace
 from lancefeed._reader.uri import Address
 from lancefeed._reader.watchdog import Watched, watching
 from lancefeed_wire import data_port, seconds
+from lancefeed_wire.errors import error_named
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 FAILURES = (OSError, ValueError, http.client.HTTPException, pa.ArrowException)
@@ -26,15 +30,46 @@ _PROBE_AFTER_SECONDS, _GIVE_UP_AFTER_SECONDS = 0.5, 10.0
 _RETRY_SECONDS = 5.0
 _REUSE_SECONDS = 5.0  # well inside the time for which the worker keeps an idle connection
 _MAX_MESSAGE_BYTES = 4 << 30
+_WAITALL = socket.MSG_WAITALL if os.name == "posix" else 0
+_RECEIVE_TIMEVAL = struct.pack("ll", 0, 250_000)
 
 log = logging.getLogger("lancefeed")
 
 
+class Refusal(Exception):
+    """The worker has answered, and its cause is the read's own error."""
+
+
 class _Socket(socket.socket):
+    call: Watched | None = None
+
+    def wait_for_ever(self) -> None:
+        self.settimeout(None)
+        if _WAITALL:  # so that a long wait for a whole buffer shows its progress
+            self.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _RECEIVE_TIMEVAL)
+
     def recv_into(self, buffer: Any, *_: int) -> int:
         """A buffer past the reader's own is wanted whole, so the GIL is taken back just once."""
         is_wanted_whole = len(buffer) > io.DEFAULT_BUFFER_SIZE and self.gettimeout() is None
-        return super().recv_into(buffer, 0, socket.MSG_WAITALL if is_wanted_whole else 0)
+        while True:
+            with suppress(BlockingIOError):
+                return _heard(self.call, super().recv_into(buffer, 0, _WAITALL * is_wanted_whole))
+
+
+class _TlsSocket(ssl.SSLSocket):
+    call: Watched | None = None
+
+    def wait_for_ever(self) -> None:
+        self.settimeout(None)
+
+    def recv_into(self, *arguments: Any) -> int:
+        return _heard(self.call, super().recv_into(*arguments))
+
+
+def _heard(call: Watched | None, size: int) -> int:
+    if call:
+        call.heard_at = time.monotonic()
+    return size
 
 
 class DataPort:
@@ -74,6 +109,7 @@ class DataPort:
         connection, is_reusable = self._connection(), False
         hang_up = partial(_hang_up, connection.sock)
         call = Watched(self._is_answering, hang_up, _PROBE_AFTER_SECONDS, _GIVE_UP_AFTER_SECONDS)
+        cast(_Socket, connection.sock).call = call
         try:
             on_open(hang_up)
             with watching(call):
@@ -92,7 +128,7 @@ class DataPort:
                         if start:
                             yield pa.ipc.read_record_batch(message, schema)
                         else:
-                            trace.seconds = seconds.decode(message.to_pybytes())
+                            _take_report(message.to_pybytes(), trace)
                         call.heard_at = time.monotonic()
             on_open(lambda: None)
             is_reusable = not call.is_given_up
@@ -124,7 +160,7 @@ class DataPort:
                     return connection
                 connection.close()
         connection = self._connect()
-        connection.sock.settimeout(None)  # the watchdog ends it
+        cast(_Socket, connection.sock).wait_for_ever()  # the watchdog ends it
         return connection
 
     def _connect(self) -> http.client.HTTPConnection:
@@ -142,9 +178,16 @@ class DataPort:
     def _tls(self) -> ssl.SSLContext:
         authorities, key, certificate = self._tls_files
         context = ssl.create_default_context(cafile=authorities)
+        context.sslsocket_class = _TlsSocket
         if certificate:
             context.load_cert_chain(certificate, key)
         return context
+
+
+def _take_report(text: bytes, trace: Trace) -> None:
+    trace.tell(seconds.decode(text))
+    if "error" in (report := json.loads(text)):
+        raise Refusal from error_named(report["code"], f"worker {trace.worker}: {report['error']}")
 
 
 def _message(response: http.client.HTTPResponse, size: int, body_start: int) -> pa.Buffer:

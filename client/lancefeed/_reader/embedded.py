@@ -12,6 +12,7 @@ from lancefeed_server.cancellation import cancelled_when
 from lancefeed_server.delivery.worker import Worker
 from lancefeed_server.storage.lance_errors import plain_text
 from lancefeed_server.storage.root import Anywhere
+from lancefeed_server.timing import Clock
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 
@@ -31,10 +32,14 @@ class EmbeddedEndpoint(Sole):
         self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen, trace: Trace
     ) -> Batches:
         trace.worker = trace.route = "embedded"
-        cancelled = threading.Event()
+        cancelled, clock = threading.Event(), Clock()
+        trace.ask = lambda: trace.tell(clock.seconds)
         on_open(cancelled.set)
-        with _telling_the_cause(), cancelled_when(cancelled.is_set):
-            yield from self._worker.read(request, trace.seconds)
+        try:
+            with _telling_the_cause(), cancelled_when(cancelled.is_set):
+                yield from self._worker.read(request, clock)
+        finally:
+            trace.ask()
 
 
 @contextmanager

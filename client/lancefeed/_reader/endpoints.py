@@ -1,9 +1,10 @@
 """One place to send calls: what it offers, and its gRPC form."""
 
+import secrets
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
@@ -12,7 +13,7 @@ import pyarrow as pa
 from google.protobuf.message import Message
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from lancefeed._reader.data_port import FAILURES, DataPort
+from lancefeed._reader.data_port import FAILURES, DataPort, Refusal
 from lancefeed._reader.stats import Trace
 from lancefeed._reader.uri import Address
 from lancefeed._reader.watchdog import Watched, watching
@@ -26,7 +27,7 @@ Result = TypeVar("Result")
 Batches = Generator[pa.RecordBatch, None, None]
 OnOpen = Callable[[Callable[[], Any]], None]  # is given the function that cancels a stream
 
-_HEALTH_SECONDS = 2.0
+_HEALTH_SECONDS, _ASK_SECONDS = 2.0, 0.45
 _SILENT_SECONDS, _FROZEN_SECONDS = 4.0, 5.0
 _CHANNEL_OPTIONS = {
     "SingleThreadedUnaryStream": 1,
@@ -46,6 +47,17 @@ _CHANNEL_OPTIONS = {
 }
 
 
+@dataclass
+class Errand:
+    """What there is to know of a read, for choosing its worker."""
+
+    kind: int  # equal for reads whose rows cost about the same
+    rows: int
+    key: int | None = None  # all hosts ask one worker for a key
+    turn: int = 0  # which of the others they ask, if that one is out
+    lags: Callable[[int], bool] | None = None  # whoever chooses may set it: see `Pace.watcher`
+
+
 class Endpoint(Protocol):
     def list(self, request: pb.ListRequest) -> pb.ListResponse: ...
 
@@ -62,7 +74,9 @@ class Sole:
     healthy = 0  # so that a failure is followed by a pause
     size = 1
 
-    def call(self: Any, attempt: Callable[[Endpoint], Result], key: int | None = None) -> Result:
+    def call(
+        self: Any, attempt: Callable[[Endpoint], Result], errand: Errand | None = None
+    ) -> Result:
         return attempt(self)
 
 
@@ -121,6 +135,8 @@ class RemoteEndpoint:
                         given += len(batch)
                         yield batch
                 return
+            except Refusal as refusal:
+                raise refusal.__cause__ or refusal from None
             except FAILURES:
                 if is_cancelled.is_set():
                     raise ConnectionError("the read was cancelled") from None
@@ -134,7 +150,8 @@ class RemoteEndpoint:
     def _read_by_grpc(
         self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen, trace: Trace
     ) -> Batches:
-        trace.route = "grpc"
+        trace.route, request.id = "grpc", secrets.randbits(63)
+        trace.ask = self._asking(request, trace)
         with _calling(request, f"worker {self.address}: "):
             call = self._read(request, metadata=self._metadata)
             try:
@@ -142,11 +159,31 @@ class RemoteEndpoint:
                 with watching(Watched(self._is_answering, call.cancel, _SILENT_SECONDS)) as watched:
                     yield from frames.decode(_heard(call, watched), schema)
                 self._port.learn(call.trailing_metadata())
-                trace.seconds = seconds.decode(
-                    dict(call.trailing_metadata() or ()).get(seconds.KEY, "")
+                trace.tell(
+                    seconds.decode(dict(call.trailing_metadata() or ()).get(seconds.KEY, ""))
                 )
             finally:
+                trace.ask = lambda: None
                 call.cancel()
+
+    def _asking(self, request: pb.ReadRequest, trace: Trace) -> Callable[[], None]:
+        """gRPC's stream has no place for reports, so a call beside it gets them."""
+        asked_at, query = time.monotonic(), pb.Query(job=request.query.job)
+
+        def heard(call: grpc.Future) -> None:
+            with suppress(grpc.RpcError):
+                if trace.ask is ask:
+                    trace.tell(seconds.decode(call.result().seconds))
+
+        def ask() -> None:
+            nonlocal asked_at
+            if query.job and time.monotonic() - asked_at > _ASK_SECONDS:
+                asked_at = time.monotonic()
+                question = pb.PlanRequest(query=query, progress=True, read_id=request.id)
+                call = self._stub.Plan.future(question, _HEALTH_SECONDS, self._metadata)
+                call.add_done_callback(heard)
+
+        return ask
 
     def _unary(self, method: grpc.UnaryUnaryMultiCallable, request: Message) -> Any:
         with _calling(request):

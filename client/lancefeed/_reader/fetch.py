@@ -10,13 +10,14 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from lancefeed._reader.connection import Connection
-from lancefeed._reader.endpoints import Endpoint
+from lancefeed._reader.endpoints import Endpoint, Errand
 from lancefeed._reader.stats import Stats, Trace, Waits
 from lancefeed_core.arrays import Indices, running_total
 from lancefeed_core.columns.schemas import batch_bytes
@@ -45,14 +46,15 @@ class Source:
         own = np.flatnonzero(self.owners(first, stop) == stripe.index)
         return np.diff(own.searchsorted(running_total(sizes.ravel()))).reshape(sizes.shape)
 
-    def route_key(self, step: int, epoch: int) -> int | None:
-        """Equal for hosts that need the same stored rows, so that they ask the same worker."""
-        pieces = self.pieces
+    def errand(self, step: int, epoch: int, rows: int) -> Errand:
+        """Hosts that need the same stored rows have the same key."""
+        pieces, kind = self.pieces, hash(self.query.SerializeToString())
         if pieces.stripe:
-            return pieces.stripe.index
+            return Errand(kind, rows, pieces.stripe.index, pieces.number_of(step))
         if not pieces.is_shared:
-            return None
-        return pieces.number_of(step) + (epoch if pieces.order.varies_by_epoch else 0)
+            return Errand(kind, rows)
+        key = pieces.number_of(step) + (epoch if pieces.order.varies_by_epoch else 0)
+        return Errand(kind, rows, key)
 
 
 @dataclass(frozen=True)
@@ -142,14 +144,18 @@ class Fetch:
             self._source.connection.persist(self._attempt, self._cancelled)
         except Exception as error:
             self.error = error.with_traceback(None)
+        except BaseException as error:  # such as a panic in Lance, under an embedded worker
+            self.error = RuntimeError(f"the read failed: {error!r}")
         with self._changed:
             self.has_ended = True
             self._changed.notify_all()
 
     def _attempt(self) -> None:
         try:
-            key = self._source.route_key(self.first, self._epoch)
-            self._source.connection.workers.call(self._stream, key)
+            while not (self.whole_until == self.stop or self._cancelled.is_set() or self._is_full):
+                rows = int(self._step_starts[-1]) - self._received
+                errand = self._source.errand(self.first, self._epoch, rows)
+                self._source.connection.workers.call(partial(self._stream, errand), errand)
         except BusyError:
             self.outage = None  # the worker is alive
             self._waits.settle({"admission": 1.0})
@@ -159,11 +165,9 @@ class Fetch:
             self.outage = Outage(last.since, last.failures + 1, error)
             raise
 
-    def _stream(self, endpoint: Endpoint) -> None:
-        """Asks for what is missing, from the start of the step in which it begins."""
+    def _stream(self, errand: Errand, endpoint: Endpoint) -> bool:
+        """Asks for what is missing, from the start of its step. Says whether it all came."""
         source, step, total = self._source, self.whole_until, self._step_starts[-1]
-        if step == self.stop or self._cancelled.is_set():
-            return
         order, stripe = source.pieces.order.to_proto(), source.pieces.stripe
         request = pb.ReadRequest(
             query=source.query,
@@ -173,6 +177,7 @@ class Fetch:
             stop_step=self.stop,
             compression=source.connection.compression,
         )
+        request.query.job = source.connection.job_name
         position, trace = self._rows_before(step), Trace()
         self._waits.begin(trace)
         try:
@@ -182,16 +187,21 @@ class Fetch:
                     if self._received < position <= total:
                         self._append(batch.slice(repeated) if repeated else batch, trace)
                     if self._cancelled.is_set() or (position < total and self._is_full):
-                        return
+                        return False
+                    lags = errand.lags and errand.lags(len(batch))
+                    if lags and step < self.whole_until and position < total:
+                        return False
+                    step = self.whole_until  # leaving between steps wastes the least
         except ConnectionError:
             if self._cancelled.is_set():
-                return  # no fault of the worker's
+                return False  # no fault of the worker's
             raise
         finally:
             self._cancel_stream = lambda: None
             self._waits.settle(trace.shares())
         if position != total and not self._cancelled.is_set():
             raise OSError("a worker sent another number of rows than its plan promised")
+        return position == total
 
     @property
     def _is_full(self) -> bool:

@@ -1,5 +1,6 @@
 """The workers behind a URI: who they are now, which of them are well, and whose turn it is."""
 
+import itertools
 import logging
 import random
 import socket
@@ -9,7 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from lancefeed._reader.data_port import DataPort
-from lancefeed._reader.endpoints import Credentials, Endpoint, RemoteEndpoint, Result
+from lancefeed._reader.endpoints import Credentials, Endpoint, Errand, RemoteEndpoint, Result
+from lancefeed._reader.pace import Pace
 from lancefeed._reader.uri import Address
 from lancefeed_wire.errors import BusyError
 
@@ -22,13 +24,18 @@ _CONNECTIONS_PER_WORKER = 4
 log = logging.getLogger("lancefeed")
 
 
-@dataclass
+@dataclass(eq=False)
 class _Member:
     endpoints: list[RemoteEndpoint]
+    pace: Pace
     is_suspect: bool = False
     has_answered: bool = False
     probe: threading.Thread | None = None
     probed_at: float = field(default_factory=time.monotonic)
+    calls: int = 0  # in progress
+
+    def __post_init__(self) -> None:
+        self.endpoints_in_turn = itertools.cycle(self.endpoints)
 
 
 class Fleet:
@@ -38,7 +45,8 @@ class Fleet:
         self._resolved: dict[Address, list[Address]] = {}
         self._members: dict[Address, _Member] = {}
         self._resolved_at = -_RESOLVE_SECONDS
-        self._turn = random.SystemRandom().randrange(1 << 16)  # hosts start on different workers
+        first = random.SystemRandom().randrange(1 << 16)  # hosts start on different workers
+        self._read_turns, self._other_turns = itertools.count(first), itertools.count(first)
         self._lock = threading.Lock()
 
     @property
@@ -50,12 +58,17 @@ class Fleet:
         self._refresh()
         return len(self._roster())
 
-    def call(self, attempt: Callable[[Endpoint], Result], key: int | None = None) -> Result:
-        """One try, on the worker whose turn it is, or on the one that all hosts ask for `key`."""
-        endpoint = self._next_endpoint(key)
-        if not self.healthy:  # older grpcio reconnects promptly only while a call waits for it
-            endpoint.is_serving(_RECONNECT_SECONDS)
+    def call(self, attempt: Callable[[Endpoint], Result], errand: Errand | None = None) -> Result:
+        """One try, on the worker that should be done soonest. If an errand's attempt gives a true
+        value, it has had all its rows."""
+        member, endpoint = self._choose(errand)
+        started = time.monotonic()
+        others = [m.pace for m in self._members.values() if m is not member and not m.is_suspect]
+        if errand and others:
+            errand.lags = member.pace.watcher(errand, others)
         try:
+            if not self.healthy:  # older grpcio reconnects promptly only while a call waits for it
+                endpoint.is_serving(_RECONNECT_SECONDS)
             result = attempt(endpoint)
         except BusyError:
             self._answered(endpoint)
@@ -63,7 +76,13 @@ class Fleet:
         except ConnectionError as error:
             self._failed(endpoint, error)
             raise
+        finally:
+            with self._lock:
+                member.calls -= 1
         self._answered(endpoint)
+        if errand and result:
+            with self._lock:
+                member.pace.record(errand, started, others)
         return result
 
     def _roster(self) -> list[_Member]:
@@ -71,7 +90,7 @@ class Fleet:
         members = sorted(self._members.items(), key=lambda entry: str(entry[0]))
         return [each for _, each in members if each.has_answered or not each.is_suspect]
 
-    def _next_endpoint(self, key: int | None) -> RemoteEndpoint:
+    def _choose(self, errand: Errand | None) -> tuple[_Member, RemoteEndpoint]:
         self._refresh()
         with self._lock:
             members = list(self._members.values())
@@ -81,15 +100,18 @@ class Fleet:
             for member in members:
                 if well and member.is_suspect:
                     self._probe(member)
-            self._turn += 1
-            lap, index = divmod(self._turn, len(well or members))
-            if key is not None and well:
+            fit = [member for member in well if not member.pace.is_resting] or well or members
+            if errand and errand.key is not None and well:
                 roster = self._roster()
-                share, place = divmod(key, len(roster))
-                others = [member for member in roster if not member.is_suspect] or well
-                chosen = others[share % len(others)] if roster[place].is_suspect else roster[place]
-                return chosen.endpoints[self._turn % _CONNECTIONS_PER_WORKER]
-            return (well or members)[index].endpoints[lap % _CONNECTIONS_PER_WORKER]
+                share, place = divmod(errand.key, len(roster))
+                others = [member for member in roster if member in fit] or fit
+                is_fit, turn = roster[place] in fit, share + errand.turn
+                chosen = roster[place] if is_fit else others[turn % len(others)]
+            else:
+                first = next(self._read_turns if errand else self._other_turns) % len(fit)
+                chosen = min(fit[first:] + fit[:first], key=lambda member: member.calls)
+            chosen.calls += 1
+            return chosen, next(chosen.endpoints_in_turn)
 
     def _answered(self, endpoint: RemoteEndpoint) -> None:
         if member := self._members.get(endpoint.address):
@@ -136,7 +158,8 @@ class Fleet:
     def _member(self, address: Address, name: Address) -> _Member:
         credentials, count = self._credentials, _CONNECTIONS_PER_WORKER
         port = DataPort(address.host, name.host, credentials.token, credentials.tls_files)
-        return _Member([RemoteEndpoint(address, name, credentials, port) for _ in range(count)])
+        endpoints = [RemoteEndpoint(address, name, credentials, port) for _ in range(count)]
+        return _Member(endpoints, Pace(str(address), self._lock))
 
 
 def _resolve(name: Address) -> list[Address]:

@@ -4,13 +4,15 @@ import os
 import socket
 import threading
 from contextlib import closing, suppress
-from itertools import chain
 from multiprocessing.connection import Connection
+from typing import Any
 
 from lancefeed._reader.endpoints import Endpoint
 from lancefeed._reader.routes import workers_at
 from lancefeed._reader.stats import Trace
 from lancefeed_server.transforms import registry
+
+_REPORT_SECONDS = 0.5
 
 
 def serve() -> None:
@@ -21,24 +23,38 @@ def serve() -> None:
 
 
 def _answer(line: Connection) -> None:
-    def attempt(endpoint: Endpoint) -> None:
+    sending, trace, is_done = threading.Lock(), Trace(), threading.Event()
+
+    def send(message: Any) -> bool:
+        """False if the caller has hung up, which is no fault of the worker's."""
+        with sending, suppress(OSError):
+            line.send(message)
+            return True
+        return False
+
+    def report() -> bool:
+        trace.ask()
+        return send((trace.worker, trace.route, trace.seconds))
+
+    def keep_reporting() -> None:
+        while not is_done.wait(_REPORT_SECONDS) and report():
+            pass
+
+    def attempt(endpoint: Endpoint) -> bool:
         if method != "read":
-            line.send(getattr(endpoint, method)(*arguments))
-            return
-        (request, schema), trace = arguments, Trace()
+            return send(getattr(endpoint, method)(*arguments))
+        threading.Thread(target=keep_reporting, daemon=True).start()
+        request, schema = arguments
         with closing(endpoint.read(request, schema, lambda _: None, trace)) as batches:
-            for message in chain((batch.serialize() for batch in batches), [trace]):
-                try:
-                    line.send(message)
-                except OSError:
-                    return  # the caller has hung up, which is no fault of the worker's
+            return all(send(batch.serialize()) for batch in batches) and report()
 
     with line, suppress(OSError, EOFError):
-        modules, route, key, method, *arguments = line.recv()
+        modules, route, errand, method, *arguments = line.recv()
+        outcome = None
         try:
             registry.load([] if route[0] else modules)  # only an embedded worker runs them
-            workers_at(*route).call(attempt, key)
+            workers_at(*route).call(attempt, errand)
         except Exception as error:
-            line.send(error)
-        else:
-            line.send(None)
+            outcome = error
+        is_done.set()
+        send(outcome)

@@ -13,7 +13,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from lancefeed._reader.endpoints import Batches, Endpoint, OnOpen, Result, Sole
+from lancefeed._reader.endpoints import Batches, Endpoint, Errand, OnOpen, Result, Sole
 from lancefeed._reader.stats import Trace
 from lancefeed_server.transforms import registry
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
@@ -45,11 +45,11 @@ class Helper:
 
 
 class RelayedEndpoint(Sole):
-    def __init__(self, helper: Helper, route: tuple, key: int | None = None) -> None:
-        self._helper, self._route, self._key = helper, route, key
+    def __init__(self, helper: Helper, route: tuple, errand: Errand | None = None) -> None:
+        self._helper, self._route, self._errand = helper, route, errand
 
-    def call(self, attempt: Callable[[Endpoint], Result], key: int | None = None) -> Result:
-        return attempt(RelayedEndpoint(self._helper, self._route, key))
+    def call(self, attempt: Callable[[Endpoint], Result], errand: Errand | None = None) -> Result:
+        return attempt(RelayedEndpoint(self._helper, self._route, errand))
 
     def list(self, request: pb.ListRequest) -> pb.ListResponse:
         (response,) = self._relay(lambda _: None, "list", request)
@@ -63,12 +63,9 @@ class RelayedEndpoint(Sole):
         self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen, trace: Trace
     ) -> Batches:
         for message in self._relay(on_open, "read", request, schema):
-            if isinstance(message, Trace):
-                trace.worker, trace.route, trace.seconds = (
-                    message.worker,
-                    message.route,
-                    message.seconds,
-                )
+            if isinstance(message, tuple):
+                trace.worker, trace.route, seconds = message
+                trace.tell(seconds)
             else:
                 yield pa.ipc.read_record_batch(message, schema)
 
@@ -76,7 +73,7 @@ class RelayedEndpoint(Sole):
         with self._helper.open() as line, Connection(os.dup(line.fileno())) as replies:
             on_open(lambda: _hang_up(line))
             try:
-                replies.send((registry.modules(), self._route, self._key, *call))
+                replies.send((registry.modules(), self._route, self._errand, *call))
                 while (reply := replies.recv()) is not None:
                     if isinstance(reply, Exception):
                         raise reply

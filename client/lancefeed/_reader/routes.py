@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from cachetools import LRUCache
 
-from lancefeed._reader.endpoints import Credentials, Endpoint, Result
+from lancefeed._reader.endpoints import Credentials, Endpoint, Errand, Result
 from lancefeed._reader.fleet import Fleet
 from lancefeed._reader.relay import Helper, RelayedEndpoint
 from lancefeed._reader.uri import Address
@@ -28,7 +28,9 @@ class Workers(Protocol):
     def size(self) -> int:
         """How many a key chooses among."""
 
-    def call(self, attempt: Callable[[Endpoint], Result], key: int | None = None) -> Result: ...
+    def call(
+        self, attempt: Callable[[Endpoint], Result], errand: Errand | None = None
+    ) -> Result: ...
 
 
 class _Routes:

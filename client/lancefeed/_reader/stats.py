@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +19,7 @@ REMEDIES = {
 JUDGED_SECONDS = 30.0
 _SLOW_SHARE = 0.25
 _QUIET_SECONDS = 3600.0
+_STALE_SECONDS = 2.0
 _MAX_WORKERS = 1024
 
 log = logging.getLogger("lancefeed")
@@ -40,14 +41,24 @@ class Trace:
 
     worker: str = ""
     route: str | None = None
-    seconds: dict[str, float] = field(default_factory=dict)  # as the worker tells them at the end
+    seconds: dict[str, float] = field(default_factory=dict)  # as the worker last told them
     started: float = field(default_factory=time.perf_counter)
+    told_at: float = 0.0
+    ask: Callable[[], None] = field(default=lambda: None)  # has the worker tell them; never waits
+
+    def tell(self, seconds: dict[str, float]) -> None:
+        if seconds:
+            self.seconds, self.told_at = seconds, time.perf_counter()
 
     def shares(self) -> dict[str, float]:
         """Of its time so far. What no worker has accounted for is the network's."""
-        total = max(1e-9, time.perf_counter() - self.started, sum(self.seconds.values()))
-        told = {cause: max(0, seconds) / total for cause, seconds in self.seconds.items()}
-        return told | {"network": 1 - sum(told.values())}
+        now, told = time.perf_counter(), sum(self.seconds.values())
+        if self.route == "embedded":
+            return {cause: part / told for cause, part in self.seconds.items()} if told else {}
+        until = self.told_at if now - self.told_at < _STALE_SECONDS else now
+        total = max(1e-9, until - self.started, told)
+        shares = {cause: max(0, seconds) / total for cause, seconds in self.seconds.items()}
+        return shares | {"network": 1 - sum(shares.values())}
 
 
 class Stats:
@@ -134,28 +145,32 @@ def _told(counts: Counter, route: str | None) -> dict[str, Any]:
 
 
 class Waits:
-    """A consumer's waits for one fetch. Their causes are known only when a try has ended."""
+    """A consumer's waits for one fetch. What the worker tells later may change their causes."""
 
     def __init__(self, stats: Stats) -> None:
         self._stats, self._lock = stats, threading.Lock()
-        self._trace, self._unsettled = Trace(), 0.0
-        self._shares: dict[str, float] | None = None
+        self.begin(Trace())
 
     def begin(self, trace: Trace) -> None:
         with self._lock:
-            self._trace, self._shares, self._unsettled = trace, None, 0.0
+            self._trace, self._seconds = trace, 0.0
+            self._counted: dict[str, float] = {}
+            self._final_shares: dict[str, float] | None = None
 
     def add(self, seconds: float) -> None:
+        self._trace.ask()
         with self._lock:
-            shares = self._shares or {"network": 1.0}
-            self._unsettled += 0 if self._shares else seconds
-            self._stats.waited(
-                self._trace.worker, {cause: share * seconds for cause, share in shares.items()}
-            )
+            self._seconds += seconds
+            self._count()
 
     def settle(self, shares: dict[str, float]) -> None:
         with self._lock:
-            moved = {cause: share * self._unsettled for cause, share in shares.items()}
-            moved["network"] = moved.get("network", 0) - self._unsettled
-            self._stats.waited(self._trace.worker, moved)
-            self._shares, self._unsettled = shares, 0.0
+            self._final_shares = shares
+            self._count()
+
+    def _count(self) -> None:
+        shares = self._final_shares or self._trace.shares()
+        counted = {cause: shares.get(cause, 0) * self._seconds for cause in REMEDIES}
+        more = {cause: total - self._counted.get(cause, 0) for cause, total in counted.items()}
+        self._stats.waited(self._trace.worker, more)
+        self._counted = counted

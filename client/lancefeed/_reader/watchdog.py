@@ -70,8 +70,9 @@ def _probe(is_answering: Callable[[], bool]) -> None:
     asked_at = time.monotonic()
     try:
         if not is_answering():
-            for call in list(_calls):
-                if call.is_answering == is_answering and call.heard_at < asked_at:
+            calls = [call for call in list(_calls) if call.is_answering == is_answering]
+            if all(call.heard_at < asked_at for call in calls):  # else the link is only full
+                for call in calls:
                     call.give_up()
     finally:
         _probes.discard(is_answering)

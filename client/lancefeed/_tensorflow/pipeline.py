@@ -93,7 +93,7 @@ class _Pipeline:
         """Whether a chunk is assembled at once. If not, each of its elements is."""
         chain = self.reading.chain
         if chain.order.batch:
-            return self.reading.pieces.chunk_steps * chain.order.split.width == 1
+            return self.reading.pieces.untimed_chunk_steps * chain.order.split.width == 1
         return not chain.form.depends_on_neighbours(self.reading.layout.leaves)
 
     def _chunks(self) -> Dataset:

@@ -10,6 +10,7 @@ from functools import cached_property
 
 from lancefeed_core.arrays import ceil_div, even_part
 from lancefeed_core.order.order import Order
+from lancefeed_core.order.stage import MAX_POSITION
 from lancefeed_core.planning.locality import Locality
 from lancefeed_core.planning.stripe import Stripe
 
@@ -27,6 +28,7 @@ _RANDOM_ACCESS_ROW_BYTES = 32 << 10  # from here on, one row is itself a long re
 _INDEX_BYTES_PER_ROW = 64  # what the arithmetic for a row holds in memory
 _SHORT_RUN_BYTES = 12 << 10  # of a column. Lance reads and decodes about 8 KiB at a time
 _CHEAP_GAP_BYTES, _MAX_SHARED_GAP_BYTES = 48 << 10, 256 << 10  # of a column, between runs
+_CHUNK_SECONDS, _PIECE_SECONDS = 0.1, 1.0  # of functions: they bound the work done ahead
 _MAX_PIECE_EPOCHS = 64  # each epoch of a tiny table costs a permutation
 
 
@@ -39,6 +41,7 @@ class Pieces:
     may_share: bool = False  # whether other hosts' reads can reach the same worker
     is_paged: bool = False  # as the graph transport's replies are
     stripe: Stripe | None = None  # only these of each step's rows are sent
+    row_seconds: float = 0.0  # that functions take
 
     def __post_init__(self) -> None:
         if self.step_bytes > MAX_BATCH_BYTES:
@@ -71,18 +74,35 @@ class Pieces:
 
     @cached_property
     def chunk_steps(self) -> int:
-        if self.is_shared:  # a host that ran several pieces ahead would share none of them
-            return max(1, min(self._filling_steps, _MIN_PIECE_BYTES // self.joint_bytes(1)))
+        return min(self.untimed_chunk_steps, self._steps_in(_CHUNK_SECONDS))
+
+    @property
+    def untimed_chunk_steps(self) -> int:
+        """The same in every run, which a measured time is not."""
+        if self._lies_close:  # a host that ran several pieces ahead would share none of them
+            steps = _MIN_PIECE_BYTES // self.held_bytes(self.locality.sharers)
+            return max(1, min(self._filling_steps, steps))
         return self._filling_steps
 
     @property
     def _filling_steps(self) -> int:
         return max(1, min(_MAX_CHUNK_STEPS, self.chunk_bytes // max(1, self.step_bytes)))
 
+    def _steps_in(self, seconds: float) -> int:
+        step_seconds = self.row_seconds * self.order.step_rows
+        return max(1, int(seconds / step_seconds)) if step_seconds else MAX_POSITION
+
     @cached_property
     def is_shared(self) -> bool:
         """Whether this split's rows lie so close to other splits' that one read should serve all.
-        Pieces are then the same for all of them."""
+        Pieces are then the same for all of them, so they cannot be cut short for slow functions."""
+        if not self._lies_close:
+            return False
+        steps = _MIN_PIECE_BYTES // self.held_bytes(self.locality.sharers)
+        return steps <= 2 * self._steps_in(_PIECE_SECONDS)
+
+    @cached_property
+    def _lies_close(self) -> bool:
         near = self.locality
         return (
             self.may_share
@@ -130,6 +150,10 @@ class Pieces:
         return max(first, stop - start)
 
     @property
+    def _most_steps(self) -> int:
+        return MAX_POSITION if self.is_shared else self._steps_in(_PIECE_SECONDS)
+
+    @property
     def _cut(self) -> Order:
         return self.locality.joint if self.is_shared else self.order
 
@@ -139,7 +163,7 @@ class Pieces:
             _MAX_PIECE_BYTES, max(_MIN_PIECE_BYTES, self.columns * _PIECE_BYTES_PER_COLUMN)
         )
         target = max(target, _CHUNKS_PER_WIDE_PIECE * self._wide_chunk_bytes)
-        steps = max(1, target // self.joint_bytes(1))
+        steps = max(1, min(target // self.joint_bytes(1), self._most_steps))
         windows = self._cut.levels[-1].windows
         if windows and self.row_bytes < _RANDOM_ACCESS_ROW_BYTES:
             batch = self.order.batch
@@ -165,5 +189,6 @@ class Pieces:
         # Windows are sized by stored bytes, so data that compresses well can outgrow memory.
         most_bytes = _MAX_PIECE_BYTES if self.is_costly else _MAX_WINDOW_BYTES
         parts = min(steps, ceil_div(self.joint_bytes(steps), most_bytes))
+        parts = max(parts, ceil_div(steps, self._most_steps))
         part = even_part(steps, parts, step - start)
         return start + part * steps // parts, start + (part + 1) * steps // parts

@@ -33,6 +33,12 @@ spec:
             - {name: LANCEFEED_DATA_PORT, value: "7879"}
             - {name: LANCEFEED_METRICS_PORT, value: "9090"}
             - {name: LANCEFEED_TOKEN_FILE, value: /run/lancefeed/token}
+            - {name: LANCEFEED_CACHE_DIR, value: /cache}
+            - {name: LANCEFEED_CACHE_DIR_GIB, value: "18"}
+            # Without a CPU limit, a worker would take the whole node's cores for its own.
+            - name: LOKY_MAX_CPU_COUNT
+              valueFrom:
+                resourceFieldRef: {resource: requests.cpu}
           ports:
             - {name: grpc, containerPort: 7878}
             - {name: data, containerPort: 7879}
@@ -50,7 +56,7 @@ spec:
             periodSeconds: 15
             timeoutSeconds: 10
           resources:
-            requests: {cpu: "2", memory: 4Gi}
+            requests: {cpu: "2", memory: 4Gi, ephemeral-storage: 20Gi}
             # 4.25Gi with the default flags, and the rest for large batches: see docs/operations.md.
             limits: {memory: 6Gi}
           securityContext:
@@ -60,8 +66,11 @@ spec:
           volumeMounts:
             - {name: token, mountPath: /run/lancefeed, readOnly: true}
             - {name: tmp, mountPath: /tmp}
+            - {name: cache, mountPath: /cache}
       volumes:
         - name: token
           secret: {secretName: lancefeed-token}
         - name: tmp
           emptyDir: {}
+        - name: cache
+          emptyDir: {sizeLimit: 20Gi}

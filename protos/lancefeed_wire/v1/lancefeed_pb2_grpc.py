@@ -54,7 +54,7 @@ class FeedServicer(object):
         not to retry belongs to that step, and the steps after it may still be read.
         The trailing metadata `lancefeed-seconds` is a JSON object with the time that went on
         "admission", "storage" and "transforms".
-        Calls wait their turn for memory, in order of arrival, so set no short deadline.
+        Calls wait their turn for memory, so set no short deadline.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -21,7 +21,6 @@ from lancefeed_server.rows.rows import Rows, Wanted
 from lancefeed_server.storage.scan import BATCH_BYTES, SCANNER_BYTES
 from lancefeed_server.storage.sizes import fixed_width, sampled_sizes, spread_over
 from lancefeed_server.transforms.errors import CallError
-from lancefeed_server.transforms.running import TASK_BYTES
 
 Batches = Generator[pa.RecordBatch, None, None]
 
@@ -50,7 +49,7 @@ class Delivery:
 
     view: View
     pieces: Pieces
-    tasks_in_flight: int
+    functions_bytes: int  # what the rows that are being transformed may take
     shared: SharedReads
     identity: Hashable  # of the view's rows
     has_small_messages: bool = False
@@ -82,7 +81,7 @@ class Delivery:
             return 2 * int(self.pieces.held_bytes(steps) * _ESTIMATE_MARGIN)
         scanner = _UNEVEN_SCAN_BYTES if self.is_uneven else SCANNER_BYTES
         if self.view.transformation:
-            scanner += self.tasks_in_flight * TASK_BYTES
+            scanner += self.functions_bytes
         return scanner + 2 * max(
             _MIN_GATHER_BYTES, int(self.pieces.held_bytes(steps) * _ESTIMATE_MARGIN)
         )

@@ -1,5 +1,6 @@
 """From a snapshot and a query's clauses to its rows. Everything on the way is computed once."""
 
+import math
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -30,8 +31,8 @@ from lancefeed_server.storage.scan import SCANNER_BYTES
 from lancefeed_server.storage.selection import Selection, matching
 from lancefeed_server.storage.snapshot import Snapshot
 from lancefeed_server.transforms.calls import Call
-from lancefeed_server.transforms.running import Cores
 from lancefeed_server.transforms.transformation import Step, Transformation
+from lancefeed_server.transforms.turns import Turns
 
 _PLANS_BYTES = 64 << 20
 _ENTRY_BYTES = 16 << 10
@@ -49,6 +50,13 @@ class View:
     def steps(self) -> Sequence[Step]:
         return self.transformation.steps if self.transformation else ()
 
+    @property
+    def row_seconds(self) -> float:
+        """What its functions take for a row, rounded so that workers and runs mostly agree."""
+        made = self.transformation
+        seconds = made.cost.row_seconds / made.threads if made else 0
+        return seconds and 2.0 ** round(math.log2(seconds))
+
 
 class Views:
     def __init__(
@@ -57,12 +65,12 @@ class Views:
         cache_bytes: int,
         allow_outside: bool,
         disk: DiskCache | None,
-        cores: Cores,
+        turns: Turns,
     ) -> None:
         self.results: LRUCache = LRUCache(cache_bytes, getsizeof=lambda entry: entry[1])
         self.evaluations = 0
         self._budget, self._allow_outside, self._disk = budget, allow_outside, disk
-        self._cores = cores
+        self._turns = turns
         self._plans: LRUCache = LRUCache(_PLANS_BYTES, getsizeof=lambda entry: entry[1])
         self._computing = threading.Condition()  # callers with one key share one computation
 
@@ -76,14 +84,14 @@ class Views:
             return View(Arranged(rows))
 
         def tried() -> tuple[Transformation, tuple[str, ...]]:
-            made = Transformation.of(later, samples(rows))
+            made = Transformation.of(later, rows.columns, samples(rows), self._turns)
             return made, tuple(_doubts(clauses, made.steps))
 
         transformation, warnings = self.small(snapshot, clauses, "transformation", tried)
         if transformation.inputs.names != rows.columns.names and not isinstance(rows, Packed):
             rows = self._stored(snapshot, (*stored, Select.of(transformation.inputs.names)))
         return View(
-            Transformed(Arranged(rows), transformation, self._cores), transformation, warnings
+            Transformed(Arranged(rows), transformation, self._turns), transformation, warnings
         )
 
     def small(

@@ -1,6 +1,7 @@
 """The worker's three calls, with no network in sight. Its caches only ever make them faster."""
 
 import threading
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ from lancefeed_core.planning.pieces import Pieces
 from lancefeed_core.planning.stripe import without_stripe
 from lancefeed_core.query import clauses as all_clauses
 from lancefeed_core.query.clauses import Clauses
-from lancefeed_server import progress
+from lancefeed_server import callers, progress
 from lancefeed_server.cancellation import check_cancelled
 from lancefeed_server.delivery.admission import Budget
 from lancefeed_server.delivery.shared_reads import SharedReads
@@ -22,11 +23,21 @@ from lancefeed_server.sql.scope import is_readable
 from lancefeed_server.storage.cache import DiskCache
 from lancefeed_server.storage.catalog import Catalog
 from lancefeed_server.storage.root import Anywhere, Root
-from lancefeed_server.timing import Seconds, timed
-from lancefeed_server.transforms.running import Cores
+from lancefeed_server.timing import Clock, timed
+from lancefeed_server.transforms import running
+from lancefeed_server.transforms.turns import Seat, Turns
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
-FEATURES = (*all_clauses.FEATURES, "first_epoch", "mix", "bucket", "spread", "stripe", "copies")
+FEATURES = (
+    *all_clauses.FEATURES,
+    "first_epoch",
+    "mix",
+    "bucket",
+    "spread",
+    "stripe",
+    "copies",
+    "jobs",
+)
 # A stream that nobody reads gives up its memory, and reads those rows again if they are wanted.
 _STALL_IF_WANTED_SECONDS, _STALL_SECONDS = 3.0, 20.0
 # It still holds the message that it was sending, so only a few streams have large ones.
@@ -41,6 +52,7 @@ class Worker:
         cache_bytes: int = DEFAULT_CACHE_MIB << 20,
         cores: int | None = None,
         disk: DiskCache | None = None,
+        make_seat: Callable[[], Seat] = Seat,
     ) -> None:
         self.budget = Budget(memory_bytes)
         self.shared = SharedReads(self.budget)
@@ -49,15 +61,17 @@ class Worker:
         self._may_share = not isinstance(root, Anywhere)  # an embedded worker has one host
         offered = {"shared_reads": self._may_share, "disk_cache": disk}
         self._features = [*FEATURES, *filter(offered.get, offered)]
-        self._cores = Cores(cores or joblib.cpu_count())  # which heeds a container's limit
-        self.views = Views(self.budget, cache_bytes, root.allow_outside, disk, self._cores)
+        self.turns = Turns(
+            cores or joblib.cpu_count(), make_seat
+        )  # which heeds a container's limit
+        self.views = Views(self.budget, cache_bytes, root.allow_outside, disk, self.turns)
         self.catalog = Catalog(root, cache_bytes // 2, self.views.forget)
 
     def list(self, request: pb.ListRequest) -> pb.ListResponse:
         return self.catalog.list(request.folder)
 
     def plan(self, request: pb.PlanRequest) -> pb.PlanResponse:
-        query = request.query.SerializeToString()
+        query = callers.current().team.encode() + request.query.SerializeToString()
         if request.progress:
             return pb.PlanResponse(progress=progress.share_of(query))
         with progress.tracking(query):
@@ -82,6 +96,7 @@ class Worker:
             window_rows=view.rows.window_rows,
             features=self._features,
             row_bytes=self._row_bytes(view, clauses) if request.measure else 0,
+            row_seconds=view.row_seconds,
             unreadable=[name for name in snapshot.storage_schema.names if not is_readable(name)],
             transform_versions=[call.registered.version for call in calls],
             warnings=warnings,
@@ -90,9 +105,8 @@ class Worker:
             response.explanation, response.indexes[:] = view.rows.plan.explain()
         return response
 
-    def read(self, request: pb.ReadRequest, seconds: Seconds | None = None) -> Batches:
-        """It adds the time that it takes to `seconds`."""
-        return timed(self._read(request), {} if seconds is None else seconds)
+    def read(self, request: pb.ReadRequest, clock: Clock | None = None) -> Batches:
+        return timed(self._read(request), clock or Clock())
 
     def _read(self, request: pb.ReadRequest) -> Batches:
         delivery = self.prepare(request.query, request.order)
@@ -117,17 +131,19 @@ class Worker:
             checked = replace(checked, lengths=self.views.lengths(snapshot, clauses, column))
         is_costly = bool(view.transformation and view.transformation.calls)
         sizes = self._row_bytes(view, clauses), len(view.rows.columns.names)
-        pieces = Pieces(checked, *sizes, is_costly, self._may_share, is_paged, stripe)
+        pieces = Pieces(
+            checked, *sizes, is_costly, self._may_share, is_paged, stripe, view.row_seconds
+        )
         identity = snapshot.identity, clauses
-        return Delivery(view, pieces, self._cores.tasks_in_flight, self.shared, identity)
+        return Delivery(view, pieces, running.needed_bytes(self.turns), self.shared, identity)
 
     def _piece(self, delivery: Delivery, first: int, stop: int, epoch: int) -> Batches:
         """Each piece takes its own turn, so a long stream does not keep others waiting."""
         done = 0
         while True:
-            is_read = delivery.read_for_all(first, epoch)
+            size = delivery.needed_bytes(stop - first, delivery.read_for_all(first, epoch))
             with (
-                self.budget.reserve(delivery.needed_bytes(stop - first, is_read)) as lease,
+                self.budget.reserve(size, delivery.pieces.is_costly) as lease,
                 closing(delivery.batches(first, stop, epoch, lease.size, done)) as batches,
             ):
                 for batch in batches:

@@ -10,10 +10,10 @@ import pyarrow as pa
 from lancefeed_core.columns.schemas import Columns, batch_bytes
 from lancefeed_core.order.permutation import scramble
 from lancefeed_server.rows.rows import Rows, Wanted
-from lancefeed_server.storage.scan import coalesced
 from lancefeed_server.storage.sizes import spread_over
-from lancefeed_server.transforms.running import Context, Cores
+from lancefeed_server.transforms.running import Part, run
 from lancefeed_server.transforms.transformation import Transformation
+from lancefeed_server.transforms.turns import Turns
 
 _SAMPLE_PARTS = 2
 _SAMPLE_BYTES = 4 << 20
@@ -23,7 +23,7 @@ _SAMPLE_BYTES = 4 << 20
 class Transformed(Rows):
     inner: Rows
     transformation: Transformation
-    cores: Cores
+    turns: Turns
 
     @property
     def columns(self) -> Columns:
@@ -39,9 +39,16 @@ class Transformed(Rows):
     def read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
         places = self.places(wanted.numbers)
         keys = 0 if wanted.epoch_keys is None else wanted.epoch_keys
-        context = Context(scramble(places.astype(np.uint64), keys), places, wanted.step_starts)
-        results = self.cores.run(self.transformation, self.inner.read(wanted), context)
-        return coalesced(results, wanted.batch_rows)
+        seeds = scramble(places.astype(np.uint64), keys)
+
+        def parts() -> Iterator[Part]:
+            done = 0
+            for batch in self.inner.read(wanted):
+                rows = slice(done, done + len(batch))
+                yield Part(batch, seeds[rows], places[rows], wanted.step_starts - done)
+                done = rows.stop
+
+        return run(self.turns, self.transformation, parts())
 
 
 def samples(rows: Rows) -> Iterator[pa.RecordBatch]:
@@ -50,9 +57,9 @@ def samples(rows: Rows) -> Iterator[pa.RecordBatch]:
     for _, numbers in zip(range(_SAMPLE_PARTS), spread_over(rows.count), strict=False):
         if sum(map(batch_bytes, batches)) < _SAMPLE_BYTES:
             with suppress(ValueError):
-                batches += map(rows.columns.to_typed, rows.read(Wanted(numbers, len(numbers))))
+                batches += rows.read(Wanted(numbers, len(numbers)))
     if batches:
         sample = pa.concat_batches(batches)
         yield sample
         yield from (sample.slice(row, 1) for row in range(len(sample)))
-    yield pa.RecordBatch.from_pylist([], rows.columns.typed)
+    yield pa.RecordBatch.from_pylist([], rows.columns.wire)

@@ -1,5 +1,6 @@
-"""The data port. It has no errors to report: it hangs up, and the client asks over gRPC."""
+"""The data port: `Read` over HTTP, with reports that show a slow read to be alive."""
 
+import errno
 import hmac
 import logging
 import selectors
@@ -13,43 +14,69 @@ from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
-from lancefeed_server.cancellation import cancelled_when
+from lancefeed_server.callers import Caller
+from lancefeed_server.cancellation import Cancelled, cancelled_when
 from lancefeed_server.serving import metrics
-from lancefeed_server.serving.servicer import Servicer
+from lancefeed_server.serving.servicer import Servicer, failure
 from lancefeed_server.settings import Settings, Tls
-from lancefeed_server.timing import Seconds
+from lancefeed_server.timing import Clock
 from lancefeed_wire import data_port, frames, seconds
 from lancefeed_wire.errors import TokenError
 
 MAX_CONNECTIONS = 1024
 IDLE_SECONDS = 10.0  # for a handshake and a whole request, or between requests
-_STALL_SECONDS = 60.0  # for a client to take one record batch
+_STALL_SECONDS = 60.0  # for a client to take the next `_SEND_BYTES`
+_SEND_BYTES = 4 << 20
+_REPORT_SECONDS = 0.2
 _MAX_PARTS_PER_SEND = 1024
 _POLL_SECONDS = 0.25
 
 log = logging.getLogger("lancefeed.worker")
 
 
-class DataPort(socketserver.ThreadingTCPServer):
+class DataPort:
+    """It listens wherever gRPC does: on all of a name's addresses, and on both kinds of "any"."""
+
+    def __init__(self, settings: Settings, servicer: Servicer) -> None:
+        self.port = settings.data_port or 0
+        self._listeners: list[_Listener] = []
+        host = None if settings.host in ("0.0.0.0", "::") else settings.host
+        found = socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
+        for family, (address, _, *rest) in sorted({(entry[0], entry[4]) for entry in found}):
+            try:
+                listener = _Listener(settings, servicer, family, (address, self.port, *rest))
+            except OSError as error:
+                if self._listeners and error.errno in (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL):
+                    continue  # the machine has no IPv6
+                raise OSError(f"cannot listen on port {self.port}: {error.strerror}") from None
+            self._listeners.append(listener)
+            self.port = listener.server_address[1]
+
+    @property
+    def reading(self) -> bool:
+        return any(listener.reading for listener in self._listeners)
+
+    def stop_accepting(self) -> None:
+        for listener in self._listeners:
+            listener.stop_accepting()
+
+
+class _Listener(socketserver.ThreadingTCPServer):
     """Its sockets block, so that a whole record batch leaves in one call without the GIL. The
     thread that accepts connections also ends those that are past their deadline."""
 
     daemon_threads = allow_reuse_address = True
     request_queue_size = MAX_CONNECTIONS
 
-    def __init__(self, settings: Settings, servicer: Servicer) -> None:
+    def __init__(self, settings: Settings, servicer: Servicer, family: int, address: Any) -> None:
         self.servicer, self.secret = servicer, settings.data_secret
         self.deadlines: dict[socket.socket, float] = {}
-        self.reading: set[socket.socket] = set()
+        self.reading: set[_Handler] = set()
         self.is_draining = False
         self._tls = settings.tls and _context(settings.tls)
         self._is_shared = settings.processes > 1
-        self.address_family, *_, address = socket.getaddrinfo(settings.host, settings.data_port)[0]
-        try:
-            super().__init__(address, _Handler)  # type: ignore[arg-type]
-        except OSError as error:
-            raise OSError(f"cannot listen on port {settings.data_port}: {error.strerror}") from None
-        self.port = self.server_address[1]
+        self.address_family = family
+        super().__init__(address, _Handler)
         threading.Thread(target=self.serve_forever, args=[_POLL_SECONDS], daemon=True).start()
 
     def stop_accepting(self) -> None:
@@ -58,6 +85,8 @@ class DataPort(socketserver.ThreadingTCPServer):
         self.socket.close()
 
     def server_bind(self) -> None:
+        if self.address_family == socket.AF_INET6:
+            self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
         if self._is_shared:
             self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         super().server_bind()
@@ -78,6 +107,9 @@ class DataPort(socketserver.ThreadingTCPServer):
 
     def service_actions(self) -> None:
         now = time.monotonic()
+        for handler in list(self.reading):
+            with suppress(OSError, ValueError):
+                handler.show_life()
         for connection, deadline in list(self.deadlines.items()):
             if deadline < now:
                 with suppress(OSError):
@@ -88,7 +120,7 @@ class DataPort(socketserver.ThreadingTCPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: DataPort
+    server: _Listener
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -99,7 +131,7 @@ class _Handler(BaseHTTPRequestHandler):
         server, length = self.server, self.headers.get("content-length", "")
         secret = self.headers.get(data_port.SECRET_KEY, "")
         try:
-            server.servicer.check_authorization(self.headers.get("authorization", ""))
+            team = server.servicer.team_of(self.headers.get("authorization", ""))
         except TokenError:
             secret = ""
         if not hmac.compare_digest(secret.encode(), server.secret.encode()):
@@ -111,11 +143,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_error(HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
         else:
             request = self.rfile.read(int(length))
-            server.reading.add(self.connection)
-            try:
-                self._stream(request)
-            finally:
-                server.reading.discard(self.connection)
+            self._allow(float("inf"))
+            self._answer(HTTPStatus.OK, "transfer-encoding", "chunked")
+            self._stream(request, team)
 
     def log_message(self, format: str, *args: Any) -> None:
         pass
@@ -125,36 +155,80 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header(header, value)
         self.end_headers()
 
-    def _stream(self, request: bytes) -> None:
-        self._allow(float("inf"))
-        self._answer(HTTPStatus.OK, "transfer-encoding", "chunked")
-        spent: Seconds = {}
-        with (
-            selectors.DefaultSelector() as hung_up,  # a client says nothing while it is answered
-            cancelled_when(lambda: bool(hung_up.select(0))),
-            metrics.CALL_SECONDS.labels("Read").time(),
-            closing(self.server.servicer.stream(request, spent)) as messages,
-        ):
-            hung_up.register(self.connection, selectors.EVENT_READ)
-            for parts in messages:
-                size = sum(map(len, parts))
-                start = frames.body_start(b"".join(frames.window(parts[:2], 0, 8)))
-                self._send([_chunk_head(size, start), *parts, b"\r\n"])
-                metrics.DATA_PORT_BYTES.inc(size)
-        report = seconds.encode(spent).encode()
-        self._send([_chunk_head(len(report), 0) + report + b"\r\n0\r\n\r\n"])
+    def _stream(self, request: bytes, team: Caller) -> None:
+        self._clock, self._sending = Clock(), threading.Lock()
+        self._reported_at, (host, port, *_) = time.monotonic(), self.client_address
+        peer, ending = f"[{host}]:{port}" if ":" in host else f"{host}:{port}", {}
+        self.server.reading.add(self)
+        try:
+            with (
+                selectors.DefaultSelector() as hung_up,  # a client says nothing meanwhile
+                cancelled_when(lambda: bool(hung_up.select(0))),
+                metrics.CALL_SECONDS.labels("Read").time(),
+                closing(self.server.servicer.stream(request, team, peer, self._clock)) as messages,
+            ):
+                hung_up.register(self.connection, selectors.EVENT_READ)
+                for parts in messages:
+                    self._send_message(parts)
+        except Cancelled:
+            raise
+        except Exception as error:
+            code, message = failure("Read", peer, error)
+            ending = {"code": code.name, "error": message}
+        finally:
+            self.server.reading.discard(self)
+            self._sending.acquire()  # for good: nothing may follow the last report
+        # After a failure the last chunk is left out, which older clients take as their sign.
+        self._send([self._report(**ending) + (b"" if ending else b"0\r\n\r\n")])
+        self.close_connection = bool(ending)
         self._allow(IDLE_SECONDS)
 
+    def show_life(self) -> None:
+        """It is called on the listener's thread, so it never waits."""
+        sending = self._sending
+        if self._is_report_due and sending.acquire(blocking=False):
+            try:
+                with selectors.DefaultSelector() as room:
+                    room.register(self.connection, selectors.EVENT_WRITE)
+                    if room.select(0):
+                        self.connection.sendall(self._report())
+            finally:
+                sending.release()
+
+    @property
+    def _is_report_due(self) -> bool:
+        return time.monotonic() - self._reported_at > _REPORT_SECONDS
+
+    def _report(self, **more: str) -> bytes:
+        self._reported_at, report = time.monotonic(), seconds.encode(self._clock.seconds, **more)
+        return _chunk_head(len(report), 0) + report.encode() + b"\r\n"
+
+    def _send_message(self, parts: list[frames.Bytes]) -> None:
+        size = sum(map(len, parts))
+        start = frames.body_start(b"".join(frames.window(parts[:2], 0, 8)))
+        with self._sending:
+            report = self._report() if self._is_report_due else b""
+            try:
+                self._send([report + _chunk_head(size, start), *parts, b"\r\n"])
+            except OSError:
+                raise Cancelled("the caller has gone") from None
+        metrics.DATA_PORT_BYTES.inc(size)
+
     def _send(self, parts: list[frames.Bytes]) -> None:
-        self._allow(_STALL_SECONDS)
-        if isinstance(self.connection, ssl.SSLSocket) or not hasattr(self.connection, "sendmsg"):
-            self.connection.sendall(b"".join(parts))
-        else:
-            for start in range(0, len(parts), _MAX_PARTS_PER_SEND):
-                some = parts[start : start + _MAX_PARTS_PER_SEND]
-                size = sum(map(len, some))
-                while (sent := self.connection.sendmsg(some)) < size:
-                    some, size = frames.window(some, sent, size), size - sent
+        """A little at a time, since a slow link that moves is not a stalled one."""
+        is_plain = type(self.connection) is socket.socket and hasattr(self.connection, "sendmsg")
+        for start in range(0, len(parts), _MAX_PARTS_PER_SEND):
+            some, done = parts[start : start + _MAX_PARTS_PER_SEND], 0
+            size = sum(map(len, some))
+            while done < size:
+                self._allow(_STALL_SECONDS)
+                is_whole = not done and size <= _SEND_BYTES
+                due = some if is_whole else frames.window(some, done, _SEND_BYTES)
+                if is_plain:
+                    done += self.connection.sendmsg(due)
+                else:
+                    self.connection.sendall(joined := b"".join(due))
+                    done += len(joined)
         self._allow(float("inf"))
 
     def _allow(self, duration: float) -> None:

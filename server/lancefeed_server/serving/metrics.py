@@ -1,13 +1,20 @@
 """Prometheus metrics. docs/operations.md describes each."""
 
+import os
 import threading
+import time
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
+from lancefeed_server.callers import Caller
+
 REGISTRY = CollectorRegistry()
-MAX_DATASETS, OTHER_DATASETS = 100, "(other)"
+MAX_DATASETS, MAX_JOBS, OTHERS = 100, 100, "(other)"
+JOB_IDLE_SECONDS = 900.0
 _datasets: set[str] = set()
+_jobs: dict[tuple[str, str], float] = {}  # when each was last counted
+_series: dict[tuple[str, str], set[tuple[Counter, tuple[str, ...]]]] = {}
 _lock = threading.Lock()
 
 
@@ -17,7 +24,28 @@ def dataset_label(name: str) -> str:
     with _lock:
         if len(_datasets) < MAX_DATASETS:
             _datasets.add(name)
-        return name if name in _datasets else OTHER_DATASETS
+        return name if name in _datasets else OTHERS
+
+
+def of_job(counter: Counter, caller: Caller, *labels: str) -> Counter:
+    """Its series with these labels, and then the caller's team and job."""
+    job = caller.team, caller.job
+    with _lock:
+        if job not in _jobs and len(_jobs) >= MAX_JOBS:
+            job = caller.team, OTHERS
+        _jobs[job] = time.monotonic()
+        _series.setdefault(job, set()).add((counter, (*labels, *job)))
+        return counter.labels(*labels, *job)
+
+
+def forget_idle_jobs() -> None:
+    if "PROMETHEUS_MULTIPROC_DIR" in os.environ:  # where series cannot be removed
+        return
+    with _lock:
+        for job in [job for job, at in _jobs.items() if time.monotonic() - at > JOB_IDLE_SECONDS]:
+            del _jobs[job]
+            for counter, labels in _series.pop(job):
+                counter.remove(*labels)
 
 
 def _counter(name: str, meaning: str, *labels: str) -> Counter:
@@ -30,12 +58,16 @@ def _gauge(name: str, meaning: str, *labels: str, mode: Any = "livesum") -> Gaug
     )
 
 
-SENT_ROWS = _counter("sent_rows", "Rows sent to clients", "dataset")
-SENT_BYTES = _counter("sent_bytes", "Bytes sent to clients", "dataset")
+_WHOSE = "team", "job"
+SENT_ROWS = _counter("sent_rows", "Rows sent to clients", "dataset", *_WHOSE)
+SENT_BYTES = _counter("sent_bytes", "Bytes sent to clients", "dataset", *_WHOSE)
 DATA_PORT_BYTES = _counter("data_port_bytes", "The part of those bytes that took the data port")
 STORAGE_REQUESTS = _counter("storage_requests", "Read requests made to storage", "dataset")
 STORAGE_BYTES = _counter("storage_bytes", "Bytes read from storage", "dataset")
-READ_SECONDS = _counter("read_seconds", "The time that reads have taken", "dataset", "cause")
+READ_SECONDS = _counter(
+    "read_seconds", "The time that reads have taken", "dataset", "cause", *_WHOSE
+)
+FUNCTION_SECONDS = _counter("function_seconds", "Cores that functions held", "function", *_WHOSE)
 ERRORS = _counter("errors", "Calls that failed", "method", "code")
 FILTER_EVALUATIONS = _counter("filter_evaluations", "Filters that missed the cache")
 OPEN_STREAMS = _gauge("open_streams", "Read streams in progress")

@@ -1,35 +1,37 @@
 """One serving process, from its gRPC server's start to its drain."""
 
-import ctypes
 import logging
 import os
-import platform
 import signal
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import grpc
 import joblib
-import pyarrow as pa
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from lancefeed_core.arrays import ceil_div
+from lancefeed_server.allocator import keep_freed_memory
 from lancefeed_server.delivery.worker import Worker
+from lancefeed_server.serving.access import Access
 from lancefeed_server.serving.data_port import DataPort
 from lancefeed_server.serving.servicer import SERVICE, Servicer
 from lancefeed_server.settings import Settings
 from lancefeed_server.storage.cache import DiskCache
 from lancefeed_server.storage.root import Root, normal_location
 from lancefeed_server.transforms import registry
+from lancefeed_server.transforms.processes import Limits, ProcessSeat
 from lancefeed_wire import data_port
 from lancefeed_wire.frames import MAX_REQUEST_BYTES
 
 DRAIN_SECONDS = 20
 _NOTICE_SECONDS = 1.0  # for probes and balancers to see NOT_SERVING before the port closes
 _REPORT_SECONDS = 0.25
+_MIN_GROWTH_BYTES = 256 << 20  # of a process that runs functions, before it is replaced
 _SPARE_THREADS = 32  # for health checks and reflection
 _OPTIONS = {
     "grpc.max_receive_message_length": MAX_REQUEST_BYTES,
@@ -41,7 +43,6 @@ _OPTIONS = {
     "grpc.keepalive_timeout_ms": 20_000,
     "grpc.http2.max_pings_without_data": 0,
 }
-_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8
 
 
 def configure_logging() -> None:
@@ -59,14 +60,17 @@ def stop_signal() -> threading.Event:
 
 def run(settings: Settings, stop: threading.Event, on_ready: Callable[[int], None]) -> None:
     """Serves until `stop` is set, and then ends the process. `on_ready` gets the port."""
-    _keep_freed_memory()
+    keep_freed_memory(256 << 20)
     root = Root(normal_location(settings.root), allow_outside=settings.allow_outside_root)
     registry.load(settings.transforms)
     cores = ceil_div(joblib.cpu_count(), settings.processes)
     disk_bytes = int(settings.cache_dir_gib * 2**30)
     disk = DiskCache(settings.cache_dir, disk_bytes) if settings.cache_dir else None
-    worker = Worker(root, settings.memory_mib << 20, settings.cache_mib << 20, cores, disk)
-    servicer = Servicer(worker, settings.token)
+    memory_bytes = settings.memory_mib << 20
+    limits = Limits(settings.transform_seconds, max(_MIN_GROWTH_BYTES, memory_bytes // cores))
+    seat = partial(ProcessSeat, settings.transforms, limits)
+    worker = Worker(root, memory_bytes, settings.cache_mib << 20, cores, disk, seat)
+    servicer = Servicer(worker, Access(settings.token, settings.access_file))
     options = {**_OPTIONS, "grpc.so_reuseport": int(settings.processes > 1)}
     server = grpc.server(
         ThreadPoolExecutor(_SPARE_THREADS), servicer.handlers(), options=list(options.items())
@@ -114,14 +118,3 @@ def _listen(server: grpc.Server, settings: Settings) -> int:
     except RuntimeError:
         causes = "the port is taken" + (", or the key does not fit the certificate" if tls else "")
         raise OSError(f"cannot listen on {settings.address}: {causes}") from None
-
-
-def _keep_freed_memory() -> None:
-    """glibc returns large buffers to the kernel, and faulting them in again halves our speed."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # larger ones would leave holes in the heap
-        mallopt(_M_TRIM_THRESHOLD, 256 << 20)
-        mallopt(_M_TOP_PAD, 64 << 20)
-        mallopt(_M_ARENA_MAX, 1)  # the other arenas unmap their heaps whatever the thresholds are
-        pa.set_memory_pool(pa.system_memory_pool())

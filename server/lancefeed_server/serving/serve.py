@@ -10,6 +10,7 @@ from dataclasses import replace
 from prometheus_client import CollectorRegistry, multiprocess, start_http_server
 
 from lancefeed_server.serving import metrics, process, supervisor
+from lancefeed_server.serving.access import Access
 from lancefeed_server.settings import Settings
 from lancefeed_server.storage.root import Root, normal_location
 
@@ -20,6 +21,7 @@ def serve(settings: Settings) -> None:
     process.configure_logging()
     stop = process.stop_signal()
     _check_root(settings.root)
+    Access(settings.token, settings.access_file)  # which refuses a bad file
     if is_open_to_anyone(settings):
         log.warning(
             "anyone who can reach %s can read every dataset: set --token-file or LANCEFEED_TOKEN",
@@ -54,7 +56,8 @@ def is_open_to_anyone(settings: Settings) -> bool:
     except socket.gaierror:
         raise OSError(f"cannot listen on {settings.address}: the host is unknown") from None
     is_loopback = all(ipaddress.ip_address(entry[4][0]).is_loopback for entry in found)
-    return not (is_loopback or settings.token or (settings.tls and settings.tls.client_ca))
+    has_tokens = settings.token or settings.access_file
+    return not (is_loopback or has_tokens or (settings.tls and settings.tls.client_ca))
 
 
 def _export_metrics(settings: Settings, registry: CollectorRegistry) -> None:

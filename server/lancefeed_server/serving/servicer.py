@@ -1,6 +1,5 @@
 """The gRPC face of a worker: it checks tokens, translates, counts and logs."""
 
-import hmac
 import logging
 import struct
 import threading
@@ -8,8 +7,10 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
+from urllib.parse import unquote
 
 import grpc
 import pyarrow as pa
@@ -17,13 +18,17 @@ from google.protobuf.message import DecodeError
 
 from lancefeed_core.contexts import contextmanager
 from lancefeed_core.messages import quoted
+from lancefeed_server.callers import Caller, working_for
 from lancefeed_server.cancellation import Cancelled, cancelled_when
 from lancefeed_server.delivery.worker import Worker
 from lancefeed_server.serving import metrics
+from lancefeed_server.serving.access import Access
 from lancefeed_server.serving.graph.pages import Pager
-from lancefeed_server.timing import Seconds
+from lancefeed_server.serving.reporter import Reporter
+from lancefeed_server.timing import Clock
 from lancefeed_wire import frames, seconds
-from lancefeed_wire.errors import BusyError, TokenError, status_of
+from lancefeed_wire.errors import BusyError, status_of
+from lancefeed_wire.tokens import MAX_JOB_CHARACTERS
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 from lancefeed_wire.v1 import tensorflow_rpc_pb2 as rpc
 
@@ -41,13 +46,12 @@ log = logging.getLogger("lancefeed.worker")
 class Servicer:
     """Handlers take and give bytes, so that large replies are framed without copies."""
 
-    def __init__(self, worker: Worker, token: str | None) -> None:
+    def __init__(self, worker: Worker, access: Access) -> None:
         self._worker = worker
         self._pager = Pager(worker)
-        self._token = token
+        self._access = access
         self.advertised: tuple[tuple[str, str], ...] = ()  # told to callers who have the token
-        self._reporting = threading.Lock()
-        self._reported_evaluations = self._reported_hit_bytes = 0
+        self._reporter = Reporter(worker, self._pager)
         self._weighed_at = 0.0
         self._streams = threading.Semaphore(_MAX_STREAMS)
 
@@ -68,91 +72,76 @@ class Servicer:
     def tidy(self) -> None:
         """Takes back the memory that nobody is using. Call it a few times a second."""
         self._worker.budget.take_back_overdue()
+        self._worker.turns.close_spare_seats()
         self._pager.expire()
+        self._access.refresh()
         if time.monotonic() - self._weighed_at > _WEIGH_SECONDS:
             self._worker.catalog.weigh()
+            metrics.forget_idle_jobs()
             self._weighed_at = time.monotonic()
-        self.report()
-
-    def report(self) -> None:
-        """Brings the metrics that describe the worker's state up to date."""
-        worker = self._worker
-        with self._reporting:
-            for name, requests, size in worker.catalog.storage_traffic():
-                if requests or size:
-                    metrics.STORAGE_REQUESTS.labels(metrics.dataset_label(name)).inc(requests)
-                    metrics.STORAGE_BYTES.labels(metrics.dataset_label(name)).inc(size)
-            evaluations = worker.views.evaluations
-            metrics.FILTER_EVALUATIONS.inc(evaluations - self._reported_evaluations)
-            self._reported_evaluations = evaluations
-            if worker.disk:
-                hit_bytes = worker.disk.hit_bytes
-                metrics.DISK_HIT_BYTES.inc(hit_bytes - self._reported_hit_bytes)
-                self._reported_hit_bytes = hit_bytes
-                metrics.DISK_BYTES.set(worker.disk.nbytes)
-        metrics.RESERVED_BYTES.set(worker.budget.used_bytes)
-        metrics.CACHE_BYTES.labels("selections").set(worker.views.results.currsize)
-        metrics.CACHE_BYTES.labels("pages").set(self._pager.pieces.held.nbytes)
-        metrics.CACHE_BYTES.labels("snapshots").set(worker.catalog.nbytes)
-        metrics.CACHE_BYTES.labels("shared").set(worker.shared.held.nbytes)
-        metrics.WAITING_CALLS.set(worker.budget.waiting)
+        self._reporter.report()
 
     def _list(self, request: bytes, context: grpc.ServicerContext) -> bytes:
-        with self._serving("List", context):
-            self._admit(context)
+        with self._serving("List", context), working_for(self._admit(context)):
             return self._worker.list(pb.ListRequest.FromString(request)).SerializeToString()
 
     def _plan(self, serialized: bytes, context: grpc.ServicerContext) -> bytes:
         with self._serving("Plan", context):
-            self._admit(context)
-            started, request = time.monotonic(), pb.PlanRequest.FromString(serialized)
-            plan = self._worker.plan(request)
+            team, started = self._admit(context), time.monotonic()
+            request = pb.PlanRequest.FromString(serialized)
+            with _working_on(request.query, team, context.peer()) as caller:
+                plan = self._worker.plan(request)
             if request.progress:
+                if clock := self._reporter.clock_of(caller, request.read_id):
+                    plan.seconds = seconds.encode(clock.seconds)
                 return plan.SerializeToString()
             log.info(
-                "plan dataset=%s version=%d filters=%s rows=%d seconds=%.3f peer=%s",
+                "plan dataset=%s version=%d filters=%s rows=%d seconds=%.3f peer=%s %s",
                 quoted(request.query.dataset),
                 plan.version,
                 quoted(" AND ".join(c.filter for c in request.query.clauses if c.filter)),
                 plan.rows,
                 time.monotonic() - started,
                 context.peer(),
+                _whose(caller),
             )
-            self.report()
+            self._reporter.report()
             return plan.SerializeToString()
 
     def _read(self, serialized: bytes, context: grpc.ServicerContext) -> Iterator[bytes]:
         with self._serving("Read", context):
-            self._admit(context)
-            spent: Seconds = {}
-            with closing(self.stream(serialized, spent)) as messages:
+            team, clock = self._admit(context), Clock()
+            with closing(self.stream(serialized, team, context.peer(), clock)) as messages:
                 for message in messages:
                     yield from frames.responses(message)
-            context.set_trailing_metadata((*self.advertised, (seconds.KEY, seconds.encode(spent))))
+            spent = seconds.KEY, seconds.encode(clock.seconds)
+            context.set_trailing_metadata((*self.advertised, spent))
 
     def stream(
-        self, serialized: bytes, spent: Seconds
+        self, serialized: bytes, team: Caller, peer: str, clock: Clock
     ) -> Generator[list[frames.Bytes], None, None]:
         """The IPC messages that answer a ReadRequest, by either port."""
         request = pb.ReadRequest.FromString(serialized)
         if request.compression not in pb.Compression.values():
             raise ValueError("this worker does not know that compression")
-        label = cache(partial(metrics.dataset_label, request.query.dataset))
+        with self._open_stream(), _working_on(request.query, team, peer) as caller:
+            label = cache(partial(metrics.dataset_label, request.query.dataset))
 
-        def counted(batch: pa.RecordBatch) -> pa.RecordBatch:
-            metrics.SENT_ROWS.labels(label()).inc(len(batch))
-            return batch
+            def counted(batch: pa.RecordBatch) -> pa.RecordBatch:
+                metrics.of_job(metrics.SENT_ROWS, caller, label()).inc(len(batch))
+                return batch
 
-        with self._open_stream(), closing(self._worker.read(request, spent)) as batches:
-            for message in frames.Encoder(request.compression).messages(map(counted, batches)):
-                metrics.SENT_BYTES.labels(label()).inc(sum(map(len, message)))
-                yield message
-        for cause, duration in spent.items():
-            metrics.READ_SECONDS.labels(label(), cause).inc(max(0, duration))
+            with (
+                self._reporter.timing(caller, request, clock),
+                closing(self._worker.read(request, clock)) as batches,
+            ):
+                for message in frames.Encoder(request.compression).messages(map(counted, batches)):
+                    metrics.of_job(metrics.SENT_BYTES, caller, label()).inc(sum(map(len, message)))
+                    yield message
 
-    def check_authorization(self, header: str) -> None:
-        scheme, _, token = header.partition(" ")
-        self._check_token(token if scheme.lower() == "bearer" else "")
+    def team_of(self, authorization: str) -> Caller:
+        scheme, _, token = authorization.partition(" ")
+        return self._access.caller(token if scheme.lower() == "bearer" else "")
 
     def _call(self, serialized: bytes, context: grpc.ServicerContext) -> bytes:
         with self._serving("Fetch", context):
@@ -164,16 +153,17 @@ class Servicer:
             if call.method != "lancefeed.v1.fetch" or sizes[1:] != [_POSITION.size]:
                 raise ValueError("the call is not lancefeed.v1.fetch with its two arguments")
             request = pb.FetchRequest.FromString(arguments[0])
-            self._check_token(request.token)
-            position = _POSITION.unpack(arguments[1])
+            team, position = self._access.caller(request.token), _POSITION.unpack(arguments[1])
             if min(position) < 0:
                 raise ValueError("an epoch, a step, a split or a page cannot be negative")
-            page = self._pager.page(arguments[0], *position)
+            with _working_on(request.query, team, context.peer()) as caller:
+                self._worker.catalog.check_name(request.query.dataset)  # its pages may be held
+                page = self._pager.page(arguments[0], *position)
             reply = b"".join([*_string_result([page.header]), *_string_result(page.parts)])
             if page.parts:
                 label = metrics.dataset_label(request.query.dataset)
-                metrics.SENT_ROWS.labels(label).inc(page.rows)
-                metrics.SENT_BYTES.labels(label).inc(len(reply))
+                metrics.of_job(metrics.SENT_ROWS, caller, label).inc(page.rows)
+                metrics.of_job(metrics.SENT_BYTES, caller, label).inc(len(reply))
             return reply
 
     @contextmanager
@@ -186,17 +176,11 @@ class Servicer:
         finally:
             self._streams.release()
 
-    def _admit(self, context: grpc.ServicerContext) -> None:
-        self.check_authorization(dict(context.invocation_metadata()).get("authorization", ""))
+    def _admit(self, context: grpc.ServicerContext) -> Caller:
+        team = self.team_of(dict(context.invocation_metadata()).get("authorization", ""))
         if self.advertised:
             context.set_trailing_metadata(self.advertised)
-
-    def _check_token(self, given: str) -> None:
-        if self._token and not hmac.compare_digest(given.encode(), self._token.encode()):
-            raise TokenError(
-                f"the worker's token is {'wrong' if given else 'missing'}: "
-                "pass token=... or set LANCEFEED_TOKEN"
-            )
+        return team
 
     @contextmanager
     def _serving(self, method: str, context: grpc.ServicerContext) -> Iterator[None]:
@@ -208,10 +192,24 @@ class Servicer:
                 yield
         except Cancelled:
             context.abort(grpc.StatusCode.CANCELLED, "")
-        except DecodeError:
-            _fail(method, context, ValueError("the request is not a valid protobuf message"))
         except Exception as error:
-            _fail(method, context, error)
+            context.abort(*failure(method, context.peer(), error))
+
+
+@contextmanager
+def _working_on(query: pb.Query, team: Caller, peer: str) -> Iterator[Caller]:
+    address = unquote(peer).removeprefix("ipv4:").removeprefix("ipv6:").rpartition(":")[0]
+    caller = replace(team, job=query.job[:MAX_JOB_CHARACTERS] or address)
+    try:
+        with working_for(caller):
+            yield caller
+    except Exception as error:
+        error.caller = caller  # type: ignore[attr-defined]
+        raise
+
+
+def _whose(caller: Caller) -> str:
+    return f"team={quoted(caller.team)} job={quoted(caller.job)}"
 
 
 def on_own_threads(method: Callable, threads: int) -> Callable:
@@ -220,22 +218,26 @@ def on_own_threads(method: Callable, threads: int) -> Callable:
     return handler
 
 
-def _fail(method: str, context: grpc.ServicerContext, error: Exception) -> None:
+def failure(method: str, peer: str, error: Exception) -> tuple[grpc.StatusCode, str]:
+    """Counts and logs it, and gives what the client is to be told."""
+    if isinstance(error, DecodeError):
+        error = ValueError("the request is not a valid protobuf message")
     code = status_of(error)
     is_bug = code == grpc.StatusCode.INTERNAL
     metrics.ERRORS.labels(method, code.name).inc()
     log.log(
         logging.DEBUG if isinstance(error, BusyError) else logging.WARNING,
-        "%s failed code=%s peer=%s error=%r cause=%r",
+        "%s failed code=%s peer=%s %s error=%r cause=%r",
         method,
         code.name,
-        context.peer(),
+        peer,
+        _whose(getattr(error, "caller", Caller())),
         str(error),
-        str(error.__cause__ or "")[:_MAX_MESSAGE_BYTES],
+        str(error.__cause__ or "")[-_MAX_MESSAGE_BYTES:],
         exc_info=error if is_bug else None,
     )
     message = "the worker failed unexpectedly: see its log" if is_bug else str(error)
-    context.abort(code, message.encode()[:_MAX_MESSAGE_BYTES].decode(errors="ignore"))
+    return code, message.encode(errors="replace")[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
 
 
 def _string_value(tensor: rpc.StringTensor) -> bytes:

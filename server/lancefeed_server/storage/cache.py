@@ -5,14 +5,18 @@ just before its next use. A full cache keeps what it has of a table instead. It 
 taking from a table that nobody reads, or that has more than the one that is asking.
 """
 
+import errno
 import json
 import logging
 import shutil
 import sqlite3
+import tempfile
+import threading
 import time
 import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,14 +29,22 @@ _THREADS = 4  # each has a connection to the index
 _NOTE_USE_SECONDS = _WARN_SECONDS = 60.0
 _LOCK_SECONDS = 5.0
 _SPARE_DISK_BYTES = 64 << 20
-_LEDGER = "ledger"
+_REOPEN_SECONDS = 1.0
+_LEDGER, _INDEX = "ledger", diskcache.core.DBNAME
 _FAULTS = (OSError, ValueError, TypeError, LookupError, sqlite3.Error, diskcache.Timeout)
 
 Result = TypeVar("Result")
 log = logging.getLogger("lancefeed.worker")
 
 
-class _NoPickles(diskcache.Disk):
+class _Disk(diskcache.Disk):
+    written = threading.local()  # the files of this thread's transaction
+
+    def filename(self, *arguments: Any) -> tuple[str, str]:
+        name, path = super().filename(*arguments)
+        self.written.files.append(path)
+        return name, path
+
     def fetch(self, mode: int, *arguments: Any) -> Any:
         if mode == diskcache.core.MODE_PICKLE:
             raise ValueError("the cache holds something that no worker wrote")
@@ -49,15 +61,16 @@ class DiskCache:
         self._threads = ThreadPoolExecutor(_THREADS, "lancefeed-cache")
         self._noted = cachetools.func.ttl_cache(1024, _NOTE_USE_SECONDS)(self._note_use)
         self._warned_at = -_WARN_SECONDS
+        self._opened: diskcache.Cache | None = None
+        self._opened_at, self._opening = -_REOPEN_SECONDS, threading.Lock()
+        self._opened_index: int | None = None
         try:
-            self._store = self._open()
-        except (sqlite3.OperationalError, diskcache.Timeout) as error:
-            raise OSError(f"cannot keep a cache in {folder}: {error}") from None
-        except (sqlite3.DatabaseError, ValueError, TypeError):
-            log.warning("the index of the cache in %s is damaged: starting afresh", folder)
-            for file in [*self._folder.glob("cache.db*"), *self._folder.glob("*/*/*.val")]:
-                file.unlink(missing_ok=True)
-            self._store = self._open()
+            self._folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self._folder).close()
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise OSError(f"cannot keep a cache in {folder}: {error}") from None
+        self._guarded(lambda: self._store, None)
 
     def held(self, table: str, blocks: Sequence[int]) -> set[int]:
         def find() -> set[int]:
@@ -104,17 +117,53 @@ class DiskCache:
 
         self._guarded(lambda: self._changing(drop), None)
 
+    @property
+    def _store(self) -> diskcache.Cache:
+        """A cache that could not be opened, or whose folder was deleted, is tried now and then."""
+        with self._opening:
+            if time.monotonic() - self._opened_at > _REOPEN_SECONDS:
+                self._opened_at = time.monotonic()
+                if self._opened is None or self._index_number() != self._opened_index:
+                    self._opened, self.nbytes = None, 0
+                    self._opened = self._open()
+                    self._opened_index = self._index_number()
+            if self._opened is None:
+                raise OSError("it is not open")
+            return self._opened
+
+    def _index_number(self) -> int | None:
+        with suppress(FileNotFoundError):
+            return (self._folder / _INDEX).stat().st_ino
+        return None
+
     def _open(self) -> diskcache.Cache:
-        store = diskcache.Cache(
-            str(self._folder),
-            _LOCK_SECONDS,
-            _NoPickles,
-            eviction_policy="none",
-            cull_limit=0,
-            tag_index=True,
-        )
-        self.nbytes = _total(json.loads(store.get(_LEDGER, "{}")))
+        def opened() -> diskcache.Cache:
+            settings = {"eviction_policy": "none", "cull_limit": 0, "tag_index": True}
+            store = diskcache.Cache(str(self._folder), _LOCK_SECONDS, _Disk, **settings)
+            self.nbytes = _total(json.loads(store.get(_LEDGER, "{}")))
+            return store
+
+        try:
+            store = opened()
+        except sqlite3.OperationalError:
+            raise
+        except (sqlite3.DatabaseError, ValueError, TypeError):
+            log.warning("the index of the cache in %s is damaged: starting afresh", self._folder)
+            for file in self._folder.glob(f"{_INDEX}*"):
+                file.unlink(missing_ok=True)
+            store = opened()
+        threading.Thread(target=self._sweep, args=[store], daemon=True).start()
         return store
+
+    def _sweep(self, store: diskcache.Cache) -> None:
+        """Removes the files that the index does not know, as a kill in mid-write leaves them."""
+        with suppress(*_FAULTS), store:
+            files = set(self._folder.glob("*/*/*.val"))
+            with store.transact(), closing(sqlite3.connect(self._folder / _INDEX)) as index:
+                known = index.execute("SELECT filename FROM Cache WHERE filename IS NOT NULL")
+                files -= {self._folder / name for (name,) in known}
+            for file in files:
+                file.unlink(missing_ok=True)
 
     def _room(self, ledger: dict, table: str, size: int) -> int:
         own = _entry(ledger, table)
@@ -141,11 +190,18 @@ class DiskCache:
 
     def _changing(self, change: Callable[[dict], Result]) -> Result:
         """The ledger says when each table was used, and how many bytes each of its shares has."""
-        with self._store.transact():
-            ledger = json.loads(self._store.get(_LEDGER, "{}"))
-            result = change(ledger)
-            kept = {name: entry for name, entry in ledger.items() if any(entry["shares"])}
-            self._store.set(_LEDGER, json.dumps(kept))
+        store, _Disk.written.files = self._store, []
+        try:
+            with store.transact():
+                ledger = json.loads(store.get(_LEDGER, "{}"))
+                result = change(ledger)
+                kept = {name: entry for name, entry in ledger.items() if any(entry["shares"])}
+                store.set(_LEDGER, json.dumps(kept))
+        except BaseException:
+            store.close()  # which ends the transaction, even if committing it is what failed
+            for file in _Disk.written.files:  # diskcache would leave them
+                Path(file).unlink(missing_ok=True)
+            raise
         self.nbytes = _total(kept)
         return result
 

@@ -1,7 +1,7 @@
 """From a name and a version to a pinned snapshot."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -9,9 +9,11 @@ import lance
 from cachetools import Cache, LRUCache, cachedmethod
 
 from lancefeed_core.messages import quoted, unknown
+from lancefeed_server import callers
 from lancefeed_server.storage import namespaces
+from lancefeed_server.storage.fence import Fence
 from lancefeed_server.storage.lance_errors import reading
-from lancefeed_server.storage.root import Anywhere, Root, extended, without_query
+from lancefeed_server.storage.root import BRANCHES, Anywhere, Root, extended, without_query
 from lancefeed_server.storage.snapshot import Snapshot
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
@@ -19,7 +21,6 @@ _INDEX_CACHE_BYTES = 64 << 20
 _METADATA_CACHE_BYTES = 128 << 20
 _FOLDERS_SEARCHED_FOR_A_HINT = 100
 _MAX_OPEN_SNAPSHOTS = 4096
-_BRANCHES = "/tree/"
 _MAIN = "main"
 
 
@@ -46,7 +47,13 @@ class Catalog:
 
     def list(self, folder: str) -> pb.ListResponse:
         response = pb.ListResponse()
-        for name in namespaces.renamed(self.root, self.root.names(folder)):
+        try:
+            names = self._shown(self.root.names(folder))
+        except (FileNotFoundError, PermissionError):
+            if self._fence.patterns is None:
+                raise
+            names = []  # a team must not learn which folders there are
+        for name in names:
             entry = response.datasets.add(name=name)
             try:
                 dataset = self._confined(name, self._latest(name).dataset)
@@ -59,17 +66,21 @@ class Catalog:
     def snapshot(self, query: pb.Query) -> tuple[Snapshot, str]:
         """The snapshot, and the value of `Query.snapshot` that leads to it again."""
         name, (files_id, _, branch) = query.dataset, query.snapshot.partition("@")
+        patterns = self._fence.patterns  # what one team has opened is not open for another
         if files_id:
-            found = self._pinned(name, query.version, files_id, branch, query.identity)
+            found = self._pinned(name, query.version, files_id, branch, query.identity, patterns)
         else:
             revision = query.WhichOneof("revision")
             found, branch = self._open(name, getattr(query, revision) if revision else None, branch)
             with self._opening:
-                key = (name, found.dataset.version, found.id, branch, found.identity)
+                key = (name, found.dataset.version, found.id, branch, found.identity, patterns)
                 found = self._snapshots.setdefault(key, found)
         if found not in self._sizes:
             self._weigh([found])
         return found, f"{found.id}@{branch}" if branch else found.id
+
+    def is_open(self, name: str) -> bool:
+        return any(snapshot.name == name for snapshot in list(self._sizes))
 
     def weigh(self) -> None:
         """Lance's caches grow as a snapshot is read."""
@@ -99,9 +110,9 @@ class Catalog:
 
     @cachedmethod(lambda self: self._snapshots, condition=lambda self: self._opening)
     def _pinned(
-        self, name: str, version: int, files_id: str, branch: str, identity: str
+        self, name: str, version: int, files_id: str, branch: str, identity: str, _: Hashable
     ) -> Snapshot:
-        opened, _ = self._open(name, version, branch)
+        opened = self._open(name, version, branch)[0]
         if opened.id != files_id or identity not in ("", opened.identity):
             raise FileNotFoundError(
                 f"{opened.label} is not the data that was pinned: the dataset was written anew, "
@@ -131,8 +142,29 @@ class Catalog:
     def _confined(self, name: str, dataset: lance.LanceDataset) -> lance.LanceDataset:
         """A clone or a branch keeps its files under other base paths."""
         for base in dataset.base_paths().values():
-            self.root.confine(name, base.path)
+            self._confine(name, base.path)
         return dataset
+
+    def _confine(self, name: str, location: str) -> None:
+        fence = self._fence
+        if fence.patterns is not None and not all(
+            map(fence.holds, self.root.reached(name, location))
+        ):
+            raise FileNotFoundError(
+                f"{quoted(name)} refers to a dataset that the token does not open"
+            )
+        self.root.confine(name, location)
+
+    @property
+    def _fence(self) -> Fence:
+        return Fence(self.root, callers.current().datasets)
+
+    def check_name(self, name: str) -> None:
+        self.root.candidates(name)
+        self._fence.check_name(name)
+
+    def _shown(self, folders: Sequence[str]) -> Sequence[str]:
+        return [*filter(self._fence.shows, namespaces.renamed(self.root, folders))]
 
     def _tagged(self, name: str, latest: lance.LanceDataset, tag: str) -> tuple[str, int]:
         subject = f"dataset {quoted(name)}"
@@ -156,7 +188,7 @@ class Catalog:
 
     def _tip(self, name: str, location: str, branch: str) -> _Tip:
         own = _location(location, branch)
-        self.root.confine(name, own)
+        self._confine(name, own)
         # Lance keys its caches by path and version, which a dataset written anew reuses.
         session = lance.Session(
             index_cache_size_bytes=_INDEX_CACHE_BYTES,
@@ -170,7 +202,7 @@ class Catalog:
     def _places(self, name: str) -> Iterator[tuple[str, str]]:
         """Each location and branch that the name may mean, the likeliest first."""
         path, query = without_query(name)
-        stem, has_branch, branch = path.rpartition(_BRANCHES)
+        stem, has_branch, branch = path.rpartition(BRANCHES)
         readings = [*([(stem + query, branch)] if has_branch and stem else []), (name, _MAIN)]
         for table, branch in readings:
             yield from ((each, branch) for each in self.root.candidates(table))
@@ -180,7 +212,7 @@ class Catalog:
                     yield self.root.candidates(folder)[0], branch
 
     def _latest(self, name: str) -> _Tip:
-        self.root.candidates(name)  # checks the whole name
+        self.check_name(name)
         for location, branch in self._places(name):
             is_dataset = self.root.may_hold_dataset
             if is_dataset(location) and is_dataset(_location(location, branch)):
@@ -189,11 +221,9 @@ class Catalog:
         nearby: Sequence[str] = []
         with suppress(OSError, ValueError):
             folder = name.rpartition("/")[0] if isinstance(self.root, Anywhere) else ""
-            nearby = namespaces.renamed(
-                self.root, self.root.names(folder, _FOLDERS_SEARCHED_FOR_A_HINT)
-            )
+            nearby = self._shown(self.root.names(folder, _FOLDERS_SEARCHED_FOR_A_HINT))
         raise FileNotFoundError(unknown("dataset", name, nearby))
 
 
 def _location(main: str, branch: str) -> str:
-    return main if branch == _MAIN else extended(main, _BRANCHES + branch)
+    return main if branch == _MAIN else extended(main, BRANCHES + branch)

@@ -9,7 +9,7 @@ from lancefeed_core.messages import quoted
 from lancefeed_server.storage.lance_errors import reading
 from lancefeed_server.storage.root import Root, without_query
 
-_MANIFEST = "__manifest"
+MANIFEST = "__manifest"
 _MAX_DEPTH = 6
 
 
@@ -26,13 +26,19 @@ def folders_of(root: Root, name: str) -> Iterator[str]:
             return
 
 
+def table_in(root: Root, folder: str) -> str | None:
+    """What a namespace beside this folder calls it."""
+    tables = _tables(root, posixpath.dirname(folder), "")
+    return next((table for table, own in tables.items() if own == folder), None)
+
+
 def renamed(root: Root, names: Iterable[str]) -> list[str]:
     """Folders' names, with each manifest left out and its tables as it names them."""
     names = set(names)
     tables: dict[str, str] = {}
     for name in list(names):
         path, query = without_query(name)
-        if posixpath.basename(path) == _MANIFEST:
+        if posixpath.basename(path) == MANIFEST:
             names.remove(name)
             found = _tables(root, posixpath.dirname(path), query)
             tables |= {folder + query: table + query for table, folder in found.items()}
@@ -40,7 +46,7 @@ def renamed(root: Root, names: Iterable[str]) -> list[str]:
 
 
 def _tables(root: Root, folder: str, query: str) -> dict[str, str]:
-    name = posixpath.join(folder, _MANIFEST) + query
+    name = posixpath.join(folder, MANIFEST) + query
     location = root.candidates(name)[0]
     if not root.may_hold_dataset(location):
         return {}

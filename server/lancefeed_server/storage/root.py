@@ -15,7 +15,8 @@ from lancefeed_server.storage.lance_errors import reading
 _MAX_NAME_LENGTH = 1024
 _MAX_FOLDER_DEPTH = 6
 _MAX_FOLDERS = 10_000
-_SUFFIX = ".lance"
+SUFFIX = ".lance"
+BRANCHES = "/tree/"
 
 
 def normal_location(location: str) -> str:
@@ -54,7 +55,7 @@ class Root:
         if not name:
             raise ValueError("the URI names no dataset: write grpc://host:port/name")
         location = self._join(name)
-        return [location] if name.endswith(_SUFFIX) else [location, extended(location, _SUFFIX)]
+        return [location] if name.endswith(SUFFIX) else [location, extended(location, SUFFIX)]
 
     def check_name(self, name: str) -> None:
         """Refuses a name that could lead out of the folder to which it is joined."""
@@ -69,18 +70,23 @@ class Root:
             folders = islice(self._walk(folder, 0), max_folders)
             found = {name for name, is_dataset in folders if is_dataset}
         return sorted(
-            name if name.removesuffix(_SUFFIX) in found else name.removesuffix(_SUFFIX)
+            name if name.removesuffix(SUFFIX) in found else name.removesuffix(SUFFIX)
             for name in found
         )
 
     def confine(self, name: str, location: str) -> None:
         """Refuses a location that is, or holds a link to something, outside the root."""
-        if self.allow_outside:
-            return
-        pending, seen = [normal_location(location)], set()
+        for place in () if self.allow_outside else self.reached(name, location):
+            self._refuse_outside(name, place)
+
+    def reached(self, name: str, location: str) -> Iterator[str]:
+        """The location, and each link under it."""
+        pending = [normal_location(location)]
+        seen: set[str] = set()
         while pending:
             folder = pending.pop()
-            self._refuse_outside(name, folder)
+            if not seen or os.path.islink(folder):
+                yield folder
             if self.is_local and os.path.isdir(folder) and os.path.realpath(folder) not in seen:
                 seen.add(os.path.realpath(folder))
                 try:
@@ -90,6 +96,9 @@ class Root:
                     raise PermissionError(f"the worker cannot read {quoted(name)}") from error
                 except OSError as error:  # such as too many open files
                     raise ConnectionError(f"storage failed to list {quoted(name)}") from error
+
+    def is_dataset(self, name: str) -> bool:
+        return self.may_hold_dataset(self._join(name)) and bool(self.names(name, max_folders=1))
 
     def may_hold_dataset(self, location: str) -> bool:
         return "://" in location or os.path.isdir(os.path.join(location, "_versions"))
@@ -149,9 +158,7 @@ class Anywhere(Root):
         super().__init__("", storage_options, allow_outside=True)
 
     def candidates(self, name: str) -> list[str]:
-        return (
-            [name] if without_query(name)[0].endswith(_SUFFIX) else [name, extended(name, _SUFFIX)]
-        )
+        return [name] if without_query(name)[0].endswith(SUFFIX) else [name, extended(name, SUFFIX)]
 
     def names(self, folder: str = "", max_folders: int = _MAX_FOLDERS) -> list[str]:
         names = Root(folder, self.storage_options, allow_outside=True).names("", max_folders)

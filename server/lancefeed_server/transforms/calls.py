@@ -1,7 +1,9 @@
 """The clauses that work on rows once they are read: transforms, and the selects after them."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +15,12 @@ from lancefeed_core.messages import quoted, unknown
 from lancefeed_core.query.select import Select
 from lancefeed_core.query.transform import Transform
 from lancefeed_server.transforms import registry
-from lancefeed_server.transforms.errors import CallError, RowError
+from lancefeed_server.transforms.errors import CallError, Crash, RowError
+
+# What a function runs inside. A process that is supervised shows there what it is doing.
+watcher: ContextVar[Callable[["Call"], AbstractContextManager]] = ContextVar(
+    "watcher", default=nullcontext
+)
 
 
 @dataclass(frozen=True)
@@ -24,12 +31,7 @@ class Call:
 
     @classmethod
     def of(cls, clause: Transform) -> "Call":
-        registered = registry.find(clause.name)
-        if clause.version not in ("", registered.version):
-            raise ValueError(
-                f"transform {quoted(clause.name)} has version {quoted(registered.version)} on this "
-                f"worker and {quoted(clause.version)} on another: install the same one on all"
-            )
+        registered = registry.find(clause.name, clause.version)
         try:
             arguments = {**json.loads(clause.arguments or "{}")}
         except (TypeError, ValueError, RecursionError):
@@ -55,15 +57,17 @@ class Call:
                 )
         batch = batch if self.inputs is None else batch.select(self.inputs)
         try:
-            result = self.registered.function(batch, seeds.copy(), **self.arguments)
+            with watcher.get()(self):
+                result = self.registered.function(batch, seeds.copy(), **self.arguments)
         except RowError as error:
             raise CallError(f"{self.label}, row {places[error.index]}, {error}") from None
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
             is_ours = self.registered.is_built_in
             reason = str(error) if is_ours else f"{type(error).__name__}: {quoted(str(error))}"
             if isinstance(error, KeyError) and self.inputs is not None:
                 reason += f". It is given only its inputs, {self.inputs}"
-            raise CallError(f"{self.label} failed: {reason}") from error
+            kind = CallError if isinstance(error, Exception) else Crash
+            raise kind(f"{self.label} failed: {reason}") from error
         if isinstance(result, pa.Table):
             result = pa.RecordBatch.from_arrays(
                 [c.combine_chunks() for c in result], schema=result.schema

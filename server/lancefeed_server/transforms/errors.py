@@ -11,3 +11,11 @@ class RowError(ValueError):
     def __init__(self, index: int, reason: str) -> None:
         super().__init__(reason)
         self.index = index
+
+
+class Crash(CallError):
+    """It has ended its process, or raised what is no `Exception`. It cannot say on which row."""
+
+
+class Overdue(CallError):
+    """It has been ended for taking too long."""

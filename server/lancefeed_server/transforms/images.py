@@ -29,8 +29,6 @@ _BYTES_TYPES = (pa.binary(), pa.large_binary(), pa.binary_view())
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom
 
-cv2.setNumThreads(0)  # the worker has a thread for each core already
-
 
 def inputs(arguments: dict[str, Any]) -> list[str]:
     return [ImageSettings(**arguments).column]

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from lancefeed_core.images import DECODE_IMAGE
-from lancefeed_core.messages import unknown
+from lancefeed_core.messages import quoted, unknown
 
+_MAX_THREADS = 256
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -21,13 +22,21 @@ class Registered:
     # From a call's arguments, the only columns that it is given. Without it, it gets them all.
     inputs: Callable[[dict[str, Any]], Sequence[str]] | None = None
     is_built_in: bool = False
+    threads: int = 1
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return find, (self.name, self.version)
 
 
 _functions: dict[str, Registered] = {}
 
 
 def transform(
-    version: int | str, *, inputs: Sequence[str] | None = None, reads: Sequence[str] = ()
+    version: int | str,
+    *,
+    inputs: Sequence[str] | None = None,
+    threads: int = 1,
+    reads: Sequence[str] = (),
 ) -> Callable[[Function], Function]:
     """Registers a function under its name, for `Feed.transform` to run on workers.
 
@@ -36,17 +45,20 @@ def transform(
             return pa.record_batch({"lower": pc.utf8_lower(batch["text"])})
 
     It takes a `pyarrow.RecordBatch`, a `uint64` seed for each row and the caller's arguments, and
-    gives a record batch with as many rows. Each must depend on its own row and seed alone. Several
-    threads call it at once.
+    gives a record batch with as many rows. Each must depend on its own row and seed alone. A served
+    worker runs it in several processes, and an embedded one on several threads.
 
     Args:
         version: Change it when the results change. Workers and states must agree on it.
         inputs: It gets only these columns, and those that it returns are added to the row's or
             replace them. Without `inputs` it gets every selected column, and returns the whole row.
+        threads: The calls at once in each process, for a function that mostly waits.
         reads: Accepted for older programs. It changes nothing.
     """
     if callable(version):
         raise TypeError("give the function a version: @lancefeed.transform(version=1)")
+    if not isinstance(threads, int) or not 1 <= threads <= _MAX_THREADS:
+        raise ValueError(f"threads is a number from 1 to {_MAX_THREADS}, not {threads!r}")
     names = [inputs] if isinstance(inputs, str) else list(dict.fromkeys(inputs or ()))
 
     def register(function: Function) -> Function:
@@ -54,13 +66,23 @@ def transform(
         if known and known.function.__module__ != function.__module__:
             raise ValueError(f"a transform {name!r} is already in {known.function.__module__}")
         declared = None if inputs is None else lambda _: names
-        _functions[name] = Registered(name, function, str(version), declared)
+        _functions[name] = Registered(name, function, str(version), declared, threads=threads)
         return function
 
     return register
 
 
-def find(name: str) -> Registered:
+def find(name: str, version: str = "") -> Registered:
+    found = _find(name)
+    if version not in ("", found.version):
+        raise ValueError(
+            f"transform {quoted(name)} has version {quoted(found.version)} on this "
+            f"worker and {quoted(version)} on another: install the same one on all"
+        )
+    return found
+
+
+def _find(name: str) -> Registered:
     if name == DECODE_IMAGE:
         try:
             from lancefeed_server.transforms import images

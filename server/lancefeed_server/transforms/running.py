@@ -2,97 +2,125 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 
-from lancefeed_core.arrays import Indices
-from lancefeed_server.cancellation import check_cancelled
-from lancefeed_server.timing import spent_on
-from lancefeed_server.transforms.errors import CallError
+from lancefeed_core.arrays import Indices, ceil_div
+from lancefeed_server.transforms.errors import CallError, Crash, Overdue
 from lancefeed_server.transforms.transformation import Transformation
+from lancefeed_server.transforms.turns import Seat, Task, Turns
 
-TASK_BYTES = 4 << 20
-_MAX_TASK_ROWS = 512
-_MIN_ROWS_OF_OWN_TASK = 8  # smaller steps share a task, and are tried apart if it fails
-_POLL_SECONDS = 0.2
+_TASK_BYTES = 4 << 20
+_MAX_TASK_ROWS = 8192
+_TASK_SECONDS = 0.03  # short enough for fair turns, and long enough to hide what a turn costs
+_MAX_NAMED_ROWS = 8
+
+Results = list[pa.RecordBatch | CallError]  # only the last may be an error
 
 
 @dataclass(frozen=True)
-class Context:
-    """For each of the rows to be transformed."""
+class Part:
+    """Some rows to be transformed, and what is known of each."""
 
+    batch: pa.RecordBatch
     seeds: np.ndarray
     places: Indices
     step_starts: Indices  # among these rows
 
+    def __len__(self) -> int:
+        return len(self.batch)
 
-class Cores:
-    def __init__(self, count: int) -> None:
-        self.tasks_in_flight = 2 * count
-        self._threads = ThreadPoolExecutor(count, "lancefeed-transform")
+    def __getitem__(self, rows: slice) -> "Part":
+        starts = self.step_starts - rows.start
+        return Part(self.batch[rows], self.seeds[rows], self.places[rows], starts)
 
-    def run(
-        self, transformation: Transformation, batches: Iterable[pa.RecordBatch], context: Context
-    ) -> Iterator[pa.RecordBatch]:
-        """A `CallError` comes after all the steps before the one at fault."""
-        pending: deque[Future] = deque()
-        try:
-            for batch, start in _tasks(transformation, batches, context.step_starts):
-                pending.append(self._threads.submit(_apply, transformation, batch, start, context))
-                while pending and (len(pending) >= self.tasks_in_flight or pending[0].done()):
-                    yield from _results(pending.popleft())
-            while pending:
-                yield from _results(pending.popleft())
-        finally:
-            for task in pending:
-                task.cancel()
+    @property
+    def steps(self) -> list["Part"]:
+        first, stop = np.searchsorted(self.step_starts, [1, len(self)])
+        edges = [0, *np.unique(self.step_starts[first:stop]).tolist(), len(self)]
+        return [self[start:end] for start, end in pairwise(edges)]
 
 
-def _tasks(
-    transformation: Transformation, batches: Iterable[pa.RecordBatch], step_starts: Indices
-) -> Iterator[tuple[pa.RecordBatch, int]]:
-    most = max(1, min(_MAX_TASK_ROWS, TASK_BYTES // max(1, transformation.row_bytes)))
-    is_by_step = np.diff(step_starts).max(initial=0) >= _MIN_ROWS_OF_OWN_TASK
-    done = 0
-    for batch in batches:
-        for start, stop in _steps_in(
-            step_starts if is_by_step else step_starts[:0], done, len(batch)
-        ):
-            edges = np.linspace(start, stop, -(-(stop - start) // most) + 1).astype(int).tolist()
-            yield from ((batch[a - done : b - done], a) for a, b in pairwise(edges))
-        done += len(batch)
+def needed_bytes(turns: Turns) -> int:
+    return 2 * turns.cores * _TASK_BYTES
 
 
-def _steps_in(step_starts: Indices, start: int, rows: int) -> Iterator[tuple[int, int]]:
-    first, stop = np.searchsorted(step_starts, [start + 1, start + rows])
-    return pairwise([start, *np.unique(step_starts[first:stop]).tolist(), start + rows])
+def run(
+    turns: Turns, transformation: Transformation, parts: Iterable[Part]
+) -> Iterator[pa.RecordBatch]:
+    """A `CallError` comes after all the steps before the one at fault."""
+    pending: deque[Task] = deque()
+    threads, rows = transformation.threads, _task_rows(transformation)
 
+    def finished(most_pending: int) -> Iterator[pa.RecordBatch]:
+        while pending and (len(pending) > most_pending or pending[0].future.done()):
+            for result in pending[0].result():
+                if isinstance(result, CallError):
+                    raise result
+                yield result
+            pending.popleft()
 
-def _apply(
-    transformation: Transformation, batch: pa.RecordBatch, start: int, context: Context
-) -> list[pa.RecordBatch | CallError]:
-    rows = slice(start, start + len(batch))
     try:
-        return [transformation.apply(batch, context.seeds[rows], context.places[rows])]
+        for part in parts:
+            count = ceil_div(len(part), rows)
+            for start, stop in pairwise(len(part) * at // count for at in range(count + 1)):
+                work = partial(_by_steps, transformation, part[start:stop])
+                pending.append(
+                    turns.submit(Task(work, transformation.label, transformation, threads))
+                )
+                yield from finished(2 * turns.cores * threads - 1)
+        yield from finished(0)
+    finally:
+        for task in pending:
+            task.is_wanted = False
+
+
+def _task_rows(transformation: Transformation) -> int:
+    cost = transformation.cost
+    by_time = max(_TASK_SECONDS, 4 * cost.call_seconds) / max(1e-9, cost.row_seconds)
+    by_size = _TASK_BYTES // transformation.threads // max(1, transformation.row_bytes)
+    return max(1, min(_MAX_TASK_ROWS, by_size, int(by_time)))
+
+
+def _by_steps(transformation: Transformation, part: Part, seat: Seat) -> Results:
+    try:
+        return [_applied(transformation, part, seat)]
+    except Crash:
+        with seat.alone() as own:
+            return _by_rows(transformation, part, own)
     except CallError as error:
-        steps, results = list(_steps_in(context.step_starts, start, len(batch))), []
-        for first, stop in steps if len(steps) > 1 else []:
-            results += _apply(transformation, batch[first - start : stop - start], first, context)
+        steps, results = part.steps, []
+        for step in steps if steps[1:] else []:
+            results += _by_steps(transformation, step, seat)
             if isinstance(results[-1], CallError):
                 return results
+        if isinstance(error, Overdue):  # steps that are each in time are fine
+            return results or [Overdue(f"{error}, on {_named(part.places)}")]
         return [error]
 
 
-def _results(task: Future) -> Iterator[pa.RecordBatch]:
-    with spent_on("transforms"):
-        while not wait([task], _POLL_SECONDS).done:
-            check_cancelled()
-    check_cancelled()
-    for result in task.result():
-        if isinstance(result, CallError):
-            raise result
-        yield result
+def _by_rows(transformation: Transformation, part: Part, seat: Seat) -> Results:
+    """If no row crashes by itself, the crash was another call's, or came of too many rows."""
+    results: Results = []
+    for row in range(len(part)):
+        try:
+            results.append(_applied(transformation, part[row : row + 1], seat))
+        except CallError as error:
+            named = CallError(f"{error}, on row {part.places[row]}")
+            named.__cause__ = error.__cause__
+            return [*results, named if isinstance(error, Crash | Overdue) else error]
+    return results
+
+
+def _applied(transformation: Transformation, part: Part, seat: Seat) -> pa.RecordBatch:
+    return seat.run(transformation.apply, part.batch, part.seeds, part.places)
+
+
+def _named(places: Indices) -> str:
+    listed = ", ".join(map(str, places[:_MAX_NAMED_ROWS]))
+    more = f" and {len(places) - _MAX_NAMED_ROWS:,} more" if places[_MAX_NAMED_ROWS:].size else ""
+    return f"rows {listed}{more}" if places[1:].size else f"row {listed}"

@@ -1,7 +1,13 @@
 """A run of a query's transforms and selects. A trial tells its types, and never what is read."""
 
+import math
+import pickle
+import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, lru_cache
+from operator import methodcaller
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +17,15 @@ from lancefeed_core.columns.schemas import Columns, batch_bytes
 from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.select import Select
 from lancefeed_core.query.transform import Transform
-from lancefeed_server.cancellation import check_cancelled
 from lancefeed_server.transforms.calls import Call, Pick
-from lancefeed_server.transforms.errors import CallError
+from lancefeed_server.transforms.errors import CallError, Overdue
+from lancefeed_server.transforms.line import pickled
+from lancefeed_server.transforms.turns import Task, Turns
+
+_MAX_OVERDUE_TRIALS = 3
+_REMEMBERED = 64
+_TIMED_RUNS = 3
+_TRIVIAL_SECONDS, _SURE_SECONDS = 0.0001, 0.2
 
 
 @dataclass(frozen=True)
@@ -25,32 +37,62 @@ class Step:
     touched: frozenset[str]  # those that may not
 
 
+@dataclass(frozen=True)
+class Cost:
+    """An estimate. It sets the sizes of tasks and pieces, and no value rests on it."""
+
+    call_seconds: float = 0.0
+    row_seconds: float = 0.0
+
+
 @dataclass(frozen=True, eq=False)
 class Transformation:
     steps: tuple[Step, ...]
     inputs: Columns
     outputs: Columns
     row_bytes: int  # of the output
+    cost: Cost
 
     @classmethod
-    def of(cls, clauses: Sequence[Clause], samples: Iterable[pa.RecordBatch]) -> "Transformation":
+    def of(
+        cls,
+        clauses: Sequence[Clause],
+        columns: Columns,
+        samples: Iterable[pa.RecordBatch],
+        turns: Turns,
+    ) -> "Transformation":
         """By the first sample that works, since a bad row is its own step's to report."""
         works = list(map(_work_of, clauses))
-        errors = []
+        columns.typed  # noqa: B018 (so that another process gets this one's extension types)
+        errors: list[CallError] = []
         for sample in samples:
+            task = Task(methodcaller("run", _tried_on, works, columns, sample), _label(works), None)
             try:
-                steps, result = _trial(works, sample)
+                return turns.run(task)
             except CallError as error:
                 errors.append(error)
-                continue
-            inputs = sample.select(_needed(steps, sample.schema.names)).schema
-            row_bytes = ceil_div(batch_bytes(result), max(1, len(sample)))
-            return cls(steps, Columns.of(inputs), Columns.of(result.schema), row_bytes)
+            if sum(isinstance(error, Overdue) for error in errors) == _MAX_OVERDUE_TRIALS:
+                break
         raise errors[0]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (self._pickled,)
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        return pickled([getattr(self, field.name) for field in fields(self)])
 
     @property
     def calls(self) -> list[Call]:
         return [step.work for step in self.steps if isinstance(step.work, Call)]
+
+    @cached_property
+    def label(self) -> str:
+        return _label(self.calls)
+
+    @cached_property
+    def threads(self) -> int:
+        return max((call.registered.threads for call in self.calls), default=1)
 
     def apply(self, batch: pa.RecordBatch, seeds: np.ndarray, places: np.ndarray) -> pa.RecordBatch:
         batch = self.inputs.to_typed(batch.select(self.inputs.names))
@@ -64,6 +106,40 @@ class Transformation:
         return self.outputs.to_wire(batch)
 
 
+@lru_cache(_REMEMBERED)
+def _restored(message: bytes) -> Transformation:
+    return Transformation(*pickle.loads(message))
+
+
+def _label(works: Sequence[Call | Pick]) -> str:
+    return "+".join(sorted({work.registered.name for work in works if isinstance(work, Call)}))
+
+
+def _tried_on(
+    works: Sequence[Call | Pick], columns: Columns, sample: pa.RecordBatch
+) -> Transformation:
+    sample = columns.to_typed(sample)
+    steps, result, seconds = _trial(works, sample)
+    inputs = Columns.of(sample.select(_needed(steps, sample.schema.names)).schema)
+    row_bytes = ceil_div(batch_bytes(result), max(1, len(sample)))
+    is_worth_timing = seconds > _TRIVIAL_SECONDS and len(sample) > 1
+    cost = _cost(works, sample) if is_worth_timing else Cost(0, seconds / max(1, len(sample)))
+    return Transformation(steps, inputs, Columns.of(result.schema), row_bytes, cost)
+
+
+def _cost(works: Sequence[Call | Pick], sample: pa.RecordBatch) -> Cost:
+    """Not by the first run, which may load a model. Short runs are repeated, since a busy machine
+    can stretch one many times over."""
+    one = whole = math.inf
+    for _ in range(_TIMED_RUNS):
+        one = min(one, _trial(works, sample[:1])[2])
+        whole = min(whole, _trial(works, sample)[2])
+        if whole > _SURE_SECONDS:
+            break
+    row_seconds = max(0, whole - one) / (len(sample) - 1)
+    return Cost(max(0, one - row_seconds), row_seconds)
+
+
 def _work_of(clause: Clause) -> Call | Pick:
     if isinstance(clause, Transform):
         return Call.of(clause)
@@ -73,22 +149,24 @@ def _work_of(clause: Clause) -> Call | Pick:
 
 def _trial(
     works: Sequence[Call | Pick], batch: pa.RecordBatch
-) -> tuple[tuple[Step, ...], pa.RecordBatch]:
-    check_cancelled()
-    steps, numbers = [], np.arange(len(batch))
+) -> tuple[tuple[Step, ...], pa.RecordBatch, float]:
+    """The steps, their result, and the seconds that the functions took."""
+    steps, numbers, seconds = [], np.arange(len(batch)), 0.0
     for work in works:
         if isinstance(work, Pick):
             after = returned = work(batch)
             made = touched = {name for name, source in work.sources.items() if name != source}
         else:
+            started = time.perf_counter()
             returned = _tried(work, batch, numbers)
+            seconds += time.perf_counter() - started
             after, touched = work.merged(batch, returned), set(returned.schema.names)
             before = set(batch.schema.names)
             made = {n for n in touched if n not in before or not _same(batch[n], after[n])}
         names = after.schema.names
         steps.append(Step(work, returned.schema, names, frozenset(made), frozenset(touched)))
         batch = after
-    return tuple(steps), batch
+    return tuple(steps), batch, seconds
 
 
 def _tried(call: Call, batch: pa.RecordBatch, numbers: np.ndarray) -> pa.RecordBatch:

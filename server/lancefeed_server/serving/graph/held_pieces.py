@@ -115,7 +115,8 @@ class HeldPieces:
 
         def reserve() -> Lease:
             is_read = delivery.read_for_all(first, epoch)
-            return self._budget.reserve(_needed_bytes(delivery, stop - first, is_read))
+            size = _needed_bytes(delivery, stop - first, is_read)
+            return self._budget.reserve(size, delivery.pieces.is_costly)
 
         read = partial(_read, delivery, first, stop, epoch)
         self.held.fill(entry, (lambda: lease) if lease else reserve, read)

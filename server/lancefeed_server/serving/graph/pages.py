@@ -19,6 +19,7 @@ from cachetools import TTLCache
 from lancefeed_core.arrays import ceil_div, running_total
 from lancefeed_core.columns.flatten import Layout, string_parts
 from lancefeed_core.columns.schemas import batch_bytes
+from lancefeed_server import callers
 from lancefeed_server.cancellation import Cancelled, cancelled_when
 from lancefeed_server.delivery.admission import Lease
 from lancefeed_server.delivery.held import Entry, Held
@@ -133,7 +134,7 @@ class Pager:
             raise BusyError("the worker is at capacity: retry after a pause")
         task, is_new = self._chunks.claim(steps)
         if is_new:
-            self._threads.submit(run)
+            self._in_background(run)
         return task
 
     def _held(self, steps: _Steps, step: int) -> Piece:
@@ -193,9 +194,16 @@ class Pager:
 
     def _read_ahead(self, source: _Source, steps: _Steps, step: int) -> None:
         if not self.pieces.holding(steps[:3], step) and not self._worker.budget.waiting:
-            self._threads.submit(
-                self.pieces.load_ahead, steps[:3], source.delivery, steps.epoch, step
+            self._in_background(
+                partial(self.pieces.load_ahead, steps[:3], source.delivery, steps.epoch, step)
             )
+
+    def _in_background(self, work: Callable[[], None]) -> None:
+        def run(caller: callers.Caller) -> None:
+            with callers.working_for(caller):
+                work()
+
+        self._threads.submit(run, callers.current())
 
 
 def _page(chunk: Page, number: int) -> Page:

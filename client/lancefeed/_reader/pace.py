@@ -1,0 +1,82 @@
+"""Tells a worker that is much slower than the others. Steps come in order, so it holds all up."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from cachetools import LRUCache
+
+from lancefeed._reader.endpoints import Errand
+
+_SLOW_SECONDS, _SLOW_FACTOR = 0.25, 4
+# It may have met one slow row, so its first rest is short. Each later one is longer.
+_REST_FACTOR, _MAX_REST_SECONDS = 4, 600.0
+_RESTS_TO_WARN = 3
+_REMEMBERED_KINDS = 1024
+
+log = logging.getLogger("lancefeed")
+
+
+class Pace:
+    def __init__(self, name: str, lock: threading.Lock) -> None:
+        self._name, self._lock = name, lock  # a fleet has one lock
+        self._latest: LRUCache[int, tuple[float, int]] = LRUCache(_REMEMBERED_KINDS)
+        self._warm_at: LRUCache[int, float] = LRUCache(_REMEMBERED_KINDS)
+        self._rests = 0  # in a row
+        self._found_slow_at = self._rests_until = 0.0
+
+    @property
+    def is_resting(self) -> bool:
+        return time.monotonic() < self._rests_until
+
+    def record(self, errand: Errand, started: float, others: Sequence["Pace"]) -> None:
+        """Takes note of a whole read."""
+        now = time.monotonic()
+        if started < self._warm_at.setdefault(errand.kind, now):
+            return  # a worker plans a query, and starts its processes, in its first reads
+        seconds, theirs = now - started, _usual(errand, others)
+        self._latest[errand.kind] = seconds, max(1, errand.rows)
+        if theirs and seconds > _slow_from(theirs[0] * max(1, errand.rows / theirs[1])):
+            self._rest(started)
+        elif theirs and started > self._found_slow_at:
+            self._rests = 0
+
+    def watcher(self, errand: Errand, others: Sequence["Pace"]) -> Callable[[int], bool]:
+        """It is told of each batch of a read, and says whether to take the rest elsewhere. One slow
+        stretch may be a slow row, which would be as slow there."""
+        started = since = time.monotonic()
+        rows = slow_stretches = 0
+
+        def lags(more_rows: int) -> bool:
+            nonlocal since, rows, slow_stretches
+            rows, now = rows + more_rows, time.monotonic()
+            if now - since > _SLOW_SECONDS:
+                with self._lock:
+                    theirs = _usual(errand, [each for each in others if not each.is_resting])
+                is_slow = theirs and now - since > _slow_from(theirs[0] * rows / theirs[1])
+                since, rows, slow_stretches = now, 0, slow_stretches + 1 if is_slow else 0
+            if slow_stretches > 1:
+                self._rest(started)
+            return slow_stretches > 1
+
+        return lags
+
+    def _rest(self, started: float) -> None:
+        if started > self._found_slow_at:
+            self._rests, self._found_slow_at = self._rests + 1, time.monotonic()
+            rest = (self._found_slow_at - started) * _REST_FACTOR ** min(self._rests, 8)
+            self._rests_until = self._found_slow_at + min(_MAX_REST_SECONDS, rest)
+            if self._rests == _RESTS_TO_WARN:
+                log.warning("worker %s is slow, so its reads go elsewhere", self._name)
+
+
+def _usual(errand: Errand, paces: Sequence[Pace]) -> tuple[float, int] | None:
+    """The seconds and the rows of such a read, on the median one of these workers."""
+    found = [latest for each in paces if (latest := each._latest.get(errand.kind))]
+    found.sort(key=lambda read: read[0] / read[1])
+    return found[(len(found) - 1) // 2] if found else None
+
+
+def _slow_from(usual_seconds: float) -> float:
+    return max(_SLOW_SECONDS, _SLOW_FACTOR * usual_seconds)

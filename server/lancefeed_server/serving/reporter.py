@@ -1,0 +1,78 @@
+"""Brings the metrics that describe a worker's state up to date, reads in progress included."""
+
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from lancefeed_core.contexts import contextmanager
+from lancefeed_server.callers import Caller
+from lancefeed_server.delivery.worker import Worker
+from lancefeed_server.serving import metrics
+from lancefeed_server.serving.graph.pages import Pager
+from lancefeed_server.timing import Clock
+from lancefeed_wire.v1 import lancefeed_pb2 as pb
+
+
+@dataclass(eq=False)
+class _Read:
+    caller: Caller
+    request: pb.ReadRequest
+    clock: Clock
+    counted: dict[str, float] = field(default_factory=dict)
+
+
+class Reporter:
+    def __init__(self, worker: Worker, pager: Pager) -> None:
+        self._worker, self._pager = worker, pager
+        self._lock = threading.Lock()
+        self._reads: set[_Read] = set()
+        self._evaluations = self._hit_bytes = 0
+
+    @contextmanager
+    def timing(self, caller: Caller, request: pb.ReadRequest, clock: Clock) -> Iterator[None]:
+        self._reads.add(read := _Read(caller, request, clock))
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._reads.remove(read)
+                self._count(read)
+
+    def clock_of(self, caller: Caller, read_id: int) -> Clock | None:
+        reads = (each for each in list(self._reads) if each.request.id == read_id != 0)
+        return next((read.clock for read in reads if read.caller == caller), None)
+
+    def report(self) -> None:
+        worker = self._worker
+        with self._lock:
+            for read in list(self._reads):
+                self._count(read)
+            for (caller, function), seconds in worker.turns.seconds_since().items():
+                metrics.of_job(metrics.FUNCTION_SECONDS, caller, function[:200]).inc(seconds)
+            for name, requests, size in worker.catalog.storage_traffic():
+                if requests or size:
+                    metrics.STORAGE_REQUESTS.labels(metrics.dataset_label(name)).inc(requests)
+                    metrics.STORAGE_BYTES.labels(metrics.dataset_label(name)).inc(size)
+            evaluations = worker.views.evaluations
+            metrics.FILTER_EVALUATIONS.inc(evaluations - self._evaluations)
+            self._evaluations = evaluations
+            if worker.disk:
+                hit_bytes = worker.disk.hit_bytes
+                metrics.DISK_HIT_BYTES.inc(hit_bytes - self._hit_bytes)
+                self._hit_bytes = hit_bytes
+                metrics.DISK_BYTES.set(worker.disk.nbytes)
+        metrics.RESERVED_BYTES.set(worker.budget.used_bytes)
+        metrics.CACHE_BYTES.labels("selections").set(worker.views.results.currsize)
+        metrics.CACHE_BYTES.labels("pages").set(self._pager.pieces.held.nbytes)
+        metrics.CACHE_BYTES.labels("snapshots").set(worker.catalog.nbytes)
+        metrics.CACHE_BYTES.labels("shared").set(worker.shared.held.nbytes)
+        metrics.WAITING_CALLS.set(worker.budget.waiting)
+
+    def _count(self, read: _Read) -> None:
+        name, seconds = read.request.query.dataset, read.clock.seconds
+        if self._worker.catalog.is_open(name):
+            for cause, total in seconds.items():
+                labels = metrics.dataset_label(name), cause
+                more = max(0, total - read.counted.get(cause, 0))
+                metrics.of_job(metrics.READ_SECONDS, read.caller, *labels).inc(more)
+            read.counted = seconds
