@@ -25,7 +25,7 @@ test-floors: .venv-stubs/.ready
 	$(MAKE) VENV=.venv-floors PINS="-c floors.txt" .venv-floors/.dev
 	.venv-floors/bin/pytest $(PYTEST_FLAGS) --ignore tests/frameworks
 
-bench: $(VENV)/.frameworks
+bench: $(VENV)/.frameworks .venv-peers/.ready
 	$(BIN)/uv pip install -q -p $(VENV) --group bench
 	test -d .venv-mosaic || $(BIN)/python -m venv .venv-mosaic
 	$(BIN)/uv pip install -q -p .venv-mosaic --group mosaic
@@ -43,13 +43,21 @@ stubs: .venv-stubs/.ready
 $(VENV)/.dev: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install -q uv
-	$(BIN)/uv pip install -q -p $(VENV) $(PINS) -e ".[tensorflow,images]" --group dev
+	$(BIN)/uv pip install -q -p $(VENV) $(PINS) -e ".[tensorflow,images,audio,video,text]" --group dev
 	touch $@
 
 # By pip, which takes the machine's own build of PyTorch where one is on offer.
 $(VENV)/.frameworks: $(VENV)/.dev
 	$(BIN)/python -m pip install -q torch==2.13.0
 	$(BIN)/uv pip install -q -p $(VENV) --group frameworks
+	# transformers wants an older tokenizers, so the latest is tested from a folder of its own.
+	$(BIN)/uv pip install -q -p $(VENV) --no-deps --target $(VENV)/latest tokenizers
+	touch $@
+
+.venv-peers/.ready: $(VENV)/.dev
+	$(BIN)/python -m venv .venv-peers
+	.venv-peers/bin/pip install -q torch==2.14.1 torchvision==0.29.1
+	$(BIN)/uv pip install -q -p .venv-peers --group peers
 	touch $@
 
 # The pinned generator has wheels for Python 3.10 to 3.12 only. Elsewhere the stale-stub test skips.

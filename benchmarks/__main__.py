@@ -13,6 +13,7 @@ from benchmarks import (
     conditions,
     decoding,
     hosts,
+    importing,
     loaders,
     object_store,
     report,
@@ -40,13 +41,14 @@ ONLY = {
     "links": ["embeddings", "tokens"],
     "scale": ["tokens"],
 }
-MOST_REPEATS = {"forms": 3, "loaders": 3, "shuffling": 3, "waiting": 3, "scale": 1}
+MOST_REPEATS = {"forms": 3, "loaders": 3, "shuffling": 3, "waiting": 3, "scale": 1, "import": 3}
 WHOLE = {
     "decoding": decoding.measure,
     "language": loaders.language,
     "wide": wide.measure,
     "shuffling": shuffling.measure,
     "hosts": hosts.measure,
+    "import": importing.measure,
     "store": object_store.measure,
 }
 SECTIONS = ["throughput", *WHOLE, "loaders", "forms", "links", "waiting", "scale"]

@@ -1,39 +1,23 @@
 """Decoding and augmenting photographs: on our worker, on tf.data service's, and on the trainer."""
 
-import io
 from dataclasses import asdict
 from pathlib import Path
 
 import lance
 import pyarrow as pa
 import tensorflow as tf
-from PIL import Image
-from skimage import data
-from sklearn.datasets import load_sample_images
 
 import lancefeed
 from benchmarks import servers
+from benchmarks.photos import jpegs
 from benchmarks.timing import Drain, interleaved
 
 _ROWS, _BATCH, _SIZE = 8192, 64, 224
-_LONG_SIDE = 500  # as in most of ImageNet
 AUTOTUNE = tf.data.AUTOTUNE
 
 
 def _write(folder: Path) -> None:
-    arrays = [
-        *load_sample_images().images,
-        data.astronaut(),
-        data.chelsea(),
-        data.coffee(),
-        data.rocket(),
-    ]
-    photos = []
-    for array in arrays:
-        image, file = Image.fromarray(array), io.BytesIO()
-        image.thumbnail((_LONG_SIDE, _LONG_SIDE))
-        image.save(file, "JPEG", quality=90)
-        photos.append(file.getvalue())
+    photos = jpegs()
     # Decoders ignore what follows an image. It keeps Lance from storing each photograph just once.
     rows = [photos[row % len(photos)] + row.to_bytes(4, "little") for row in range(_ROWS)]
     lance.write_dataset(

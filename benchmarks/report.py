@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from statistics import median
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
@@ -204,7 +205,19 @@ def object_store(results: dict) -> str:
     return tabulate(rows, headers, "github", disable_numparse=True).replace("nan", "-  ")
 
 
+def importing(results: dict) -> str:
+    rows = []
+    for kind, runs in results.items():
+        ours = median(runs["lancefeed"])
+        for name, seconds in list(runs.items())[1:]:
+            theirs = median(seconds)
+            rows.append([kind, name, f"{ours:.1f}", f"{theirs:.1f}", f"{theirs / ours:.2f}x"])
+    headers = ["source", "peer", "lancefeed, s", "peer, s", "our speed over its"]
+    return tabulate(rows, headers, "github", disable_numparse=True)
+
+
 TABLES = {
+    "import": importing,
     "throughput": throughput,
     "forms": throughput,
     "loaders": throughput,

@@ -30,7 +30,8 @@ class Server:
     process: psutil.Process
 
     def cpu_seconds(self) -> float:
-        return sum(self.process.cpu_times()[:2])
+        family = [self.process, *self.process.children(recursive=True)]
+        return sum(sum(each.cpu_times()[:4]) for each in family)
 
 
 @contextlib.contextmanager

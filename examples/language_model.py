@@ -10,17 +10,18 @@ library's source. The tokenizer is GPT-2's, from Hugging Face.
 
 import argparse
 import inspect
+import json
 import pathlib
+import subprocess
+import sys
 import zlib
 
-import lance
 import numpy as np
-import pyarrow as pa
 import torch
 from torch import distributed, nn
 
 import lancefeed
-from tokenizing import paragraphs, tokenizer
+from tokenizing import paragraphs
 
 LENGTH, GLOBAL_BATCH, WIDTH = 64, 8, 32
 VOCABULARY, EOS = 50_257, 50_256
@@ -33,11 +34,11 @@ def prepare(folder: str) -> None:
         for part in inspect.getsource(module).split("\n\n\n")
     ]
     for name, texts in {"prose": paragraphs(), "code": code}.items():
-        tokens = [each.ids for each in tokenizer().encode_batch(texts)]
-        table = pa.table(
-            {"tokens": pa.array(tokens, pa.list_(pa.int32())), "n": list(map(len, tokens))}
-        )
-        lance.write_dataset(table, f"{folder}/{name}.lance")
+        source = pathlib.Path(folder, f"{name}.jsonl")
+        source.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+        command = ["import", source, source.with_suffix(".lance"), "--tokenize", "text"]
+        command += ["--tokenizer", "openai-community/gpt2"]
+        subprocess.run([sys.executable, "-m", "lancefeed", *command], check=True)
 
 
 class Model(nn.Module):
@@ -62,9 +63,7 @@ def train(base: str, checkpoint: pathlib.Path, steps: int) -> None:
     distributed.init_process_group("gloo")
     hosts, host = distributed.get_world_size(), distributed.get_rank()
     sources = [
-        lancefeed.Feed(f"{base}/{name}")
-        .pack("tokens", LENGTH, eos=EOS, lengths="n")
-        .shuffle(seed=1)
+        lancefeed.Feed(f"{base}/{name}").pack("tokens", LENGTH, eos=EOS).shuffle(seed=1)
         for name in ("prose", "code")
     ]
     feed = lancefeed.mix(sources, weights=[7, 3]).batch(GLOBAL_BATCH).take(steps)

@@ -1,6 +1,7 @@
 """Tokenises text on the worker, with GPT-2's tokenizer from Hugging Face.
 
 This file is both the worker's module of transforms and the trainer. The text is Python's own help.
+To pack text, tokenize it once with `lancefeed import --tokenize`, as language_model.py does.
 """
 
 import functools
@@ -10,22 +11,22 @@ from pydoc_data.topics import topics
 
 import lance
 import pyarrow as pa
-from tokenizers import CompiledTokenizer, Tokenizer
+from tokenizers import Tokenizer
 
 import lancefeed
 from local_worker import serving
 
 
 @functools.cache
-def tokenizer() -> CompiledTokenizer:
-    return Tokenizer.from_pretrained("openai-community/gpt2").compile()
+def tokenizer() -> Tokenizer:
+    return Tokenizer.from_pretrained("openai-community/gpt2")
 
 
-@lancefeed.transform(version=1)
-def tokenize(batch, seeds, column="text"):
-    encoded = tokenizer().encode_batch(batch[column].fill_null("").to_pylist())
+@lancefeed.transform(version=1, inputs=["text"])
+def tokenize(batch, seeds):
+    encoded = tokenizer().encode_batch(batch["text"].fill_null("").to_pylist())
     tokens = pa.array([each.ids for each in encoded], pa.list_(pa.int32()))
-    return batch.append_column("tokens", tokens)
+    return pa.record_batch({"tokens": tokens})
 
 
 def paragraphs() -> list[str]:

@@ -15,6 +15,7 @@ from support.tables import embeddings, numbered
 
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "2"
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
+os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", RAY_USAGE_STATS_ENABLED="0")
 # Idle threads spin, and take the cores from the tests that run beside them.
 os.environ.update(OMP_NUM_THREADS="1", TF_NUM_INTRAOP_THREADS="1")
 gc.set_threshold(20_000)  # importing and tracing TensorFlow set off thousands of collections

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from unittest.mock import Mock
 
 import keras
@@ -12,6 +13,7 @@ import tensorflow as tf
 import yaml
 
 import lancefeed
+from lancefeed._cli import main
 from lancefeed._cli.serve import serve
 from lancefeed_server.serving import metrics
 from support.processes import REPOSITORY
@@ -22,7 +24,7 @@ EXAMPLES = [
     pytest.param(code, id=f"{page.stem}-{number}")
     for page in PAGES
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
-    if not code.startswith("# not run")
+    if not code.startswith(("# not run", "# The old", "# The new"))
 ]
 
 
@@ -43,6 +45,32 @@ def test_an_example_gives_batches(code, reviews, worker, root, tmp_path, monkeyp
     names = {"lancefeed": lancefeed, "tf": tf, "json": json, "keras": keras, "model": Mock()}
     exec(re.sub(r"grpc://[^/]*", worker.url, code).replace('"/data/', f'"{root}/'), names)
     assert tf.nest.flatten(next(iter(names["ds" if "ds" in names else "feed"])))
+
+
+def test_the_old_and_the_new_pipeline_give_the_same_rows(worker, root, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "records").mkdir()
+    with tf.io.TFRecordWriter("records/train-00000-of-00001") as writer:
+        for row in range(200):
+            pixels, label = (
+                {"float_list": {"value": [row] * 4}},
+                {"int64_list": {"value": [row % 9]}},
+            )
+            example = tf.train.Example(features={"feature": {"pixels": pixels, "label": label}})
+            writer.write(example.SerializeToString())
+    page = (REPOSITORY / "docs/from-tfrecord.md").read_text().replace(" /data/", f" {root}/")
+    main(shlex.split(re.search(r"\$ lancefeed (.*)", page)[1]), standalone_mode=False)
+    service = tf.data.experimental.service
+    dispatcher = service.DispatchServer()
+    server = service.WorkerServer(service.WorkerConfig(dispatcher.target.partition("://")[2]))
+    found = []
+    for code in re.findall(r"```python\n(.*?)```", page, re.S):
+        names = {"lancefeed": lancefeed, "tf": tf, "dispatcher": dispatcher.target}
+        exec(re.sub(r"grpc://[^/]*", worker.url, code), names)
+        rows = sorted((x.tolist(), y) for x, y in names["ds"].unbatch().as_numpy_iterator())
+        found.append((names["ds"].element_spec, rows))
+    server.stop(), dispatcher.stop()
+    assert found[0] == found[1] and len(found[0][1]) == 112
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

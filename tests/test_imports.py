@@ -40,6 +40,7 @@ RULES = {
         }
         for index, folder in enumerate(SERVER)
     },
+    "server/lancefeed_server/importing": {*FRAMEWORKS, "lancefeed", "lancefeed_server.delivery"},
     "server": {*FRAMEWORKS, "lancefeed"},
     "client/lancefeed/_tensorflow": {"torch", "jax", "lance", "lancefeed_server"},
     "client/lancefeed/_torch": {*FRAMEWORKS - {"torch"}, "lance", "lancefeed_server"},

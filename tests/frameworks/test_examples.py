@@ -1,17 +1,13 @@
 import os
 import re
 import subprocess
-import sys
 import zlib
-
-import pytest
 
 import lancefeed
 from support.forks import PRELOADS, Child
 from support.processes import REPOSITORY, free_port
 
 STEP = re.compile(r"step (\d+): batch (\w+), loss (\S+)")
-needs_tokenizers = pytest.mark.skipif(sys.version_info < (3, 11), reason="tokenizers 1 needs 3.11")
 
 
 def test_the_image_model_learns(run_hosts):
@@ -19,13 +15,11 @@ def test_the_image_model_learns(run_hosts):
     assert float(printed.rpartition("accuracy:")[2]) > 0.9
 
 
-@needs_tokenizers
 def test_text_is_tokenised_on_the_worker(run_hosts):
     printed = run_hosts("tokenizing.py", [([], None)], None)
     assert len(re.findall(r"^\[(\d+, ){11}\d+\] .*\w", printed, re.M)) == 3
 
 
-@needs_tokenizers
 def test_a_language_model_is_killed_on_two_hosts_and_resumes_on_one(
     run_hosts, start_worker, tmp_path
 ):

@@ -32,6 +32,11 @@ PRELOADS = {
     "tensorflow": ("tensorflow",),
     "jax": ("jax",),
     "torch": ("torch", "torch._dynamo"),  # which every optimizer imports
+    "transformers": (
+        "torch._dynamo",
+        "transformers.trainer",
+        "transformers.models.gpt2.modeling_gpt2",
+    ),
 }
 _parents = []
 
@@ -149,6 +154,7 @@ def _run(argv, env, cwd, before):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.stdin, sys.stdout = os.fdopen(0), os.fdopen(1, "w")
     sys.path[0] = cwd if argv[0] in ("-c", "-m") else os.path.dirname(argv[0])
+    sys.path += filter(None, env.get("PYTHONPATH", "").split(os.pathsep))
     exec(before, {})
     if argv[0] == "-c":
         sys.argv = ["-c", *argv[2:]]

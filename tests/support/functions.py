@@ -122,3 +122,19 @@ def side_by_side(batch, seeds):
 def leaky(batch, seeds):
     _leaked.append(b"x" * (40 << 20))
     return batch.append_column("held", pa.array([len(_leaked)] * len(batch), pa.int8()))
+
+
+@lancefeed.transform(version=1, inputs=["id"])
+def gated(batch, seeds, folder, at):
+    """Notes each call's first row. At row `at` it waits for as long as there is a file "closed"."""
+    ids = batch["id"].to_pylist()
+    Path(folder, f"{ids[0]}-{os.getpid()}").write_text(os.environ.get("NODE", ""))
+    while at in ids and Path(folder, "closed").exists():
+        Path(folder, "waiting").write_text(os.environ.get("NODE", ""))
+        time.sleep(0.05)
+    return pa.record_batch({"seed": seeds})
+
+
+@lancefeed.transform(version=1, inputs=["text"])
+def shout(batch, seeds):
+    return pa.record_batch({"text": pc.utf8_upper(batch["text"])})

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from lancefeed._cli import bench, describe, head, ls, serve
+from lancefeed._cli import bench, describe, head, import_, ls, serve
 
 
 class _Group(click.Group):
@@ -19,7 +19,7 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[serve.serve, ls.ls, describe.describe, head.head, bench.bench],
+    commands=[import_.import_, serve.serve, ls.ls, describe.describe, head.head, bench.bench],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="lancefeed")

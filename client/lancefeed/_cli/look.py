@@ -1,10 +1,8 @@
 """What `lancefeed describe --stats` and `lancefeed head` show."""
 
-import json
 import math
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +12,7 @@ import pyarrow.compute as pc
 from tqdm import tqdm
 
 from lancefeed._feed import Feed
+from lancefeed_core.columns.classes import class_names
 from lancefeed_core.columns.schemas import Columns, rebuilt
 
 _SAMPLE_BYTES = 1 << 30
@@ -63,7 +62,7 @@ def column_stats(feed: Feed, most_rows: int) -> tuple[int, list[list[str]]]:
             for column, array in zip(columns.values(), batch.columns, strict=True):
                 column.add(array)
             progress.update(len(batch))
-    names = class_names(feed.schema)
+    names = _classes(feed.schema)
     return rows, [_line(name, column, names.get(name, {})) for name, column in columns.items()]
 
 
@@ -82,20 +81,12 @@ def _line(name: str, column: _Column, classes: dict[int, str]) -> list[str]:
     return [printable(name), f"{column.nulls:,}", size, spread, "\n".join(counts)]
 
 
-def class_names(schema: pa.Schema) -> dict[str, dict[int, str]]:
-    """For each of Hugging Face's ClassLabel columns."""
-    with suppress(ValueError, LookupError, TypeError, AttributeError):
-        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-        return {
-            name: dict(enumerate(map(str, feature["names"])))
-            for name, feature in features.items()
-            if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
-        }
-    return {}
+def _classes(schema: pa.Schema) -> dict[str, dict[int, str]]:
+    return {name: dict(enumerate(names)) for name, names in class_names(schema).items()}
 
 
 def first_rows(feed: Feed) -> list[list[str]]:
-    names = class_names(feed.schema)
+    names = _classes(feed.schema)
     return [
         [cell(value, names.get(name)) for name, value in zip(batch.schema.names, row, strict=True)]
         for batch in _without_extensions(feed)

@@ -8,6 +8,7 @@ from typing import Any
 
 from cachetools import LRUCache, cachedmethod
 
+from lancefeed_core.columns.schemas import LENGTH_OF_KEY
 from lancefeed_core.messages import quoted
 from lancefeed_core.query.clauses import Clauses, parted
 from lancefeed_core.query.filter import Filter
@@ -29,7 +30,7 @@ from lancefeed_server.storage.cache import DiskCache
 from lancefeed_server.storage.plan import Output, Plan, Query, Share
 from lancefeed_server.storage.scan import SCANNER_BYTES
 from lancefeed_server.storage.selection import Selection, matching
-from lancefeed_server.storage.snapshot import Snapshot
+from lancefeed_server.storage.snapshot import Snapshot, quote_name
 from lancefeed_server.transforms.calls import Call
 from lancefeed_server.transforms.transformation import Step, Transformation
 from lancefeed_server.transforms.turns import Turns
@@ -115,6 +116,13 @@ class Views:
         if any(isinstance(clause, Pack) for clause in clauses):
             raise ValueError("packed sequences have one length, so they need no bucket_by")
         rows = self._stored(snapshot, (*parted(clauses)[0], Select.of([column])))
+        path = rows.plan.query.outputs[column].path
+        for field in snapshot.storage_schema if len(path) == 1 else ():
+            if (field.metadata or {}).get(LENGTH_OF_KEY) == path[0].encode():
+                query = Query(
+                    rows.plan.query.sieves, {column: Output(quote_name(field.name), (field.name,))}
+                )
+                rows = self._matching(Plan.of(snapshot, query, self._allow_outside))
         key = "lengths", rows.plan.query.sieves, rows.plan.query.outputs[column]
         return self._large(snapshot, key, 8 * rows.count, lambda: Lengths.of(rows))
 
@@ -135,8 +143,11 @@ class Views:
             return made, made.nbytes
 
         found: Plan = self._planned((snapshot, "plan", clauses), plan)[0]
-        rows = Stored(found, self._selection(snapshot, found.query.sieves))
+        rows = self._matching(found)
         return Cached(rows, self._disk) if self._disk else rows
+
+    def _matching(self, plan: Plan) -> Rows:
+        return Stored(plan, self._selection(plan.snapshot, plan.query.sieves))
 
     def _selection(self, snapshot: Snapshot, sieves: tuple[str | Share, ...]) -> Selection | None:
         if not sieves:

@@ -10,6 +10,7 @@ from cachetools import Cache, LRUCache, cachedmethod
 
 from lancefeed_core.messages import quoted, unknown
 from lancefeed_server import callers
+from lancefeed_server.importing.names import import_advice
 from lancefeed_server.storage import namespaces
 from lancefeed_server.storage.fence import Fence
 from lancefeed_server.storage.lance_errors import reading
@@ -218,11 +219,22 @@ class Catalog:
             if is_dataset(location) and is_dataset(_location(location, branch)):
                 with suppress(FileNotFoundError):
                     return self._tip(name, location, branch)
+        if advice := self._import_advice(name):
+            raise FileNotFoundError(f"there is no dataset {quoted(name)}: {advice}")
         nearby: Sequence[str] = []
         with suppress(OSError, ValueError):
             folder = name.rpartition("/")[0] if isinstance(self.root, Anywhere) else ""
             nearby = self._shown(self.root.names(folder, _FOLDERS_SEARCHED_FOR_A_HINT))
         raise FileNotFoundError(unknown("dataset", name, nearby))
+
+    def _import_advice(self, name: str) -> str | None:
+        with suppress(OSError, ValueError):
+            location = self.root.candidates(name)[0]
+            self.root.refuse_outside(name, location)
+            if self._fence.holds(location):
+                source = name if isinstance(self.root, Anywhere) else f"ROOT/{name}"
+                return import_advice(source, self.root.some_files(location))
+        return None
 
 
 def _location(main: str, branch: str) -> str:

@@ -1,5 +1,6 @@
 """Where datasets are: names under a root, and the fence around it."""
 
+import glob
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -65,7 +66,7 @@ class Root:
         location = self._join(folder)
         if self.is_local and not os.path.isdir(location):
             raise FileNotFoundError(f"there is no folder {quoted(folder)}")
-        self._refuse_outside(folder, location)
+        self.refuse_outside(folder, location)
         with reading("the list of datasets"):
             folders = islice(self._walk(folder, 0), max_folders)
             found = {name for name, is_dataset in folders if is_dataset}
@@ -77,7 +78,7 @@ class Root:
     def confine(self, name: str, location: str) -> None:
         """Refuses a location that is, or holds a link to something, outside the root."""
         for place in () if self.allow_outside else self.reached(name, location):
-            self._refuse_outside(name, place)
+            self.refuse_outside(name, place)
 
     def reached(self, name: str, location: str) -> Iterator[str]:
         """The location, and each link under it."""
@@ -97,6 +98,21 @@ class Root:
                 except OSError as error:  # such as too many open files
                     raise ConnectionError(f"storage failed to list {quoted(name)}") from error
 
+    def some_files(self, location: str) -> list[str]:
+        """The file or the glob that is there, or the first files of that folder."""
+        if "://" not in location and not os.path.isdir(location):
+            return [location] if os.path.isfile(location) else [*islice(glob.iglob(location), 100)]
+        found: list[str] = []
+        folder = location
+        for _ in range(_MAX_FOLDER_DEPTH):
+            listing = LanceFileSession(folder, self.storage_options).list_with_delimiter()
+            found += listing.objects[:100]
+            inner = [prefix.rstrip("/").rpartition("/")[2] for prefix in listing.common_prefixes]
+            if not (inner := sorted(name for name in inner if name[0] not in "._")):
+                break
+            folder = extended(folder, f"/{inner[0]}")
+        return found or ([location] if "://" in location else [])
+
     def is_dataset(self, name: str) -> bool:
         return self.may_hold_dataset(self._join(name)) and bool(self.names(name, max_folders=1))
 
@@ -113,7 +129,7 @@ class Root:
         real = Path(os.path.realpath(location))
         return "://" not in location and real.is_relative_to(os.path.realpath(self.location))
 
-    def _refuse_outside(self, name: str, location: str) -> None:
+    def refuse_outside(self, name: str, location: str) -> None:
         if not self._holds(location):
             raise outside_root(f"{quoted(name)} refers to files outside the worker's root")
 

@@ -1,0 +1,1 @@
+"""`lancefeed import`: users' files to a Lance table."""

@@ -1,0 +1,22 @@
+"""The formats by name. `names.py` says which files are theirs."""
+
+from lancefeed_server.importing.formats.arrow import Arrow
+from lancefeed_server.importing.formats.format import Format
+from lancefeed_server.importing.formats.json_lines import JsonLines
+from lancefeed_server.importing.formats.lance_table import LanceTable
+from lancefeed_server.importing.formats.media import Images, Sounds, Videos
+from lancefeed_server.importing.formats.parquet import Parquet
+from lancefeed_server.importing.formats.tfrecord import TfRecord
+from lancefeed_server.importing.formats.webdataset import WebDataset
+
+FORMATS: dict[str, type[Format]] = {
+    "parquet": Parquet,
+    "arrow": Arrow,
+    "jsonl": JsonLines,
+    "lance": LanceTable,
+    "tfrecord": TfRecord,
+    "webdataset": WebDataset,
+    "images": Images,
+    "audio": Sounds,
+    "video": Videos,
+}

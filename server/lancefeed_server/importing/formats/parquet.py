@@ -1,0 +1,38 @@
+"""Parquet. A span is a range of row groups."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lancefeed_server.importing import files
+from lancefeed_server.importing.files import File
+from lancefeed_server.importing.formats.format import BATCH_BYTES, Span
+from lancefeed_server.importing.formats.typed import Typed, even_spans
+
+_MAX_BATCH_ROWS = 1 << 16
+
+
+class Parquet(Typed):
+    def spans(self, file: File, most_bytes: int) -> Iterator[Span]:
+        return even_spans(file, _open(file).num_row_groups, most_bytes)
+
+    def own_schema(self, file: File) -> pa.Schema:
+        return _open(file).schema_arrow
+
+    def first_row(self, span: Span) -> int:
+        metadata = _open(span.file).metadata
+        return sum(metadata.row_group(group).num_rows for group in range(span.start))
+
+    def batches(self, span: Span, names: list[str]) -> Iterator[pa.RecordBatch]:
+        with _open(span.file) as file:
+            for group in range(file.num_row_groups)[span.start : span.stop]:
+                about = file.metadata.row_group(group)
+                rows = BATCH_BYTES * about.num_rows // max(1, about.total_byte_size)
+                size = max(1, min(_MAX_BATCH_ROWS, rows))
+                yield from file.iter_batches(size, [group], names, use_threads=False)
+
+
+def _open(file: File) -> pq.ParquetFile:
+    """Buffered, so that a huge row group is not held whole."""
+    return pq.ParquetFile(files.open_raw(file.location), buffer_size=4 << 20, pre_buffer=False)

@@ -1,0 +1,147 @@
+"""WebDataset: tar files in which the members of a sample share a name and stand together."""
+
+import io
+import re
+import tarfile
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from lancefeed_server.importing import files, names
+from lancefeed_server.importing.formats.format import (
+    MAX_FILE_BYTES,
+    Broken,
+    Format,
+    Place,
+    Records,
+    Row,
+    Span,
+    Survey,
+    Trait,
+    batched,
+    blob_field,
+    reason_of,
+    too_large,
+)
+
+_TYPES = {"cls": pa.int64(), "txt": pa.string(), "json": pa.string()}
+_NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]+)")
+
+
+class _Member(NamedTuple):
+    key: str | None
+    column: str
+    value: Any  # or Broken
+    size: int
+    place: Place
+
+
+class WebDataset(Format):
+    def survey(self, span: Span, found: Survey) -> Iterator[Broken]:
+        for row in self._rows(span, reads_bytes=False):
+            if isinstance(row, Broken):
+                yield row
+            else:
+                for column in row.values:
+                    found.setdefault(Trait((column,), None), row.place)
+
+    def schema(self, found: Survey, existing: pa.Schema | None) -> pa.Schema:
+        return pa.schema(_field(str(trait.path[0])) for trait in found)
+
+    def read(self, spans: Sequence[Span], schema: pa.Schema) -> Iterator[Records | Broken]:
+        return batched((row for span in spans for row in self._rows(span, True)), schema)
+
+    def _rows(self, span: Span, reads_bytes: bool) -> Iterator[Row | Broken]:
+        keys: set[int] = set()
+        held: Row | None = None  # it is whole only if the file does not break off after it
+        for key, group in groupby(self._members(span, reads_bytes), lambda member: member.key):
+            if held and key is not None:
+                yield held
+            values, size, fault, held = {"key": key}, 0, None, None
+            for member in group:
+                if isinstance(member.value, Broken):
+                    fault = member.value
+                elif member.column in values:
+                    fault = Broken(member.place, "its sample has that column already")
+                values[member.column], size = member.value, size + member.size
+            if hash(key) in keys:
+                raise ValueError(
+                    f"{member.place} stands apart from the other members of its sample: make the "
+                    "file with `tar --sort=name`"
+                )
+            keys.add(hash(key))
+            if fault:
+                yield fault
+            else:
+                held = Row({k: v for k, v in values.items() if self.wants(k)}, size, member.place)
+        if held:
+            yield held
+
+    def _members(self, span: Span, reads_bytes: bool) -> Iterator[_Member]:
+        place = Place(span.file.location)
+        try:
+            with files.open_plain(span.file.location, self.on_read) as stream:
+                mode: Any = "r:" if stream.seekable() else "r|"
+                buffered = io.BufferedReader(stream, 1 << 18)
+                tar = tarfile.open(None, mode, buffered, tarinfo=_Strict)  # noqa: SIM115
+                while info := tar.next():
+                    tar.members.clear()  # type: ignore[attr-defined]
+                    name = info.name.removeprefix("./")
+                    if (
+                        info.isdir()
+                        or names.is_hidden(name)
+                        or not (parts := _NAME.fullmatch(name))
+                    ):
+                        continue
+                    place, column = Place(place.location, "member", name), parts[2].lower()
+                    is_read = self.wants(column) and (reads_bytes or _ending(column) in _TYPES)
+                    value = _value(tar, info, column, place, is_read)
+                    yield _Member(parts[1], column, value, info.size, place)
+        except (tarfile.TarError, OSError, EOFError) as error:
+            reason = f"from here on the file cannot be read: {reason_of(error)}"
+            yield _Member(None, "", Broken(place, reason), 0, place)
+
+
+class _Strict(tarfile.TarInfo):
+    """`tarfile` takes a damaged or missing header for the end of the file."""
+
+    @classmethod
+    def fromtarfile(cls, tar: tarfile.TarFile) -> Any:
+        try:
+            return super().fromtarfile(tar)
+        except tarfile.HeaderError as error:
+            if type(error).__name__ == "EOFHeaderError":
+                raise
+            raise tarfile.ReadError(str(error)) from None
+
+
+def _value(
+    tar: tarfile.TarFile, info: tarfile.TarInfo, column: str, place: Place, is_read: bool
+) -> Any:
+    if not info.isreg():
+        return Broken(place, "it is a link: make the file with `tar -h --hard-dereference`")
+    if info.size > MAX_FILE_BYTES:
+        return Broken(place, too_large(MAX_FILE_BYTES))
+    data = tar.extractfile(info).read() if is_read else None  # type: ignore[union-attr]
+    kind = _TYPES.get(_ending(column))
+    if data is None or kind is None:
+        return data
+    try:
+        text = data.decode("utf-8-sig")
+        return pa.scalar(int(text), kind).as_py() if kind == pa.int64() else text
+    except (ValueError, OverflowError):
+        return Broken(place, "it is not an integer" if kind == pa.int64() else "it is not UTF-8")
+
+
+def _ending(column: str) -> str:
+    return column.rpartition(".")[2]
+
+
+def _field(column: str) -> pa.Field:
+    if names.format_of(f".{column}") == "video":
+        return blob_field(column)
+    return pa.field(
+        column, pa.string() if column == "key" else _TYPES.get(_ending(column), pa.binary())
+    )

@@ -1,0 +1,50 @@
+"""What an unfinished import keeps beside its table, so that the same command can go on."""
+
+import base64
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from lancefeed_server.importing import files
+
+FOLDER = "_import"
+
+
+@dataclass(frozen=True)
+class Written:
+    fragments: list[str]  # as Lance's JSON
+    skipped: list[str]
+
+
+@dataclass(frozen=True)
+class Journal:
+    dest: str
+
+    @property
+    def folder(self) -> str:
+        return f"{self.dest}/{FOLDER}"
+
+    def begin(self, identity: dict[str, Any], source: pa.Schema) -> None:
+        self.remove()
+        schema = base64.b64encode(source.serialize()).decode()
+        files.write_text(f"{self.folder}/plan.json", json.dumps([identity, schema]))
+
+    def plan(self) -> tuple[dict[str, Any], pa.Schema] | None:
+        if (text := files.read_text(f"{self.folder}/plan.json")) is None:
+            return None
+        identity, schema = json.loads(text)
+        return identity, pa.ipc.read_schema(pa.py_buffer(base64.b64decode(schema)))
+
+    def record(self, part: int, written: Written) -> None:
+        files.write_text(f"{self.folder}/{part}.part", json.dumps(asdict(written)))
+
+    def finished(self) -> dict[int, Written]:
+        names = (name for name in files.listing(self.folder, False) if name.endswith(".part"))
+        texts = {name: files.read_text(f"{self.folder}/{name}") or "" for name in names}
+        return {int(name.partition(".")[0]): Written(**json.loads(texts[name])) for name in texts}
+
+    def remove(self) -> None:
+        files.remove(f"{self.folder}/plan.json")  # first, so that a part of a journal is none
+        files.remove(self.folder, is_folder=True)

@@ -1,0 +1,67 @@
+"""`--tokenize`."""
+
+import os
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from lancefeed_core.arrays import running_total
+from lancefeed_core.columns.schemas import LENGTH_OF_KEY
+from lancefeed_core.messages import quoted
+from lancefeed_server.needs import needing
+
+FIELDS = (
+    pa.field("tokens", pa.list_(pa.int32())),
+    pa.field("tokens_length", pa.int32(), metadata={LENGTH_OF_KEY: "tokens"}),
+)
+_TEXTS_BYTES = 1 << 20  # at once. Their encodings take many times as much
+
+
+def definition(name: str) -> str:
+    """As JSON, so that every process has the very same one."""
+    kind = needing("tokenizers", "text", "--tokenize").Tokenizer
+    file = os.path.join(name, "tokenizer.json") if os.path.isdir(name) else name
+    try:
+        return (
+            kind.from_file(file) if os.path.isfile(file) else kind.from_pretrained(name)
+        ).to_str()
+    except Exception as error:  # the library raises no narrower kind
+        raise ValueError(
+            f"the tokenizer {quoted(name)} is neither a tokenizer.json nor a model that could be "
+            f"fetched from Hugging Face: {error}"
+        ) from None
+
+
+def tokens_of(texts: pa.Array, tokenizer: str) -> list[pa.Array]:
+    """The columns of `FIELDS`. A null has null tokens, and a length of 0."""
+    loaded, filled = _loaded(tokenizer), texts.cast(pa.large_string()).fill_null("")
+    count = max(1, _TEXTS_BYTES * len(texts) // max(1, filled.nbytes))
+    ids: list[np.ndarray] = []
+    for first in range(0, len(texts), count):
+        some = filled[first : first + count].to_pylist()
+        if hasattr(loaded, "encode_batch_fast"):  # before 1.0, which transformers still wants
+            ids += [
+                np.array(each.ids, np.int32)
+                for each in loaded.encode_batch_fast(some, add_special_tokens=False)
+            ]
+        else:
+            encoded = loaded.encode_batch(
+                some, add_special_tokens=False, padding=None, truncation=None
+            )
+            ids += [np.from_dlpack(each.ids_dlpack) for each in encoded]
+    lengths = np.fromiter(map(len, ids), np.int32, len(ids))
+    values = np.concatenate([np.zeros(0, np.int32), *ids], dtype=np.int32)
+    offsets = running_total(lengths).astype(np.int32)
+    return [pa.ListArray.from_arrays(offsets, values, mask=texts.is_null()), pa.array(lengths)]
+
+
+@lru_cache(1)
+def _loaded(tokenizer: str) -> Any:
+    loaded = needing("tokenizers", "text", "--tokenize").Tokenizer.from_str(tokenizer)
+    if hasattr(loaded, "compile"):
+        return loaded.compile()
+    loaded.no_padding()
+    loaded.no_truncation()
+    return loaded

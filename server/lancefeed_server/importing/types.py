@@ -1,0 +1,91 @@
+"""One type for a column that several files have, and batches in that type."""
+
+import lance
+import pyarrow as pa
+
+from lancefeed_core.columns.schemas import child_fields, is_list
+from lancefeed_server.importing.formats.format import is_blob
+
+_FAMILIES = [
+    lambda kind: pa.types.is_integer(kind) or pa.types.is_floating(kind),
+    lambda kind: kind in (pa.string(), pa.large_string()),
+    lambda kind: kind in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(kind),
+    pa.types.is_decimal,
+    pa.types.is_timestamp,
+    pa.types.is_duration,
+    pa.types.is_time,
+    pa.types.is_date,
+]
+_VIEWS = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
+
+
+def widest(first: pa.DataType, other: pa.DataType) -> pa.DataType | None:
+    """None if they conflict. A value that the result cannot hold is refused when it is cast."""
+    if first == other or pa.types.is_null(other):
+        return first
+    if pa.types.is_null(first):
+        return other
+    first, other = _plain(first), _plain(other)
+    if first == other:
+        return first
+    if is_list(first) and is_list(other):
+        items = widest(first.value_type, other.value_type)
+        sizes = {getattr(kind, "list_size", -1) for kind in (first, other)}
+        if items is None or pa.types.is_large_list(first) or pa.types.is_large_list(other):
+            return items and pa.large_list(items)
+        return pa.list_(items, sizes.pop() if len(sizes) == 1 else -1)
+    if pa.types.is_struct(first) and pa.types.is_struct(other):
+        fields = {field.name: field.type for field in child_fields(first)}
+        for field in child_fields(other):
+            fields[field.name] = widest(fields.get(field.name, field.type), field.type)
+        return None if any(kind is None for kind in fields.values()) else pa.struct(fields)
+    if not any(is_in(first) and is_in(other) for is_in in _FAMILIES):
+        return None
+    try:
+        schemas = [pa.schema([("value", kind)]) for kind in (first, other)]
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except pa.ArrowException:
+        return None
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return _VIEWS.get(kind, kind)
+
+
+def fits(new: pa.DataType, stored: pa.DataType) -> bool:
+    """Whether a cast to `stored` either keeps a value or refuses it."""
+    new, stored = _plain(new), _plain(stored)
+    if is_list(new) and is_list(stored):
+        return fits(new.value_type, stored.value_type)
+    if pa.types.is_struct(new) and pa.types.is_struct(stored):
+        kinds = {field.name: field.type for field in child_fields(stored)}
+        return all(f.name in kinds and fits(f.type, kinds[f.name]) for f in child_fields(new))
+    wide = widest(stored, new)
+    rounds = pa.types.is_floating(new) and wide != stored
+    return wide is not None and not rounds and (new == stored or not pa.types.is_null(stored))
+
+
+def conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """Blobs stay bytes."""
+    if batch.schema.equals(schema):
+        return batch
+    there, columns, fields = set(batch.schema.names), [], []
+    for field in schema:
+        fields.append(pa.field(field.name, pa.large_binary()) if is_blob(field) else field)
+        kind = fields[-1].type
+        try:
+            columns.append(
+                batch[field.name].cast(kind) if field.name in there else pa.nulls(len(batch), kind)
+            )
+        except pa.ArrowException as error:
+            raise ValueError(f"column {field.name!r} must be {kind}: {error}") from None
+    return pa.RecordBatch.from_arrays(columns, schema=pa.schema(fields))
+
+
+def with_blobs(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    columns = [
+        lance.blob_array(column.to_pylist()) if is_blob(field) else column
+        for field, column in zip(schema, batch.columns, strict=True)
+    ]
+    return pa.RecordBatch.from_arrays(columns, schema=schema)
