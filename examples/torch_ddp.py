@@ -12,7 +12,6 @@ from pathlib import Path
 
 import torch
 from torch import distributed
-from torch.utils.data import DataLoader
 
 import lancefeed
 
@@ -27,32 +26,30 @@ def main() -> None:
     args = parser.parse_args()
 
     distributed.init_process_group("gloo")
-    dataset = (
+    loader = (
         lancefeed.Feed(args.uri)
         .shuffle(seed=0, spread=256)
         .batch(GLOBAL_BATCH, drop_remainder=True)
         .repeat()
         .as_supervised("pixels", "label")
-        .split(distributed.get_world_size(), distributed.get_rank())
-        .to_torch()
+        .to_dataloader()
     )
     torch.manual_seed(0)
     model = torch.nn.Linear(64, 10)
     if args.checkpoint.exists():
         saved = torch.load(args.checkpoint)
         model.load_state_dict(saved["model"])
-        dataset.load_state_dict(saved["data"])
+        loader.load_state_dict(saved["data"])
     parallel = torch.nn.parallel.DistributedDataParallel(model)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.5)
 
-    loader = DataLoader(dataset, batch_size=None)
     for _, (pixels, labels) in zip(range(args.steps), loader, strict=False):
         loss = torch.nn.functional.cross_entropy(parallel(pixels.flatten(1)), labels)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
     if distributed.get_rank() == 0:
-        torch.save({"model": model.state_dict(), "data": dataset.state_dict()}, args.checkpoint)
+        torch.save({"model": model.state_dict(), "data": loader.state_dict()}, args.checkpoint)
         print(f"loss {loss.item():.4f}, weights {model.weight.abs().sum().item():.4f}")
     distributed.destroy_process_group()
 

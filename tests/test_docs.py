@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-from unittest.mock import Mock
 
 import keras
 import lance
@@ -24,8 +23,16 @@ EXAMPLES = [
     pytest.param(code, id=f"{page.stem}-{number}")
     for page in PAGES
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
-    if not code.startswith(("# not run", "# The old", "# The new"))
+    if not code.startswith(("# not run", "# The old", "# The new", "# With "))
 ]
+
+
+class Tiny(keras.Model):
+    def build(self, _):
+        self.scale = self.add_weight((), "ones")
+
+    def call(self, tokens):
+        return self.scale * tf.reduce_mean(tf.cast(tokens, tf.float32), axis=1)
 
 
 @pytest.fixture(scope="session")
@@ -42,8 +49,11 @@ def reviews(root):
 @pytest.mark.parametrize("code", EXAMPLES)
 def test_an_example_gives_batches(code, reviews, worker, root, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {"lancefeed": lancefeed, "tf": tf, "json": json, "keras": keras, "model": Mock()}
+    names = {"lancefeed": lancefeed, "tf": tf, "json": json, "keras": keras, "model": Tiny()}
+    names["model"](tf.zeros([1, 1]))
+    names["model"].compile("sgd", "mse")
     exec(re.sub(r"grpc://[^/]*", worker.url, code).replace('"/data/', f'"{root}/'), names)
+    assert ("model.fit" in code) == bool(names["model"].optimizer.iterations > 0)
     assert tf.nest.flatten(next(iter(names["ds" if "ds" in names else "feed"])))
 
 

@@ -11,11 +11,15 @@ from lancefeed_server.transforms.registry import transform
 
 if TYPE_CHECKING:
     from lancefeed._tensorflow.dataset import LanceDataset
+    from lancefeed._torch.trainer import Trainer as Trainer
 
+# Not Trainer, or `import *` would need transformers.
 __all__ = ["Feed", "LanceDataset", "Ragged", "from_lance", "mix", "transform"]
 
 
 def __getattr__(name: str) -> Any:
     if name == "LanceDataset":
         return _feed.tensorflow_dataset().LanceDataset
+    if name == "Trainer":
+        return _feed.trainer().Trainer
     raise AttributeError(f"module 'lancefeed' has no attribute {name!r}")

@@ -2,7 +2,7 @@
 
 import importlib
 import importlib.util
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from lancefeed._jax import JaxFeed
     from lancefeed._tensorflow.dataset import LanceDataset
     from lancefeed._torch.dataset import TorchFeed
+    from lancefeed._torch.loader import FeedLoader
 
 
 class Feed(Calls):
@@ -105,7 +106,27 @@ class Feed(Calls):
 
     def to_torch(self) -> "TorchFeed":
         """As a PyTorch `IterableDataset`, for `DataLoader(..., batch_size=None)`."""
-        return _needing("torch", "PyTorch", "lancefeed._torch.dataset").TorchFeed(self)
+        return _needing("torch", "PyTorch", "lancefeed._torch.dataset").dataset_of(self)
+
+    def to_dataloader(
+        self,
+        *,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        allow_changes: bool = False,
+    ) -> "FeedLoader":
+        """After `batch`: a `DataLoader` of this process's part of each global batch.
+
+        It is split by `torch.distributed`, unless the Feed is split already. It has `set_epoch`,
+        and an exact `state_dict` and `load_state_dict`.
+
+        Args:
+            collate_fn: Is given each batch, as tensors.
+            pin_memory: As for any `DataLoader`.
+            allow_changes: For `load_state_dict`, as for `resume`.
+        """
+        loader = _needing("torch", "PyTorch", "lancefeed._torch.loader")
+        return loader.FeedLoader.of(self, collate_fn, pin_memory, allow_changes)
 
     def to_jax(self, sharding: Any = None) -> "JaxFeed":
         """As JAX arrays, prefetched to the default device or laid out by `sharding`."""
@@ -136,6 +157,10 @@ def feed_of(chain: Chain, family: Family | None = None) -> Feed:
 
 def tensorflow_dataset() -> ModuleType:
     return _needing("tensorflow", "TensorFlow", "lancefeed._tensorflow.dataset")
+
+
+def trainer() -> ModuleType:
+    return _needing("transformers", "transformers", "lancefeed._torch.trainer")
 
 
 def _needing(package: str, framework: str, module: str) -> ModuleType:

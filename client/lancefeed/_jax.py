@@ -1,9 +1,11 @@
 """A Feed as JAX arrays."""
 
+import atexit
 import threading
 import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -12,8 +14,12 @@ import numpy as np
 from lancefeed._feed import Feed
 from lancefeed._iterator import FeedIterator
 from lancefeed_core.messages import quoted
+from lancefeed_core.order.split import Split
 
 _PREFETCHED_STEPS = 2
+_EXIT_SECONDS = 2.0
+_THREAD_NAME = "lancefeed-jax"
+_aheads: "weakref.WeakSet[_Ahead]" = weakref.WeakSet()
 
 
 class JaxFeed:
@@ -21,6 +27,7 @@ class JaxFeed:
 
     def __init__(self, feed: Feed, sharding: Any) -> None:
         self._feed, self._sharding = feed, sharding
+        self._device = jax.config.jax_default_device
         _check_columns(feed)
         if not all(each.is_fully_addressable for each in jax.tree.leaves(sharding)):
             _check_equal_shapes(feed)
@@ -29,12 +36,14 @@ class JaxFeed:
         return len(self._feed)
 
     def __iter__(self) -> "JaxIterator":
-        return JaxIterator(iter(self._feed), self._on_devices)
+        device = jax.config.jax_default_device or self._device  # each thread has its own
+        return JaxIterator(iter(self._feed), partial(self._on_devices, device))
 
-    def _on_devices(self, element: Any) -> Any:
+    def _on_devices(self, device: Any, element: Any) -> Any:
         element = jax.tree_util.tree_map_with_path(_narrowed, element)
         if self._sharding is None:
-            return jax.device_put(element)
+            with jax.default_device(device):
+                return jax.device_put(element)
         return jax.tree.map(
             lambda sharding, part: jax.tree.map(partial(self._laid_out, sharding), part),
             self._sharding,
@@ -47,19 +56,40 @@ class JaxFeed:
             return jax.device_put(array, sharding)
         if split is None:
             return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
-        rows, first = len(array) * split.count, len(array) * split.index
+        shape = (len(array) * split.count, *array.shape[1:])
+        starts = _own_starts(sharding, shape, split)
 
         def part(index: tuple[slice, ...]) -> np.ndarray:
-            start, stop, _ = index[0].indices(rows)
-            if not first <= start <= stop <= first + len(array):
-                raise ValueError(
-                    f"the sharding gives this process rows {start} to {stop} of each batch, but "
-                    f"split({split.count}, {split.index}) reads rows {first} to "
-                    f"{first + len(array)}: make the split follow the mesh's data axis"
-                )
-            return array[(slice(start - first, stop - first), *index[1:])]
+            start, stop, _ = index[0].indices(shape[0])
+            return array[(slice(starts[start], starts[start] + stop - start), *index[1:])]
 
-        return jax.make_array_from_callback((rows, *array.shape[1:]), sharding, part)
+        return jax.make_array_from_callback(shape, sharding, part)
+
+
+@lru_cache(256)
+def _own_starts(sharding: Any, shape: tuple[int, ...], split: Split) -> dict[int, int]:
+    """For each run of the global rows that lies on this process, where it starts in the split."""
+    runs: dict[int, set[tuple[int, int]]] = defaultdict(set)
+    for device, index in sharding.devices_indices_map(shape).items():
+        runs[device.process_index].add(index[0].indices(shape[0])[:2])
+    own, rows = sorted(runs[jax.process_index()]), shape[0] // split.count
+    first = rows * split.index
+    if all(first <= start and stop <= first + rows for start, stop in own):
+        return {start: start - first for start, _ in own}
+    groups = sorted({tuple(sorted(each)) for each in runs.values()})  # processes with the same rows
+    sizes = {sum(stop - start for start, stop in group) for group in groups}
+    if len(sizes) > 1 or len(groups) * max(sizes) != shape[0]:
+        raise ValueError(
+            "this sharding does not deal the rows evenly to processes: leave split() out"
+        )
+    place = groups.index(tuple(own))
+    fitting = {place, jax.process_index()} if len(groups) == len(runs) else {place}
+    if split.count != len(groups) or split.index not in fitting:
+        raise ValueError(
+            f"under this sharding, this process needs split({len(groups)}, {place}), not "
+            f"split({split.count}, {split.index})"
+        )
+    return {start: turn * (stop - start) for turn, (start, stop) in enumerate(own)}
 
 
 class JaxIterator(Iterator[Any]):
@@ -96,6 +126,7 @@ class _Ahead:
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
         self._is_closed = False
+        _aheads.add(self)
 
     def wait(self, *work: Any) -> tuple[Any, Exception | None, int]:
         with self._changed:
@@ -104,7 +135,7 @@ class _Ahead:
             self._changed.notify_all()
             if self.taken not in self.ready and not (self._thread and self._thread.ident):
                 self._thread = threading.Thread(
-                    None, self._prefetch, "lancefeed-jax", work, daemon=True
+                    None, self._prefetch, _THREAD_NAME, work, daemon=True
                 )
                 self._thread.start()
             self._changed.wait_for(lambda: self.taken in self.ready)
@@ -130,6 +161,16 @@ class _Ahead:
                     self._thread = None
                     return
                 self._changed.wait_for(lambda: self._made < self._wanted or self._is_closed)
+
+
+@atexit.register
+def _settle() -> None:
+    """A thread that is inside JAX when Python ends aborts the process."""
+    for ahead in list(_aheads):
+        ahead.close()
+    for thread in threading.enumerate():
+        if thread.name == _THREAD_NAME:
+            thread.join(_EXIT_SECONDS)
 
 
 def _narrowed(path: tuple, value: Any) -> np.ndarray:

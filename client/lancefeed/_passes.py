@@ -51,7 +51,14 @@ class Passes:
         if not chain.counts_epochs or number <= self._latest:
             return
         self._latest = number
-        if chain.split and self._first_abandoned is not None and self._first_abandoned < number:
+        was_peeked = self._first_abandoned is not None and self._first_abandoned < number
+        if was_peeked and not chain.split and chain.order.steps is None:
+            self.family.warn(
+                "an earlier iterator over this endless dataset was counted as an epoch, so this "
+                "one gives other batches than skip(step) will after a restart. State the epoch: "
+                "`for batch in ds.epoch(0)`"
+            )
+        elif was_peeked and chain.split:
             self.family.warn(
                 "an iterator over this split was left unfinished, and counted as an epoch. Unless "
                 "every host did the same, they now read different epochs, and rows are lost and "

@@ -139,3 +139,26 @@ def test_children_forked_during_a_read_can_read(write, worker, root, is_remote):
     name = write(embeddings(20_000))
     statuses = run_python(FORKING, f"{worker.url if is_remote else root}/{name}").split()
     assert statuses == ["0"] * 12
+
+
+@pytest.mark.parametrize("reads", [False, True])
+def test_other_grpc_code_works_in_a_forked_child(worker, write, reads):
+    code = """
+        import multiprocessing, sys, lancefeed, grpc
+        from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+        def check():
+            with grpc.insecure_channel(sys.argv[1]) as channel:
+                health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=20)
+
+        check()
+        if sys.argv[2:]:
+            feed = lancefeed.Feed(sys.argv[2])
+            assert len(list(feed)) == 3
+        child = multiprocessing.get_context("fork").Process(target=check, daemon=True)
+        child.start()
+        child.join(30)
+        print(child.exitcode)
+    """
+    uris = [f"{worker.url}/{write(numbered(3))}"] * reads
+    assert run_python(code, worker.address, *uris) == "0\n"

@@ -122,3 +122,15 @@ def test_ctrl_c_inside_next_loses_and_repeats_nothing(shuffled, epochs, way, mon
     take = iter(feed).__next__ if way == "numpy" else feed.to_arrow().read_next_batch
     found = read_with_interrupts(take, 100)
     assert flat(np.asarray(batch["id"]).tolist() for batch in found) == flat(epochs[0])
+
+
+def test_a_peek_at_a_mix_warns_as_at_any_endless_feed(feed):
+    rows = feed(numbered(20)).shuffle()
+    for make in (
+        lambda: lancefeed.mix([rows, rows], [1, 1]),
+        lambda: feed(numbered(9)).shuffle().repeat(),
+    ):
+        endless = make().batch(4)
+        next(iter(endless))
+        with pytest.warns(UserWarning, match=r"other batches than skip\(step\)"):
+            iter(endless)

@@ -17,7 +17,7 @@ def run_hosts():
         options |= {"preload": PRELOADS[framework]}
         group = [Child(script, *flags, env=env, **options) for flags, env in hosts]
         started.extend(group)
-        outputs = [each.communicate(timeout=180)[0] for each in group]
+        outputs = [each.communicate(timeout=90)[0] for each in group]
         assert [each.returncode for each in group] == [0] * len(group), outputs
         return outputs[0]
 

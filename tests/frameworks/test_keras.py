@@ -8,7 +8,7 @@ import pytest
 
 import lancefeed
 from support.arrays import flat, ids
-from support.processes import free_port, python_command, run_python
+from support.processes import free_port, python_command, run_python, run_with
 
 RECORDING = """
     import json, os, sys
@@ -36,7 +36,8 @@ RECORDING = """
         model = Recorder([keras.Input([1]), keras.layers.Dense(1, kernel_initializer="zeros")])
         model.compile(keras.optimizers.Adam(0.1), "mse")
         history = model.fit(data, callbacks=list(callbacks), shuffle=False, verbose=0, **options)
-        assert history.history["loss"][-1] <= history.history["loss"][0]
+        losses = history.history["loss"]
+        assert losses[-1] <= losses[0] or options.get("steps_per_epoch") == 3  # on other rows
         return seen
 
     feed = lancefeed.Feed(sys.argv[1]).shuffle(seed=1).batch(8).as_supervised("x", "id")
@@ -49,6 +50,12 @@ ONE_PROCESS = """
     from_feed = fitted(batches, epochs=3, steps_per_epoch=len(feed))
     dataset = feed.to_tf()
     from_dataset = fitted(dataset, dataset.keras_callback(), epochs=3, initial_epoch=1)
+    import torch
+    plain = lambda feed: torch.utils.data.DataLoader(feed.to_torch(), batch_size=None)
+    for make in (lancefeed.Feed.to_dataloader, plain):
+        assert fitted(make(feed), epochs=3) == from_feed
+        assert fitted(make(feed), epochs=3, initial_epoch=1) == from_dataset
+        assert fitted(make(feed.repeat()), epochs=4, steps_per_epoch=3, initial_epoch=1) == from_feed[3:]
     print(json.dumps([from_feed, from_dataset]))
 """
 JOINING = """
@@ -97,3 +104,33 @@ def test_keras_distribution_shards_a_plain_batch_and_not_a_split(uri):
     assert [host.returncode for host in hosts] == [0, 0], outputs[0][1][-3000:]
     first, second = (json.loads(printed.splitlines()[-1]) for printed, _ in outputs)
     assert [a + b for a, b in zip(first, second, strict=True)] == epochs(uri, [1])
+
+
+def test_epochs_of_whole_executions_and_keras_2(uri):
+    code = """
+        import json, sys, keras, lancefeed, tensorflow as tf
+
+        def fitted(keras, data, **options):
+            seen = []
+
+            class Recorder(keras.Sequential):
+                def train_step(self, batch):
+                    tf.numpy_function(lambda y: seen.append(y.tolist()), [batch[1]], [])
+                    return super().train_step(batch)
+
+            model = Recorder([keras.Input([1]), keras.layers.Dense(1)])
+            model.compile("sgd", "mse", steps_per_execution=options.pop("at_once", 1))
+            model.fit(data, callbacks=[data.keras_callback()], epochs=3, verbose=0, **options)
+            return seen
+
+        ds = lancefeed.from_lance(sys.argv[1]).shuffle(seed=1).batch(8).as_supervised("x", "id")
+        later = {"steps_per_epoch": 10, "at_once": 4, "initial_epoch": 2}
+        found = [fitted(keras, ds.repeat(), **later)]
+        import tf_keras
+        found += [fitted(tf_keras, ds.repeat(), **later), fitted(tf_keras, ds, initial_epoch=1)]
+        found.append(fitted(keras, ds, initial_epoch=2))
+        print(json.dumps(found))
+    """
+    steps = epochs(uri, range(9))
+    found = json.loads(run_with("tensorflow", code, uri))
+    assert found == [steps[24:36], steps[20:30], steps[4:12], steps[8:12]]

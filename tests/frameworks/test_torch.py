@@ -99,3 +99,51 @@ def test_two_processes_train_stop_and_resume_on_one(digits_uri, run_hosts, tmp_p
     train(2, 33, "parted")
     resumed, whole = train(1, 27, "parted"), train(1, 60, "whole")
     assert resumed == pytest.approx(whole, abs=2e-3) and whole[0] < 0.7
+
+
+STATEFUL = """
+    import sys, warnings, lancefeed, pickle, torch
+    from itertools import islice
+    from torchdata.stateful_dataloader import StatefulDataLoader
+    warnings.simplefilter("ignore")
+    feed = lancefeed.Feed(sys.argv[1]).shuffle(seed=1).batch(8)
+    ids = lambda batches: [batch["id"].tolist() for batch in batches]
+    epochs = [ids(feed.epoch(epoch)) for epoch in range(3)]
+
+    def loaded(make, epoch, steps):
+        first, later = make(), make()
+        (first if hasattr(first, "set_epoch") else first.dataset).set_epoch(epoch)
+        list(islice(first, steps))
+        later.load_state_dict(first.state_dict())
+        return later
+
+    for workers in (0, 2):
+        make = lambda: StatefulDataLoader(
+            feed.to_torch(), batch_size=None, num_workers=workers, persistent_workers=bool(workers)
+        )
+        loader = loaded(make, 0, None)
+        loader.dataset.set_epoch(1)
+        assert ids(loader) == epochs[1]
+        loader = loaded(make, 0, 3)
+        assert [ids(loader) for _ in range(3)] == [epochs[0][3:], epochs[0], epochs[0]]
+        assert len(loader) == 9
+        loader = loaded(make, 1, 3)
+        assert ids(islice(loader, 2)) == epochs[1][3:5]
+        loader.dataset.set_epoch(2)
+        assert ids(loader) == epochs[2]
+
+    loader = loaded(feed.to_dataloader, 1, 3)
+    assert next(iter(loader)) and len(loader) == 9 and ids(loader) == epochs[1][3:]
+    assert ids(pickle.loads(pickle.dumps(loader))) == ids(loader) == epochs[2]
+    assert ids(loaded(feed.to_dataloader, 1, None)) == epochs[2]
+    loader = feed.repeat().to_dataloader(collate_fn=lambda batch: batch["tokens"].to(torch.int8))
+    parts = [next(iter(loader)) for _ in range(2)]
+    assert [part.to_list() for part in parts] == [b["tokens"].to_list() for b in feed.take(2)]
+    assert (parts[0].values.dtype, parts[0].row_splits.dtype) == (torch.int8, torch.int64)
+    assert parts[0].to("meta").row_splits.is_meta
+    print("done")
+"""
+
+
+def test_a_loaded_state_holds_for_its_own_pass_alone(write, worker):
+    assert run_with("torch", STATEFUL, f"{worker.url}/{write(numbered(70))}") == "done\n"

@@ -36,6 +36,7 @@ PRELOADS = {
         "torch._dynamo",
         "transformers.trainer",
         "transformers.models.gpt2.modeling_gpt2",
+        "lightning",
     ),
 }
 _parents = []

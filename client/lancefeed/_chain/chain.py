@@ -51,6 +51,7 @@ class Chain:
     epoch: int | None = None  # None leaves each dataset object to count its passes
     earlier_passes: int = 0  # over a chain that repeats, as a state has counted them
     stages_before_resume: tuple[Stage, ...] | None = None
+    steps_resumed: int = 0
     clauses_before_batch: int = 0  # these define the column that it measures
 
     def __post_init__(self) -> None:
@@ -156,6 +157,14 @@ class Chain:
         if self.epoch is None or self.stages_before_resume is None:
             return chain
         return replace(chain, stages=self.stages_before_resume, stages_before_resume=None)
+
+    @property
+    def unresumed(self) -> tuple["Chain", int]:
+        """Without the skip that `resume` added, and the steps of that."""
+        if self.stages_before_resume is None:
+            return self, 0
+        whole = replace(self, stages=self.stages_before_resume, stages_before_resume=None)
+        return whole, self.steps_resumed
 
     def at_pass(self, number: int) -> "Chain":
         """States the epoch that counting has come to."""

@@ -92,7 +92,7 @@ def resume(chain: Chain, given: Mapping[str, Any]) -> Chain:
         raise ValueError(
             f"the state is at step {saved['step']}, which take or skip leaves out here"
         )
-    return replace(chain.then(Slice(done)), stages_before_resume=chain.stages)
+    return replace(chain.then(Slice(done)), stages_before_resume=chain.stages, steps_resumed=done)
 
 
 def _as_saved_table(chain: Chain, saved: State, saved_format: int = FORMAT) -> Chain:

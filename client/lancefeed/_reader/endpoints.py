@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import grpc
@@ -13,6 +14,7 @@ import pyarrow as pa
 from google.protobuf.message import Message
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from lancefeed._reader.channels import Channel, Forked
 from lancefeed._reader.data_port import FAILURES, DataPort, Refusal
 from lancefeed._reader.stats import Trace
 from lancefeed._reader.uri import Address
@@ -95,24 +97,20 @@ class RemoteEndpoint:
         self.address, self._port = address, port
         options = list({**_CHANNEL_OPTIONS, "grpc.default_authority": str(named)}.items())
         if credentials.tls is None:
-            self._channel = grpc.insecure_channel(str(address), options)
+            self._channel = Channel(partial(grpc.insecure_channel, str(address), options))
         else:
             options.append(("grpc.ssl_target_name_override", named.host))
             secure = grpc.ssl_channel_credentials(*credentials.tls)
-            self._channel = grpc.secure_channel(str(address), secure, options)
+            self._channel = Channel(partial(grpc.secure_channel, str(address), secure, options))
         self._metadata = (
             [("authorization", f"Bearer {credentials.token}")] if credentials.token else []
         )
-        self._stub = lancefeed_pb2_grpc.FeedStub(self._channel)
-        self._read = self._channel.unary_stream(
-            "/lancefeed.v1.Feed/Read", pb.ReadRequest.SerializeToString
-        )
 
     def list(self, request: pb.ListRequest) -> pb.ListResponse:
-        return self._unary(self._stub.List, request)
+        return self._unary("List", request)
 
     def plan(self, request: pb.PlanRequest) -> pb.PlanResponse:
-        return self._unary(self._stub.Plan, request)
+        return self._unary("Plan", request)
 
     def read(
         self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen, trace: Trace
@@ -152,8 +150,9 @@ class RemoteEndpoint:
     ) -> Batches:
         trace.route, request.id = "grpc", secrets.randbits(63)
         trace.ask = self._asking(request, trace)
-        with _calling(request, f"worker {self.address}: "):
-            call = self._read(request, metadata=self._metadata)
+        with self._channel.in_use() as channel, _calling(request, f"worker {self.address}: "):
+            read = channel.unary_stream("/lancefeed.v1.Feed/Read", pb.ReadRequest.SerializeToString)
+            call = read(request, metadata=self._metadata)
             try:
                 on_open(call.cancel)
                 with watching(Watched(self._is_answering, call.cancel, _SILENT_SECONDS)) as watched:
@@ -180,13 +179,15 @@ class RemoteEndpoint:
             if query.job and time.monotonic() - asked_at > _ASK_SECONDS:
                 asked_at = time.monotonic()
                 question = pb.PlanRequest(query=query, progress=True, read_id=request.id)
-                call = self._stub.Plan.future(question, _HEALTH_SECONDS, self._metadata)
-                call.add_done_callback(heard)
+                with suppress(Forked), self._channel.in_use() as channel:
+                    plan = lancefeed_pb2_grpc.FeedStub(channel).Plan
+                    plan.future(question, _HEALTH_SECONDS, self._metadata).add_done_callback(heard)
 
         return ask
 
-    def _unary(self, method: grpc.UnaryUnaryMultiCallable, request: Message) -> Any:
-        with _calling(request):
+    def _unary(self, name: str, request: Message) -> Any:
+        with self._channel.in_use() as channel, _calling(request):
+            method = getattr(lancefeed_pb2_grpc.FeedStub(channel), name)
             call = method.future(request, metadata=self._metadata)
             try:
                 with watching(Watched(self._is_answering, call.cancel, _SILENT_SECONDS)):
@@ -198,20 +199,24 @@ class RemoteEndpoint:
 
     def _is_answering(self) -> bool:
         try:
-            check = health_pb2_grpc.HealthStub(self._channel).Check
-            check(health_pb2.HealthCheckRequest(), timeout=_FROZEN_SECONDS)
+            self._health(timeout=_FROZEN_SECONDS)
         except grpc.RpcError as error:
             return error.code() != grpc.StatusCode.DEADLINE_EXCEEDED
+        except Forked:
+            pass
         return True
 
     def is_serving(self, timeout: float = _HEALTH_SECONDS) -> bool:
         try:
-            reply = health_pb2_grpc.HealthStub(self._channel).Check(
-                health_pb2.HealthCheckRequest(), timeout=timeout, wait_for_ready=True
-            )
-        except grpc.RpcError:
+            reply = self._health(timeout=timeout, wait_for_ready=True)
+        except (grpc.RpcError, Forked):
             return False
         return reply.status == health_pb2.HealthCheckResponse.SERVING
+
+    def _health(self, **options: Any) -> health_pb2.HealthCheckResponse:
+        with self._channel.in_use() as channel:
+            check = health_pb2_grpc.HealthStub(channel).Check
+            return check(health_pb2.HealthCheckRequest(), **options)
 
 
 def _heard(responses: Iterator[bytes], watched: Watched) -> Iterator[bytes]:

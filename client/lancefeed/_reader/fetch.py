@@ -168,6 +168,8 @@ class Fetch:
     def _stream(self, errand: Errand, endpoint: Endpoint) -> bool:
         """Asks for what is missing, from the start of its step. Says whether it all came."""
         source, step, total = self._source, self.whole_until, self._step_starts[-1]
+        if step == self.stop:
+            return False
         order, stripe = source.pieces.order.to_proto(), source.pieces.stripe
         request = pb.ReadRequest(
             query=source.query,

@@ -7,8 +7,10 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
+from lancefeed._reader.channels import Forked
 from lancefeed._reader.data_port import DataPort
 from lancefeed._reader.endpoints import Credentials, Endpoint, Errand, RemoteEndpoint, Result
 from lancefeed._reader.pace import Pace
@@ -61,6 +63,11 @@ class Fleet:
     def call(self, attempt: Callable[[Endpoint], Result], errand: Errand | None = None) -> Result:
         """One try, on the worker that should be done soonest. If an errand's attempt gives a true
         value, it has had all its rows."""
+        while True:
+            with suppress(Forked):
+                return self._try(attempt, errand)
+
+    def _try(self, attempt: Callable[[Endpoint], Result], errand: Errand | None) -> Result:
         member, endpoint = self._choose(errand)
         started = time.monotonic()
         others = [m.pace for m in self._members.values() if m is not member and not m.is_suspect]
@@ -70,6 +77,8 @@ class Fleet:
             if not self.healthy:  # older grpcio reconnects promptly only while a call waits for it
                 endpoint.is_serving(_RECONNECT_SECONDS)
             result = attempt(endpoint)
+        except Forked:
+            raise
         except BusyError:
             self._answered(endpoint)
             raise

@@ -96,9 +96,9 @@ class LanceDataset(Calls, LazyDataset):
         With `steps_per_epoch`, epoch k starts at k times that step. `fit` may be given this
         dataset, or a `map` of it.
         """
-        from lancefeed._tensorflow.keras_callback import EpochCallback  # here: it loads Keras
+        from lancefeed._tensorflow.keras_callback import epoch_callback  # here: it loads Keras
 
-        return EpochCallback(self._start)
+        return epoch_callback(self._start)
 
     def distribute(
         self,

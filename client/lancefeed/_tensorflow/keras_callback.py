@@ -1,25 +1,32 @@
 """Keeps a dataset's position in step with Keras's epoch."""
 
+import sys
 from typing import Any
 
 import keras
 
-from lancefeed._tensorflow.start import Fit, Start, running_fit
-from lancefeed_core.arrays import ceil_div
+from lancefeed._keras_fit import Fit, running_fit
+from lancefeed._tensorflow.start import Start, starts_in
 
 
-class EpochCallback(keras.callbacks.Callback):
+def epoch_callback(start: Start) -> Any:
+    """Keras 3 takes a callback of Keras 2, `tf_keras`, but not the other way round."""
+    base = sys.modules.get("tf_keras", keras).callbacks.Callback
+    return type("EpochCallback", (_Steers, base), {})(start)
+
+
+class _Steers:
     def __init__(self, start: Start) -> None:
         super().__init__()
         self._own = start
         self._starts = [start]
-        self._fit = Fit(None, None, None)
+        self._fit = Fit()
         self._has_begun = False
         _check(start)
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._fit, self._has_begun = running_fit() or self._fit, False
-        found = self._fit.starts  # `fit` may have been given a split of ours, for one
+        found = starts_in(self._fit)  # `fit` may have been given a split of ours, for one
         self._starts = found if found and self._own not in found else [self._own]
         distribution = keras.distribution.distribution()
         is_sharding = (
@@ -51,14 +58,9 @@ class EpochCallback(keras.callbacks.Callback):
             start.steering.steer(None)
 
     def _position(self, start: Start, epoch: int) -> tuple[int, int]:
-        steps, per_epoch = start.chain.order.steps, self._fit.steps_per_epoch or 0
-        if not steps:
-            return 0, epoch * per_epoch
-        if hasattr(self._fit.data, "cardinality") and self._fit.data.cardinality() == steps:
-            # Keras cuts the epoch short in which such a dataset runs out.
-            number, within = divmod(epoch, ceil_div(steps, per_epoch))
-            return number, within * per_epoch
-        return divmod(epoch * per_epoch, steps)
+        steps, data = start.chain.order.steps, self._fit.data
+        knows_length = bool(steps) and hasattr(data, "cardinality") and data.cardinality() == steps
+        return self._fit.position(epoch, steps, knows_length)
 
 
 def _check(start: Start) -> None:

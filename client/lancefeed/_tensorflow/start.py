@@ -1,14 +1,12 @@
 """Where a dataset's next iterator starts: as Keras steers it, as stated, or as counted."""
 
 import itertools
-import sys
 from dataclasses import dataclass, field
-from types import FrameType
-from typing import Any
 
 import tensorflow as tf
 
 from lancefeed._chain.chain import Chain
+from lancefeed._keras_fit import Fit, running_fit
 from lancefeed._passes import Passes
 from lancefeed._tensorflow.graph import rpc_ops
 from lancefeed._tensorflow.private import sources
@@ -17,33 +15,9 @@ from lancefeed_core.order.slice import Slice
 _names = (f"steering {number}" for number in itertools.count())
 
 
-@dataclass(frozen=True)
-class Fit:
-    """A call of Keras's `fit`. Callbacks are told neither its data nor its `steps_per_epoch`."""
-
-    data: Any
-    steps_per_epoch: int | None
-    first_epoch: int | None  # None until it has begun
-
-    @property
-    def starts(self) -> list["Start"]:
-        found = (getattr(dataset, "_start", None) for dataset in sources(self.data))
-        return [start for start in found if isinstance(start, Start)]
-
-
-def running_fit() -> Fit | None:
-    """From any thread, since tf.data opens passes on its own."""
-    frame: FrameType | None
-    for frame in (
-        [sys._getframe(), *sys._current_frames().values()] if "keras" in sys.modules else []
-    ):
-        while frame:
-            if frame.f_code.co_name == "fit" and frame.f_globals["__name__"].startswith("keras."):
-                names = frame.f_locals
-                first_epoch = names.get("initial_epoch") if "epoch" in names else None
-                return Fit(names.get("x"), names.get("steps_per_epoch"), first_epoch)
-            frame = frame.f_back
-    return None
+def starts_in(fit: Fit) -> list["Start"]:
+    found = (getattr(dataset, "_start", None) for dataset in sources(fit.data))
+    return [start for start in found if isinstance(start, Start)]
 
 
 @dataclass(eq=False)
@@ -101,7 +75,7 @@ class Start:
     def notice(self, number: int) -> None:
         """Warns if counting passes is about to mislead."""
         chain, fit = self.chain, running_fit()
-        if fit is None or self not in fit.starts:
+        if fit is None or self not in starts_in(fit):
             self.passes.begin(number)
             return
         is_placed = chain.epoch is not None or any(

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
+from lancefeed._keras_fit import running_fit
 from lancefeed._reader.fetch import THREAD_NAME
 from lancefeed._reader.mixing import MixReader
 from lancefeed._reader.read_ahead import Reader
@@ -20,7 +21,7 @@ from lancefeed._reading import Reading
 from lancefeed._tensorflow import interrupt
 from lancefeed._tensorflow.assemble import cut_strings
 from lancefeed._tensorflow.private import traced_once
-from lancefeed._tensorflow.start import Start, running_fit
+from lancefeed._tensorflow.start import Start
 from lancefeed_core.columns.describe import numpy_dtype
 from lancefeed_core.columns.flatten import string_parts
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)  # not frozen, since Lightning casts a batch by setting its fields
 class Ragged:
     """Row i is `values[row_splits[i]:row_splits[i + 1]]`.
 
@@ -33,6 +33,27 @@ class Ragged:
 
     def __iter__(self) -> Iterator[Any]:
         return (self[row] for row in range(len(self)))
+
+    def to(self, *where: Any, **options: Any) -> "Ragged":
+        """For tensors of PyTorch, as theirs. `row_splits` follows only to the device."""
+        if self._has_strings:
+            return self
+        values = self.values.to(*where, **options)
+        device = (values.row_splits if isinstance(values, Ragged) else values).device
+        non_blocking = options.get("non_blocking", False)
+        return Ragged(values, self.row_splits.to(device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> "Ragged":
+        """For tensors of PyTorch, as theirs."""
+        if self._has_strings:
+            return self
+        return Ragged(self.values.pin_memory(), self.row_splits.pin_memory())
+
+    @property
+    def _has_strings(self) -> bool:
+        """PyTorch has no tensor for them."""
+        values = self.values
+        return values._has_strings if isinstance(values, Ragged) else values.dtype == object
 
     def to_list(self) -> list:
         """The rows as nested Python lists."""

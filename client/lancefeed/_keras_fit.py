@@ -1,0 +1,52 @@
+"""A call of Keras's `fit`, which tells neither its data nor its callbacks where it is."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+from lancefeed_core.arrays import ceil_div
+
+
+@dataclass(frozen=True)
+class Fit:
+    data: Any = None
+    steps_per_epoch: int | None = None  # as Keras really takes them
+    first_epoch: int | None = None  # these two are None until it has begun
+    epoch: int | None = None
+
+    def position(self, epoch: int, steps: int | None, knows_length: bool) -> tuple[int, int]:
+        """The pass and the step at which that epoch starts, over data of that many steps."""
+        if not self.steps_per_epoch:
+            return epoch, 0
+        if not steps:
+            return 0, epoch * self.steps_per_epoch
+        if knows_length:  # Keras cuts the epoch short in which such data runs out
+            number, within = divmod(epoch, ceil_div(steps, self.steps_per_epoch))
+            return number, within * self.steps_per_epoch
+        return divmod(epoch * self.steps_per_epoch, steps)
+
+
+def frames_from(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def running_fit() -> Fit | None:
+    """From any thread, since tf.data opens passes on its own."""
+    if not sys.modules.keys() & {"keras", "tf_keras"}:
+        return None
+    for top in (sys._getframe(), *sys._current_frames().values()):
+        for frame in (each for each in frames_from(top) if each.f_code.co_name == "fit"):
+            package = frame.f_globals.get("__name__", "").partition(".")[0]
+            if package in ("keras", "tf_keras"):
+                names = frame.f_locals
+                steps, epoch = names.get("steps_per_epoch"), names.get("epoch")
+                if steps and package == "keras":  # which rounds an epoch up to whole executions
+                    at_once = getattr(names["self"], "steps_per_execution", 1)
+                    steps = ceil_div(steps, at_once) * at_once
+                first_epoch = None if epoch is None else names.get("initial_epoch")
+                return Fit(names.get("x"), steps, first_epoch, epoch)
+    return None
