@@ -16,6 +16,7 @@ from benchmarks import (
     importing,
     loaders,
     object_store,
+    packs,
     report,
     scale,
     shuffling,
@@ -48,6 +49,7 @@ WHOLE = {
     "wide": wide.measure,
     "shuffling": shuffling.measure,
     "hosts": hosts.measure,
+    "packs": packs.measure,
     "import": importing.measure,
     "store": object_store.measure,
 }

@@ -216,7 +216,16 @@ def importing(results: dict) -> str:
     return tabulate(rows, headers, "github", disable_numparse=True)
 
 
+def packs(results: dict) -> str:
+    headers = ["", "index, MiB a billion", "first plan, s", "after a restart, s"]
+    rows = [[name, *found] for name, found in results["packs"].items()]
+    first, step = results["sources"]
+    last = f"1,000 sources: {first:.1f} CPU-seconds for the first batch, and {step:.3f} for a step"
+    return f"{tabulate(rows, headers, 'github', floatfmt='.2f')}\n\n{last}"
+
+
 TABLES = {
+    "packs": packs,
     "import": importing,
     "throughput": throughput,
     "forms": throughput,

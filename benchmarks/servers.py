@@ -55,6 +55,11 @@ def worker(
     return running("lancefeed", "serve", root, *flags, env=env)
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 def helper(name: str, *arguments: object) -> contextlib.AbstractContextManager[Server]:
     return running(__name__, name, *arguments)
 
@@ -77,8 +82,7 @@ def mosaic(env: dict[str, str] | None = None) -> Iterator[Callable]:
 @contextlib.contextmanager
 def minio(folder: Path, key: str, secret: str) -> Iterator[Server]:
     """An S3 server with one empty bucket, `bench`."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    address = f"127.0.0.1:{free_port()}"
     settings = {"ROOT_USER": key, "ROOT_PASSWORD": secret, "UPDATE": "off", "BROWSER": "off"}
     env = os.environ | {f"MINIO_{name}": value for name, value in settings.items()}
     with tempfile.TemporaryDirectory(dir=folder) as data:

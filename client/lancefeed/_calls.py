@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lancefeed._arguments import at_least, flag, integer, unwrapped
-from lancefeed._chain import form_calls, row_calls
+from lancefeed._chain import accounts, form_calls, row_calls
 from lancefeed._chain import state as _state
 from lancefeed._chain.chain import Chain
 from lancefeed._chain.explain import summary
@@ -105,6 +105,8 @@ class Calls:
         whole: bool = False,
         lengths: str | None = None,
         overlong: str = "raise",
+        bos: Any = None,
+        padding: Any = 0,
     ) -> Self:
         """Joins documents into sequences: `pack("tokens", 4096, eos=2)`.
 
@@ -113,13 +115,18 @@ class Calls:
         Args:
             column: A list of numbers, or several that are aligned.
             length: The items in a sequence.
-            eos: Follows each document in the first column, where the others get 0; or
+            eos: Follows each document in the first column, where the others get their padding; or
                 {column: value}.
             whole: Cuts no document, at the price of a little padding.
             lengths: A stored column with the lists' lengths, which saves reading them to plan.
-            overlong: With `whole`, for a document that cannot fit: "raise", "truncate" or "drop".
+            overlong: With `whole`, for a document that cannot fit: "raise", "split", "truncate" or
+                "drop".
+            bos: As `eos`, before each document.
+            padding: Fills a sequence up in the first column, where the others get 0; or
+                {column: value}, such as {"labels": -100}.
         """
-        chain = row_calls.pack(self._chain, column, length, eos, whole, lengths, overlong)
+        marks = {"bos": bos, "eos": eos, "padding": padding}
+        chain = row_calls.pack(self._chain, column, length, marks, whole, lengths, overlong)
         return self._derive(chain)
 
     def transform(self: Self, name: str, /, **arguments: Any) -> Self:
@@ -321,9 +328,24 @@ class Calls:
         self._passes.check_state()
         return _state.state(self._chain, integer("step", step))
 
-    def resume(self: Self, state: Mapping[str, Any] | None) -> Self:
+    def resume(self: Self, state: Mapping[str, Any] | None, *, allow_changes: bool = False) -> Self:
         """This dataset from that position on, at the state's version and epoch.
 
-        None, for a job that has saved nothing yet, starts at the beginning.
+        Args:
+            state: None, for a job that has saved nothing yet, starts at the beginning.
+            allow_changes: The batch size may differ from the state's, and so may a mix's weights,
+                schedule and sources. Each source goes on from its own next row.
         """
-        return self._derive(self._chain if state is None else _state.resume(self._chain, state))
+        if state is None:
+            return self._derive(self._chain)
+        return self._derive(_state.resume(self._chain, state, flag("allow_changes", allow_changes)))
+
+    def consumed(self, step: int) -> dict[int | str, dict[str, Any]]:
+        """`{source: {"rows": n, "epochs": x}}` for all hosts, after that many steps."""
+        return accounts.consumed(self._chain, integer("step", step))
+
+    def origins(self, step: int) -> pa.Table:
+        """A line for each stored row that a step draws on: `row`, its place in this batch, and
+        its `source`, `epoch` and `_rowid`."""
+        self._passes.check_state()
+        return accounts.origins(self._chain, integer("step", step))

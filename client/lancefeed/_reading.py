@@ -1,5 +1,6 @@
 """What iterating a chain needs, in any framework: its buffers' layout and the way to its rows."""
 
+import threading
 import warnings
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +13,7 @@ from lancefeed._reader.mixing import MixReader
 from lancefeed._reader.read_ahead import Reader
 from lancefeed._reader.stats import Stats
 from lancefeed._reader.stripes import reader_for
-from lancefeed_core.arrays import Indices
+from lancefeed_core.arrays import Indices, ceil_div
 from lancefeed_core.columns.flatten import Layout
 from lancefeed_core.columns.form import Form, is_within
 from lancefeed_core.columns.pad import Pad
@@ -21,6 +22,9 @@ from lancefeed_core.order.located import VALID
 from lancefeed_core.order.order import Order
 from lancefeed_core.planning.pieces import Pieces
 from lancefeed_core.query.select import Select
+
+_MIX_FETCHES_AT_ONCE = 24
+_MEASURED_SOURCES = 32  # for the sizes of pieces, on which no bound rests
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +83,8 @@ def sources_of(chain: Chain, stats: Stats, is_paged: bool = False) -> list[Sourc
             warnings.warn(
                 f"Lance cannot read names with backticks, so {names} are left out", stacklevel=2
             )
-    row_bytes = max(table.ask(measure=True).row_bytes for table in chain.tables)
+    stride = ceil_div(len(chain.tables), _MEASURED_SOURCES)
+    row_bytes = max(table.ask(measure=True).row_bytes for table in chain.tables[::stride])
     is_costly = any(table.has_transforms for table in chain.tables)
     row_seconds = max(table.plan.row_seconds for table in chain.tables)
     sources = []
@@ -109,9 +114,10 @@ def _batch_schema(message: bytes, order: Order) -> pa.Schema:
 def reader_of(
     chain: Chain, sources: list[Source], pass_number: int, end: int | None = None
 ) -> Reader | MixReader:
-    readers = [reader_for(source, pass_number, end) for source in sources]
     if not chain.mixture:
-        return readers[0]
+        return reader_for(sources[0], pass_number, end)
+    turns = threading.Semaphore(_MIX_FETCHES_AT_ONCE)
+    readers = [reader_for(replace(source, turns=turns), pass_number, end) for source in sources]
     owners = partial(chain.order.row_numbers, epoch=0)
     return MixReader(
         chain.order, _batch_schema(chain.input.schema_message, chain.order), readers, owners

@@ -1,17 +1,20 @@
 """Which documents make up each packed sequence. Stored states depend on this arithmetic."""
 
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from dataclasses import dataclass
-from typing import Protocol
+from itertools import chain
 
 import numpy as np
 
-from lancefeed_core.arrays import Indices, ceil_div, ranges, running_total
+from lancefeed_core.arrays import Indices, ceil_div, groups, ranges, running_total
 
 MAX_LENGTH = 1 << 24
-_BLOCK_DOCUMENTS = 64
+_BLOCK_DOCUMENTS = 256
 _GROUP_SEQUENCES, _MAX_GROUP_DOCUMENTS = 256, 1 << 15
-_GROUPS_AT_ONCE = 512
+_GROUPS_AT_ONCE, _MAX_HELD_DOCUMENTS = 512, 1 << 21
 _WINDOW_TOKENS, _MIN_WINDOW_ROWS, _MAX_WINDOW_ROWS = 1 << 23, 1024, 1 << 19
+
+LengthsOf = Callable[[Indices], Indices]  # of documents with ascending numbers
 
 
 def window_rows_for(length: int) -> int:
@@ -24,79 +27,178 @@ class Segments:
 
     sequences: Indices  # which of those that were asked for
     documents: Indices
-    starts: Indices  # inside the document
+    starts: Indices  # inside the document, with its marks
     sizes: Indices
+    lengths: Indices  # of the whole document, without its marks
+
+    def __getitem__(self, part: slice | Indices) -> "Segments":
+        return Segments(*(each[part] for each in vars(self).values()))
 
 
-class Packing(Protocol):
-    count: int
-    nbytes: int
-
-    def segments(self, sequences: Indices) -> Segments:
-        """Of sequences in any order."""
-
-
+@dataclass(frozen=True)
 class Joined:
-    """The documents end to end, cut wherever a sequence ends."""
+    """The documents end to end, cut wherever a sequence ends.
 
-    def __init__(self, lengths: np.ndarray, extra: int, length: int) -> None:
-        """Each document takes its length and `extra` more."""
-        self._lengths, self._extra, self._length = lengths, extra, length
-        firsts = np.arange(0, len(lengths), _BLOCK_DOCUMENTS)
-        sums = np.add.reduceat(lengths, firsts, dtype=np.int64) if len(firsts) else firsts
-        self._block_starts = running_total(sums + extra * np.diff(firsts, append=len(lengths)))
-        self.count = ceil_div(int(self._block_starts[-1]), length)
-        self.nbytes = self._block_starts.nbytes
+    Its index has the items before each block of documents, and then all the items."""
 
-    def segments(self, sequences: Indices) -> Segments:
-        firsts = sequences * self._length
-        stops = np.minimum(firsts + self._length, self._block_starts[-1])
-        low, high = (self._block_starts.searchsorted(at, "right") - 1 for at in (firsts, stops - 1))
+    length: int
+    marks: int  # the items that are added to each document
+
+    def index(self, lengths: Iterable[Indices]) -> Indices:
+        sums, rest = [], np.zeros(0, np.int64)
+        for part in lengths:
+            sizes = np.append(rest, part + self.marks)
+            whole = len(sizes) - len(sizes) % _BLOCK_DOCUMENTS
+            sums.append(sizes[:whole].reshape(-1, _BLOCK_DOCUMENTS).sum(axis=1))
+            rest = sizes[whole:]
+        return running_total(np.concatenate([*sums, [rest.sum()]]))
+
+    def count(self, index: Indices) -> int:
+        return ceil_div(int(index[-1]), self.length)
+
+    def segments(
+        self, index: Indices, sequences: Indices, documents: int, lengths_of: LengthsOf, _: object
+    ) -> Segments:
+        """Of sequences in any order, given how many documents there are."""
+        firsts = sequences * self.length
+        stops = np.minimum(firsts + self.length, index[-1])
+        low, high = (index.searchsorted(at, "right") - 1 for at in (firsts, stops - 1))
         blocks = np.unique(ranges(low, high + 1 - low))
-        documents = (blocks[:, None] * _BLOCK_DOCUMENTS + np.arange(_BLOCK_DOCUMENTS)).ravel()
-        sizes = self._lengths.take(documents, mode="clip").astype(np.int64) + self._extra
-        sizes[documents >= len(self._lengths)] = 0
-        ends = (sizes.reshape(len(blocks), -1).cumsum(1) + self._block_starts[blocks, None]).ravel()
-        documents, ends, sizes = (each[sizes > 0] for each in (documents, ends, sizes))
+        numbers = (blocks[:, None] * _BLOCK_DOCUMENTS + np.arange(_BLOCK_DOCUMENTS)).ravel()
+        sizes, there = np.zeros_like(numbers), numbers[numbers < documents]
+        sizes[: len(there)] = lengths_of(there) + self.marks
+        ends = (sizes.reshape(len(blocks), -1).cumsum(1) + index[blocks, None]).ravel()
+        numbers, ends, sizes = (each[sizes > 0] for each in (numbers, ends, sizes))
         low, high = ends.searchsorted(firsts, "right"), ends.searchsorted(stops)
         chosen, owners = ranges(low, high + 1 - low), np.repeat(np.arange(len(low)), high + 1 - low)
         begins = ends[chosen] - sizes[chosen]
         start, end = np.maximum(begins, firsts[owners]), np.minimum(ends[chosen], stops[owners])
-        return Segments(owners, documents[chosen], start - begins, end - start)
-
-
-class Whole:
-    """No document is cut. Each group of neighbours is packed first-fit, the longest first."""
-
-    def __init__(self, sizes: np.ndarray, length: int) -> None:
-        """A size is at most `length`. Documents of size 0 are left out."""
-        self._sizes = sizes
-        edges = _group_edges(sizes, length)
-        orders, counts = [np.zeros(0, np.uint32)], [np.zeros(0, np.int64)]
-        for first in range(0, len(edges) - 1, _GROUPS_AT_ONCE):
-            some = edges[first : first + _GROUPS_AT_ONCE + 1]
-            order, count = _first_fit(sizes[some[0] : some[-1]], some - some[0], length)
-            orders.append((order + some[0]).astype(np.min_scalar_type(len(sizes))))
-            counts.append(count)
-        self._order, self._starts = np.concatenate(orders), running_total(np.concatenate(counts))
-        self.count = len(self._starts) - 1
-        self.nbytes = self._order.nbytes + self._starts.nbytes + sizes.nbytes
-
-    def segments(self, sequences: Indices) -> Segments:
-        counts = self._starts[sequences + 1] - self._starts[sequences]
-        documents = self._order[ranges(self._starts[sequences], counts)].astype(np.int64)
-        owners = np.repeat(np.arange(len(sequences)), counts)
         return Segments(
-            owners, documents, np.zeros_like(owners), self._sizes[documents].astype(np.int64)
+            owners, numbers[chosen], start - begins, end - start, sizes[chosen] - self.marks
         )
 
 
-def _group_edges(sizes: np.ndarray, length: int) -> Indices:
-    edges = [0]
-    while (start := edges[-1]) < len(sizes):
-        ends = sizes[start : start + _MAX_GROUP_DOCUMENTS].cumsum(dtype=np.int64)
-        edges.append(start + int(ends.searchsorted(_GROUP_SEQUENCES * length, "right")))
-    return np.array(edges)
+@dataclass(frozen=True)
+class Group:
+    """Neighbouring documents that have been packed."""
+
+    order: np.ndarray  # their places in the group, by sequence
+    starts: Indices  # of each sequence in that
+    lengths: Indices
+
+    @property
+    def nbytes(self) -> int:
+        return self.order.nbytes + self.starts.nbytes + self.lengths.nbytes
+
+
+@dataclass(frozen=True)
+class Whole:
+    """No document that fits is cut. Each group of neighbours is packed first-fit, longest first.
+    After a group's packed sequences come those that its split documents fill by themselves.
+
+    Its index has a line for each group, with its first document and its first sequence, and then a
+    line with the totals. A group is packed again whenever it is needed."""
+
+    length: int
+    marks: int
+    overlong: str  # "drop", "split", or else cut to fit
+
+    def index(self, lengths: Iterable[Indices]) -> Indices:
+        counts = [np.zeros((1, 2), np.int64)]
+        for some, edges in self._in_groups(lengths):
+            packed = [len(group.starts) - 1 for group in self._packed(some, edges)]
+            filled = np.add.reduceat(self._filled(some), edges[:-1])
+            counts.append(np.stack([np.diff(edges), packed + filled], axis=1))
+        return np.concatenate(counts).cumsum(axis=0)
+
+    def count(self, index: Indices) -> int:
+        return int(index[-1, 1])
+
+    def segments(
+        self,
+        index: Indices,
+        sequences: Indices,
+        _: int,
+        lengths_of: LengthsOf,
+        kept: MutableMapping[int, Group],
+    ) -> Segments:
+        holders = index[:, 1].searchsorted(sequences, "right") - 1
+        found = {number: kept.get(number) for number in np.unique(holders).tolist()}
+        missing = np.array([number for number, group in found.items() if not group], np.int64)
+        for first in range(0, len(missing), _GROUPS_AT_ONCE):
+            some = missing[first : first + _GROUPS_AT_ONCE]
+            sizes = index[some + 1, 0] - index[some, 0]
+            packed = self._packed(lengths_of(ranges(index[some, 0], sizes)), running_total(sizes))
+            for number, group in zip(some.tolist(), packed, strict=True):
+                found[number] = kept[number] = group
+        parts, by_group = [], np.argsort(holders, kind="stable")
+        for number, part in groups(holders[by_group]):
+            (first_document, first_sequence), asked = index[number], by_group[part]
+            own, places, *rest = self._in_group(found[number], sequences[asked] - first_sequence)
+            parts.append([asked[own], first_document + places, *rest])
+        joined = Segments(*map(np.concatenate, zip(*parts, strict=True)))
+        return joined[np.argsort(joined.sequences, kind="stable")]
+
+    def sizes(self, lengths: Indices) -> Indices:
+        """What is packed of each document."""
+        sizes = lengths + self.marks
+        if self.overlong == "split":
+            return sizes - self._filled(lengths) * self.length
+        return np.where(sizes > self.length, 0 if self.overlong == "drop" else self.length, sizes)
+
+    def _filled(self, lengths: Indices) -> Indices:
+        """The sequences that each document fills by itself, before its last part."""
+        return np.maximum(0, lengths + self.marks - 1) // self.length * (self.overlong == "split")
+
+    def _in_group(self, group: Group | None, sequences: Indices) -> list[Indices]:
+        assert group
+        beyond = sequences - (len(group.starts) - 1)
+        packed, filled = np.flatnonzero(beyond < 0), np.flatnonzero(beyond >= 0)
+        starts = group.starts[sequences[packed]]
+        counts = group.starts[sequences[packed] + 1] - starts
+        places = group.order[ranges(starts, counts)].astype(np.int64)
+        owners, lengths = np.repeat(packed, counts), group.lengths[places]
+        found = [owners, places, self._filled(lengths) * self.length, self.sizes(lengths), lengths]
+        if not len(filled):
+            return found
+        before = running_total(self._filled(group.lengths))
+        places = before.searchsorted(beyond[filled], "right") - 1
+        starts = (beyond[filled] - before[places]) * self.length
+        more = [filled, places, starts, np.full_like(filled, self.length), group.lengths[places]]
+        return list(map(np.concatenate, zip(found, more, strict=True)))
+
+    def _in_groups(self, lengths: Iterable[Indices]) -> Iterator[tuple[Indices, Indices]]:
+        """The lengths again, a few whole groups at a time, and where those begin and end."""
+        held, enough = np.zeros(0, np.int64), _GROUPS_AT_ONCE * _GROUP_SEQUENCES * self.length
+        for part in chain(lengths, [None]):
+            held = held if part is None else np.append(held, part)
+            if part is not None and len(held) < _MAX_HELD_DOCUMENTS and held.sum() < enough:
+                continue
+            before, edges = running_total(self.sizes(held)), [0]
+            while (start := edges[-1]) < len(held):
+                full = before.searchsorted(before[start] + _GROUP_SEQUENCES * self.length, "right")
+                stop = min(int(full) - 1, start + _MAX_GROUP_DOCUMENTS)
+                if stop == len(held) and part is not None:
+                    break  # the next documents may belong to it
+                edges.append(stop)
+            for first in range(0, len(edges) - 1, _GROUPS_AT_ONCE):
+                some = np.array(edges[first : first + _GROUPS_AT_ONCE + 1])
+                yield held[some[0] : some[-1]], some - some[0]
+            held = held[edges[-1] :]
+
+    def _packed(self, lengths: Indices, edges: Indices) -> list[Group]:
+        sizes = self.sizes(lengths)
+        order, counts = _first_fit(sizes, edges, self.length)
+        starts, kept = running_total(counts), running_total(np.sign(sizes))[edges]
+        firsts = starts.searchsorted(kept)
+        return [
+            Group(
+                (order[kept[at] : kept[at + 1]] - edges[at]).astype(np.uint16),
+                starts[firsts[at] : firsts[at + 1] + 1] - kept[at],
+                lengths[edges[at] : edges[at + 1]].copy(),
+            )
+            for at in range(len(edges) - 1)
+        ]
 
 
 def _first_fit(sizes: np.ndarray, edges: Indices, length: int) -> tuple[Indices, Indices]:

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 
 import requests
 from moto.server import DomainDispatcherApplication, create_backend_app
@@ -13,6 +14,7 @@ class Store:
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
         self.failures_left = self.requests = 0
         self.failure = "400 Bad Request"  # one that the S3 client does not retry itself, or "cut"
+        self.holds = None  # requests for paths with this in them wait
         self.is_open = threading.Event()
         self.is_open.set()
         self._app = DomainDispatcherApplication(create_backend_app)
@@ -32,6 +34,8 @@ class Store:
     def _handle(self, environ, start_response):
         self.requests += 1
         self.is_open.wait()
+        while self.holds and self.holds in environ["PATH_INFO"]:
+            time.sleep(0.05)
         if self.failures_left > 0 and "/data/" in environ["PATH_INFO"]:
             self.failures_left -= 1
             if self.failure == "cut":

@@ -32,3 +32,25 @@ def checkpointed_mix(root, transport):
     rows = lancefeed.from_lance(f"{root}/format1/rows", transport=transport, columns=["id", "text"])
     parts = rows.random_split([0.5, 0.5], seed=9)
     return lancefeed.mix([each.shuffle(seed=4) for each in parts], [2, 1], seed=1).batch(3)
+
+
+def format_3_chains(root=STORED, before=False):
+    """As they are after a change, or `before` it."""
+    rows = lancefeed.Feed(f"{root}/format1/rows")
+    grown = lancefeed.Feed(f"{root}/format2/grown", version=1).select("id").shuffle(seed=1)
+    sources = {
+        "rows": rows.select("id").shuffle(seed=2),
+        "grown": grown,
+        "odd": rows.filter("id % 2 = 1").select("id"),
+    }
+    weights = [3, 1, 1] if before else [1, 2, 0]
+    marks = {"bos": 1, "eos": 2, "padding": 9, "whole": True, "overlong": "split"}
+    size = 4 if before else 6
+    return {
+        "scheduled": lancefeed.mix(
+            sources, [3, 1, 0], schedule={50: [0, 1, 1], 70: [1, 1, 5]}
+        ).batch(4),
+        "reweighted": lancefeed.mix(sources, weights, seed=4, source_column="source").batch(size),
+        "rebatched": grown.batch(size).repeat(),
+        "marked": rows.pack("tokens", 3, **marks).shuffle(seed=3).batch(2).repeat(),
+    }

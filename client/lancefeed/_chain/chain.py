@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from lancefeed._arguments import plain_value
 from lancefeed._chain.expressions import to_filter
-from lancefeed._chain.mixture import Mixture
+from lancefeed._chain.mixture import Handover, Mixture
 from lancefeed._chain.table import Table
 from lancefeed._reader.connection import Connection
 from lancefeed_core.columns.form import Form
@@ -42,6 +42,14 @@ class Part(NamedTuple):
     order: Order
 
 
+class Change(NamedTuple):
+    """A run that has gone on with other settings, from which its stages start."""
+
+    written: tuple[Stage, ...]
+    steps: int  # of the run that come before the chain's own first
+    stages: tuple[Stage, ...]  # that stand for the written ones, without a last skip and take
+
+
 @dataclass(frozen=True, eq=False)
 class Chain:
     input: Table | Mixture  # a mixture's stage is the first
@@ -52,6 +60,7 @@ class Chain:
     earlier_passes: int = 0  # over a chain that repeats, as a state has counted them
     stages_before_resume: tuple[Stage, ...] | None = None
     steps_resumed: int = 0
+    change: Change | None = None
     clauses_before_batch: int = 0  # these define the column that it measures
 
     def __post_init__(self) -> None:
@@ -88,7 +97,9 @@ class Chain:
         for index, source in enumerate(self.input.sources):
             (table,) = source.tables
             endless = () if source.order.steps is None else (Repeat(),)
-            stages = (*source.stages, *endless, replace(mix, source=index), *self.stages[1:])
+            given = self.input.handover.given.get(self.input.names[index])
+            own = (*source.stages, *endless, *([Slice(given)] if given else []))
+            stages = (*own, replace(mix, source=index), *self.stages[1:])
             first_epoch = (source.epoch or 0) + (self.epoch or 0)
             order = Order(table.plan.rows, stages, self.order.split, first_epoch)
             parts.append(Part(table, table.query(), order))
@@ -156,7 +167,17 @@ class Chain:
         chain = replace(self, epoch=epoch, earlier_passes=0)
         if self.epoch is None or self.stages_before_resume is None:
             return chain
-        return replace(chain, stages=self.stages_before_resume, stages_before_resume=None)
+        return chain.unresumed[0].as_written
+
+    @property
+    def as_written(self) -> "Chain":
+        """Without what a change of settings has made of its stages."""
+        if not self.change:
+            return self
+        source = self.input
+        source = replace(source, handover=Handover()) if isinstance(source, Mixture) else source
+        stages = self.change.written
+        return replace(self, input=source, stages=stages, change=None, stages_before_resume=None)
 
     @property
     def unresumed(self) -> tuple["Chain", int]:
@@ -237,7 +258,7 @@ class Chain:
         at = len(self.stages)
         while at and isinstance(self.stages[at - 1], Batch | Repeat):
             at -= 1
-        if any(isinstance(stage, Batch) for stage in self.stages[:at]):
+        if self.change or any(isinstance(stage, Batch) for stage in self.stages[:at]):
             raise ValueError(
                 "rows cannot be shuffled after take, skip, shard or resume have counted batches: "
                 "put shuffle() before them"
@@ -260,7 +281,7 @@ class Chain:
         return replace(self, split=split)
 
     def with_clause(self, clause: Clause) -> "Chain":
-        is_sliced = any(isinstance(stage, Slice) for stage in self.stages)
+        is_sliced = self.change or any(isinstance(stage, Slice) for stage in self.stages)
         if clause.is_sieve and is_sliced and not self.mixture:
             raise ValueError(
                 f"{clause.call} would change which elements take, skip, shard or resume keep: "

@@ -7,6 +7,7 @@ from lancefeed._chain.identity import described
 from lancefeed_core.columns.form import Form
 from lancefeed_core.planning.locality import Locality
 
+_LONG_VALUE_BYTES = 8 << 10  # Lance reads about this much at a time
 _MAX_NAMES, _MAX_CALL_CHARACTERS = 20, 200
 
 
@@ -37,6 +38,10 @@ def explain(chain: Chain, transport: str | None = None) -> str:
             f"{_input(chain)}{route}",
             f"{rows:,} matching rows, {'endless' if steps is None else f'{steps:,}'} steps",
             *_places(chain),
+            *_of_mix(chain),
+            *dict.fromkeys(
+                f"warning: {line}" for each in chain.tables for line in each.plan.warnings
+            ),
             "pushed down:" if pushed else "pushed down: nothing",
             *(f"  {line}" for line in pushed),
             *(["then:"] if presented else []),
@@ -62,6 +67,28 @@ def _places(chain: Chain) -> list[str]:
     whose = "a host's batch" if chain.split else "a batch"
     drawn = f"about {places:,} places" if places > 1 else "one place"
     return [f"{whose} of {rows:,} rows draws on {drawn} of the table"]
+
+
+def _of_mix(chain: Chain) -> list[str]:
+    mixture, lines = chain.mixture, []
+    plans = [table.plan for table in chain.tables]
+    if mixture and all(plan.packed_items for plan in plans):
+        for start, weights in ((0, mixture.weights), *mixture.schedule):
+            pairs = zip(weights, plans, strict=True)
+            tokens = [weight * plan.packed_items / plan.rows for weight, plan in pairs]
+            total, when = sum(tokens), f" from row {start:,}" if start else ""
+            shares = (
+                f"{n!r} {each / total:.1%}" for n, each in zip(mixture.names, tokens, strict=True)
+            )
+            lines.append(f"shares of the tokens{when}: {', '.join(shares)}")
+    if mixture and chain.split and chain.split.count > chain.split.width:
+        row_bytes = chain.tables[0].ask(measure=True).row_bytes // len(chain.storage_schema)
+        if row_bytes < _LONG_VALUE_BYTES and not all("disk_cache" in p.features for p in plans):
+            lines.append(
+                "each host's rows are scattered and narrow, so storage reads many times what it "
+                "delivers: on an object store, give the workers --cache-dir"
+            )
+    return lines
 
 
 def _pushed(chain: Chain) -> list[str]:

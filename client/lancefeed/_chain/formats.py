@@ -9,7 +9,13 @@ from lancefeed_core.order.stage import MAX_POSITION
 
 _TABLE = {"version": int, "snapshot": str, "filters": list, "rows": int, "stages": list}
 _POSITION = {"step": int, "epoch": int | None, "pass": int}
-_OPTIONAL = {"transforms": dict, "arguments": list, "details": list, "sources": list}
+_OPTIONAL: dict[str, type] = {
+    "transforms": dict,
+    "arguments": list,
+    "details": list,
+    "sources": list,
+}
+_OPTIONAL |= {"since": dict, "resting": list, "schedule": list, "given": int}
 
 
 def checked(saved: Any) -> dict[str, Any]:
@@ -30,7 +36,15 @@ def checked(saved: Any) -> dict[str, Any]:
     _check_keys(state, {"mix": dict, "stages": list} if is_mix else _TABLE | {"identity": str})
     _check_keys(state, _POSITION)
     if is_mix:
+        _check_keys(state, {"sources": list})
         _check_keys(state["mix"], {"weights": list, "seed": int})
+    elif "sources" in state and not (state["stages"] and "mix" in state["stages"][0]):
+        raise _damaged("stages")
+    if "since" in state:
+        _check_keys(state["since"], {"step": int, "rows": int})
+    for source in state.get("resting", ()):
+        is_old = isinstance(source, Mapping) and "format_2" in source
+        _check_keys(source, ({} if is_old else _TABLE) | {"name": int | str, "given": int})
     for source in state.get("sources", ()):
         if is_mix:
             _check_keys(source, _TABLE | {"name": int | str})

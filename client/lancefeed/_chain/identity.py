@@ -32,6 +32,8 @@ def fingerprint(chain: Chain, as_format: int = FORMAT) -> str:
     identity: list[Any] = [snapshot, description.rows, list(map(stage_to_dict, chain.stages))]
     if chain.mixture:
         identity.append([fingerprint(each, max(2, as_format)) for each in chain.mixture.sources])
+        if any(given := chain.mixture.handover.given.values()):
+            identity.append({"given": list(given)})
     if description.transforms:
         identity.append(description.transforms)
     if (chain.epoch or chain.earlier_passes) and chain.varies_by_epoch:

@@ -1,35 +1,57 @@
 """A chain's input that is several other chains, and the one schema that holds all their values."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from lancefeed._chain.table import Table
 from lancefeed_core.columns.unify import common_field
 from lancefeed_core.order.mix import TOTAL_WEIGHT, Mix
+from lancefeed_core.order.schedule import Schedule, seed_from
 from lancefeed_core.query.clause import Clause
 
 if TYPE_CHECKING:
     from lancefeed._chain.chain import Chain
 
 
+Name = int | str
+Weights = tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Handover:
+    """What a mix has taken over from the one before it, with other weights or sources."""
+
+    rows: int = 0
+    given: Mapping[Name, int] = field(default_factory=dict)  # by each source
+    resting: tuple[Mapping[str, Any], ...] = ()  # the states of the sources that are left out
+
+
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    sources: tuple["Chain", ...]  # those with a weight above 0
-    names: tuple[int | str, ...]  # by which the user knows them
-    weights: tuple[float, ...]  # as the user gave them
+    sources: tuple["Chain", ...]  # those that ever have a weight above 0
+    names: tuple[Name, ...]  # by which the user knows them
+    weights: Weights  # as the user gave them
     seed: int
+    schedule: tuple[tuple[int, Weights], ...] = ()
+    unused: tuple[Name, ...] = ()  # the names of the other sources
+    handover: Handover = field(default_factory=Handover)
 
     def __post_init__(self) -> None:
         self.schema_message  # noqa: B018 (it refuses sources that do not go together)
 
-    @property
+    @cached_property
     def stage(self) -> Mix:
-        return Mix(whole_weights(self.weights), self.seed)
+        return stage_of(self.weights, self.seed, self.schedule, self.handover.rows)
+
+    def given_after(self, rows: int) -> dict[Name, int]:
+        """The rows of each source, once its stage has given that many."""
+        own = zip(self.names, self.stage.counts(rows), strict=True)
+        return {name: self.handover.given.get(name, 0) + count for name, count in own}
 
     @property
     def tables(self) -> list[Table]:
@@ -62,6 +84,18 @@ class Mixture:
         if clause.is_sieve:
             raise ValueError(f"put {clause.call} on the sources, before mix()")
         return replace(self, sources=tuple(each.with_clause(clause) for each in self.sources))
+
+
+def stage_of(
+    weights: Any, seed: int, schedule: Any = (), rows_before: int = 0, is_whole: bool = False
+) -> Mix:
+    """For the rows after `rows_before`."""
+    seed = seed_from(seed, rows_before)
+    if not schedule:
+        return Mix(tuple(weights) if is_whole else whole_weights(weights), seed)
+    phases = {max(0, start - rows_before): each for start, each in ((0, weights), *schedule)}
+    joined = tuple(weight for each in phases.values() for weight in whole_weights(each))
+    return Schedule(joined, seed, None, tuple(phases))
 
 
 def whole_weights(weights: Sequence[float]) -> tuple[int, ...]:

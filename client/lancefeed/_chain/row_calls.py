@@ -16,11 +16,12 @@ from lancefeed_core.messages import quoted, unknown
 from lancefeed_core.order.batch import Batch
 from lancefeed_core.order.bucket import Bucket
 from lancefeed_core.order.located import PADDED_SIZE
-from lancefeed_core.query.pack import Pack
+from lancefeed_core.query.pack import MarkedPack, Pack
 from lancefeed_core.query.sample import Sample
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 _OVERLONG = {"raise": pb.Pack.REFUSE, "truncate": pb.Pack.TRUNCATE, "drop": pb.Pack.DROP}
+_OVERLONG |= {"split": pb.Pack.SPLIT}
 
 
 def random_split(
@@ -39,7 +40,7 @@ def pack(
     chain: Chain,
     column: Any,
     length: int,
-    eos: Any,
+    marks: Mapping[str, Any],
     whole: bool,
     lengths: str | None,
     overlong: str,
@@ -49,25 +50,34 @@ def pack(
             "pack() makes new rows, so put it before shuffle, batch, mix, take and the like"
         )
     if overlong not in _OVERLONG:
-        raise ValueError(f"overlong is 'raise', 'truncate' or 'drop', not {overlong!r}")
+        raise ValueError(f"overlong is 'raise', 'split', 'truncate' or 'drop', not {overlong!r}")
     if not flag("whole", whole) and overlong != "raise":
         raise ValueError("overlong needs whole=True")
     names = column_names(column)
-    if eos is not None and not isinstance(eos, Mapping):
-        eos = dict.fromkeys(names[:1], eos)
-    for name in set(eos or ()) - set(names):
-        raise ValueError(f"eos: {unknown('packed column', str(name), names)}")
-    clause = Pack(
+    bos, eos, padding = (_by_column(mark, marks[mark], names) for mark in ("bos", "eos", "padding"))
+    pads = dict.fromkeys(names, "0") | padding
+    has_padding = set(pads.values()) != {"0"}
+    kind = MarkedPack if bos or has_padding or overlong == "split" else Pack
+    clause = kind(
         columns=tuple(names),
         length=at_least(1, "length", length),
-        eos=tuple(json.dumps(eos.get(name, 0), default=plain_value) for name in names)
-        if eos
-        else (),
+        eos=tuple((pads | eos)[name] for name in names) if eos else (),
         whole=bool(whole),
         lengths=None if lengths is None else column_names([lengths])[0],
         overlong=_OVERLONG[overlong],
+        bos=tuple((pads | bos)[name] for name in names) if bos else (),
+        padding=tuple(pads[name] for name in names) if has_padding else (),
     )
     return chain.with_clause(clause)
+
+
+def _by_column(mark: str, value: Any, names: list[str]) -> dict[str, str]:
+    """As JSON."""
+    if not isinstance(value, Mapping):
+        value = {} if value is None else dict.fromkeys(names[:1], value)
+    for name in set(value) - set(names):
+        raise ValueError(f"{mark}: {unknown('packed column', str(name), names)}")
+    return {name: json.dumps(each, default=plain_value) for name, each in value.items()}
 
 
 def remainder(chain: Chain, drop: Any, pad: Any) -> int:

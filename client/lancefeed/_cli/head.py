@@ -21,6 +21,13 @@ from lancefeed._feed import feed_of
 )
 @click.option("--filter", "filters", multiple=True, help="Lance SQL. Several are ANDed.")
 @click.option("--column", "columns", multiple=True, help="Show this column. The default is all.")
+@click.option(
+    "--rowid",
+    "rowids",
+    type=click.IntRange(0, (1 << 64) - 1),
+    multiple=True,
+    help="Show the row with this _rowid, as origins() gives it.",
+)
 @click.option("--version", help="A version number or a tag.")
 @click.option("--shuffle", is_flag=True, help="Take the rows from all over the table.")
 @click.option(
@@ -33,6 +40,7 @@ def head(
     uri: str,
     rows: int | None,
     columns: tuple[str, ...],
+    rowids: tuple[int, ...],
     shuffle: bool,
     images: Path | None,
     **flags: Any,
@@ -40,6 +48,9 @@ def head(
     """Print the first rows of URI, or save a contact sheet of their images."""
     feed = feed_of(open_chain(uri, **flags))
     feed = feed.select(columns) if columns else feed
+    if rowids:
+        feed, rows = feed.filter(f"_rowid IN ({', '.join(map(str, rowids))})"), rows or len(rowids)
+        feed = feed if images else feed.select(list(dict.fromkeys(["_rowid", *feed.schema.names])))
     feed = (feed.shuffle(exact=True) if shuffle else feed).take(rows or (64 if images else 10))
     if images:
         count, broken = save_contact_sheet(feed, columns[0] if len(columns) == 1 else None, images)

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -28,6 +29,8 @@ from lancefeed_wire.v1 import lancefeed_pb2_grpc
 Result = TypeVar("Result")
 Batches = Generator[pa.RecordBatch, None, None]
 OnOpen = Callable[[Callable[[], Any]], None]  # is given the function that cancels a stream
+
+has_others = ContextVar("has_others", default=False)  # whether this try has workers to fall back on
 
 _HEALTH_SECONDS, _ASK_SECONDS = 2.0, 0.45
 _SILENT_SECONDS, _FROZEN_SECONDS = 4.0, 5.0
@@ -110,13 +113,14 @@ class RemoteEndpoint:
         return self._unary("List", request)
 
     def plan(self, request: pb.PlanRequest) -> pb.PlanResponse:
+        request.may_decline = has_others.get()
         return self._unary("Plan", request)
 
     def read(
         self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen, trace: Trace
     ) -> Batches:
         """By the data port if it can, and by gRPC for whatever that leaves."""
-        given, trace.worker = 0, str(self.address)
+        given, trace.worker, request.may_decline = 0, str(self.address), has_others.get()
         if self._port.is_usable:
             is_cancelled = threading.Event()
 

@@ -8,7 +8,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -37,6 +37,7 @@ class Source:
     stats: Stats = field(default_factory=Stats)
     has_disk_cache: bool = False
     owners: Callable[[int, int], Indices] | None = None  # with a stripe: of each row of some steps
+    turns: AbstractContextManager = field(default_factory=nullcontext)  # held while a fetch runs
 
     def element_rows(self, first: int, stop: int) -> Indices:
         """How many rows come for each split of each step."""
@@ -141,7 +142,8 @@ class Fetch:
 
     def _fill(self) -> None:
         try:
-            self._source.connection.persist(self._attempt, self._cancelled)
+            with self._source.turns:
+                self._source.connection.persist(self._attempt, self._cancelled)
         except Exception as error:
             self.error = error.with_traceback(None)
         except BaseException as error:  # such as a panic in Lance, under an embedded worker

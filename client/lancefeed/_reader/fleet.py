@@ -7,12 +7,18 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from lancefeed._reader.channels import Forked
 from lancefeed._reader.data_port import DataPort
-from lancefeed._reader.endpoints import Credentials, Endpoint, Errand, RemoteEndpoint, Result
+from lancefeed._reader.endpoints import (
+    Credentials,
+    Endpoint,
+    Errand,
+    RemoteEndpoint,
+    Result,
+    has_others,
+)
 from lancefeed._reader.pace import Pace
 from lancefeed._reader.uri import Address
 from lancefeed_wire.errors import BusyError
@@ -63,9 +69,16 @@ class Fleet:
     def call(self, attempt: Callable[[Endpoint], Result], errand: Errand | None = None) -> Result:
         """One try, on the worker that should be done soonest. If an errand's attempt gives a true
         value, it has had all its rows."""
+        others = self.healthy - 1
         while True:
-            with suppress(Forked):
+            has_others.set(others > 0)
+            try:
                 return self._try(attempt, errand)
+            except Forked:
+                pass
+            except BusyError:
+                if (others := others - 1) < 0:
+                    raise
 
     def _try(self, attempt: Callable[[Endpoint], Result], errand: Errand | None) -> Result:
         member, endpoint = self._choose(errand)
@@ -81,6 +94,7 @@ class Fleet:
             raise
         except BusyError:
             self._answered(endpoint)
+            member.pace.pause()
             raise
         except ConnectionError as error:
             self._failed(endpoint, error)

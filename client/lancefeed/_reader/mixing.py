@@ -9,6 +9,8 @@ from lancefeed._reader.read_ahead import Reader, wait_for_step
 from lancefeed_core.arrays import Indices, inverse
 from lancefeed_core.order.order import Order
 
+_MANY_READERS = 16
+
 
 class MixReader:
     """It has the methods of `Reader`. `owners` says whose each row of some steps is."""
@@ -21,7 +23,7 @@ class MixReader:
         owners: Callable[[int, int], Indices],
     ) -> None:
         self._order, self._schema, self._readers, self._owners = order, schema, readers, owners
-        self._position = 0
+        self._position, self._has_begun = 0, False
 
     @property
     def is_midway(self) -> bool:
@@ -29,6 +31,10 @@ class MixReader:
 
     def wait(self, first: int, stop: int, seconds: float) -> int:
         self._position = first
+        if len(self._readers) > _MANY_READERS and not self._has_begun:
+            self._has_begun = True  # the first batch waits only for the sources that it draws on
+            for index in np.unique(self._owners(first, first + 1)):
+                self._readers[index].wait(first, stop, 0)
         reached = [reader.wait(first, stop, 0) for reader in self._readers]  # so that all start
         for index, reader in enumerate(self._readers):
             if reached[index] < stop:

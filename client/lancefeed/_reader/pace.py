@@ -13,6 +13,7 @@ _SLOW_SECONDS, _SLOW_FACTOR = 0.25, 4
 # It may have met one slow row, so its first rest is short. Each later one is longer.
 _REST_FACTOR, _MAX_REST_SECONDS = 4, 600.0
 _RESTS_TO_WARN = 3
+_PAUSE_SECONDS = 1.0
 _REMEMBERED_KINDS = 1024
 
 log = logging.getLogger("lancefeed")
@@ -29,6 +30,10 @@ class Pace:
     @property
     def is_resting(self) -> bool:
         return time.monotonic() < self._rests_until
+
+    def pause(self) -> None:
+        """For a worker that is busy."""
+        self._rests_until = max(self._rests_until, time.monotonic() + _PAUSE_SECONDS)
 
     def record(self, errand: Errand, started: float, others: Sequence["Pace"]) -> None:
         """Takes note of a whole read."""

@@ -140,7 +140,7 @@ class Reader:
         self._fetches.append(self._fetch(first, min(stop, self._end, first + self._fitting_steps)))
 
     def _fetch(self, first: int, stop: int) -> Fetch:
-        expected = int(self._source.pieces.held_bytes(stop - first) * _ALLOWANCE_OVER_ESTIMATE)
+        expected = int(self._source.pieces.own_bytes(stop - first) * _ALLOWANCE_OVER_ESTIMATE)
         allowance = min(_HELD_BYTES // 2, max(_MIN_ALLOWANCE_BYTES, expected))
         return Fetch(self._source, self._epoch, first, stop, allowance)
 

@@ -39,11 +39,11 @@ class Cursor:
         epoch, reached = at_least(0, "the epoch", epoch), self.position
         if reached.steps is not None:
             is_done = self._pass and reached.step == reached.steps
-            self.move_to((Position(reached.feed) if is_done else self._start).at_epoch(epoch))
+            self.move_to((Position(reached.whole) if is_done else self._start).at_epoch(epoch))
             self._is_stated = True
 
     def load(self, state: Mapping[str, Any]) -> None:
-        self.move_to(Position.of(self._feed.resume(state)))
+        self.move_to(Position.of(self._feed.resume(state, allow_changes=self._allow_changes)))
 
     def move_to(self, position: Position) -> None:
         self._start, self._is_stated = position, False

@@ -30,11 +30,13 @@ class Position:
     @property
     def whole(self) -> Feed:
         """As every epoch is that was not begun with another batch size."""
-        return self.feed
+        return (
+            self.feed._derive(self.feed._chain.as_written) if self.feed._chain.change else self.feed
+        )
 
     def at_epoch(self, epoch: int) -> "Position":
         """Only its own epoch starts midway."""
-        return self if epoch == self.epoch else Position(self.feed.epoch(epoch))
+        return self if epoch == self.epoch else Position(self.whole.epoch(epoch))
 
     def after(self, steps: int) -> "Position":
         return Position(self.feed, min(self.step + steps, self.feed._chain.order.end))

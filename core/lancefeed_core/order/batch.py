@@ -6,7 +6,7 @@ import numpy as np
 
 from lancefeed_core.arrays import Indices, ranges
 from lancefeed_core.order.located import VALID, Located
-from lancefeed_core.order.stage import MAX_POSITION, Level, Stage, check_before_batch, strided
+from lancefeed_core.order.stage import Level, Stage, check_before_batch, strided
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 MAX_BATCH_ROWS = 1 << 22
@@ -50,11 +50,20 @@ class Batch(Stage):
         if self.remainder not in pb.Batch.Remainder.values():
             raise ValueError("the batch stage has a remainder that this worker does not know")
 
+    def spans(self, at: Level, batches: Indices) -> tuple[Indices, Indices]:
+        """Where these batches start among the rows before batching, and how many each has."""
+        starts, total = strided(0, self.rows, batches), at.inner.length
+        if total is None:
+            return starts, np.full_like(starts, self.rows)
+        return starts, np.minimum(self.rows, total - starts)
+
+    def has_short_batch(self, at: Level) -> bool:
+        return not self.has_one_size and bool((at.inner.length or 0) % self.rows)
+
     def split_edges(self, at: Level, batches: Indices) -> Indices:
-        """Where each split of these batches starts and ends, among the rows before batching."""
-        size, total, split = self.rows, at.inner.length, at.split
-        starts = strided(0, size, batches)[:, None]
-        rows = np.full_like(starts, size) if total is None else np.minimum(size, total - starts)
+        """Where each split of these batches starts and ends. Copies lie past their batch's end."""
+        size, split = self.rows, at.split
+        starts, rows = (each[:, None] for each in self.spans(at, batches))
         splits = np.arange(split.index, split.index + split.width + 1)
         if self.has_copies:
             return starts + splits * size // split.count
@@ -63,26 +72,18 @@ class Batch(Stage):
         return starts + splits * rows // split.count
 
     def locate(self, at: Level, positions: Indices, epoch: int) -> Located:
-        wanted = self.row_positions(at, positions)
-        located = self.rows_at(at, self.originals(at, wanted), epoch)
+        edges = self.split_edges(at, positions)
+        counts = edges[:, -1] - edges[:, 0]
+        wanted = ranges(edges[:, 0], counts)
         if not self.has_copies:
-            return located
-        return located.adding(VALID, wanted < (at.inner.length or MAX_POSITION))
+            return self.rows_at(at, wanted, epoch)
+        starts, rows = (np.repeat(each, counts) for each in self.spans(at, positions))
+        located = self.rows_at(at, starts + (wanted - starts) % rows, epoch)
+        return located.adding(VALID, wanted - starts < rows)
 
     def rows_at(self, at: Level, positions: Indices, epoch: int) -> Located:
         """`positions` count the rows of the batches, end to end."""
         return at.inner.locate(positions, epoch)
-
-    def row_positions(self, at: Level, batches: Indices) -> Indices:
-        """Of this split's rows before batching. Those of copies lie past the end."""
-        edges = self.split_edges(at, batches)
-        return ranges(edges[:, 0], edges[:, -1] - edges[:, 0])
-
-    def originals(self, at: Level, positions: Indices) -> Indices:
-        total = at.inner.length or 0
-        if not self.has_copies or not (rest := total % self.rows):
-            return positions
-        return np.where(positions < total, positions, total - rest + (positions - total) % rest)
 
     def window_span(self, at: Level, position: int, merged: int) -> tuple[int, int]:
         return at.strided_window_span(0, self.rows, position, merged)

@@ -7,7 +7,6 @@ Stored states depend on this arithmetic.
 """
 
 import heapq
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -22,26 +21,54 @@ from lancefeed_core.order.windows import Windows
 MAX_SOURCES = 1024
 TOTAL_WEIGHT = 1 << 40
 OTHERS = -1  # in place of a row of another source
-_BITS = np.uint64(32)
+_BITS, _LOW = np.uint64(32), np.uint64(0xFFFFFFFF)
 
 
-@dataclass(frozen=True)
-class _Node:
-    sources: frozenset[int]
-    children: tuple["_Node", ...] = ()
-    first_share: int = 0  # of 2**32
-    phase: int = 0
+class Tree:
+    """Nodes are numbered from the sources up, so the root is the last."""
 
-    def deal(self, positions: Indices) -> list[tuple[np.ndarray, Indices]]:
-        """For each child, which of the positions are its, and their positions there."""
-        wide, share = positions.view(np.uint64), np.uint64(self.first_share)
-        low = (wide & np.uint64(0xFFFFFFFF)) * share + np.uint64(self.phase)
-        firsts_before = ((wide >> _BITS) * share + (low >> _BITS)).view(np.int64)
-        is_first = (low & np.uint64(0xFFFFFFFF)) + share >> _BITS > 0
-        return [
-            (is_first, firsts_before[is_first]),
-            (~is_first, (positions - firsts_before)[~is_first]),
-        ]
+    def __init__(self, weights: tuple[int, ...], seed: int) -> None:
+        self._sources = len(weights)
+        heap = [(weight, index) for index, weight in enumerate(weights) if weight]
+        heapq.heapify(heap)
+        nodes = [(0, 0, 0, 0)] * len(weights)
+        while heap[1:]:
+            (light, first), (heavy, second) = heapq.heappop(heap), heapq.heappop(heap)
+            share, phase = max(1, (light << 32) // (light + heavy)), derive_key(seed, len(nodes))
+            heapq.heappush(heap, (light + heavy, len(nodes)))
+            nodes.append((first, second, share, phase >> 32))  # the first's share is of 2**32
+        self._root, self._nodes = heap[0][1], nodes
+        self._firsts, self._seconds, self._shares, self._phases = np.array(
+            nodes, np.uint64
+        ).T.copy()
+
+    def deal(self, positions: Indices) -> tuple[Indices, Indices]:
+        """Each position's source, and its place among that source's."""
+        nodes, own = np.full_like(positions, self._root), positions.astype(np.uint64)
+        pending = np.flatnonzero(nodes >= self._sources)
+        while len(pending):
+            at, wide = nodes[pending], own[pending]
+            share = self._shares[at]
+            low = (wide & _LOW) * share + self._phases[at]
+            firsts_before = (wide >> _BITS) * share + (low >> _BITS)
+            is_first = (low & _LOW) + share > _LOW
+            own[pending] = np.where(is_first, firsts_before, wide - firsts_before)
+            nodes[pending] = at = np.where(is_first, self._firsts[at], self._seconds[at])
+            pending = pending[at >= self._sources]
+        return nodes, own.view(np.int64)
+
+    def counts(self, positions: int) -> list[int]:
+        """How many of the first positions each source has."""
+        counts = [0] * len(self._nodes)
+        counts[self._root] = positions
+        for node in reversed(range(self._sources, len(counts))):
+            first, second, share, phase = self._nodes[node]
+            counts[first] = (counts[node] * share + phase) >> 32
+            counts[second] = counts[node] - counts[first]
+        return counts[: self._sources]
+
+
+tree_of = lru_cache(maxsize=64)(Tree)
 
 
 @dataclass(frozen=True)
@@ -52,6 +79,21 @@ class Mix(Stage):
     seed: int
     source: int | None = None
 
+    @property
+    def sources(self) -> int:
+        return len(self.weights)
+
+    @property
+    def share(self) -> float:
+        """The most of the rows that `source` has."""
+        return self.weights[self.source or 0] / sum(self.weights)
+
+    def deal(self, positions: Indices) -> tuple[Indices, Indices]:
+        return tree_of(self.weights, self.seed).deal(positions)
+
+    def counts(self, positions: int) -> list[int]:
+        return tree_of(self.weights, self.seed).counts(positions)
+
     def length(self, inner: int | None) -> None:
         return None
 
@@ -59,23 +101,31 @@ class Mix(Stage):
         check_before_batch(at)
         if at.inner.length is not None or at.inner.is_mixed:
             raise ValueError("each source of a mix is endless, and is not a mix itself")
-        if not 1 <= len(self.weights) <= MAX_SOURCES or min(self.weights) < 1:
-            raise ValueError(f"a mix has 1 to {MAX_SOURCES:,} sources, with weights above 0")
-        if (self.source or 0) >= len(self.weights):
+        self.check_weights()
+        if (self.source or 0) >= self.sources:
             raise ValueError("the mix has no such source")
 
+    def check_weights(self) -> None:
+        if not 1 <= len(self.weights) <= MAX_SOURCES or min(self.weights) < 1:
+            raise ValueError(f"a mix has 1 to {MAX_SOURCES:,} sources, with weights above 0")
+
     def locate(self, at: Level, positions: Indices, epoch: int) -> Located:
-        turned = self._turned(at, positions)
-        found = np.full_like(positions, OTHERS)
-        for source, places, own in _dealt(_tree(self.weights, self.seed), turned, self.source):
-            if self.source is None:
-                found[places] = source
-                continue
-            located = at.inner.locate(own, epoch)
-            found[places], which = located.numbers, np.zeros_like(found)
-            which[places] = 0 if located.which_epoch is None else located.which_epoch
-            return Located(found, located.epochs, which)
-        return Located(found, (epoch,))
+        sources, own = self.dealt(at, positions)
+        if self.source is None:
+            return Located(sources, (epoch,))
+        places = np.flatnonzero(sources == self.source)
+        located = at.inner.locate(own[places], epoch)
+        found, which = np.full_like(positions, OTHERS), np.zeros_like(positions)
+        found[places] = located.numbers
+        which[places] = 0 if located.which_epoch is None else located.which_epoch
+        return Located(found, located.epochs, which)
+
+    def dealt(self, at: Level, positions: Indices) -> tuple[Indices, Indices]:
+        """Each batch is rotated, or a rare source could fall to the same host in every step."""
+        rows = at.coming_batch_rows
+        batches, within = np.divmod(positions, rows)
+        turns = scramble(batches.view(np.uint64), derive_key(self.seed, "turns")) % np.uint64(rows)
+        return self.deal(batches * rows + (within + turns.view(np.int64)) % rows)
 
     def windows(self, at: Level) -> Windows | None:
         return None
@@ -88,40 +138,9 @@ class Mix(Stage):
         return True
 
     def describe(self) -> str:
-        shares = ", ".join(f"{weight / sum(self.weights):.4g}" for weight in self.weights)
-        return f"mix {shares}, seed {self.seed}"
-
-    def _turned(self, at: Level, positions: Indices) -> Indices:
-        """Rotates each batch, or a rare source could fall to the same host in every step."""
-        rows = at.coming_batch_rows
-        batches, within = np.divmod(positions, rows)
-        turns = scramble(batches.view(np.uint64), derive_key(self.seed, "turns")) % np.uint64(rows)
-        return batches * rows + (within + turns.view(np.int64)) % rows
+        return f"mix {as_shares(self.weights)}, seed {self.seed}"
 
 
-def _dealt(
-    root: _Node, positions: Indices, only: int | None
-) -> Iterator[tuple[int, Indices, Indices]]:
-    """Each source that has any of the positions, which of them, and where they are in it."""
-    pending = [(root, np.arange(len(positions)), positions)]
-    while pending:
-        node, places, own = pending.pop()
-        if not len(own) or not (only is None or only in node.sources):
-            continue
-        if node.children:
-            dealt = zip(node.children, node.deal(own), strict=True)
-            pending += [(child, places[is_its], its) for child, (is_its, its) in dealt]
-        else:
-            yield min(node.sources), places, own
-
-
-@lru_cache(maxsize=16)
-def _tree(weights: tuple[int, ...], seed: int) -> _Node:
-    heap = [(weight, index, _Node(frozenset([index]))) for index, weight in enumerate(weights)]
-    heapq.heapify(heap)
-    for number in range(len(weights), 2 * len(weights) - 1):
-        (light, _, first), (heavy, _, second) = heapq.heappop(heap), heapq.heappop(heap)
-        share, phase = max(1, (light << 32) // (light + heavy)), derive_key(seed, number) >> 32
-        node = _Node(first.sources | second.sources, (first, second), share, phase)
-        heapq.heappush(heap, (light + heavy, number, node))
-    return heap[0][2]
+def as_shares(weights: tuple[int, ...]) -> str:
+    total = sum(weights)
+    return ", ".join(f"{weight / total:.4g}" for weight in weights)

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import cachetools.func
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,7 +18,9 @@ from lancefeed_core.order.bucket import Bucket
 from lancefeed_core.order.located import ADDED_TYPES, Located
 from lancefeed_core.order.mix import OTHERS, Mix
 from lancefeed_core.order.permutation import derive_key
+from lancefeed_core.order.rebatch import Rebatch
 from lancefeed_core.order.repeat import Repeat
+from lancefeed_core.order.schedule import Schedule
 from lancefeed_core.order.shuffle import Shuffle, Shuffling
 from lancefeed_core.order.slice import Slice
 from lancefeed_core.order.split import Split
@@ -27,7 +30,8 @@ from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 MAX_STAGES = 32
 _KINDS: dict[str, Any] = {
-    kind.__name__.lower(): kind for kind in (Slice, Repeat, Shuffle, Spread, Batch, Mix, Bucket)
+    kind.__name__.lower(): kind
+    for kind in (Slice, Repeat, Shuffle, Spread, Batch, Mix, Bucket, Schedule, Rebatch)
 }
 
 
@@ -89,7 +93,7 @@ class Order:
     @property
     def has_short_batch(self) -> bool:
         batch, level = self.batching
-        return not batch.has_one_size and bool((level.inner.length or 0) % batch.rows)
+        return batch.has_short_batch(level)
 
     @cached_property
     def step_rows(self) -> int:
@@ -107,7 +111,7 @@ class Order:
     def split_sizes(self, first: int, stop: int) -> Indices:
         """The rows in each split of each step, with shape [steps, split width]."""
         sizes = self.mixed_sizes(first, stop)
-        if self._own_source is None:
+        if not self.is_one_source:
             return sizes
         ends = self.own_places(first, stop).searchsorted(running_total(sizes.ravel()))
         return np.diff(ends).reshape(sizes.shape)
@@ -133,27 +137,62 @@ class Order:
 
     def own_places(self, first: int, stop: int) -> Indices:
         """For one source of a mix, where its rows stand among all the rows of these steps."""
-        assert self._own_source
-        return np.flatnonzero(self._own_source.locate(np.arange(first, stop), 0).numbers != OTHERS)
+        return self._own(first, stop)[0]
 
     @property
     def is_one_source(self) -> bool:
-        return self._own_source is not None
+        return self.mix is not None and self.mix.source is not None
 
     @cached_property
-    def _own_source(self) -> Level | Table | None:
-        for depth, stage in enumerate(self.stages):
-            if isinstance(stage, Mix) and stage.source is not None:
-                return stack(Table(None), self.stages[depth:], self.split)[-1]
-        return None
+    def mix(self) -> Mix | None:
+        return next((stage for stage in self.stages if isinstance(stage, Mix)), None)
+
+    def _own(self, first: int, stop: int) -> tuple[Indices, Indices]:
+        """`own_places`, and the positions in the source of the rows there."""
+        assert self.mix and self.mix.source is not None
+        whole = replace(self.mix, source=None), *self.stages[self.stages.index(self.mix) + 1 :]
+        edges, places, positions = _by_source(whole, self.split, first, stop)
+        own = slice(edges[self.mix.source], edges[self.mix.source + 1])
+        return places[own], positions[own]
+
+    def rows_before(self, step: int) -> int:
+        """How far into its rows the order has come, all splits together: those of a mix if it has
+        one, and else those that go into its batches."""
+        rows, position = 0, step
+        for level in reversed(self.levels[1:]):
+            assert isinstance(level, Level)
+            stage, inner = level.stage, level.inner
+            if isinstance(stage, Batch):
+                is_over = position == level.length
+                start = 0 if is_over else int(stage.spans(level, np.array([position]))[0][0])
+                position = _rows_in(level) if is_over else start
+                if not self.mix:
+                    break
+            elif isinstance(stage, Slice):
+                position = min(stage.start + position * stage.stride, inner.length or MAX_POSITION)
+            elif isinstance(stage, Repeat) and inner.is_batched and inner.length:
+                cycles, position = divmod(position, inner.length)
+                once = replace(self, stages=self.stages[: len(self.stages) - len(level.later) - 1])
+                rows += cycles * once.rows_before(inner.length)
+            elif not isinstance(stage, Repeat) or not self.mix:
+                break
+        return rows + position
 
     def locate(self, first: int, stop: int, epoch: int, tells_epochs: bool = False) -> Located:
         """All that steps [first, stop) yield. Telling each row's own epoch costs some work for each
         cycle of a repeat, so it is only right if it is asked for."""
         table = replace(self._table, varies_by_epoch=True)
-        top = (stack(table, self.stages, self.split) if tells_epochs else self.levels)[-1]
-        found = top.locate(np.arange(first, stop), epoch)
-        return found[found.numbers != OTHERS] if top.is_mixed else found
+        levels = stack(table, self.stages, self.split) if tells_epochs else self.levels
+        if self.mix and self.is_one_source and self._is_dealt_once:
+            return levels[self.stages.index(self.mix)].locate(self._own(first, stop)[1], epoch)
+        found = levels[-1].locate(np.arange(first, stop), epoch)
+        return found[found.numbers != OTHERS] if levels[-1].is_mixed else found
+
+    @property
+    def _is_dealt_once(self) -> bool:
+        """Whether the stages after the mix do nothing but choose among its positions."""
+        later = self.stages[self.stages.index(self.mix) + 1 :]
+        return not any(isinstance(each, Repeat) or each.added_columns for each in later)
 
     def row_numbers(self, first: int, stop: int, epoch: int) -> Indices:
         return self.locate(first, stop, epoch).numbers
@@ -181,8 +220,31 @@ class Order:
         return Batch(1), Level(Batch(1), self.levels[-1], (), self.split)
 
 
+@cachetools.func.lru_cache(maxsize=8)  # the sources ask side by side
+def _by_source(
+    stages: tuple[Stage, ...], split: Split, first: int, stop: int
+) -> tuple[Indices, ...]:
+    """Some steps of a mix, dealt once for all its sources: where each source's rows begin in the
+    other two, their places among the steps' rows, and their positions in their source."""
+    mix, levels = stages[0], stack(Table(None), stages, split)
+    assert isinstance(mix, Mix) and isinstance(levels[1], Level)
+    later = stack(Table(None), stages[1:], split)[-1]
+    sources, positions = mix.dealt(levels[1], later.locate(np.arange(first, stop), 0).numbers)
+    places = np.argsort(sources.astype(np.uint16), kind="stable")
+    return running_total(np.bincount(sources, minlength=mix.sources)), places, positions[places]
+
+
+def _rows_in(level: Level) -> int:
+    """Where the last batch of a finite level ends."""
+    assert isinstance(level.stage, Batch)
+    if not level.length:
+        return level.inner.length or 0
+    starts, rows = level.stage.spans(level, np.array([level.length - 1]))
+    return int(starts[0] + rows[0])
+
+
 def stage_to_dict(stage: Any) -> dict[str, dict]:
-    fields = {key: list(v) if isinstance(v, tuple) else v for key, v in asdict(stage).items()}
+    fields = {key: list(v) if isinstance(v, tuple) else v for key, v in vars(stage).items()}
     return {type(stage).__name__.lower(): fields}
 
 
@@ -191,7 +253,7 @@ def _stage_from_proto(message: pb.Stage) -> Stage:
     if kind not in _KINDS:
         raise ValueError("the order has a stage that this worker does not know")
     body = getattr(message, kind)
-    if kind == "mix" and not body.HasField("source"):
+    if issubclass(_KINDS[kind], Mix) and not body.HasField("source"):
         raise ValueError("the mix stage names no source")
     values = {
         field.name: getattr(body, field.name)

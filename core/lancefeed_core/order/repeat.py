@@ -8,7 +8,7 @@ from lancefeed_core.arrays import Indices, groups, inverse
 from lancefeed_core.order.located import Located
 from lancefeed_core.order.stage import MAX_POSITION, Level, Stage
 
-_ENDLESS_CYCLES = 1 << 32
+ENDLESS_CYCLES = 1 << 32
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Repeat(Stage):
 
     def locate(self, at: Level, positions: Indices, epoch: int) -> Located:
         inner = at.inner
-        first_epoch = epoch * (_ENDLESS_CYCLES if self.count is None else self.count)
+        first_epoch = epoch * (ENDLESS_CYCLES if self.count is None else self.count)
         cycles, positions = np.divmod(positions, inner.length or MAX_POSITION)
         if not inner.varies_by_epoch or cycles.min() == cycles.max():
             return inner.locate(positions, first_epoch + int(cycles[0]))

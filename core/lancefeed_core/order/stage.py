@@ -59,6 +59,11 @@ class Stage(ABC):
         return None
 
     @property
+    def dealt_rows(self) -> int | None:
+        """The batch size for which earlier stages lay out their rows."""
+        return self.batch_rows
+
+    @property
     def keeps_every_element(self) -> bool:
         """Whether the output is the input, in order, any number of times."""
         return False
@@ -157,7 +162,7 @@ class Level:
         """The size of the batches that this sequence goes into, if nothing cuts it up first."""
         for stage in self.later:
             if not stage.keeps_every_element:
-                return stage.batch_rows or 1
+                return stage.dealt_rows or 1
         return 1
 
     def locate(self, positions: Indices, epoch: int) -> Located:

@@ -58,7 +58,12 @@ class Locality:
         if self._is_scattered or (shuffled and not order.levels[-1].windows):
             return None
         if shuffled:
-            return 1 if shards else shuffled[0].run_rows(shuffled[1], self.sharers)
+            is_laid_out_for_others = order.batching[0].dealt_rows != order.batching[0].rows
+            return (
+                1
+                if shards or is_laid_out_for_others
+                else shuffled[0].run_rows(shuffled[1], self.sharers)
+            )
         return 1 if shards and shards[0] not in order.batching[1].later else order.step_rows
 
     @property

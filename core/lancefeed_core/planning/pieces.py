@@ -29,6 +29,7 @@ _INDEX_BYTES_PER_ROW = 64  # what the arithmetic for a row holds in memory
 _SHORT_RUN_BYTES = 12 << 10  # of a column. Lance reads and decodes about 8 KiB at a time
 _CHEAP_GAP_BYTES, _MAX_SHARED_GAP_BYTES = 48 << 10, 256 << 10  # of a column, between runs
 _CHUNK_SECONDS, _PIECE_SECONDS = 0.1, 1.0  # of functions: they bound the work done ahead
+_SOURCES_PER_PIECE, _MAX_PIECES_IN_ONE = 64, 6
 _MAX_PIECE_EPOCHS = 64  # each epoch of a tiny table costs a permutation
 
 
@@ -132,6 +133,11 @@ class Pieces:
         """What `steps` steps take in memory while they are read."""
         return steps * self.order.step_rows * max(self.row_bytes, _INDEX_BYTES_PER_ROW)
 
+    def own_bytes(self, steps: int) -> int:
+        """As `held_bytes`, but for one source of a mix without the others' rows."""
+        share = min(1, 2 * self.order.mix.share) if self.order.mix else 1
+        return int(self.held_bytes(steps) * share)
+
     def around(self, step: int) -> tuple[int, int]:
         """The piece that holds `step`."""
         start, stop = self.joint_around(step)
@@ -163,6 +169,8 @@ class Pieces:
             _MAX_PIECE_BYTES, max(_MIN_PIECE_BYTES, self.columns * _PIECE_BYTES_PER_COLUMN)
         )
         target = max(target, _CHUNKS_PER_WIDE_PIECE * self._wide_chunk_bytes)
+        if mix := self.order.mix:  # each source's part of a piece takes a call
+            target *= min(_MAX_PIECES_IN_ONE, ceil_div(mix.sources, _SOURCES_PER_PIECE))
         steps = max(1, min(target // self.joint_bytes(1), self._most_steps))
         windows = self._cut.levels[-1].windows
         if windows and self.row_bytes < _RANDOM_ACCESS_ROW_BYTES:

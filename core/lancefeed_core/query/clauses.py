@@ -1,10 +1,12 @@
 """All the kinds of clause, and what a sequence of them must keep to."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from lancefeed_core.query.clause import Clause
+from lancefeed_core.query.constant import Constant
 from lancefeed_core.query.filter import Filter
-from lancefeed_core.query.pack import Pack
+from lancefeed_core.query.pack import MarkedPack, Pack
 from lancefeed_core.query.sample import Sample
 from lancefeed_core.query.select import Select
 from lancefeed_core.query.transform import Transform
@@ -12,8 +14,8 @@ from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 MAX_CLAUSES = 64
 Clauses = tuple[Clause, ...]
-_ALL: list[type[Clause]] = [Filter, Select, Sample, Pack, Transform]
-_KINDS = {kind.__name__.lower(): kind for kind in _ALL}
+_ALL: list[type[Clause]] = [Filter, Select, Sample, Pack, MarkedPack, Transform, Constant]
+_KINDS = {re.sub(r"\B(?=[A-Z])", "_", kind.__name__).lower(): kind for kind in _ALL}
 FEATURES = [kind.feature for kind in _ALL if kind.feature]
 
 
@@ -39,3 +41,9 @@ def parted(clauses: Sequence[Clause]) -> tuple[Clauses, Clauses]:
     end = next((at for at, clause in enumerate(clauses) if clause.ends_sql), len(clauses))
     stored = (*clauses[:end], *(clause for clause in clauses[end:] if clause.is_sieve))
     return stored, tuple(clause for clause in clauses[end:] if not clause.is_sieve)
+
+
+def row_deciding(clauses: Sequence[Clause]) -> Clauses:
+    """Without those that only work on the values, so that planning them reads none."""
+    stored, later = parted(clauses)
+    return *stored, *(clause for clause in later[:1] if isinstance(clause, Pack))

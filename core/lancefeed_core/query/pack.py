@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
-from lancefeed_core.packing import MAX_LENGTH
+from lancefeed_core.packing import MAX_LENGTH, Joined, Whole
 from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.description import Description
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
+
+_MARKS = "bos", "eos", "padding"
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,8 @@ class Pack(Clause):
     whole: bool
     lengths: str | None
     overlong: int
+    bos: tuple[str, ...] = ()
+    padding: tuple[str, ...] = ()
 
     call, feature = "pack()", "pack"
     is_slow_to_plan = ends_sql = True
@@ -26,17 +30,40 @@ class Pack(Clause):
             raise ValueError(f"a packed sequence has 1 to {MAX_LENGTH:,} items")
         if self.overlong not in pb.Pack.Overlong.values():
             raise ValueError("the pack has an `overlong` that this worker does not know")
-        if not self.columns or len(self.eos) not in (0, len(self.columns)):
-            raise ValueError("a pack has at least one column, and an eos for each or for none")
+        counts = set(map(len, (self.eos, self.bos, self.padding)))
+        if not self.columns or counts - {0, len(self.columns)}:
+            raise ValueError("a pack has at least one column, and each mark for all or for none")
 
     @classmethod
     def from_proto(cls, body: pb.Pack) -> "Pack":
         lengths = body.lengths if body.HasField("lengths") else None
         columns, eos = tuple(body.columns), tuple(body.eos)
-        return cls(columns, body.length, eos, body.whole, lengths, body.overlong)
+        return cls(
+            columns,
+            body.length,
+            eos,
+            body.whole,
+            lengths,
+            body.overlong,
+            tuple(body.bos),
+            tuple(body.padding),
+        )
 
     def to_proto(self) -> pb.Clause:
         return pb.Clause(pack=asdict(self))
+
+    @property
+    def marks(self) -> int:
+        return bool(self.bos) + bool(self.eos)
+
+    @property
+    def packing(self) -> Joined | Whole:
+        overlong = pb.Pack.Overlong.Name(self.overlong).lower()
+        return (
+            Whole(self.length, self.marks, overlong)
+            if self.whole
+            else Joined(self.length, self.marks)
+        )
 
     @property
     def measured_column(self) -> str:
@@ -56,11 +83,26 @@ class Pack(Clause):
     def add_to(self, description: Description) -> None:
         parts = [
             f"pack {', '.join(self.columns)} into {self.length}",
-            f"eos {' '.join(self.eos)}" if self.eos else "",
+            *(f"{name} {' '.join(getattr(self, name))}" for name in _MARKS if getattr(self, name)),
             f"whole, overlong {pb.Pack.Overlong.Name(self.overlong).lower()}" if self.whole else "",
             f"lengths from {self.lengths}" if self.lengths else "",
         ]
         description.lines.append(", ".join(filter(None, parts)))
-        description.decide(
-            ["pack", self.columns[0], self.length, list(self.eos[:1]), self.whole, self.overlong]
-        )
+        known = [
+            "pack",
+            self.columns[0],
+            self.length,
+            list(self.eos[:1]),
+            self.whole,
+            self.overlong,
+        ]
+        description.decide([*known, *self.bos[:1]])
+
+
+class MarkedPack(Pack):
+    """One that older workers must refuse, since they would ignore its newer fields."""
+
+    feature = "marked_pack"
+
+    def to_proto(self) -> pb.Clause:
+        return pb.Clause(marked_pack=asdict(self))

@@ -57,18 +57,22 @@ class Query(_message.Message):
     def __init__(self, dataset: _Optional[str] = ..., version: _Optional[int] = ..., tag: _Optional[str] = ..., snapshot: _Optional[str] = ..., clauses: _Optional[_Iterable[_Union[Clause, _Mapping]]] = ..., identity: _Optional[str] = ..., job: _Optional[str] = ...) -> None: ...
 
 class Clause(_message.Message):
-    __slots__ = ("filter", "select", "transform", "sample", "pack")
+    __slots__ = ("filter", "select", "transform", "sample", "pack", "marked_pack", "constant")
     FILTER_FIELD_NUMBER: _ClassVar[int]
     SELECT_FIELD_NUMBER: _ClassVar[int]
     TRANSFORM_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_FIELD_NUMBER: _ClassVar[int]
     PACK_FIELD_NUMBER: _ClassVar[int]
+    MARKED_PACK_FIELD_NUMBER: _ClassVar[int]
+    CONSTANT_FIELD_NUMBER: _ClassVar[int]
     filter: str
     select: Select
     transform: Transform
     sample: Sample
     pack: Pack
-    def __init__(self, filter: _Optional[str] = ..., select: _Optional[_Union[Select, _Mapping]] = ..., transform: _Optional[_Union[Transform, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., pack: _Optional[_Union[Pack, _Mapping]] = ...) -> None: ...
+    marked_pack: Pack
+    constant: Constant
+    def __init__(self, filter: _Optional[str] = ..., select: _Optional[_Union[Select, _Mapping]] = ..., transform: _Optional[_Union[Transform, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., pack: _Optional[_Union[Pack, _Mapping]] = ..., marked_pack: _Optional[_Union[Pack, _Mapping]] = ..., constant: _Optional[_Union[Constant, _Mapping]] = ...) -> None: ...
 
 class Sample(_message.Message):
     __slots__ = ("seed", "start", "stop", "by")
@@ -83,28 +87,42 @@ class Sample(_message.Message):
     def __init__(self, seed: _Optional[int] = ..., start: _Optional[float] = ..., stop: _Optional[float] = ..., by: _Optional[str] = ...) -> None: ...
 
 class Pack(_message.Message):
-    __slots__ = ("columns", "length", "eos", "whole", "lengths", "overlong")
+    __slots__ = ("columns", "length", "eos", "whole", "lengths", "overlong", "bos", "padding")
     class Overlong(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         REFUSE: _ClassVar[Pack.Overlong]
         TRUNCATE: _ClassVar[Pack.Overlong]
         DROP: _ClassVar[Pack.Overlong]
+        SPLIT: _ClassVar[Pack.Overlong]
     REFUSE: Pack.Overlong
     TRUNCATE: Pack.Overlong
     DROP: Pack.Overlong
+    SPLIT: Pack.Overlong
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     LENGTH_FIELD_NUMBER: _ClassVar[int]
     EOS_FIELD_NUMBER: _ClassVar[int]
     WHOLE_FIELD_NUMBER: _ClassVar[int]
     LENGTHS_FIELD_NUMBER: _ClassVar[int]
     OVERLONG_FIELD_NUMBER: _ClassVar[int]
+    BOS_FIELD_NUMBER: _ClassVar[int]
+    PADDING_FIELD_NUMBER: _ClassVar[int]
     columns: _containers.RepeatedScalarFieldContainer[str]
     length: int
     eos: _containers.RepeatedScalarFieldContainer[str]
     whole: bool
     lengths: str
     overlong: Pack.Overlong
-    def __init__(self, columns: _Optional[_Iterable[str]] = ..., length: _Optional[int] = ..., eos: _Optional[_Iterable[str]] = ..., whole: bool = ..., lengths: _Optional[str] = ..., overlong: _Optional[_Union[Pack.Overlong, str]] = ...) -> None: ...
+    bos: _containers.RepeatedScalarFieldContainer[str]
+    padding: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, columns: _Optional[_Iterable[str]] = ..., length: _Optional[int] = ..., eos: _Optional[_Iterable[str]] = ..., whole: bool = ..., lengths: _Optional[str] = ..., overlong: _Optional[_Union[Pack.Overlong, str]] = ..., bos: _Optional[_Iterable[str]] = ..., padding: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Constant(_message.Message):
+    __slots__ = ("name", "value")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    value: int
+    def __init__(self, name: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
 
 class Transform(_message.Message):
     __slots__ = ("name", "arguments", "version")
@@ -130,23 +148,27 @@ class Select(_message.Message):
     def __init__(self, columns: _Optional[_Iterable[_Union[Select.Column, _Mapping]]] = ...) -> None: ...
 
 class PlanRequest(_message.Message):
-    __slots__ = ("query", "measure", "explain", "lengths_of", "progress", "read_id")
+    __slots__ = ("query", "measure", "explain", "lengths_of", "progress", "read_id", "origins_of", "may_decline")
     QUERY_FIELD_NUMBER: _ClassVar[int]
     MEASURE_FIELD_NUMBER: _ClassVar[int]
     EXPLAIN_FIELD_NUMBER: _ClassVar[int]
     LENGTHS_OF_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     READ_ID_FIELD_NUMBER: _ClassVar[int]
+    ORIGINS_OF_FIELD_NUMBER: _ClassVar[int]
+    MAY_DECLINE_FIELD_NUMBER: _ClassVar[int]
     query: Query
     measure: bool
     explain: bool
     lengths_of: str
     progress: bool
     read_id: int
-    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., measure: bool = ..., explain: bool = ..., lengths_of: _Optional[str] = ..., progress: bool = ..., read_id: _Optional[int] = ...) -> None: ...
+    origins_of: ReadRequest
+    may_decline: bool
+    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., measure: bool = ..., explain: bool = ..., lengths_of: _Optional[str] = ..., progress: bool = ..., read_id: _Optional[int] = ..., origins_of: _Optional[_Union[ReadRequest, _Mapping]] = ..., may_decline: bool = ...) -> None: ...
 
 class PlanResponse(_message.Message):
-    __slots__ = ("version", "snapshot", "schema", "rows", "window_rows", "row_bytes", "explanation", "indexes", "features", "identity", "branch", "transform_versions", "progress", "unreadable", "warnings", "row_seconds", "seconds")
+    __slots__ = ("version", "snapshot", "schema", "rows", "window_rows", "row_bytes", "explanation", "indexes", "features", "identity", "branch", "transform_versions", "progress", "unreadable", "warnings", "row_seconds", "seconds", "origins", "packed_items")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
@@ -164,6 +186,8 @@ class PlanResponse(_message.Message):
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     ROW_SECONDS_FIELD_NUMBER: _ClassVar[int]
     SECONDS_FIELD_NUMBER: _ClassVar[int]
+    ORIGINS_FIELD_NUMBER: _ClassVar[int]
+    PACKED_ITEMS_FIELD_NUMBER: _ClassVar[int]
     version: int
     snapshot: str
     schema: bytes
@@ -181,7 +205,9 @@ class PlanResponse(_message.Message):
     warnings: _containers.RepeatedScalarFieldContainer[str]
     row_seconds: float
     seconds: str
-    def __init__(self, version: _Optional[int] = ..., snapshot: _Optional[str] = ..., schema: _Optional[bytes] = ..., rows: _Optional[int] = ..., window_rows: _Optional[int] = ..., row_bytes: _Optional[int] = ..., explanation: _Optional[str] = ..., indexes: _Optional[_Iterable[str]] = ..., features: _Optional[_Iterable[str]] = ..., identity: _Optional[str] = ..., branch: _Optional[str] = ..., transform_versions: _Optional[_Iterable[str]] = ..., progress: _Optional[float] = ..., unreadable: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., row_seconds: _Optional[float] = ..., seconds: _Optional[str] = ...) -> None: ...
+    origins: bytes
+    packed_items: int
+    def __init__(self, version: _Optional[int] = ..., snapshot: _Optional[str] = ..., schema: _Optional[bytes] = ..., rows: _Optional[int] = ..., window_rows: _Optional[int] = ..., row_bytes: _Optional[int] = ..., explanation: _Optional[str] = ..., indexes: _Optional[_Iterable[str]] = ..., features: _Optional[_Iterable[str]] = ..., identity: _Optional[str] = ..., branch: _Optional[str] = ..., transform_versions: _Optional[_Iterable[str]] = ..., progress: _Optional[float] = ..., unreadable: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., row_seconds: _Optional[float] = ..., seconds: _Optional[str] = ..., origins: _Optional[bytes] = ..., packed_items: _Optional[int] = ...) -> None: ...
 
 class Order(_message.Message):
     __slots__ = ("stages", "split")
@@ -192,7 +218,7 @@ class Order(_message.Message):
     def __init__(self, stages: _Optional[_Iterable[_Union[Stage, _Mapping]]] = ..., split: _Optional[_Union[Split, _Mapping]] = ...) -> None: ...
 
 class Stage(_message.Message):
-    __slots__ = ("slice", "repeat", "shuffle", "batch", "first_epoch", "mix", "bucket", "spread", "stripe")
+    __slots__ = ("slice", "repeat", "shuffle", "batch", "first_epoch", "mix", "bucket", "spread", "stripe", "schedule", "rebatch")
     SLICE_FIELD_NUMBER: _ClassVar[int]
     REPEAT_FIELD_NUMBER: _ClassVar[int]
     SHUFFLE_FIELD_NUMBER: _ClassVar[int]
@@ -202,6 +228,8 @@ class Stage(_message.Message):
     BUCKET_FIELD_NUMBER: _ClassVar[int]
     SPREAD_FIELD_NUMBER: _ClassVar[int]
     STRIPE_FIELD_NUMBER: _ClassVar[int]
+    SCHEDULE_FIELD_NUMBER: _ClassVar[int]
+    REBATCH_FIELD_NUMBER: _ClassVar[int]
     slice: Slice
     repeat: Repeat
     shuffle: Shuffle
@@ -211,7 +239,9 @@ class Stage(_message.Message):
     bucket: Bucket
     spread: Spread
     stripe: Stripe
-    def __init__(self, slice: _Optional[_Union[Slice, _Mapping]] = ..., repeat: _Optional[_Union[Repeat, _Mapping]] = ..., shuffle: _Optional[_Union[Shuffle, _Mapping]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., first_epoch: _Optional[int] = ..., mix: _Optional[_Union[Mix, _Mapping]] = ..., bucket: _Optional[_Union[Bucket, _Mapping]] = ..., spread: _Optional[_Union[Spread, _Mapping]] = ..., stripe: _Optional[_Union[Stripe, _Mapping]] = ...) -> None: ...
+    schedule: Schedule
+    rebatch: Rebatch
+    def __init__(self, slice: _Optional[_Union[Slice, _Mapping]] = ..., repeat: _Optional[_Union[Repeat, _Mapping]] = ..., shuffle: _Optional[_Union[Shuffle, _Mapping]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., first_epoch: _Optional[int] = ..., mix: _Optional[_Union[Mix, _Mapping]] = ..., bucket: _Optional[_Union[Bucket, _Mapping]] = ..., spread: _Optional[_Union[Spread, _Mapping]] = ..., stripe: _Optional[_Union[Stripe, _Mapping]] = ..., schedule: _Optional[_Union[Schedule, _Mapping]] = ..., rebatch: _Optional[_Union[Rebatch, _Mapping]] = ...) -> None: ...
 
 class Slice(_message.Message):
     __slots__ = ("start", "stride", "count")
@@ -291,6 +321,32 @@ class Mix(_message.Message):
     source: int
     def __init__(self, weights: _Optional[_Iterable[int]] = ..., seed: _Optional[int] = ..., source: _Optional[int] = ...) -> None: ...
 
+class Schedule(_message.Message):
+    __slots__ = ("weights", "seed", "source", "starts")
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    STARTS_FIELD_NUMBER: _ClassVar[int]
+    weights: _containers.RepeatedScalarFieldContainer[int]
+    seed: int
+    source: int
+    starts: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, weights: _Optional[_Iterable[int]] = ..., seed: _Optional[int] = ..., source: _Optional[int] = ..., starts: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Rebatch(_message.Message):
+    __slots__ = ("rows", "remainder", "start", "first_rows", "period")
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    REMAINDER_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    FIRST_ROWS_FIELD_NUMBER: _ClassVar[int]
+    PERIOD_FIELD_NUMBER: _ClassVar[int]
+    rows: int
+    remainder: Batch.Remainder
+    start: int
+    first_rows: int
+    period: int
+    def __init__(self, rows: _Optional[int] = ..., remainder: _Optional[_Union[Batch.Remainder, str]] = ..., start: _Optional[int] = ..., first_rows: _Optional[int] = ..., period: _Optional[int] = ...) -> None: ...
+
 class Bucket(_message.Message):
     __slots__ = ("rows", "remainder", "column", "boundaries")
     ROWS_FIELD_NUMBER: _ClassVar[int]
@@ -314,7 +370,7 @@ class Split(_message.Message):
     def __init__(self, count: _Optional[int] = ..., index: _Optional[int] = ..., width: _Optional[int] = ...) -> None: ...
 
 class ReadRequest(_message.Message):
-    __slots__ = ("query", "order", "epoch", "first_step", "stop_step", "compression", "id")
+    __slots__ = ("query", "order", "epoch", "first_step", "stop_step", "compression", "id", "may_decline")
     QUERY_FIELD_NUMBER: _ClassVar[int]
     ORDER_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
@@ -322,6 +378,7 @@ class ReadRequest(_message.Message):
     STOP_STEP_FIELD_NUMBER: _ClassVar[int]
     COMPRESSION_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
+    MAY_DECLINE_FIELD_NUMBER: _ClassVar[int]
     query: Query
     order: Order
     epoch: int
@@ -329,7 +386,8 @@ class ReadRequest(_message.Message):
     stop_step: int
     compression: Compression
     id: int
-    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., epoch: _Optional[int] = ..., first_step: _Optional[int] = ..., stop_step: _Optional[int] = ..., compression: _Optional[_Union[Compression, str]] = ..., id: _Optional[int] = ...) -> None: ...
+    may_decline: bool
+    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., epoch: _Optional[int] = ..., first_step: _Optional[int] = ..., stop_step: _Optional[int] = ..., compression: _Optional[_Union[Compression, str]] = ..., id: _Optional[int] = ..., may_decline: bool = ...) -> None: ...
 
 class ReadResponse(_message.Message):
     __slots__ = ("data", "continued")

@@ -78,12 +78,12 @@ class Delivery:
     def needed_bytes(self, steps: int, is_read: bool = False) -> int:
         """What to reserve for giving a piece. Arranging it holds it twice for a moment."""
         if is_read and not self.view.transformation:
-            return 2 * int(self.pieces.held_bytes(steps) * _ESTIMATE_MARGIN)
+            return 2 * int(self.pieces.own_bytes(steps) * _ESTIMATE_MARGIN)
         scanner = _UNEVEN_SCAN_BYTES if self.is_uneven else SCANNER_BYTES
         if self.view.transformation:
             scanner += self.functions_bytes
         return scanner + 2 * max(
-            _MIN_GATHER_BYTES, int(self.pieces.held_bytes(steps) * _ESTIMATE_MARGIN)
+            _MIN_GATHER_BYTES, int(self.pieces.own_bytes(steps) * _ESTIMATE_MARGIN)
         )
 
     def batches(

@@ -3,12 +3,13 @@
 import math
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import pyarrow as pa
 from cachetools import LRUCache, cachedmethod
 
-from lancefeed_core.columns.schemas import LENGTH_OF_KEY
+from lancefeed_core.columns.schemas import LENGTH_OF_KEY, is_list
 from lancefeed_core.messages import quoted
 from lancefeed_core.query.clauses import Clauses, parted
 from lancefeed_core.query.filter import Filter
@@ -17,9 +18,17 @@ from lancefeed_core.query.sample import Sample
 from lancefeed_core.query.select import Select
 from lancefeed_server.delivery.admission import Budget
 from lancefeed_server.delivery.arrange import Arranged
+from lancefeed_server.delivery.results import Results
 from lancefeed_server.rows.cached import Cached
-from lancefeed_server.rows.lengths import Lengths
-from lancefeed_server.rows.packed import Packed, packed_columns, packing_of, special_items
+from lancefeed_server.rows.lengths import Lengths, lengths_in
+from lancefeed_server.rows.packed import (
+    Packed,
+    Totals,
+    doubts,
+    indexed,
+    packed_columns,
+    special_items,
+)
 from lancefeed_server.rows.rows import Rows
 from lancefeed_server.rows.sample import sampled
 from lancefeed_server.rows.stored import Stored
@@ -37,6 +46,8 @@ from lancefeed_server.transforms.turns import Turns
 
 _PLANS_BYTES = 64 << 20
 _ENTRY_BYTES = 16 << 10
+_MAX_KEPT_LENGTHS = 1 << 21
+_PACKING_BYTES = 128 << 20
 
 
 @dataclass(frozen=True)
@@ -46,6 +57,7 @@ class View:
     rows: Rows
     transformation: Transformation | None = None
     warnings: tuple[str, ...] = ()
+    packed_items: int = 0
 
     @property
     def steps(self) -> Sequence[Step]:
@@ -68,8 +80,7 @@ class Views:
         disk: DiskCache | None,
         turns: Turns,
     ) -> None:
-        self.results: LRUCache = LRUCache(cache_bytes, getsizeof=lambda entry: entry[1])
-        self.evaluations = 0
+        self.results = Results(budget, cache_bytes, disk)
         self._budget, self._allow_outside, self._disk = budget, allow_outside, disk
         self._turns = turns
         self._plans: LRUCache = LRUCache(_PLANS_BYTES, getsizeof=lambda entry: entry[1])
@@ -78,11 +89,12 @@ class Views:
     def of(self, snapshot: Snapshot, clauses: Clauses) -> View:
         stored, later = parted(clauses)
         if later and isinstance(pack := later[0], Pack):
-            rows, later = self._packed(snapshot, stored, pack), later[1:]
+            view, later = self._packed(snapshot, stored, pack), later[1:]
         else:
-            rows = self._stored(snapshot, stored)
+            view = View(self._stored(snapshot, stored))
+        rows = view.rows
         if not later:
-            return View(Arranged(rows))
+            return replace(view, rows=Arranged(rows))
 
         def tried() -> tuple[Transformation, tuple[str, ...]]:
             made = Transformation.of(later, rows.columns, samples(rows), self._turns)
@@ -91,9 +103,8 @@ class Views:
         transformation, warnings = self.small(snapshot, clauses, "transformation", tried)
         if transformation.inputs.names != rows.columns.names and not isinstance(rows, Packed):
             rows = self._stored(snapshot, (*stored, Select.of(transformation.inputs.names)))
-        return View(
-            Transformed(Arranged(rows), transformation, self._turns), transformation, warnings
-        )
+        rows = Transformed(Arranged(rows), transformation, self._turns)
+        return View(rows, transformation, view.warnings + warnings, view.packed_items)
 
     def small(
         self, snapshot: Snapshot, clauses: Clauses, kind: str, make: Callable[[], Any]
@@ -123,19 +134,36 @@ class Views:
                     rows.plan.query.sieves, {column: Output(quote_name(field.name), (field.name,))}
                 )
                 rows = self._matching(Plan.of(snapshot, query, self._allow_outside))
-        key = "lengths", rows.plan.query.sieves, rows.plan.query.outputs[column]
-        return self._large(snapshot, key, 8 * rows.count, lambda: Lengths.of(rows))
+        query, kind = rows.plan.query, rows.columns.wire.types[0]
+        key = snapshot.identity, "lengths", query.sieves, query.outputs[column]
+        # Without a column of lengths, reading one again means reading its whole list.
+        most = _MAX_KEPT_LENGTHS if pa.types.is_primitive(kind) else self.results.kept.maxsize // 16
+        unkept = Lengths(key, rows, None)
+        if not (pa.types.is_integer(kind) or is_list(kind)):
+            lengths_in(column, pa.nulls(0, kind))  # refuses the type, even with no rows
+        if rows.count > most:
+            return unkept
+        return Lengths(
+            key, rows, *self.results.arrays(key, 8 * rows.count, lambda: [unkept.whole()])
+        )
 
-    def _packed(self, snapshot: Snapshot, before: Clauses, pack: Pack) -> Rows:
+    def _packed(self, snapshot: Snapshot, before: Clauses, pack: Pack) -> View:
         documents = self._stored(snapshot, (*before, Select.of(pack.columns)))
         packed_columns(documents.columns, pack)  # these two refuse a mistake before the long scan
         special_items(documents.columns, pack)
         lengths = self.lengths(snapshot, before, pack.measured_column)
-        work_bytes = 16 * documents.count if pack.whole else 0
-        index = self._large(
-            snapshot, (*before, pack), work_bytes, lambda: packing_of(documents, lengths, pack)
+        if pa.types.is_floating(lengths.rows.columns.wire.types[0]):
+            raise ValueError(f"lengths must be integers, and {quoted(pack.measured_column)} is not")
+        key = lengths.key, tuple(documents.plan.query.outputs.values()), pack.packing
+        index, counts = self.results.arrays(
+            key, _PACKING_BYTES, lambda: indexed(documents, lengths, pack)
         )
-        return Packed(documents, pack, lengths, index)
+        totals = Totals(*counts.tolist())
+        warnings = self.small(
+            snapshot, (*before, pack), "doubts", lambda: tuple(doubts(documents, pack, totals))
+        )
+        rows = Packed(documents, pack, lengths, index, self.results.groups_of(repr(key)))
+        return View(rows, warnings=warnings, packed_items=totals.items - totals.lost)
 
     def _stored(self, snapshot: Snapshot, clauses: Clauses) -> Rows:
         def plan() -> tuple[Plan, int]:
@@ -152,7 +180,7 @@ class Views:
     def _selection(self, snapshot: Snapshot, sieves: tuple[str | Share, ...]) -> Selection | None:
         if not sieves:
             return None
-        if found := self._kept(snapshot, sieves):
+        if found := self.results.find((snapshot.identity, sieves)):
             return found
         earlier, last = self._selection(snapshot, sieves[:-1]), sieves[-1]
 
@@ -168,41 +196,12 @@ class Views:
                 sampled(Stored(Plan.of(snapshot, query, self._allow_outside), earlier), last)
             )
 
-        return self._large(snapshot, sieves, snapshot.rows // 4, select)
-
-    def _kept(self, snapshot: Snapshot, key: Hashable) -> Any:
-        with self._computing:
-            return self.results.get((snapshot.identity, key), (None,))[0]
-
-    def _large(
-        self, snapshot: Snapshot, key: Hashable, work_bytes: int, make: Callable[[], Any]
-    ) -> Any:
-        """Keeps something that takes a pass over the rows, and has `nbytes`."""
-
-        def sized() -> tuple[Any, int]:
-            with self._budget.reserve(work_bytes + 2 * SCANNER_BYTES):
-                self.evaluations += 1
-                result = make()
-            size = result.nbytes + len(str(key)) + 1024
-            if size > self.results.maxsize:
-                raise ValueError(
-                    f"the rows that this query chooses take {size >> 20} MiB to remember: the "
-                    "operator must raise --cache-mib"
-                )
-            return result, size
-
-        return self._result((snapshot.identity, key), sized)[0]
+        return self.results.get((snapshot.identity, sieves), snapshot.rows // 4, select)
 
     @cachedmethod(
         lambda self: self._plans, lambda _, key, make: key, condition=lambda self: self._computing
     )
     def _planned(self, key: Hashable, make: Callable[[], tuple[Any, int]]) -> tuple[Any, int]:
-        return make()
-
-    @cachedmethod(
-        lambda self: self.results, lambda _, key, make: key, condition=lambda self: self._computing
-    )
-    def _result(self, key: Hashable, make: Callable[[], tuple[Any, int]]) -> tuple[Any, int]:
         return make()
 
 

@@ -15,6 +15,8 @@ from lancefeed_core.query.clauses import Clauses
 from lancefeed_server import callers, progress
 from lancefeed_server.cancellation import check_cancelled
 from lancefeed_server.delivery.admission import Budget
+from lancefeed_server.delivery.origins import origins
+from lancefeed_server.delivery.results import declining
 from lancefeed_server.delivery.shared_reads import SharedReads
 from lancefeed_server.delivery.steps import Batches, Delivery, measure_row_bytes
 from lancefeed_server.delivery.views import View, Views, check_stored
@@ -37,6 +39,9 @@ FEATURES = (
     "stripe",
     "copies",
     "jobs",
+    "schedule",
+    "rebatch",
+    "origins",
 )
 # A stream that nobody reads gives up its memory, and reads those rows again if they are wanted.
 _STALL_IF_WANTED_SECONDS, _STALL_SECONDS = 3.0, 20.0
@@ -74,7 +79,7 @@ class Worker:
         query = callers.current().team.encode() + request.query.SerializeToString()
         if request.progress:
             return pb.PlanResponse(progress=progress.share_of(query))
-        with progress.tracking(query):
+        with progress.tracking(query), declining(request.may_decline):
             return self._plan(request)
 
     def _plan(self, request: pb.PlanRequest) -> pb.PlanResponse:
@@ -97,10 +102,14 @@ class Worker:
             features=self._features,
             row_bytes=self._row_bytes(view, clauses) if request.measure else 0,
             row_seconds=view.row_seconds,
+            packed_items=view.packed_items,
             unreadable=[name for name in snapshot.storage_schema.names if not is_readable(name)],
             transform_versions=[call.registered.version for call in calls],
             warnings=warnings,
         )
+        if request.HasField("origins_of"):
+            order = self._order(view, clauses, request.origins_of.order)
+            response.origins = origins(view.rows, order, request.origins_of)
         if request.explain:
             response.explanation, response.indexes[:] = view.rows.plan.explain()
         return response
@@ -109,7 +118,8 @@ class Worker:
         return timed(self._read(request), clock or Clock())
 
     def _read(self, request: pb.ReadRequest) -> Batches:
-        delivery = self.prepare(request.query, request.order)
+        with declining(request.may_decline):
+            delivery = self.prepare(request.query, request.order)
         delivery.pieces.order.check_steps(request.first_step, request.stop_step)
         is_large = self._large_streams.acquire(blocking=False)
         try:
@@ -126,9 +136,7 @@ class Worker:
             raise ValueError("a read must name the version and the snapshot that Plan gave")
         snapshot, clauses = self.catalog.snapshot(query)[0], all_clauses.from_proto(query.clauses)
         view, (order, stripe) = self.views.of(snapshot, clauses), without_stripe(order)
-        checked = Order.from_proto(view.rows.count, order)
-        if (column := checked.measured_column) is not None:
-            checked = replace(checked, lengths=self.views.lengths(snapshot, clauses, column))
+        checked = self._order(view, clauses, order)
         is_costly = bool(view.transformation and view.transformation.calls)
         sizes = self._row_bytes(view, clauses), len(view.rows.columns.names)
         pieces = Pieces(
@@ -136,6 +144,12 @@ class Worker:
         )
         identity = snapshot.identity, clauses
         return Delivery(view, pieces, running.needed_bytes(self.turns), self.shared, identity)
+
+    def _order(self, view: View, clauses: Clauses, message: pb.Order) -> Order:
+        order = Order.from_proto(view.rows.count, message)
+        if (column := order.measured_column) is None:
+            return order
+        return replace(order, lengths=self.views.lengths(view.rows.plan.snapshot, clauses, column))
 
     def _piece(self, delivery: Delivery, first: int, stop: int, epoch: int) -> Batches:
         """Each piece takes its own turn, so a long stream does not keep others waiting."""

@@ -11,6 +11,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from lancefeed_server.allocator import keep_freed_memory
 from lancefeed_server.importing.parts import OnRead, Part
 from lancefeed_server.needs import needing
 
@@ -116,6 +117,7 @@ def _start(read_bytes: Any) -> None:
     global _read_bytes
     _read_bytes = read_bytes
     _one_thread_each()
+    keep_freed_memory(128 << 20)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def follow_parent() -> None:

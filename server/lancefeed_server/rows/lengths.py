@@ -1,42 +1,59 @@
 """The length of each row, for packing and bucketing."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancefeed_core.arrays import Indices
+from lancefeed_core.arrays import Indices, distinct_and_places
 from lancefeed_core.columns.schemas import is_list
 from lancefeed_core.messages import quoted
-from lancefeed_server.rows.rows import Rows, whole_column
+from lancefeed_server.rows.rows import Rows, Wanted, batch_rows_for, whole_column
 
 _MAX_LENGTH = (1 << 32) - 1
+_PART_ROWS = 1 << 18
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Lengths:
-    values: np.ndarray  # in the narrowest type that holds them
+    """Of the only column of some rows. If they are not kept, they are read when they are needed."""
 
-    @classmethod
-    def of(cls, rows: Rows) -> "Lengths":
-        """Of the only column."""
-        field = rows.columns.wire.field(0)
-        parts = [np.zeros(0, np.uint8)]
-        lengths_in(field.name, pa.nulls(0, field.type))  # refuses the type, even with no rows
-        for _, column in whole_column(rows):
-            found = lengths_in(field.name, column)
-            if len(found) and not 0 <= found.min() <= found.max() <= _MAX_LENGTH:
-                raise ValueError(f"column {quoted(field.name)} has a value that is not a length")
-            parts.append(found.astype(np.min_scalar_type(found.max(initial=0))))
-        return cls(np.concatenate(parts))
-
-    @property
-    def nbytes(self) -> int:
-        return self.values.nbytes
+    key: Hashable  # equal for the same lengths
+    rows: Rows = field(compare=False)
+    kept: np.ndarray | None = field(compare=False)
 
     def __call__(self, numbers: Indices) -> Indices:
-        return self.values[numbers].astype(np.int64)
+        if self.kept is not None:
+            return self.kept[numbers].astype(np.int64)
+        distinct, places = distinct_and_places(numbers)
+        batches = (
+            self.rows.read(Wanted(distinct, batch_rows_for(self.rows))) if len(distinct) else ()
+        )
+        return np.concatenate([distinct[:0], *(self._checked(batch[0]) for batch in batches)])[
+            places
+        ]
+
+    def parts(self) -> Iterator[Indices]:
+        """All of them, in order."""
+        if self.kept is None:
+            yield from (self._checked(column) for _, column in whole_column(self.rows))
+            return
+        for first in range(0, len(self.kept), _PART_ROWS):
+            yield self.kept[first : first + _PART_ROWS].astype(np.int64)
+
+    def whole(self) -> np.ndarray:
+        """In the narrowest type that holds them."""
+        parts = (part.astype(np.min_scalar_type(part.max(initial=0))) for part in self.parts())
+        return np.concatenate([np.zeros(0, np.uint8), *parts])
+
+    def _checked(self, column: pa.Array) -> Indices:
+        name = self.rows.columns.names[0]
+        found = lengths_in(name, column)
+        if len(found) and not 0 <= found.min() <= found.max() <= _MAX_LENGTH:
+            raise ValueError(f"column {quoted(name)} has a value that is not a length")
+        return found
 
 
 def lengths_in(name: str, column: pa.Array) -> Indices:
@@ -45,6 +62,9 @@ def lengths_in(name: str, column: pa.Array) -> Indices:
         column = pc.list_value_length(column)
     elif column.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
         column = pc.binary_length(column)
+    elif pa.types.is_floating(column.type):  # such as seconds, in thousandths
+        column = pc.round(pc.multiply(column.cast(pa.float64()), 1000.0))
+        column = pc.if_else(pc.less(pc.abs(column), 2.0**62), column, -1.0)
     elif not pa.types.is_integer(column.type):
         raise ValueError(f"column {quoted(name)} has type {column.type}, which has no length")
     return column.fill_null(0).to_numpy().astype(np.int64)

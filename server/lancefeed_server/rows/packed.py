@@ -1,10 +1,14 @@
 """`pack`: rows that are sequences, cut from lists."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lancefeed_core import packing
 from lancefeed_core.arrays import Indices, groups, ranges, running_total
@@ -13,13 +17,16 @@ from lancefeed_core.messages import quoted
 from lancefeed_core.query.pack import Pack
 from lancefeed_server.rows.lengths import Lengths, lengths_in
 from lancefeed_server.rows.rows import Rows, Wanted
+from lancefeed_server.storage.sizes import spread_over
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 _ADDED = ("segment_ids", "positions")
 _DOCUMENT_BATCH_ROWS = 4096
+_REMEMBERED = 2048
 _PART_TOKENS = 1 << 23  # of the documents that are held together
 
 
+@lru_cache(_REMEMBERED)
 def packed_columns(documents: Columns, clause: Pack) -> Columns:
     fields = []
     for field in documents.wire:
@@ -34,48 +41,101 @@ def packed_columns(documents: Columns, clause: Pack) -> Columns:
     return Columns.of(pa.schema(fields + added))
 
 
+@lru_cache(_REMEMBERED)
 def special_items(documents: Columns, clause: Pack) -> list[pa.Array]:
-    """For each column, the item that ends a document and the one that pads."""
-    found = []
-    for field, text in zip(documents.wire, clause.eos or ["0"] * len(documents.names), strict=True):
-        try:
-            value = json.loads(text)
-            items = pa.array([value + 0, 0]).cast(field.type.value_type)
-            is_exact = items[0].as_py() == value or pa.types.is_floating(items.type)
-        except (ValueError, TypeError, OverflowError, pa.ArrowException):
-            is_exact = False
-        if not is_exact:
-            raise ValueError(
-                f"eos {text:.50} does not fit column {quoted(field.name)}, {field.type}"
-            )
-        found.append(items)
+    """For each column, the items that begin a document, end it, and pad."""
+    marks, found = {"bos": clause.bos, "eos": clause.eos, "padding": clause.padding}, []
+    for at, field in enumerate(documents.wire):
+        items = [_item(name, texts[at] if texts else "0", field) for name, texts in marks.items()]
+        found.append(pa.concat_arrays(items))
     return found
 
 
-def packing_of(documents: Rows, lengths: Lengths, clause: Pack) -> packing.Packing:
-    extra, length = int(bool(clause.eos)), clause.length
-    if not extra:
-        _check_empty_ones(documents, lengths, clause)
-    if not clause.whole:
-        return packing.Joined(lengths.values, extra, length)
-    is_overlong = lengths.values > np.int64(length - extra)
-    if is_overlong.any() and clause.overlong == pb.Pack.REFUSE:
-        number = np.flatnonzero(is_overlong)[:1]
+def _item(mark: str, text: str, field: pa.Field) -> pa.Array:
+    with suppress(ValueError, TypeError, OverflowError, pa.ArrowException):
+        value = json.loads(text)
+        items = pa.array([value + 0]).cast(field.type.value_type)
+        if items[0].as_py() == value or pa.types.is_floating(items.type):
+            return items
+    raise ValueError(f"{mark} {text:.50} does not fit column {quoted(field.name)}, {field.type}")
+
+
+class Totals(NamedTuple):
+    items: int  # in all the documents, with their marks
+    overlong: int  # the documents that do not fit a sequence
+    lost: int  # the items that are left out for that
+
+
+def indexed(documents: Rows, lengths: Lengths, clause: Pack) -> list[Indices]:
+    """The packing's index, and the `Totals`."""
+    totals = np.zeros(3, np.int64)
+    first_overlong: list[tuple[int, int]] = []
+    kept_items: dict[int, int] = {pb.Pack.DROP: 0, pb.Pack.TRUNCATE: clause.length}
+
+    def parts() -> Iterator[Indices]:
+        done = 0
+        for part in lengths.parts():
+            if not clause.marks:
+                _check_empty_ones(documents, done + np.flatnonzero(part == 0), clause)
+            sizes = part + clause.marks
+            overlong = np.flatnonzero(sizes > clause.length) if clause.whole else sizes[:0]
+            first_overlong.extend((done + at, sizes[at]) for at in overlong[: not first_overlong])
+            kept = kept_items.get(clause.overlong)
+            lost = 0 if kept is None else (sizes[overlong] - kept).sum()
+            totals[:] += sizes.sum(), len(overlong), lost
+            done += len(part)
+            yield part
+
+    index = clause.packing.index(parts())
+    for number, size in first_overlong if clause.overlong == pb.Pack.REFUSE else ():
         raise ValueError(
-            f"row {documents.places(number)[0]} has {lengths(number)[0] + extra:,} items, which do "
-            f"not fit a sequence of {length:,} whole, as do {is_overlong.sum() - 1:,} more rows: "
-            'pass overlong="truncate" or "drop"'
+            f"row {documents.places(np.array([number]))[0]} has {size:,} items, which do not fit a "
+            f"sequence of {clause.length:,} whole, as do {totals[1] - 1:,} more rows: "
+            'pass overlong="split", "truncate" or "drop"'
         )
-    sizes = lengths.values.astype(np.min_scalar_type(length)) + np.uint8(extra)
-    sizes[is_overlong] = length if clause.overlong == pb.Pack.TRUNCATE else 0
-    return packing.Whole(sizes, length)
+    return [index, totals]
+
+
+def doubts(documents: Rows, clause: Pack, totals: Totals) -> list[str]:
+    found = []
+    if totals.lost:
+        how = pb.Pack.Overlong.Name(clause.overlong).lower()
+        found.append(
+            f'pack(overlong="{how}") loses {totals.lost:,} of {totals.items:,} tokens '
+            f"({totals.lost / totals.items:.1%}), from {totals.overlong:,} of {documents.count:,} "
+            'documents. overlong="split" keeps them all'
+        )
+    pads = [items[-1].as_py() for items in special_items(documents.columns, clause)]
+    for name, pad in zip(clause.columns, pads, strict=True):
+        is_labels = name != clause.columns[0] or "label" in name
+        if is_labels and not pad and _has_negatives(documents, name):
+            found.append(
+                f"pack() fills column {quoted(name)} with 0 at padding, and at each eos that it "
+                "has no value for. The column has negative labels, so a model would learn to "
+                f"predict 0 there: pass padding={{{quoted(name)}: -100}}"
+            )
+    return found
+
+
+def _has_negatives(documents: Rows, name: str) -> bool:
+    """By a sample, which is enough for a warning."""
+    if not pa.types.is_signed_integer(documents.columns.wire.field(name).type.value_type):
+        return False
+    batches = (b for some in spread_over(documents.count) for b in documents.read(Wanted(some, 16)))
+    return any((pc.min(batch[name].flatten()).as_py() or 0) < 0 for batch in batches)
 
 
 class Packed(Rows):
     def __init__(
-        self, documents: Rows, clause: Pack, lengths: Lengths, index: packing.Packing
+        self,
+        documents: Rows,
+        clause: Pack,
+        lengths: Lengths,
+        index: Indices,
+        groups: MutableMapping[int, packing.Group],
     ) -> None:
         self.inner, self.clause, self.lengths, self.index = documents, clause, lengths, index
+        self._groups = groups
         self._columns = packed_columns(documents.columns, clause)
         self.specials = special_items(documents.columns, clause)
 
@@ -85,7 +145,7 @@ class Packed(Rows):
 
     @property
     def count(self) -> int:
-        return self.index.count
+        return self.clause.packing.count(self.index)
 
     @property
     def window_rows(self) -> int:
@@ -97,32 +157,37 @@ class Packed(Rows):
     def takes_any_order(self, count: int) -> bool:
         return 2 * count * self.clause.length <= _PART_TOKENS  # their documents are read at once
 
+    def origins(self, numbers: Indices) -> tuple[Indices, Indices]:
+        found = self._segments(numbers)
+        return found.sequences, self.inner.places(found.documents)
+
     def read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
         numbers, batch_rows = wanted.numbers, wanted.batch_rows
         most = max(1, _PART_TOKENS // self.clause.length)
         for first in range(0, len(numbers), most):
-            found = self.index.segments(numbers[first : first + most])
+            found = self._segments(numbers[first : first + most])
             # A sequence may hold the ends of huge documents, each of which is read whole.
             is_new = np.diff(found.documents, prepend=-1) != 0
-            held = np.bincount(found.sequences, self.lengths(found.documents) * is_new).cumsum()
+            held = np.bincount(found.sequences, found.lengths * is_new).cumsum()
             for _, part in groups((held // _PART_TOKENS).astype(np.int64)[found.sequences]):
-                fields = found.sequences, found.documents, found.starts, found.sizes
-                yield from self._sequences(
-                    packing.Segments(*(each[part] for each in fields)), batch_rows
-                )
+                yield from self._sequences(found[part], batch_rows)
+
+    def _segments(self, numbers: Indices) -> packing.Segments:
+        known = self.inner.count, self.lengths, self._groups
+        return self.clause.packing.segments(self.index, numbers, *known)
 
     def _sequences(self, found: packing.Segments, batch_rows: int) -> Iterator[pa.RecordBatch]:
-        documents, holders = np.unique(found.documents, return_inverse=True)
-        lengths, values = self.lengths(documents), self._values(documents)
-        firsts = running_total(lengths)[holders] + found.starts
-        has_eos = (found.starts + found.sizes > lengths[holders]) | (
-            self.clause.whole and bool(self.clause.eos)
-        )
+        documents, firsts, holders = np.unique(found.documents, True, True)
+        lengths, bos = found.lengths[firsts], bool(self.clause.bos)
+        values = self._values(documents, lengths)
+        firsts = running_total(lengths)[holders] + found.starts - bos
+        is_cut_to_fit = self.clause.overlong == pb.Pack.TRUNCATE and self.clause.whole
+        has_eos = (found.starts + found.sizes > found.lengths + bos) | is_cut_to_fit
+        marks = (found.starts == 0) & bos, has_eos & bool(self.clause.eos)
         owners = found.sequences - found.sequences[0]
         for _, part in groups(owners // batch_rows):
-            yield self._batch(
-                values, owners[part] % batch_rows, firsts[part], found.sizes[part], has_eos[part]
-            )
+            own = owners[part] % batch_rows, firsts[part], found.sizes[part]
+            yield self._batch(values, *own, *(each[part] for each in marks))
 
     def _batch(
         self,
@@ -130,6 +195,7 @@ class Packed(Rows):
         owners: Indices,
         firsts: Indices,
         sizes: Indices,
+        has_bos: np.ndarray,
         has_eos: np.ndarray,
     ) -> pa.RecordBatch:
         """Each sequence's padding is one more segment, so that everything is a run."""
@@ -145,6 +211,7 @@ class Packed(Rows):
         )
         index_type = np.int32 if eos_at + length < 1 << 31 else np.int64
         indices = positions + np.repeat(np.insert(firsts, ends, 0).astype(index_type), sizes)
+        indices[starts[:-1][np.insert(has_bos, ends, False)]] = eos_at - 1
         indices[starts[1:][np.insert(has_eos, ends, False)] - 1] = eos_at
         padding = ranges(starts[:-1][ids == 0], sizes[ids == 0])
         indices[padding], positions[padding] = eos_at + 1, 0
@@ -156,21 +223,23 @@ class Packed(Rows):
         lists = [pa.FixedSizeListArray.from_arrays(each, length) for each in flat]
         return pa.RecordBatch.from_arrays(lists, schema=self.columns.wire)
 
-    def _values(self, documents: Indices) -> list[pa.Array]:
+    def _values(self, documents: Indices, lengths: Indices) -> list[pa.Array]:
         """For each column, the documents' items end to end, and then the special ones."""
         parts: list[list[pa.Array]] = [[] for _ in self.specials]
         done = 0
         for batch in self.inner.read(Wanted(documents, _DOCUMENT_BATCH_ROWS)):
-            numbers, done = documents[done : done + len(batch)], done + len(batch)
+            part, done = slice(done, done + len(batch)), done + len(batch)
             for name, column, own in zip(batch.schema.names, batch.columns, parts, strict=True):
-                self._check_lengths(name, column, numbers)
+                self._check_lengths(name, column, documents[part], lengths[part])
                 own.append(column.flatten())
         return [
             pa.concat_arrays([*own, end]) for own, end in zip(parts, self.specials, strict=True)
         ]
 
-    def _check_lengths(self, name: str, column: pa.Array, numbers: Indices) -> None:
-        found, planned = lengths_in(name, column), self.lengths(numbers)
+    def _check_lengths(
+        self, name: str, column: pa.Array, numbers: Indices, planned: Indices
+    ) -> None:
+        found = lengths_in(name, column)
         for index in np.flatnonzero(found != planned)[:1]:
             witness = self.clause.measured_column
             raise ValueError(
@@ -179,9 +248,8 @@ class Packed(Rows):
             )
 
 
-def _check_empty_ones(documents: Rows, lengths: Lengths, clause: Pack) -> None:
+def _check_empty_ones(documents: Rows, empty: Indices, clause: Pack) -> None:
     """No sequence will read a document that is said to be empty, so it is checked now."""
-    empty = np.flatnonzero(lengths.values == 0)
     for batch in documents.read(Wanted(empty, _DOCUMENT_BATCH_ROWS)) if len(empty) else ():
         for name, column in zip(batch.schema.names, batch.columns, strict=True):
             if lengths_in(name, column).any():

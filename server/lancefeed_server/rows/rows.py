@@ -76,13 +76,21 @@ class Rows(ABC):
         """What identifies each row whatever the filters are."""
         return self.inner.places(numbers)
 
+    def origins(self, numbers: Indices) -> tuple[Indices, Indices]:
+        """For each stored row that these draw on, which of them does, and that row's offset."""
+        return self.inner.origins(numbers)
+
+
+def batch_rows_for(rows: Rows) -> int:
+    """For reading one column."""
+    return _PART_ROWS if pa.types.is_primitive(rows.columns.wire.types[0]) else _WIDE_BATCH_ROWS
+
 
 def whole_column(rows: Rows) -> Iterator[tuple[Indices, pa.Array]]:
     """The numbers and the first column of all the rows, a part at a time."""
     for first in range(0, rows.count, _PART_ROWS):
         numbers, done = np.arange(first, min(rows.count, first + _PART_ROWS)), 0
-        is_narrow = pa.types.is_primitive(rows.columns.wire.types[0])
-        for batch in rows.read(Wanted(numbers, _PART_ROWS if is_narrow else _WIDE_BATCH_ROWS)):
+        for batch in rows.read(Wanted(numbers, batch_rows_for(rows))):
             yield numbers[done : done + len(batch)], batch[0]
             done += len(batch)
             progress.report((first + done) / rows.count)

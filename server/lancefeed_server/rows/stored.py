@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 
 from lancefeed_core.arrays import Indices, ascends, distinct_and_places
@@ -38,6 +39,9 @@ class Stored(Rows):
             return self._selection.offsets(numbers)
         distinct, places = distinct_and_places(numbers)
         return self._selection.offsets(distinct)[places]
+
+    def origins(self, numbers: Indices) -> tuple[Indices, Indices]:
+        return np.arange(len(numbers)), self.places(numbers)
 
     def read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
         return self.plan.read(self.places(wanted.numbers), wanted.batch_rows, wanted.gap_rows)

@@ -27,6 +27,18 @@ class Reporter:
         self._lock = threading.Lock()
         self._reads: set[_Read] = set()
         self._evaluations = self._hit_bytes = 0
+        self._used: set[str] = set()  # datasets, since the last report
+        self._unweighed: set[str] = set()
+
+    def note_use(self, name: str) -> None:
+        if self._worker.catalog.is_open(name):
+            self._used.add(name)
+
+    def weigh(self) -> None:
+        with self._lock:
+            names, self._unweighed = self._unweighed, set()
+            self._used |= names  # the graph transport reads on after its calls
+        self._worker.catalog.weigh(names)
 
     @contextmanager
     def timing(self, caller: Caller, request: pb.ReadRequest, clock: Clock) -> Iterator[None]:
@@ -34,9 +46,8 @@ class Reporter:
         try:
             yield
         finally:
-            with self._lock:
-                self._reads.remove(read)
-                self._count(read)
+            self._reads.remove(read)
+            self._count(read)
 
     def clock_of(self, caller: Caller, read_id: int) -> Clock | None:
         reads = (each for each in list(self._reads) if each.request.id == read_id != 0)
@@ -49,11 +60,13 @@ class Reporter:
                 self._count(read)
             for (caller, function), seconds in worker.turns.seconds_since().items():
                 metrics.of_job(metrics.FUNCTION_SECONDS, caller, function[:200]).inc(seconds)
-            for name, requests, size in worker.catalog.storage_traffic():
+            used, self._used = self._used, set()
+            for name, requests, size in worker.catalog.storage_traffic(list(used)):
                 if requests or size:
+                    self._unweighed.add(name)
                     metrics.STORAGE_REQUESTS.labels(metrics.dataset_label(name)).inc(requests)
                     metrics.STORAGE_BYTES.labels(metrics.dataset_label(name)).inc(size)
-            evaluations = worker.views.evaluations
+            evaluations = worker.views.results.evaluations
             metrics.FILTER_EVALUATIONS.inc(evaluations - self._evaluations)
             self._evaluations = evaluations
             if worker.disk:
@@ -62,7 +75,7 @@ class Reporter:
                 self._hit_bytes = hit_bytes
                 metrics.DISK_BYTES.set(worker.disk.nbytes)
         metrics.RESERVED_BYTES.set(worker.budget.used_bytes)
-        metrics.CACHE_BYTES.labels("selections").set(worker.views.results.currsize)
+        metrics.CACHE_BYTES.labels("selections").set(worker.views.results.kept.currsize)
         metrics.CACHE_BYTES.labels("pages").set(self._pager.pieces.held.nbytes)
         metrics.CACHE_BYTES.labels("snapshots").set(worker.catalog.nbytes)
         metrics.CACHE_BYTES.labels("shared").set(worker.shared.held.nbytes)
@@ -71,8 +84,9 @@ class Reporter:
     def _count(self, read: _Read) -> None:
         name, seconds = read.request.query.dataset, read.clock.seconds
         if self._worker.catalog.is_open(name):
+            self._used.add(name)
+            counted, read.counted = read.counted, seconds
             for cause, total in seconds.items():
                 labels = metrics.dataset_label(name), cause
-                more = max(0, total - read.counted.get(cause, 0))
+                more = max(0, total - counted.get(cause, 0))
                 metrics.of_job(metrics.READ_SECONDS, read.caller, *labels).inc(more)
-            read.counted = seconds

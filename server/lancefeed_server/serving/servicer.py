@@ -76,7 +76,7 @@ class Servicer:
         self._pager.expire()
         self._access.refresh()
         if time.monotonic() - self._weighed_at > _WEIGH_SECONDS:
-            self._worker.catalog.weigh()
+            self._reporter.weigh()
             metrics.forget_idle_jobs()
             self._weighed_at = time.monotonic()
         self._reporter.report()
@@ -105,6 +105,7 @@ class Servicer:
                 context.peer(),
                 _whose(caller),
             )
+            self._reporter.note_use(request.query.dataset)
             self._reporter.report()
             return plan.SerializeToString()
 
@@ -159,6 +160,7 @@ class Servicer:
             with _working_on(request.query, team, context.peer()) as caller:
                 self._worker.catalog.check_name(request.query.dataset)  # its pages may be held
                 page = self._pager.page(arguments[0], *position)
+            self._reporter.note_use(request.query.dataset)
             reply = b"".join([*_string_result([page.header]), *_string_result(page.parts)])
             if page.parts:
                 label = metrics.dataset_label(request.query.dataset)

@@ -1,12 +1,12 @@
 """From a name and a version to a pinned snapshot."""
 
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 import lance
-from cachetools import Cache, LRUCache, cachedmethod
+from cachetools import LRUCache, cachedmethod
 
 from lancefeed_core.messages import quoted, unknown
 from lancefeed_server import callers
@@ -35,6 +35,25 @@ class _Tip:
     branch: str
 
 
+class _Open(LRUCache):
+    """It notes what comes and goes, so that nothing has to look at a thousand snapshots."""
+
+    def __init__(self, most: int) -> None:
+        super().__init__(most)
+        self.holding: set[Snapshot] = set()
+        self.dropped: list[Snapshot] = []
+
+    def __setitem__(self, key: Hashable, snapshot: Snapshot) -> None:
+        super().__setitem__(key, snapshot)
+        self.holding.add(snapshot)
+
+    def popitem(self) -> tuple[Hashable, Snapshot]:
+        key, snapshot = super().popitem()
+        self.holding.discard(snapshot)
+        self.dropped.append(snapshot)
+        return key, snapshot
+
+
 class Catalog:
     def __init__(
         self, root: Root, capacity_bytes: int, on_close: Callable[[Snapshot], None]
@@ -42,7 +61,8 @@ class Catalog:
         self.root = root
         self.nbytes = 0
         self._capacity_bytes, self._on_close = capacity_bytes, on_close
-        self._snapshots: LRUCache = LRUCache(_MAX_OPEN_SNAPSHOTS)
+        self._snapshots = _Open(_MAX_OPEN_SNAPSHOTS)
+        self._by_name: dict[str, set[Snapshot]] = {}
         self._sizes: dict[Snapshot, int] = {}
         self._opening = threading.Condition()
 
@@ -81,33 +101,41 @@ class Catalog:
         return found, f"{found.id}@{branch}" if branch else found.id
 
     def is_open(self, name: str) -> bool:
-        return any(snapshot.name == name for snapshot in list(self._sizes))
+        return name in self._by_name
 
-    def weigh(self) -> None:
+    def weigh(self, names: Iterable[str]) -> None:
         """Lance's caches grow as a snapshot is read."""
-        self._weigh(list(self._sizes))
+        self._weigh(self._named(names))
 
-    def storage_traffic(self) -> Iterator[tuple[str, int, int]]:
-        """For each open snapshot, its name, and the requests and the bytes since the last call."""
-        for snapshot in list(self._sizes):
+    def storage_traffic(self, names: Iterable[str]) -> Iterator[tuple[str, int, int]]:
+        """For each of their open snapshots: its name, and the requests and the bytes since then."""
+        for snapshot in self._named(names):
             stats = snapshot.dataset.io_stats_incremental()
             yield snapshot.name, stats.read_iops, stats.read_bytes
+
+    def _named(self, names: Iterable[str]) -> Sequence[Snapshot]:
+        return [snapshot for name in names for snapshot in self._by_name.get(name, ())]
 
     def _weigh(self, snapshots: Sequence[Snapshot]) -> None:
         """Closes those used longest ago, if the open ones take too much."""
         sizes = {snapshot: snapshot.nbytes for snapshot in snapshots}
         with self._opening:
-            known = self._sizes | sizes
-            self._sizes = {each: known[each] for each in self._open_ones() if each in known}
-            while sum(self._sizes.values()) > self._capacity_bytes and len(self._snapshots) > 1:
-                self._sizes.pop(self._snapshots.popitem()[1], None)
-            self.nbytes = sum(self._sizes.values())
-            closed = known.keys() - self._sizes.keys()
+            closed = []
+            for snapshot in (each for each in sizes if each in self._snapshots.holding):
+                self.nbytes += sizes[snapshot] - self._sizes.get(snapshot, 0)
+                self._sizes[snapshot] = sizes[snapshot]
+                self._by_name[snapshot.name] = self._by_name.get(snapshot.name, set()) | {snapshot}
+            while self._snapshots.dropped or (
+                self.nbytes > self._capacity_bytes and len(self._snapshots) > 1
+            ):
+                if not self._snapshots.dropped:
+                    self._snapshots.popitem()
+                closed.append(snapshot := self._snapshots.dropped.pop())
+                self.nbytes -= self._sizes.pop(snapshot, 0)
+                if others := self._by_name.pop(snapshot.name, set()) - {snapshot}:
+                    self._by_name[snapshot.name] = others
         for snapshot in closed:
             self._on_close(snapshot)
-
-    def _open_ones(self) -> Sequence[Snapshot]:
-        return [Cache.__getitem__(self._snapshots, key) for key in self._snapshots]  # not a use
 
     @cachedmethod(lambda self: self._snapshots, condition=lambda self: self._opening)
     def _pinned(

@@ -133,21 +133,21 @@ def _named(projection: dict[str, str]) -> Any:
     return list(projection) if is_plain else projection
 
 
-def _row_ids(snapshot: Snapshot, offsets: Indices) -> Indices:
+def row_ids(snapshot: Snapshot, offsets: Indices) -> Indices:
     holders = np.searchsorted(snapshot.starts, offsets, side="right") - 1
     if snapshot.dataset.has_stable_row_ids or snapshot.has_deletions[holders].any():
         taken = snapshot.dataset.take(offsets, columns=["_rowid"])
-        return np.sort(taken[0].to_numpy().view(np.int64))
-    return np.sort(snapshot.fragment_ids[holders] << 32 | offsets - snapshot.starts[holders])
+        return taken[0].to_numpy().view(np.int64)
+    return snapshot.fragment_ids[holders] << 32 | offsets - snapshot.starts[holders]
 
 
 def allowlist(snapshot: Snapshot, offsets: Indices) -> bytes:
     """Lance's serialized row set: a roaring bitmap of the low halves for each high half."""
-    row_ids = _row_ids(snapshot, offsets)
-    parts = groups(row_ids >> 32)
+    ids = np.sort(row_ids(snapshot, offsets))
+    parts = groups(ids >> 32)
     encoded = [struct.pack("<I", len(parts))]
     for high, part in parts:
-        lows = array.array("I", row_ids[part].astype(np.uint32).tobytes())
+        lows = array.array("I", ids[part].astype(np.uint32).tobytes())
         bitmap = BitMap(lows).serialize()
         encoded += [struct.pack("<II", high, len(bitmap)), bitmap]
     return b"".join(encoded)

@@ -141,5 +141,23 @@ class Pick:
         )
 
 
+@dataclass(frozen=True)
+class Add:
+    """A column that has one value."""
+
+    name: str
+    value: int
+
+    def __call__(self, batch: pa.RecordBatch, *_: np.ndarray) -> pa.RecordBatch:
+        if self.name in batch.schema.names:
+            raise ValueError(f"there is a column {quoted(self.name)} already")
+        return batch.append_column(
+            self.name, pa.repeat(pa.scalar(self.value, pa.int32()), len(batch))
+        )
+
+
+Work = Call | Pick | Add
+
+
 def is_untyped(field: pa.Field) -> bool:
     return any(pa.types.is_null(each.type) for each in nested_fields(field))

@@ -53,6 +53,9 @@ def run(
     turns: Turns, transformation: Transformation, parts: Iterable[Part]
 ) -> Iterator[pa.RecordBatch]:
     """A `CallError` comes after all the steps before the one at fault."""
+    if not transformation.calls:
+        yield from (_applied(transformation, part, Seat()) for part in parts)
+        return
     pending: deque[Task] = deque()
     threads, rows = transformation.threads, _task_rows(transformation)
 

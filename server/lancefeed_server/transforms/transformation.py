@@ -15,12 +15,13 @@ import pyarrow as pa
 from lancefeed_core.arrays import ceil_div
 from lancefeed_core.columns.schemas import Columns, batch_bytes
 from lancefeed_core.query.clause import Clause
+from lancefeed_core.query.constant import Constant
 from lancefeed_core.query.select import Select
 from lancefeed_core.query.transform import Transform
-from lancefeed_server.transforms.calls import Call, Pick
+from lancefeed_server.transforms.calls import Add, Call, Pick, Work
 from lancefeed_server.transforms.errors import CallError, Overdue
 from lancefeed_server.transforms.line import pickled
-from lancefeed_server.transforms.turns import Task, Turns
+from lancefeed_server.transforms.turns import Seat, Task, Turns
 
 _MAX_OVERDUE_TRIALS = 3
 _REMEMBERED = 64
@@ -30,7 +31,7 @@ _TRIVIAL_SECONDS, _SURE_SECONDS = 0.0001, 0.2
 
 @dataclass(frozen=True)
 class Step:
-    work: Call | Pick
+    work: Work
     returned: pa.Schema
     names: list[str]  # of the whole row after it
     made: frozenset[str]  # those that are known not to hold what went in under that name
@@ -68,7 +69,7 @@ class Transformation:
         for sample in samples:
             task = Task(methodcaller("run", _tried_on, works, columns, sample), _label(works), None)
             try:
-                return turns.run(task)
+                return turns.run(task) if task.label else task.work(Seat())
             except CallError as error:
                 errors.append(error)
             if sum(isinstance(error, Overdue) for error in errors) == _MAX_OVERDUE_TRIALS:
@@ -111,13 +112,11 @@ def _restored(message: bytes) -> Transformation:
     return Transformation(*pickle.loads(message))
 
 
-def _label(works: Sequence[Call | Pick]) -> str:
+def _label(works: Sequence[Work]) -> str:
     return "+".join(sorted({work.registered.name for work in works if isinstance(work, Call)}))
 
 
-def _tried_on(
-    works: Sequence[Call | Pick], columns: Columns, sample: pa.RecordBatch
-) -> Transformation:
+def _tried_on(works: Sequence[Work], columns: Columns, sample: pa.RecordBatch) -> Transformation:
     sample = columns.to_typed(sample)
     steps, result, seconds = _trial(works, sample)
     inputs = Columns.of(sample.select(_needed(steps, sample.schema.names)).schema)
@@ -127,7 +126,7 @@ def _tried_on(
     return Transformation(steps, inputs, Columns.of(result.schema), row_bytes, cost)
 
 
-def _cost(works: Sequence[Call | Pick], sample: pa.RecordBatch) -> Cost:
+def _cost(works: Sequence[Work], sample: pa.RecordBatch) -> Cost:
     """Not by the first run, which may load a model. Short runs are repeated, since a busy machine
     can stretch one many times over."""
     one = whole = math.inf
@@ -140,15 +139,17 @@ def _cost(works: Sequence[Call | Pick], sample: pa.RecordBatch) -> Cost:
     return Cost(max(0, one - row_seconds), row_seconds)
 
 
-def _work_of(clause: Clause) -> Call | Pick:
+def _work_of(clause: Clause) -> Work:
     if isinstance(clause, Transform):
         return Call.of(clause)
+    if isinstance(clause, Constant):
+        return Add(clause.name, clause.value)
     assert isinstance(clause, Select)
     return Pick.of(clause)
 
 
 def _trial(
-    works: Sequence[Call | Pick], batch: pa.RecordBatch
+    works: Sequence[Work], batch: pa.RecordBatch
 ) -> tuple[tuple[Step, ...], pa.RecordBatch, float]:
     """The steps, their result, and the seconds that the functions took."""
     steps, numbers, seconds = [], np.arange(len(batch)), 0.0
@@ -156,6 +157,9 @@ def _trial(
         if isinstance(work, Pick):
             after = returned = work(batch)
             made = touched = {name for name, source in work.sources.items() if name != source}
+        elif isinstance(work, Add):
+            after = returned = work(batch)
+            made = touched = {work.name}
         else:
             started = time.perf_counter()
             returned = _tried(work, batch, numbers)
@@ -186,6 +190,8 @@ def _needed(steps: Sequence[Step], names: list[str]) -> list[str]:
     for step, before in reversed(list(zip(steps, rows_before, strict=False))):
         if isinstance(step.work, Pick):
             needed = set(step.work.sources.values())
+        elif isinstance(step.work, Add):
+            needed -= step.touched
         elif step.work.inputs is None:
             needed = set(before)
         else:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
@@ -142,8 +143,10 @@ class _Doubt(Exception):
 def _parsed(block: Block, schema: pa.Schema | None) -> tuple[pa.RecordBatch, Sequence[int]]:
     """The records, and the line of each."""
     data = block.data
-    lines: Sequence[int] = range(data.count(b"\n") + (not data.endswith(b"\n")))
-    if data.count(b"\n{") + data.startswith(b"{") != len(lines):
+    characters = np.frombuffer(data, np.uint8)
+    starts = np.append(0, np.flatnonzero(characters[:-1] == ord("\n")) + 1)
+    lines: Sequence[int] = range(len(starts))
+    if not data or (characters[starts] != ord("{")).any():
         stripped = [line.strip() for line in data.splitlines()]
         lines = [number for number, line in enumerate(stripped) if line]
         if not lines or not all(stripped[line].startswith(b"{") for line in lines):

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from lancefeed_server.importing import files
@@ -80,7 +81,8 @@ def _lines(stream: pa.NativeFile, span: Span) -> Iterator[Block | Broken]:
             if size:
                 lines = data[:size].removeprefix(_BOM)
                 yield Block(lines, location, range(number, number + size + 1), after_bytes)
-                number += lines.count(b"\n") or lines.count(b"\r")
+                ends = np.count_nonzero(np.frombuffer(lines, np.uint8) == ord("\n"))  # quickly
+                number += int(ends) or lines.count(b"\r")
             elif len(data) > MAX_RECORD_BYTES:
                 yield Broken(
                     Place(location, "line", number, after_bytes), too_large(MAX_RECORD_BYTES)

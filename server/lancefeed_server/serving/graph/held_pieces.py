@@ -124,7 +124,7 @@ class HeldPieces:
 
 
 def _allowance_bytes(delivery: Delivery, steps: int) -> int:
-    return max(_MIN_PIECE_BYTES, int(delivery.pieces.held_bytes(steps) * _ESTIMATE_MARGIN))
+    return max(_MIN_PIECE_BYTES, int(delivery.pieces.own_bytes(steps) * _ESTIMATE_MARGIN))
 
 
 def _needed_bytes(delivery: Delivery, steps: int, is_read: bool = False) -> int:

@@ -1,0 +1,74 @@
+"""What a packing's index costs for very many documents, and a mix of very many sources."""
+
+import re
+import shutil
+import time
+import urllib.request
+from pathlib import Path
+
+import lance
+import numpy as np
+import pyarrow as pa
+
+import lancefeed
+from benchmarks import servers
+
+_SOURCES, _PART = 1000, 5_000_000
+
+
+def _write_documents(path: Path, count: int) -> None:
+    """Booleans stand for the tokens, since only the lengths matter here."""
+    rng = np.random.default_rng(0)
+    for _ in range(count // _PART):
+        lengths = np.minimum(rng.lognormal(5, 1, _PART), 4000).astype(np.int32) + 1
+        ends = np.append(0, lengths.cumsum(dtype=np.int64))
+        zeros = pa.py_buffer(np.zeros(ends[-1] // 8 + 1, np.uint8))
+        tokens = pa.Array.from_buffers(pa.bool_(), ends[-1], [None, zeros])
+        table = pa.table({"tokens": pa.LargeListArray.from_arrays(ends, tokens), "n": lengths})
+        lance.write_dataset(table, path, mode="append")
+
+
+def _index(folder: Path, name: str, whole: bool) -> list[float]:
+    """Its bytes as the worker keeps it, and the seconds to plan at first and after a restart."""
+    cache, seconds, port = folder / "index-cache", [], servers.free_port()
+    shutil.rmtree(cache, ignore_errors=True)
+    for _ in range(2):
+        with servers.worker(folder, "--cache-dir", cache, "--metrics-port", port) as worker:
+            rows, started = lancefeed.Feed(f"grpc://{worker.address}/{name}"), time.perf_counter()
+            rows.pack("tokens", 4096, eos=1, whole=whole, lengths="n")
+            seconds.append(time.perf_counter() - started)
+            with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as page:
+                size = re.search(rb'cache_bytes{cache="selections"} (\S+)', page.read())[1]
+    return [float(size), *seconds]
+
+
+def _many_sources(folder: Path) -> list[float]:
+    for source in range(_SOURCES):
+        if not (path := folder / f"sources/{source}").exists():
+            lance.write_dataset(pa.table({"id": range(400), "x": np.random.rand(400)}), path)
+    with servers.worker(folder / "sources") as worker:
+        sources = [
+            lancefeed.Feed(f"grpc://{worker.address}/{n}").shuffle() for n in range(_SOURCES)
+        ]
+
+        def cpu() -> float:
+            return time.process_time() + worker.cpu_seconds()
+
+        started, batches = cpu(), iter(lancefeed.mix(sources, [1] * _SOURCES).batch(256))
+        next(batches)
+        first, until, steps = cpu(), time.perf_counter() + 20, 0
+        while time.perf_counter() < until:
+            steps += len([next(batches)])
+        return [first - started, (cpu() - first) / steps]
+
+
+def measure(folder: Path, _: int) -> dict:
+    results = {}
+    for millions in (10, 100):
+        if not (path := folder / f"documents{millions}").exists():
+            _write_documents(path, millions * 10**6)
+        for whole in (False, True):
+            size, *seconds = _index(folder, path.name, whole)
+            label = f"{millions}M documents{', whole' * whole}"
+            results[label] = [size * 1000 / millions / 2**20, *seconds]
+    return {"packs": results, "sources": _many_sources(folder)}
