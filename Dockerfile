@@ -8,7 +8,7 @@ COPY protos /src/protos
 COPY core /src/core
 COPY server /src/server
 COPY client /src/client
-RUN /opt/lancefeed/bin/pip install --no-cache-dir "/src[images]"
+RUN /opt/lancefeed/bin/pip install --no-cache-dir "/src[images,audio,video]"
 
 FROM ${BASE}
 COPY --from=build /opt/lancefeed /opt/lancefeed

@@ -15,6 +15,7 @@ from benchmarks import (
     hosts,
     importing,
     loaders,
+    media,
     object_store,
     packs,
     report,
@@ -45,6 +46,7 @@ ONLY = {
 MOST_REPEATS = {"forms": 3, "loaders": 3, "shuffling": 3, "waiting": 3, "scale": 1, "import": 3}
 WHOLE = {
     "decoding": decoding.measure,
+    "media": media.measure,
     "language": loaders.language,
     "wide": wide.measure,
     "shuffling": shuffling.measure,

@@ -1,5 +1,6 @@
-"""Decoding and augmenting photographs: on our worker, on tf.data service's, and on the trainer."""
+"""Decoding and augmenting photographs: from JPEG, and from shrunk pixels that a cache holds."""
 
+import shutil
 from dataclasses import asdict
 from pathlib import Path
 
@@ -10,9 +11,9 @@ import tensorflow as tf
 import lancefeed
 from benchmarks import servers
 from benchmarks.photos import jpegs
-from benchmarks.timing import Drain, interleaved
+from benchmarks.timing import Drain, best_of_pytorch, interleaved
 
-_ROWS, _BATCH, _SIZE = 8192, 64, 224
+_ROWS, _BATCH, _SIZE, _SHRINK = 8192, 64, 224, 256
 AUTOTUNE = tf.data.AUTOTUNE
 
 
@@ -26,41 +27,90 @@ def _write(folder: Path) -> None:
     with tf.io.TFRecordWriter(str(folder / "photos.tfrecord")) as writer:
         for row in rows:
             writer.write(row)
+    (folder / "photos").mkdir(exist_ok=True)
+    for number, row in enumerate(rows):
+        (folder / f"photos/{number}.jpg").write_bytes(row)
 
 
-def _augmented(jpeg: tf.Tensor) -> dict:
-    begin, size, _ = tf.image.sample_distorted_bounding_box(
-        tf.io.extract_jpeg_shape(jpeg),
+def _box(shape: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    return tf.image.sample_distorted_bounding_box(
+        shape,
         tf.zeros([1, 0, 4]),
         min_object_covered=0,
         aspect_ratio_range=(3 / 4, 4 / 3),
         area_range=(0.08, 1),
         max_attempts=10,
         use_image_if_no_bounding_boxes=True,
-    )
-    crop = tf.io.decode_and_crop_jpeg(
-        jpeg,
-        tf.concat([begin[:2], size[:2]], 0),
-        3,
-        fancy_upscaling=False,
-        dct_method="INTEGER_FAST",
-    )
+    )[:2]
+
+
+def _resized(crop: tf.Tensor) -> dict:
     return {"id": 0, "image": tf.cast(tf.image.resize(crop, [_SIZE, _SIZE]), tf.uint8)}
+
+
+def _augmented(jpeg: tf.Tensor) -> dict:
+    begin, size = _box(tf.io.extract_jpeg_shape(jpeg))
+    box, fast = tf.concat([begin[:2], size[:2]], 0), {"dct_method": "INTEGER_FAST"}
+    return _resized(tf.io.decode_and_crop_jpeg(jpeg, box, 3, fancy_upscaling=False, **fast))
+
+
+def _shrunk(jpeg: tf.Tensor) -> tf.Tensor:
+    image = tf.io.decode_jpeg(jpeg, 3, fancy_upscaling=False, dct_method="INTEGER_FAST")
+    size = tf.cast(tf.shape(image)[:2], tf.float32)
+    size = tf.cast(size * _SHRINK / tf.reduce_min(size), tf.int32)
+    return tf.cast(tf.image.resize(image, size), tf.uint8)
+
+
+def _cropped(image: tf.Tensor) -> dict:
+    return _resized(tf.ensure_shape(tf.slice(image, *_box(tf.shape(image))), [None, None, 3]))
 
 
 def measure(folder: Path, repeats: int) -> dict:
     _write(folder)
-    records = tf.data.TFRecordDataset(str(folder / "photos.tfrecord")).repeat().shuffle(1000)
-    local = records.map(_augmented, AUTOTUNE).batch(_BATCH).prefetch(AUTOTUNE)
-    with servers.worker(folder) as worker, servers.helper("data_service") as service:
-        photos = lancefeed.from_lance(f"grpc://{worker.address}/photos").shuffle()
-        ours = photos.decode_image("image", _SIZE, crop="random").batch(_BATCH).repeat()
+    shutil.rmtree(cache := folder / "shrunk", ignore_errors=True)
+    cache.mkdir()
+    records = tf.data.TFRecordDataset(str(folder / "photos.tfrecord"))
+    # A cache in memory would be filled anew by each turn's job, so the peer's is on the tmpfs too.
+    kept = records.map(_shrunk, AUTOTUNE).cache(str(cache / "peer"))
+    kept.reduce(0, lambda count, _: count + 1)
+
+    def batches(rows: tf.data.Dataset, function) -> tf.data.Dataset:
+        return rows.repeat().shuffle(1000).map(function, AUTOTUNE).batch(_BATCH).prefetch(AUTOTUNE)
+
+    def ours(worker: servers.Server, **options: int) -> lancefeed.LanceDataset:
+        photos = lancefeed.from_lance(f"grpc://{worker.address}/photos.lance").shuffle()
+        return photos.decode_image("image", _SIZE, crop="random", **options).batch(_BATCH)
+
+    with (
+        servers.worker(folder) as worker,
+        servers.worker(folder, "--cache-dir", cache) as caching,
+        servers.helper("data_service") as service,
+        servers.peer(".venv-peers", "pytorch_peers") as peer,
+    ):
         distribute = tf.data.experimental.service.distribute(
             "parallel_epochs", f"grpc://{service.address}", compression=None
         )
+
+        def served(dataset: tf.data.Dataset) -> Drain:
+            return Drain(dataset.apply(distribute).prefetch(AUTOTUNE), service)
+
+        ours(caching, shrink=_SHRINK).reduce(0, lambda count, _: count + 1)
+        files = folder / "photos"
         runs = {
-            "lancefeed": Drain(ours, worker),
-            "service": Drain(local.apply(distribute).prefetch(AUTOTUNE), service),
-            "local map": Drain(local),
+            "lancefeed": Drain(ours(worker).repeat(), worker),
+            "tf.data service": served(batches(records, _augmented)),
+            "tf.data, local": Drain(batches(records, _augmented)),
+            "DataLoader, torchvision": best_of_pytorch(peer, "torchvision_images", files, [2, 3]),
+            "LitData": best_of_pytorch(peer, "litdata_images", files, [2, 3]),
+            "SPDL": best_of_pytorch(peer, "spdl_images", files, ["ffmpeg", "libjpeg-turbo"]),
+            "shrunk": Drain(ours(caching, shrink=_SHRINK).repeat(), caching),
+            "cached": served(batches(kept, _cropped)),
         }
-        return {name: asdict(rate) for name, rate in interleaved(runs, repeats).items()}
+        rates = {name: asdict(rate) for name, rate in interleaved(runs, repeats).items()}
+    shutil.rmtree(cache)
+    later = {
+        "lancefeed, `shrink=256` and `--cache-dir`": rates.pop("shrunk"),
+        "tf.data service, from JPEG": rates["tf.data service"],
+        "tf.data service, `cache()` of shrunk pixels": rates.pop("cached"),
+    }
+    return {"JPEG": rates, "second epoch": later}

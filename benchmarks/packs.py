@@ -17,15 +17,12 @@ _SOURCES, _PART = 1000, 5_000_000
 
 
 def _write_documents(path: Path, count: int) -> None:
-    """Booleans stand for the tokens, since only the lengths matter here."""
+    """An index is made from the lengths alone, so the tokens are left out."""
     rng = np.random.default_rng(0)
     for _ in range(count // _PART):
         lengths = np.minimum(rng.lognormal(5, 1, _PART), 4000).astype(np.int32) + 1
-        ends = np.append(0, lengths.cumsum(dtype=np.int64))
-        zeros = pa.py_buffer(np.zeros(ends[-1] // 8 + 1, np.uint8))
-        tokens = pa.Array.from_buffers(pa.bool_(), ends[-1], [None, zeros])
-        table = pa.table({"tokens": pa.LargeListArray.from_arrays(ends, tokens), "n": lengths})
-        lance.write_dataset(table, path, mode="append")
+        tokens = pa.ListArray.from_arrays(np.zeros(_PART + 1, np.int32), pa.array([], pa.int32()))
+        lance.write_dataset(pa.table({"tokens": tokens, "n": lengths}), path, mode="append")
 
 
 def _index(folder: Path, name: str, whole: bool) -> list[float]:

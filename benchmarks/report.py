@@ -107,12 +107,20 @@ def throughput(results: dict) -> str:
 
 
 def decoding(results: dict) -> str:
-    lines = {
-        "images/s": lambda r: short(r["rows_per_second"]),
-        "lancefeed over it": lambda r: ratio(results["lancefeed"], r),
-        "trainer's CPU for an image, ms": lambda r: f"{r['client_cpu_per_row'] * 1e3:.2f}",
-    }
-    return table("decoding", results, lines)
+    """Each job's first contender is lancefeed."""
+    rows = [
+        [
+            job,
+            name,
+            f"{rate['rows_per_second']:,.0f}",
+            ratio(next(iter(rates.values())), rate) if at else "",
+            f"{rate['client_cpu_per_row'] * 1e3:.2f}",
+        ]
+        for job, rates in results.items()
+        for at, (name, rate) in enumerate(rates.items())
+    ]
+    headers = ["job", "loader", "rows/s", "lancefeed over it", "trainer's CPU for a row, ms"]
+    return tabulate(rows, headers, "github", disable_numparse=True)
 
 
 def language(results: dict) -> str:
@@ -231,6 +239,7 @@ TABLES = {
     "forms": throughput,
     "loaders": throughput,
     "decoding": decoding,
+    "media": decoding,
     "language": language,
     "wide": wide,
     "waiting": waiting,

@@ -64,11 +64,15 @@ def helper(name: str, *arguments: object) -> contextlib.AbstractContextManager[S
     return running(__name__, name, *arguments)
 
 
+def mosaic(env: dict[str, str] | None = None) -> contextlib.AbstractContextManager[Callable]:
+    return peer(".venv-mosaic", "mosaic", env)
+
+
 @contextlib.contextmanager
-def mosaic(env: dict[str, str] | None = None) -> Iterator[Callable]:
-    """Gives a function that calls one of mosaic.py's."""
+def peer(venv: str, module: str, env: dict[str, str] | None = None) -> Iterator[Callable]:
+    """Gives a function that calls one of that module's, in an environment of its own."""
     here = Path(__file__).parent
-    command = [here.parent / ".venv-mosaic/bin/python", "-m", "benchmarks.mosaic"]
+    command = [here.parent / venv / "bin/python", "-m", f"benchmarks.{module}"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, text=True, env=env, cwd=here.parent, **pipes) as child:
 

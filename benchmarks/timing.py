@@ -56,6 +56,16 @@ def looping(
     return run
 
 
+def best_of_pytorch(peer: Callable, loader: str, files: object, ways: list) -> Callable[[], Rate]:
+    """One of pytorch_peers.py's loaders, in the fastest of these ways."""
+
+    def run(way: object) -> Rate:
+        return Rate(*peer("rate", loader, files, way, WARM_UP_SECONDS, MEASURED_SECONDS))
+
+    best = max(ways, key=lambda way: run(way).rows_per_second) if ways[1:] else ways[0]
+    return lambda: run(best)
+
+
 class Drain:
     """Takes batches from an endless dataset inside a `tf.function`, as a training step does."""
 

@@ -15,6 +15,7 @@ import lancefeed
 from lancefeed._cli import main
 from lancefeed._cli.serve import serve
 from lancefeed_server.serving import metrics
+from support.media import m4a, tone
 from support.processes import REPOSITORY
 from support.tables import documents
 
@@ -32,7 +33,8 @@ class Tiny(keras.Model):
         self.scale = self.add_weight((), "ones")
 
     def call(self, tokens):
-        return self.scale * tf.reduce_mean(tf.cast(tokens, tf.float32), axis=1)
+        axes = list(range(1, len(tokens.shape)))
+        return self.scale * tf.reduce_mean(tf.cast(tokens, tf.float32), axes)
 
 
 @pytest.fixture(scope="session")
@@ -43,7 +45,13 @@ def reviews(root):
     for name in ("web", "code"):
         lance.write_dataset(documents(50, 0), root / name)
     jpeg = tf.io.encode_jpeg(tf.zeros([8, 8, 3], tf.uint8)).numpy()
-    lance.write_dataset(pa.table({"image": [jpeg], "label": [1]}), root / "photos")
+    mask = tf.io.encode_png(tf.zeros([8, 8, 1], tf.uint8)).numpy()
+    for name, row in {
+        "photos": {"image": jpeg, "label": 1, "mask": mask, "boxes": [[1, 1, 5, 5]]},
+        "speech": {"audio": m4a(tone(8000, 1), 8000), "seconds": 1.0},
+        "episodes": {"camera": jpeg, "action": [0.5, 1.0], "episode": 0},
+    }.items():
+        lance.write_dataset(pa.Table.from_pylist([row] * 64), root / name)
 
 
 @pytest.mark.parametrize("code", EXAMPLES)

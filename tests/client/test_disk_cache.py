@@ -165,6 +165,7 @@ def test_tables_share_a_full_cache_fairly_and_an_idle_one_gives_way(tmp_path, mo
 def test_a_folder_that_was_deleted_comes_back(tmp_path):
     store, block = DiskCache(tmp_path / "cache", 1 << 20), memoryview(bytes(50_000))
     store.put("table", 0, block)
+    wait_until(lambda: DiskCache(tmp_path / "cache", 1 << 20).held("table", [0]))
     shutil.rmtree(tmp_path / "cache")
     wait_until(lambda: store.put("table", 1, block) or list(tmp_path.glob("**/cache.db")))
     store.put("table", 2, block)

@@ -1,4 +1,5 @@
 import io
+import struct
 
 import lance
 import numpy as np
@@ -8,9 +9,11 @@ from PIL import Image, ImageOps
 from sklearn.datasets import load_sample_image
 
 import lancefeed
+from support.arrays import elements
 from support.processes import run_python
 from support.tables import extension_field
 
+Image.init()
 PHOTO = Image.fromarray(load_sample_image("flower.jpg"))
 
 
@@ -36,7 +39,11 @@ FORMS = {
     "alpha": saved(PHOTO.convert("RGBA"), "PNG"),
     "palette": saved(PHOTO.quantize(64), "PNG", transparency=0),
     "16-bit": saved(Image.fromarray(np.asarray(PHOTO.convert("L")).astype(np.uint16) * 257), "PNG"),
-    "webp": saved(PHOTO, "WEBP"),
+    **{
+        kind.lower(): saved(PHOTO, kind)
+        for kind in ("WEBP", "BMP", "GIF", "TIFF", "AVIF")
+        if kind in Image.SAVE
+    },
 }
 
 
@@ -61,12 +68,12 @@ def test_every_form_is_close_to_pillow(feed, crop, antialias, tolerance):
 
 
 def test_every_way_of_storing_gives_the_same_pixels(write, root):
-    struct = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+    face = pa.struct({"bytes": pa.binary(), "path": pa.string()})
     fields = [
         pa.field("binary", pa.binary()),
         lance.blob_field("blob"),
         extension_field("lance", pa.binary(), "lance.arrow.encoded_image"),
-        pa.field("face", struct),
+        pa.field("face", face),
     ]
     columns = [[JPEG], lance.blob_array([JPEG]), [JPEG], [{"bytes": JPEG, "path": "a.jpg"}]]
     feed = lancefeed.Feed(
@@ -149,3 +156,119 @@ def test_a_worker_without_the_extra_says_what_to_install(write, root):
             print(error)
     """
     assert "lancefeed[images]" in run_python(code, root / write(pa.table({"image": [JPEG]})))
+
+
+def test_metadata_never_fails_pixels_that_decode(feed):
+    def with_exif(block):
+        return (
+            JPEG[:2]
+            + b"\xff\xe1"
+            + (len(block) + 8).to_bytes(2, "big")
+            + b"Exif\0\0"
+            + block
+            + JPEG[2:]
+        )
+
+    entry, altitude = "<HHII", struct.pack("<ii", -1, 0)
+    turned_with_gps = (
+        b"II*\0\x08\0\0\0\x02\0"
+        + struct.pack(entry, 0x112, 3, 1, 6)
+        + struct.pack(entry, 0x8825, 4, 1, 38)
+    )
+    turned_with_gps += bytes(4) + b"\x01\0" + struct.pack(entry, 6, 10, 1, 56) + bytes(4) + altitude
+    files = [
+        with_exif(turned_with_gps),
+        with_exif(bytes(40)),
+        saved(PHOTO, "PNG", icc_profile=bytes(2 << 20)),
+    ]
+    found = feed(pa.table({"image": files})).decode_image("image", (64, 96))
+    for row, form in zip(found, ["turned", "jpeg", "jpeg"], strict=True):
+        assert np.abs(row["image"] - by_pillow(form, "center")).mean() < 3
+
+
+def test_views_are_independent_and_twins_warn(feed):
+    rows = feed(pa.table({"a": [JPEG] * 4})).with_columns({"b": "a", "c": "a"}).batch(4)
+    first = rows.decode_image("a", 8, crop="random")
+    with pytest.warns(UserWarning, match="view=0 and view=1") as caught:
+        (same,) = first.decode_image("b", 8, crop="random").decode_image("c", 8, crop="random")
+    (views,) = first.decode_image("b", 8, crop="random", view=1).decode_image(
+        "c", 8, crop="random", view=0
+    )
+    assert len(caught) == 1 and all(
+        np.array_equal(same["a"], each) for each in (same["b"], views["c"])
+    )
+    assert all((a != b).any() for a, b in zip(views["a"], views["b"], strict=True))
+
+
+@pytest.mark.parametrize("shrink", [None, 100])
+def test_masks_and_boxes_follow_the_crop(feed, shrink):
+    labels = np.zeros((300, 400), np.uint8)
+    labels[60:200, 90:250] = 7
+    palette = Image.fromarray(labels).convert("P")
+    palette.putpalette([0] * 21 + [200, 30, 30])
+    masks = [saved(palette, "PNG"), saved(Image.fromarray(labels * np.uint16(5000)), "PNG")] * 10
+    boxes = [[[90, 60, 250, 200], [500, 0, 600, 10]]] * 20
+    rows = feed(
+        pa.table(
+            {
+                "image": [saved(Image.fromarray(labels * 36), "JPEG")] * 20,
+                "mask": masks,
+                "boxes": boxes,
+            }
+        )
+    )
+    options = {"crop": "random", "flip": True, "shrink": shrink}
+    rows = rows.decode_image("image", (48, 64), mode="gray", boxes="boxes", **options)
+    for number, row in enumerate(rows.decode_image("mask", (48, 64), mode="labels", **options)):
+        assert set(np.unique(row["mask"])) <= {0, [7, 35_000][number % 2]}
+        (x0, y0, x1, y1), outside = row["boxes"]
+        y, x = np.mgrid[:48, :64] + 0.5
+        for inside in (row["image"][..., 0] > 126, (x0 <= x) & (x < x1) & (y0 <= y) & (y < y1)):
+            assert (inside == (row["mask"] > 0)).mean() > 0.95
+        assert outside[0] == outside[2]
+
+
+def test_a_rows_images_share_one_crop(feed):
+    options = {"size": 8, "crop": "random", "flip": True}
+    single = feed(pa.table({"image": [JPEG] * 3})).batch(3)
+    (expected,) = single.decode_image("image", **options)
+    (listed,) = (
+        feed(pa.table({"image": [[JPEG] * 2, [], [JPEG]]}))
+        .decode_image("image", **options)
+        .batch(3)
+    )
+    assert np.array_equal(listed["image"].values, expected["image"][[0, 0, 2]])
+    assert listed["image"].row_splits.tolist() == [0, 2, 2, 3]
+    (frames,) = single.with_context({"image": [-1, 0]}).decode_image("image", **options)
+    assert np.array_equal(frames["image"], np.stack([expected["image"]] * 2, 1))
+
+
+def test_a_cache_keeps_the_shrunk_pixels_and_changes_none(write, root, start_worker, tmp_path):
+    files = [*FORMS.values(), b"junk", *(JPEG + bytes([n]) for n in range(30))]
+    name, worker = (
+        write(pa.table({"image": files, "id": range(len(files))})),
+        start_worker("--cache-dir", tmp_path),
+    )
+    cached, plain = (
+        lancefeed.Feed(f"{place}/{name}").with_columns({"b": "image"})
+        for place in (worker.url, root)
+    )
+
+    def chain(rows, size, on_error="mask"):
+        options = {"crop": "random", "flip": True, "shrink": 64, "on_error": on_error}
+        views = rows.decode_image("image", size, view=0, **options).decode_image(
+            "b", size, view=1, **options
+        )
+        return views.shuffle().batch(4)
+
+    for epoch, size in enumerate([32, 32, 16]):
+        before = worker.metric("function_seconds_total", function="lancefeed.shrink_image")
+        assert elements(chain(cached, size).epoch(epoch)) == elements(
+            chain(plain, size).epoch(epoch)
+        )
+        cached.explain()  # a plan brings the metrics up to date
+        after = worker.metric("function_seconds_total", function="lancefeed.shrink_image")
+        assert epoch == 2 or (after > before) == (epoch == 0)
+    assert worker.metric("disk_cache_hit_bytes_total") > 2 * 30 * 2 * 64 * 64 * 3
+    with pytest.raises(ValueError, match=f"decode_image.., row {len(FORMS)}, .*not a JPEG"):
+        list(chain(cached, 8, "raise"))

@@ -10,7 +10,7 @@ import pytest
 import lancefeed
 from support import functions  # it registers them for embedded workers too
 from support.arrays import elements, flat
-from support.processes import uri_of
+from support.processes import uri_of, wait_until
 from support.tables import numbered
 
 FLAGS = "--transforms", "support.functions"
@@ -122,3 +122,35 @@ def test_one_trainer_keeps_eight_workers_busy(write, start_worker):
         {c["process"] for c in calls if c["started"] <= at["started"] < c["ended"]} for at in calls
     ]
     assert max(map(len, together)) == 8
+
+
+def test_steady_results_are_kept_by_version_and_arguments(name, root, start_worker, tmp_path):
+    def read(place, epoch, add=1000):
+        rows = lancefeed.Feed(f"{place}/{name}").transform(
+            "steady", log=str(tmp_path / "log"), add=add
+        )
+        chain = rows.transform("seeded").select(["id", "steady", "seed"]).shuffle().batch(400)
+        iter(chain := chain.epoch(epoch))
+        (tmp_path / "log").write_text("")
+        (batch,) = elements(chain)
+        return batch, len((tmp_path / "log").read_text())
+
+    worker = start_worker(*FLAGS, "--cache-dir", tmp_path / "cache")
+    (first, _), (second, runs) = read(worker.url, 0), read(worker.url, 1)
+    assert (first, second) == (read(root, 0)[0], read(root, 1)[0]) and runs == 0
+    assert set(first["steady"]) == set(second["steady"]) and not set(first["seed"]) & set(
+        second["seed"]
+    )
+    assert read(worker.url, 0, add=2000)[0]["steady"] == [each + 1000 for each in first["steady"]]
+    size = worker.metric("disk_cache_bytes")
+    newer = start_worker(*FLAGS, "--cache-dir", tmp_path / "cache", env={"FUNCTIONS_VERSION": "2"})
+    read(newer.url, 0)
+    wait_until(lambda: newer.metric("disk_cache_bytes") > size + 3200)
+    rows = lancefeed.Feed(f"{worker.url}/{name}").transform("steady", log=str(tmp_path / "log"))
+    steps, failed = iter(rows.shuffle().batch(50)), []
+    for step in elements(lancefeed.Feed(root / name).shuffle().batch(50)):
+        try:
+            assert next(steps)["id"].tolist() == step["id"]
+        except ValueError:
+            failed.append(77 in step["id"])
+    assert failed == [True]

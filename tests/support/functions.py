@@ -138,3 +138,12 @@ def gated(batch, seeds, folder, at):
 @lancefeed.transform(version=1, inputs=["text"])
 def shout(batch, seeds):
     return pa.record_batch({"text": pc.utf8_upper(batch["text"])})
+
+
+@lancefeed.transform(version=os.environ.get("FUNCTIONS_VERSION", 1), inputs=["id"], cache=True)
+def steady(batch, seeds, log, add=0):
+    with Path(log).open("a") as file:
+        file.write("." * len(batch))
+    if 77 + add in batch["id"].to_pylist():
+        raise ValueError("a bad row")
+    return pa.record_batch({"steady": seeds + np.uint64(add)})

@@ -75,7 +75,7 @@ def as_format_2_source(source: Chain, saved: str) -> Chain:
     """It says nothing of its windows, which are nearly always those of its version."""
     version, _, wanted = saved.partition(":")
     table = _at_version(source.tables[0], int(version), source.tables[0].plan.snapshot)
-    rewindowed = tuple(_with_window(each, table.plan.window_rows) for each in source.stages)
+    rewindowed = tuple(with_window(each, table.plan.window_rows) for each in source.stages)
     for stages in (source.stages, rewindowed):
         if fingerprint(found := replace(source, input=table, stages=stages), 2) == wanted:
             return found
@@ -107,11 +107,11 @@ def adopt_stages(saved: list[dict], stages: tuple[Stage, ...]) -> tuple[Stage, .
                 call = "take, skip or shard" if kind == "slice" else kind
                 name = _SETTINGS.get((kind, key), f"{call} {key}")
                 check_same(name, theirs[kind].get(key), value, may_change=key == "rows")
-        adopted.append(_with_window(stage, theirs[kind].get("window_rows", 0)))
+        adopted.append(with_window(stage, theirs[kind].get("window_rows", 0)))
     return tuple(adopted)
 
 
-def _with_window(stage: Stage, rows: int) -> Stage:
+def with_window(stage: Stage, rows: int) -> Stage:
     return replace(stage, window_rows=rows) if isinstance(stage, Shuffle | Spread) else stage
 
 

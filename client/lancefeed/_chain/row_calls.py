@@ -4,18 +4,21 @@ import json
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, islice, pairwise
 from typing import Any
 
 import pyarrow as pa
 
 from lancefeed._arguments import at_least, flag, integer, plain_value, shares
 from lancefeed._chain.chain import Chain, column_names
+from lancefeed._chain.comparing import with_window
 from lancefeed_core.columns.form import Form
 from lancefeed_core.messages import quoted, unknown
 from lancefeed_core.order.batch import Batch
 from lancefeed_core.order.bucket import Bucket
 from lancefeed_core.order.located import PADDED_SIZE
+from lancefeed_core.order.slice import Slice
+from lancefeed_core.query.context import MAX_OFFSETS, Context
 from lancefeed_core.query.pack import MarkedPack, Pack
 from lancefeed_core.query.sample import Sample
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
@@ -78,6 +81,25 @@ def _by_column(mark: str, value: Any, names: list[str]) -> dict[str, str]:
     for name in set(value) - set(names):
         raise ValueError(f"{mark}: {unknown('packed column', str(name), names)}")
     return {name: json.dumps(each, default=plain_value) for name, each in value.items()}
+
+
+def with_context(chain: Chain, offsets: Any, by: str | None) -> Chain:
+    if not isinstance(offsets, Mapping) or not all(
+        isinstance(o, Iterable) for o in offsets.values()
+    ):
+        raise ValueError('with_context() takes {column: offsets}, such as {"action": range(16)}')
+    if chain.form != Form():
+        raise ValueError("put with_context() before fill_null(), pad() and as_supervised()")
+    listed = (
+        tuple(integer("an offset", each) for each in islice(own, MAX_OFFSETS + 1))
+        for own in offsets.values()
+    )
+    pairs = tuple(zip(column_names(offsets), listed, strict=True))
+    chain = chain.with_clause(Context(pairs, None if by is None else column_names([by])[0]))
+    if chain.mixture or chain.change or any(isinstance(stage, Slice) for stage in chain.stages):
+        return chain  # whose rows have been counted in the order as it is
+    rows = chain.tables[0].plan.window_rows  # which is smaller, for larger rows
+    return replace(chain, stages=tuple(with_window(stage, rows) for stage in chain.stages))
 
 
 def remainder(chain: Chain, drop: Any, pad: Any) -> int:

@@ -14,11 +14,13 @@ from tqdm import tqdm
 from lancefeed._feed import Feed
 from lancefeed_core.columns.classes import class_names
 from lancefeed_core.columns.schemas import Columns, rebuilt
+from lancefeed_server.transforms.facts import facts_of
 
 _SAMPLE_BYTES = 1 << 30
 _SMALL_SET, _SHORT_VALUE_BYTES = 32, 100
 _CELL_CHARACTERS, _CELL_ITEMS = 48, 6
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
+_PROBED_FILES = 2000
 _THUMBNAIL = 128
 _BINARY = (pa.binary(), pa.large_binary())
 _TEXT = (pa.string(), pa.large_string())
@@ -26,7 +28,8 @@ _TEXT = (pa.string(), pa.large_string())
 
 class _Column:
     def __init__(self) -> None:
-        self.nulls = self.nbytes = 0
+        self.nulls = self.nbytes = self.probed = 0
+        self.facts: dict[str, list[float]] = {}
         self.lengths: list[np.ndarray] = []
         self.values: Counter | None = Counter()  # None once they are too many
 
@@ -35,6 +38,14 @@ class _Column:
         self.nbytes += array.nbytes
         array = array.drop_null()
         kind = array.type
+        files = (
+            array.field("bytes") if pa.types.is_struct(kind) and "bytes" in kind.names else array
+        )
+        if files.type in _BINARY:
+            for data in files.drop_null()[: max(0, _PROBED_FILES - self.probed)].to_pylist():
+                self.probed += 1
+                for name, value in facts_of(data).items():
+                    self.facts.setdefault(name, []).append(value)
         if pa.types.is_list(kind) or pa.types.is_large_list(kind):
             self.lengths.append(pc.list_value_length(array).to_numpy())
         elif kind in _BINARY + _TEXT:
@@ -73,6 +84,9 @@ def _line(name: str, column: _Column, classes: dict[int, str]) -> list[str]:
         spread = ", ".join(
             f"{label} {at:,.0f}" for label, at in zip(_PERCENTILES, found, strict=True)
         )
+    for fact, values in column.facts.items():
+        low, middle, high = np.percentile(values, [0, 50, 100], method="inverted_cdf")
+        spread += f"\n{fact} of {len(values):,}: min {low:g}, p50 {middle:g}, max {high:g}"
     counts = (
         f"{cell(value, classes)}: {count:,}"
         for value, count in (column.values or Counter()).most_common()

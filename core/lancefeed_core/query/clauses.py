@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.constant import Constant
+from lancefeed_core.query.context import Context
 from lancefeed_core.query.filter import Filter
 from lancefeed_core.query.pack import MarkedPack, Pack
 from lancefeed_core.query.sample import Sample
@@ -14,7 +15,7 @@ from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 MAX_CLAUSES = 64
 Clauses = tuple[Clause, ...]
-_ALL: list[type[Clause]] = [Filter, Select, Sample, Pack, MarkedPack, Transform, Constant]
+_ALL: list[type[Clause]] = [Filter, Select, Sample, Pack, MarkedPack, Transform, Constant, Context]
 _KINDS = {re.sub(r"\B(?=[A-Z])", "_", kind.__name__).lower(): kind for kind in _ALL}
 FEATURES = [kind.feature for kind in _ALL if kind.feature]
 
@@ -45,5 +46,6 @@ def parted(clauses: Sequence[Clause]) -> tuple[Clauses, Clauses]:
 
 def row_deciding(clauses: Sequence[Clause]) -> Clauses:
     """Without those that only work on the values, so that planning them reads none."""
-    stored, later = parted(clauses)
-    return *stored, *(clause for clause in later[:1] if isinstance(clause, Pack))
+    end = next((at for at, clause in enumerate(clauses) if clause.ends_sql), len(clauses))
+    end += end < len(clauses) and isinstance(clauses[end], Pack | Context)
+    return *clauses[:end], *(clause for clause in clauses[end:] if clause.is_sieve)

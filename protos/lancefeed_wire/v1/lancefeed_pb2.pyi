@@ -57,7 +57,7 @@ class Query(_message.Message):
     def __init__(self, dataset: _Optional[str] = ..., version: _Optional[int] = ..., tag: _Optional[str] = ..., snapshot: _Optional[str] = ..., clauses: _Optional[_Iterable[_Union[Clause, _Mapping]]] = ..., identity: _Optional[str] = ..., job: _Optional[str] = ...) -> None: ...
 
 class Clause(_message.Message):
-    __slots__ = ("filter", "select", "transform", "sample", "pack", "marked_pack", "constant")
+    __slots__ = ("filter", "select", "transform", "sample", "pack", "marked_pack", "constant", "context")
     FILTER_FIELD_NUMBER: _ClassVar[int]
     SELECT_FIELD_NUMBER: _ClassVar[int]
     TRANSFORM_FIELD_NUMBER: _ClassVar[int]
@@ -65,6 +65,7 @@ class Clause(_message.Message):
     PACK_FIELD_NUMBER: _ClassVar[int]
     MARKED_PACK_FIELD_NUMBER: _ClassVar[int]
     CONSTANT_FIELD_NUMBER: _ClassVar[int]
+    CONTEXT_FIELD_NUMBER: _ClassVar[int]
     filter: str
     select: Select
     transform: Transform
@@ -72,7 +73,8 @@ class Clause(_message.Message):
     pack: Pack
     marked_pack: Pack
     constant: Constant
-    def __init__(self, filter: _Optional[str] = ..., select: _Optional[_Union[Select, _Mapping]] = ..., transform: _Optional[_Union[Transform, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., pack: _Optional[_Union[Pack, _Mapping]] = ..., marked_pack: _Optional[_Union[Pack, _Mapping]] = ..., constant: _Optional[_Union[Constant, _Mapping]] = ...) -> None: ...
+    context: Context
+    def __init__(self, filter: _Optional[str] = ..., select: _Optional[_Union[Select, _Mapping]] = ..., transform: _Optional[_Union[Transform, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., pack: _Optional[_Union[Pack, _Mapping]] = ..., marked_pack: _Optional[_Union[Pack, _Mapping]] = ..., constant: _Optional[_Union[Constant, _Mapping]] = ..., context: _Optional[_Union[Context, _Mapping]] = ...) -> None: ...
 
 class Sample(_message.Message):
     __slots__ = ("seed", "start", "stop", "by")
@@ -115,6 +117,21 @@ class Pack(_message.Message):
     bos: _containers.RepeatedScalarFieldContainer[str]
     padding: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, columns: _Optional[_Iterable[str]] = ..., length: _Optional[int] = ..., eos: _Optional[_Iterable[str]] = ..., whole: bool = ..., lengths: _Optional[str] = ..., overlong: _Optional[_Union[Pack.Overlong, str]] = ..., bos: _Optional[_Iterable[str]] = ..., padding: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Context(_message.Message):
+    __slots__ = ("columns", "by")
+    class Column(_message.Message):
+        __slots__ = ("name", "offsets")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        OFFSETS_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        offsets: _containers.RepeatedScalarFieldContainer[int]
+        def __init__(self, name: _Optional[str] = ..., offsets: _Optional[_Iterable[int]] = ...) -> None: ...
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    columns: _containers.RepeatedCompositeFieldContainer[Context.Column]
+    by: str
+    def __init__(self, columns: _Optional[_Iterable[_Union[Context.Column, _Mapping]]] = ..., by: _Optional[str] = ...) -> None: ...
 
 class Constant(_message.Message):
     __slots__ = ("name", "value")

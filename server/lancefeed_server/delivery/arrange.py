@@ -16,13 +16,9 @@ from lancefeed_core.arrays import (
     running_total,
 )
 from lancefeed_core.columns.schemas import batch_bytes, is_list
-from lancefeed_server.rows.rows import Rows, Wanted
+from lancefeed_server.rows.rows import Rows, TooLarge, Wanted
 
 _LONG_ROW_BYTES = 128
-
-
-class TooLarge(Exception):
-    """The rows take more than they may."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +39,10 @@ class Arranged(Rows):
             return iter([batch])
         numbers, scan_rows = wanted.numbers, wanted.scan_rows or wanted.batch_rows
         if self.inner.takes_any_order(len(numbers)) or ascends(numbers):
-            return self.inner.read(Wanted(numbers, scan_rows, wanted.gap_rows))
+            limit_bytes = wanted.limit_bytes
+            return self.inner.read(
+                Wanted(numbers, scan_rows, wanted.gap_rows, limit_bytes=limit_bytes)
+            )
         distinct, positions = distinct_and_places(numbers)
         batches = self.inner.read(Wanted(distinct, scan_rows, wanted.gap_rows))
         limit_bytes = wanted.limit_bytes * len(distinct) / len(numbers)

@@ -10,9 +10,9 @@ from cachetools import TTLCache
 
 from lancefeed_core.arrays import Indices
 from lancefeed_server.delivery.admission import Budget
-from lancefeed_server.delivery.arrange import TooLarge, gather
+from lancefeed_server.delivery.arrange import gather
 from lancefeed_server.delivery.held import Entry, Held
-from lancefeed_server.rows.rows import Rows, Wanted
+from lancefeed_server.rows.rows import Rows, TooLarge, Wanted
 from lancefeed_server.storage.scan import SCANNER_BYTES
 
 _KEEP_IF_WANTED_SECONDS, _KEEP_SECONDS = 2.0, 25.0

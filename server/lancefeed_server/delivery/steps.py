@@ -14,10 +14,9 @@ from lancefeed_core.columns.schemas import batch_bytes
 from lancefeed_core.order.located import Located
 from lancefeed_core.planning.pieces import Pieces
 from lancefeed_server.cancellation import check_cancelled
-from lancefeed_server.delivery.arrange import TooLarge
 from lancefeed_server.delivery.shared_reads import SharedReads
 from lancefeed_server.delivery.views import View
-from lancefeed_server.rows.rows import Rows, Wanted
+from lancefeed_server.rows.rows import Rows, TooLarge, Wanted
 from lancefeed_server.storage.scan import BATCH_BYTES, SCANNER_BYTES
 from lancefeed_server.storage.sizes import fixed_width, sampled_sizes, spread_over
 from lancefeed_server.transforms.errors import CallError

@@ -12,14 +12,17 @@ from cachetools import LRUCache, cachedmethod
 from lancefeed_core.columns.schemas import LENGTH_OF_KEY, is_list
 from lancefeed_core.messages import quoted
 from lancefeed_core.query.clauses import Clauses, parted
+from lancefeed_core.query.context import Context
 from lancefeed_core.query.filter import Filter
 from lancefeed_core.query.pack import Pack
 from lancefeed_core.query.sample import Sample
 from lancefeed_core.query.select import Select
 from lancefeed_server.delivery.admission import Budget
 from lancefeed_server.delivery.arrange import Arranged
+from lancefeed_server.delivery.functions import only_crops, reading_ranges, steady_first
 from lancefeed_server.delivery.results import Results
-from lancefeed_server.rows.cached import Cached
+from lancefeed_server.rows.cached import Cached, Kept
+from lancefeed_server.rows.context import Contextual
 from lancefeed_server.rows.lengths import Lengths, lengths_in
 from lancefeed_server.rows.packed import (
     Packed,
@@ -40,8 +43,8 @@ from lancefeed_server.storage.plan import Output, Plan, Query, Share
 from lancefeed_server.storage.scan import SCANNER_BYTES
 from lancefeed_server.storage.selection import Selection, matching
 from lancefeed_server.storage.snapshot import Snapshot, quote_name
-from lancefeed_server.transforms.calls import Call
-from lancefeed_server.transforms.transformation import Step, Transformation
+from lancefeed_server.transforms.calls import Call, Pick, Work
+from lancefeed_server.transforms.transformation import Step, Transformation, work_of
 from lancefeed_server.transforms.turns import Turns
 
 _PLANS_BYTES = 64 << 20
@@ -58,6 +61,7 @@ class View:
     transformation: Transformation | None = None
     warnings: tuple[str, ...] = ()
     packed_items: int = 0
+    function_seconds: float = 0.0  # for a row
 
     @property
     def steps(self) -> Sequence[Step]:
@@ -65,10 +69,8 @@ class View:
 
     @property
     def row_seconds(self) -> float:
-        """What its functions take for a row, rounded so that workers and runs mostly agree."""
-        made = self.transformation
-        seconds = made.cost.row_seconds / made.threads if made else 0
-        return seconds and 2.0 ** round(math.log2(seconds))
+        """Rounded, so that workers and runs mostly agree."""
+        return self.function_seconds and 2.0 ** round(math.log2(self.function_seconds))
 
 
 class Views:
@@ -82,29 +84,76 @@ class Views:
     ) -> None:
         self.results = Results(budget, cache_bytes, disk)
         self._budget, self._allow_outside, self._disk = budget, allow_outside, disk
-        self._turns = turns
+        self._turns, self._threads = turns, Turns(turns.cores)
         self._plans: LRUCache = LRUCache(_PLANS_BYTES, getsizeof=lambda entry: entry[1])
         self._computing = threading.Condition()  # callers with one key share one computation
 
     def of(self, snapshot: Snapshot, clauses: Clauses) -> View:
+        later = parted(clauses)[1]
+        first = later[0] if later and isinstance(later[0], Pack | Context) else None
+        view = self._before_functions(snapshot, clauses, None, {})
+        if not (works := list(map(work_of, later[bool(first) :]))):
+            return replace(view, rows=Arranged(view.rows))
+        by_range: dict[str, str] = {}
+        if not first:
+            works, by_range = reading_ranges(works, view.rows.plan)
+
+        def tried(kind: str, own: Sequence[Work], rows: Rows, turns: Turns) -> Transformation:
+            def make() -> Transformation:
+                return Transformation.of(own, rows.columns, samples(rows), turns)
+
+            return self.small(snapshot, clauses, kind, make)
+
+        rows = (
+            self._before_functions(snapshot, clauses, None, by_range).rows
+            if by_range
+            else view.rows
+        )
+        whole = made = tried("whole", works, rows, self._turns)
+        if whole.inputs.names != rows.columns.names:
+            rows = self._before_functions(snapshot, clauses, whole.inputs.names, by_range).rows
+        (steady, rest), turns = steady_first(works), self._turns
+        if self._disk and steady:
+            rows = rows.inner if isinstance(rows, Cached) else rows  # its results are kept instead
+            kept = tried("steady", steady, rows, turns)
+            rows = Kept(Transformed(rows, kept, turns), self._disk, repr(first))
+            turns = self._threads if only_crops(rest) else turns
+            made = tried("rest", rest or [Pick.of(Select.of(rows.columns.names))], rows, turns)
+        others = tuple(clause for clause in clauses if clause is not first)
+        warnings = self.small(
+            snapshot, clauses, "sieves", lambda: tuple(_doubts(others, whole.steps))
+        )
+        rows = Transformed(Arranged(rows), made, turns)
+        seconds = made.cost.row_seconds / made.threads
+        return View(rows, whole, view.warnings + warnings, view.packed_items, seconds)
+
+    def _before_functions(
+        self,
+        snapshot: Snapshot,
+        clauses: Clauses,
+        needed: list[str] | None,
+        by_range: dict[str, str],
+    ) -> View:
         stored, later = parted(clauses)
-        if later and isinstance(pack := later[0], Pack):
-            view, later = self._packed(snapshot, stored, pack), later[1:]
-        else:
-            view = View(self._stored(snapshot, stored))
-        rows = view.rows
-        if not later:
-            return replace(view, rows=Arranged(rows))
+        if later and isinstance(later[0], Pack):
+            return self._packed(snapshot, stored, later[0])
+        if not (later and isinstance(context := later[0], Context)):
+            return View(
+                self._stored(
+                    snapshot, (*stored, *([Select.of(needed)] if needed else [])), by_range
+                )
+            )
+        before = clauses[: clauses.index(context)]
+        sieves = self._stored(snapshot, before).plan.query.sieves
+        selection = self._selection(snapshot, sieves)
 
-        def tried() -> tuple[Transformation, tuple[str, ...]]:
-            made = Transformation.of(later, rows.columns, samples(rows), self._turns)
-            return made, tuple(_doubts(clauses, made.steps))
+        def neighbours(names: Sequence[str]) -> Rows:
+            return self._stored(snapshot, (*before, Select.of(names)))
 
-        transformation, warnings = self.small(snapshot, clauses, "transformation", tried)
-        if transformation.inputs.names != rows.columns.names and not isinstance(rows, Packed):
-            rows = self._stored(snapshot, (*stored, Select.of(transformation.inputs.names)))
-        rows = Transformed(Arranged(rows), transformation, self._turns)
-        return View(rows, transformation, view.warnings + warnings, view.packed_items)
+        number_at = selection.numbers if selection else lambda places: places
+        return View(
+            Contextual(self._stored(snapshot, stored), context, neighbours, number_at, needed)
+        )
 
     def small(
         self, snapshot: Snapshot, clauses: Clauses, kind: str, make: Callable[[], Any]
@@ -165,12 +214,19 @@ class Views:
         rows = Packed(documents, pack, lengths, index, self.results.groups_of(repr(key)))
         return View(rows, warnings=warnings, packed_items=totals.items - totals.lost)
 
-    def _stored(self, snapshot: Snapshot, clauses: Clauses) -> Rows:
+    def _stored(
+        self, snapshot: Snapshot, clauses: Clauses, by_range: dict[str, str] | None = None
+    ) -> Rows:
+        """The columns that are read `by_range` hold the rows' ids."""
+        ids = {name: Output("_rowid", blob=stored) for name, stored in (by_range or {}).items()}
+
         def plan() -> tuple[Plan, int]:
-            made = Plan.of(snapshot, resolve(snapshot, clauses), self._allow_outside)
+            query = resolve(snapshot, clauses)
+            outputs = {name: ids.get(name, output) for name, output in query.outputs.items()}
+            made = Plan.of(snapshot, replace(query, outputs=outputs), self._allow_outside)
             return made, made.nbytes
 
-        found: Plan = self._planned((snapshot, "plan", clauses), plan)[0]
+        found: Plan = self._planned((snapshot, "plan", clauses, *ids), plan)[0]
         rows = self._matching(found)
         return Cached(rows, self._disk) if self._disk else rows
 

@@ -42,6 +42,7 @@ FEATURES = (
     "schedule",
     "rebatch",
     "origins",
+    "media",
 )
 # A stream that nobody reads gives up its memory, and reads those rows again if they are wanted.
 _STALL_IF_WANTED_SECONDS, _STALL_SECONDS = 3.0, 20.0

@@ -71,7 +71,7 @@ class Recipe:
         if self.calls:
             columns = Columns.of(recipe._before(nothing).schema)
             tries = (columns.to_wire(recipe._before(each)) for each in chain(samples, [nothing]))
-            made = Transformation.of(self.transforms, columns, tries, Turns(1))
+            made = Transformation.of(self.calls, columns, tries, Turns(1))
             recipe = replace(recipe, tried=pickled(made))
         result = recipe._made(nothing, np.zeros(0, np.int64)).schema
         blobs = {field.name: field for field in source if is_blob(field)}

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,13 +12,17 @@ from lancefeed_core.arrays import Indices, groups
 from lancefeed_core.columns.schemas import batch_bytes
 from lancefeed_server.cancellation import check_cancelled
 from lancefeed_server.rows.rows import Rows, Wanted
+from lancefeed_server.rows.transformed import Transformed
 from lancefeed_server.storage.cache import DiskCache
 from lancefeed_server.storage.scan import coalesced, fragments_holding
 from lancefeed_server.storage.sizes import fixed_width
+from lancefeed_server.transforms.calls import Call
+from lancefeed_server.transforms.errors import CallError
 
-_FORMAT = 1
+_FORMAT = 2
 _BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN = 256 << 10, 16 << 10
 _MAX_BLOCK_BYTES = 48 << 20
+_OWN_BLOCK_BYTES = 32 << 10  # such rows are read one by one, at random
 # A read of a few scattered rows fills only some of their blocks, or it would wait for the table.
 _MAX_FILL_OVER_WANTED, _FREE_FILL_BYTES = 4, 4 << 20
 
@@ -48,9 +53,8 @@ class Cached(Rows):
 
         numbers = wanted.numbers
         row_bytes = self._row_bytes()
-        size = max(
-            1, max(_BLOCK_BYTES, len(self.columns.names) * _BLOCK_BYTES_PER_COLUMN) // row_bytes
-        )
+        size = max(_BLOCK_BYTES, len(self.columns.names) * _BLOCK_BYTES_PER_COLUMN) // row_bytes
+        size = 1 if row_bytes >= _OWN_BLOCK_BYTES else max(1, size)
         table, blocks = self._table(size), groups(numbers // size)
         held = self.cache.held(table, [block for block, _ in blocks])
         if held:
@@ -71,6 +75,7 @@ class Cached(Rows):
             if block not in held
         }
         stored = _Queue(uncached(np.concatenate(list(needed.values()))) if needed else iter(()))
+        hits = self.cache.get_all(table, [block for block, _ in blocks if block in held])
         for block, part in blocks:
             check_cancelled()
             own = numbers[part] - block * size
@@ -78,8 +83,8 @@ class Cached(Rows):
                 yield from self._filling(table, block, stored.take(len(needed[block])), own)
             elif block in needed:
                 yield from stored.take(len(own))
-            elif (data := self.cache.get(table, block)) is not None:
-                yield _rows_at(pa.ipc.read_record_batch(pa.py_buffer(data), self.columns.wire), own)
+            elif (data := next(hits)) is not None:
+                yield _rows_at(pa.ipc.read_record_batch(data, self.columns.wire), own)
             else:
                 yield from uncached(numbers[part])
 
@@ -112,12 +117,44 @@ class Cached(Rows):
         widths = list(map(fixed_width, self.columns.wire.types))
         return max(1, sum(widths), 0 if all(widths) else self.plan.snapshot.stored_row_bytes)
 
+    @property
+    def _made_by(self) -> Any:
+        return ()
+
     def _table(self, block_rows: int) -> str:
         plan = self.plan
         recipe = _FORMAT, plan.snapshot.identity, plan.query, plan.allow_outside, block_rows
+        recipe += self._made_by
         return hashlib.blake2b(
             repr(recipe).encode() + self.columns.message, digest_size=16
         ).hexdigest()
+
+
+@dataclass(frozen=True)
+class Kept(Cached):
+    """The results of functions that give the same in every epoch."""
+
+    inner: Transformed
+    rows_made_by: str  # what lies between the functions and the stored rows
+
+    def read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
+        try:
+            yield from super().read(wanted)
+        except CallError as error:  # here rows are in the table's order, so no step is known yet
+            raise ValueError(str(error)) from error.__cause__
+
+    def _row_bytes(self) -> int:
+        return 1 << self.inner.transformation.row_bytes.bit_length()
+
+    @property
+    def _made_by(self) -> Any:
+        works = (step.work for step in self.inner.transformation.steps)
+        return self.rows_made_by, *(
+            (each.registered.name, each.registered.version, each.arguments)
+            if isinstance(each, Call)
+            else each
+            for each in works
+        )
 
 
 class _Queue:

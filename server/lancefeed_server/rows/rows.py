@@ -17,6 +17,10 @@ _PART_ROWS = 1 << 18
 _WIDE_BATCH_ROWS = 2048
 
 
+class TooLarge(Exception):
+    """The rows take more than they may."""
+
+
 @dataclass(frozen=True)
 class Wanted:
     """Some rows, and how the caller would like them."""

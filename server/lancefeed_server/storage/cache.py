@@ -13,8 +13,7 @@ import sqlite3
 import tempfile
 import threading
 import time
-import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
@@ -22,6 +21,8 @@ from typing import Any, TypeVar
 
 import cachetools.func
 import diskcache
+import pyarrow as pa
+import xxhash
 
 IDLE_SECONDS = 600.0
 _SHARES = 16  # a table gives up its blocks in this many parts
@@ -30,6 +31,7 @@ _NOTE_USE_SECONDS = _WARN_SECONDS = 60.0
 _LOCK_SECONDS = 5.0
 _SPARE_DISK_BYTES = 64 << 20
 _REOPEN_SECONDS = 1.0
+_READ_BYTES, _CHECKSUM_BYTES = 4 << 20, 4
 _LEDGER, _INDEX = "ledger", diskcache.core.DBNAME
 _FAULTS = (OSError, ValueError, TypeError, LookupError, sqlite3.Error, diskcache.Timeout)
 
@@ -79,20 +81,35 @@ class DiskCache:
 
         return self._guarded(find, set())
 
-    def get(self, table: str, block: int) -> memoryview | None:
+    def get(self, table: str, block: int) -> pa.Buffer | None:
+        return next(self.get_all(table, [block]))
+
+    def get_all(self, table: str, blocks: Sequence[int]) -> Iterator[pa.Buffer | None]:
+        """A few megabytes at a time, since each turn on the cache's threads has its price."""
+
+        def read_some() -> list[pa.Buffer | None]:
+            found: list[pa.Buffer | None] = []
+            size = 0
+            while size < _READ_BYTES and done + len(found) < len(blocks):
+                found.append(data := self._read(table, blocks[done + len(found)]))
+                size += len(data or b"")
+            self.hit_bytes += size
+            return found
+
+        done = 0
+        while done < len(blocks):
+            yield from (found := self._guarded(read_some, [None]))
+            done += len(found)
+
+    def _read(self, table: str, block: int) -> pa.Buffer | None:
         key = f"{table}/{block}"
-
-        def read() -> memoryview | None:
-            if (value := self._store.get(key)) is not None:
-                data = memoryview(value)[:-4]
-                if _checksum(key, data) == value[-4:]:
-                    self.hit_bytes += len(data)
-                    return data
-            # The ledger knows the size of its share, but not its own.
-            self._changing(lambda ledger: self._evict(ledger, table, block % _SHARES))
-            return None
-
-        return self._guarded(read, None)
+        if (value := self._store.get(key)) is not None:
+            data = memoryview(value)[:-_CHECKSUM_BYTES]
+            if _checksum(key, data) == value[-_CHECKSUM_BYTES:]:
+                return pa.py_buffer(data)
+        # The ledger knows the size of its share, but not its own.
+        self._changing(lambda ledger: self._evict(ledger, table, block % _SHARES))
+        return None
 
     def make_room(self, table: str, size: int) -> int:
         """How much of `size` the table may add."""
@@ -226,4 +243,4 @@ def _total(ledger: dict) -> int:
 
 
 def _checksum(key: str, data: memoryview) -> bytes:
-    return zlib.crc32(data, zlib.crc32(key.encode())).to_bytes(4, "little")
+    return xxhash.xxh32_digest(key.encode() + xxhash.xxh3_64_digest(data))

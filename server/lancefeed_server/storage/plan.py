@@ -32,6 +32,7 @@ _MAX_EXPLANATION_LINE = 2000
 class Output:
     sql: str
     path: tuple[str, ...] = ()  # into the dataset's columns; empty for an expression
+    blob: str = ""  # a column that is read by range, for which this stands
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,10 @@ class Plan:
         """The columns that may be read, and that hold blobs which may be external."""
         return [
             name
-            for name in self._stored_columns
+            for name in [
+                *self._stored_columns,
+                *filter(None, (o.blob for o in self.query.outputs.values())),
+            ]
             for column in [self.snapshot.storage_schema.field(name)]
             if any(extension_of(field)[0] == "lance.blob.v2" for field in nested_fields(column))
         ]

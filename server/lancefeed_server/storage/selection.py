@@ -63,6 +63,16 @@ class Selection:
             found[part] += block << _BLOCK_BITS
         return found
 
+    def numbers(self, offsets: Indices) -> Indices:
+        """The other way round, for ascending offsets that match."""
+        found, blocks = np.empty_like(offsets), np.array([block for block, _ in self._blocks])
+        for holder, part in groups(blocks.searchsorted(offsets >> _BLOCK_BITS)):
+            block, bitmap = self._blocks[holder]
+            within = np.frombuffer(bitmap.to_array(), np.uint32)
+            found[part] = within.searchsorted(offsets[part] - (block << _BLOCK_BITS))
+            found[part] += self._first_numbers[holder]
+        return found
+
 
 def filter_scan(snapshot: Snapshot, predicate: str) -> dict:
     """Scanner options that read only the filter's columns, or its indexes."""

@@ -12,11 +12,13 @@ import pyarrow as pa
 
 from lancefeed_core.columns.schemas import nested_fields
 from lancefeed_core.messages import quoted, unknown
+from lancefeed_core.order.permutation import derive_key, scramble
 from lancefeed_core.query.select import Select
 from lancefeed_core.query.transform import Transform
 from lancefeed_server.transforms import registry
 from lancefeed_server.transforms.errors import CallError, Crash, RowError
 
+_STEADY_KEY = derive_key("steady")  # for seeds that are the same in every epoch
 # What a function runs inside. A process that is supervised shows there what it is doing.
 watcher: ContextVar[Callable[["Call"], AbstractContextManager]] = ContextVar(
     "watcher", default=nullcontext
@@ -44,9 +46,7 @@ class Call:
 
     @property
     def label(self) -> str:
-        name = self.registered.name
-        is_ours = self.registered.is_built_in
-        return f"{name.removeprefix('lancefeed.')}()" if is_ours else f"transform {quoted(name)}"
+        return self.registered.built_in_as or f"transform {quoted(self.registered.name)}"
 
     def __call__(self, batch: pa.RecordBatch, seeds: np.ndarray, places: np.ndarray) -> Any:
         """What the function itself returns."""
@@ -56,13 +56,17 @@ class Call:
                     f"{self.label} failed: {unknown('column', name, batch.schema.names)}"
                 )
         batch = batch if self.inputs is None else batch.select(self.inputs)
+        if self.registered.cache:
+            seeds = scramble(places.astype(np.uint64), _STEADY_KEY)
         try:
             with watcher.get()(self):
                 result = self.registered.function(batch, seeds.copy(), **self.arguments)
         except RowError as error:
             raise CallError(f"{self.label}, row {places[error.index]}, {error}") from None
         except BaseException as error:
-            is_ours = self.registered.is_built_in
+            is_ours = self.registered.built_in_as
+            if is_ours and isinstance(error, ConnectionError):  # of storage, so it is retried
+                raise
             reason = str(error) if is_ours else f"{type(error).__name__}: {quoted(str(error))}"
             if isinstance(error, KeyError) and self.inputs is not None:
                 reason += f". It is given only its inputs, {self.inputs}"

@@ -63,7 +63,8 @@ class _Process:
     def __init__(self, modules: Sequence[str], limits: Limits) -> None:
         # Forks of a process that has done nothing but import start in milliseconds.
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["lancefeed", child.__name__, f"{__package__}.images"])
+        decoders = (f"{__package__}.{name}" for name in ("images", "audio", "video"))
+        context.set_forkserver_preload(["lancefeed", child.__name__, *decoders])
         self._control, theirs = socket.socketpair()
         with theirs:
             arguments = theirs, modules, limits.call_seconds

@@ -7,9 +7,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from lancefeed_core.images import DECODE_IMAGE
+from lancefeed_core.media import DECODE_AUDIO, DECODE_IMAGE, DECODE_VIDEO, SETTINGS
 from lancefeed_core.messages import quoted, unknown
+from lancefeed_server.needs import needing
 
+SHRINK_IMAGE, CROP_IMAGE = "lancefeed.shrink_image", "lancefeed.crop_image"  # decode_image's halves
+# The module of each, which has its extra's name, and the call that it serves.
+_BUILT_IN = dict.fromkeys([DECODE_IMAGE, SHRINK_IMAGE, CROP_IMAGE], ("images", DECODE_IMAGE))
+_BUILT_IN |= {DECODE_AUDIO: ("audio", DECODE_AUDIO), DECODE_VIDEO: ("video", DECODE_VIDEO)}
 _MAX_THREADS = 256
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -21,8 +26,9 @@ class Registered:
     version: str
     # From a call's arguments, the only columns that it is given. Without it, it gets them all.
     inputs: Callable[[dict[str, Any]], Sequence[str]] | None = None
-    is_built_in: bool = False
+    built_in_as: str = ""  # the call, as users write it
     threads: int = 1
+    cache: bool = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return find, (self.name, self.version)
@@ -35,6 +41,7 @@ def transform(
     version: int | str,
     *,
     inputs: Sequence[str] | None = None,
+    cache: bool = False,
     threads: int = 1,
     reads: Sequence[str] = (),
 ) -> Callable[[Function], Function]:
@@ -52,6 +59,7 @@ def transform(
         version: Change it when the results change. Workers and states must agree on it.
         inputs: It gets only these columns, and those that it returns are added to the row's or
             replace them. Without `inputs` it gets every selected column, and returns the whole row.
+        cache: Gives a row the same seed in every epoch, and lets `--cache-dir` keep the results.
         threads: The calls at once in each process, for a function that mostly waits.
         reads: Accepted for older programs. It changes nothing.
     """
@@ -66,7 +74,9 @@ def transform(
         if known and known.function.__module__ != function.__module__:
             raise ValueError(f"a transform {name!r} is already in {known.function.__module__}")
         declared = None if inputs is None else lambda _: names
-        _functions[name] = Registered(name, function, str(version), declared, threads=threads)
+        _functions[name] = Registered(
+            name, function, str(version), declared, threads=threads, cache=bool(cache)
+        )
         return function
 
     return register
@@ -83,16 +93,18 @@ def find(name: str, version: str = "") -> Registered:
 
 
 def _find(name: str) -> Registered:
-    if name == DECODE_IMAGE:
-        try:
-            from lancefeed_server.transforms import images
-        except ImportError as error:
-            raise ValueError(
-                'decode_image() needs `pip install "lancefeed[images]"` on the worker'
-            ) from error
-        return Registered(
-            name, images.decode_image, images.VERSION, images.inputs, is_built_in=True
+    if name in _BUILT_IN:
+        module, decoder = _BUILT_IN[name]
+        call = f"{decoder.removeprefix('lancefeed.')}()"
+        function = getattr(
+            needing(f"{__package__}.{module}", module, f"{call} on the worker"),
+            name.rpartition(".")[2],
         )
+
+        def inputs(arguments: dict[str, Any]) -> list[str]:
+            return SETTINGS[decoder](**arguments).inputs
+
+        return Registered(name, function, "1", inputs, call, cache=name == SHRINK_IMAGE)
     if name not in _functions:
         hint = "" if _functions else ": the worker has none. Start it with --transforms MODULE"
         near, known = unknown("transform", name, _functions), ", ".join(sorted(_functions))

@@ -57,13 +57,12 @@ class Transformation:
     @classmethod
     def of(
         cls,
-        clauses: Sequence[Clause],
+        works: Sequence[Work],
         columns: Columns,
         samples: Iterable[pa.RecordBatch],
         turns: Turns,
     ) -> "Transformation":
         """By the first sample that works, since a bad row is its own step's to report."""
-        works = list(map(_work_of, clauses))
         columns.typed  # noqa: B018 (so that another process gets this one's extension types)
         errors: list[CallError] = []
         for sample in samples:
@@ -139,7 +138,7 @@ def _cost(works: Sequence[Work], sample: pa.RecordBatch) -> Cost:
     return Cost(max(0, one - row_seconds), row_seconds)
 
 
-def _work_of(clause: Clause) -> Work:
+def work_of(clause: Clause) -> Work:
     if isinstance(clause, Transform):
         return Call.of(clause)
     if isinstance(clause, Constant):
@@ -175,7 +174,7 @@ def _trial(
 
 def _tried(call: Call, batch: pa.RecordBatch, numbers: np.ndarray) -> pa.RecordBatch:
     seeds = numbers.astype(np.uint64)
-    if not call.registered.is_built_in:
+    if not call.registered.built_in_as:
         return call(batch, seeds, numbers)
     # A decoder's schema is the same even if every file is bad.
     names = call(batch[:0], seeds[:0], numbers[:0]).schema.names

@@ -1,0 +1,47 @@
+"""`with_context`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lancefeed_core.query.clause import Clause
+from lancefeed_core.query.description import Description
+from lancefeed_wire.v1 import lancefeed_pb2 as pb
+
+MAX_OFFSETS, MAX_DISTANCE = 4096, 1 << 16
+
+
+@dataclass(frozen=True)
+class Context(Clause):
+    offsets: tuple[tuple[str, tuple[int, ...]], ...]  # for each column
+    by: str | None
+
+    call, feature, ends_sql = "with_context()", "context", True
+
+    def __post_init__(self) -> None:
+        if not self.offsets or len(dict(self.offsets)) < len(self.offsets):
+            raise ValueError("with_context() takes at least one column, and each only once")
+        for _, own in self.offsets:
+            if not 1 <= len(own) <= MAX_OFFSETS or max(map(abs, own)) > MAX_DISTANCE:
+                raise ValueError(
+                    f"a column has 1 to {MAX_OFFSETS:,} offsets, within {MAX_DISTANCE:,} rows"
+                )
+
+    @classmethod
+    def from_proto(cls, body: pb.Context) -> "Context":
+        offsets = tuple((each.name, tuple(each.offsets)) for each in body.columns)
+        return cls(offsets, body.by if body.HasField("by") else None)
+
+    def to_proto(self) -> pb.Clause:
+        columns = [{"name": name, "offsets": own} for name, own in self.offsets]
+        return pb.Clause(context={"columns": columns, "by": self.by})
+
+    def check_after(self, earlier: Sequence[Clause]) -> None:
+        super().check_after(earlier)
+        for each in (each for each in earlier if each.ends_sql):
+            raise ValueError(
+                f"with_context() works on stored rows: call it once, before {each.call}"
+            )
+
+    def add_to(self, description: Description) -> None:
+        listed = ", ".join(f"{name} at {list(own)}" for name, own in self.offsets)
+        description.lines.append(f"with_context {listed}" + (f", by {self.by}" if self.by else ""))

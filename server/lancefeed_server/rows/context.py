@@ -1,0 +1,134 @@
+"""`with_context`: rows that hold their neighbours' values."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lancefeed_core.arrays import Indices, distinct_and_places, ranges
+from lancefeed_core.columns.schemas import Columns, batch_bytes
+from lancefeed_core.messages import quoted, unknown
+from lancefeed_core.query.context import Context
+from lancefeed_server.rows.rows import Rows, TooLarge, Wanted, batch_rows_for
+
+Offsets = tuple[int, ...]
+_MIN_WINDOW_ROWS = 1024
+
+
+def window_rows_with(window_rows: int, clause: Context) -> int:
+    """Smaller, so that a window still fits in one read. Stored states hold their own."""
+    most = max(len(own) for _, own in clause.offsets)
+    return min(window_rows, max(_MIN_WINDOW_ROWS, 2 * window_rows // most))
+
+
+class Contextual(Rows):
+    def __init__(
+        self,
+        centres: Rows,
+        clause: Context,
+        neighbours: Callable[[Sequence[str]], Rows],
+        number_at: Callable[[Indices], Indices],
+        needed: Sequence[str] | None = None,
+    ) -> None:
+        """`neighbours` gives some columns of the rows that count as such, and `number_at` the
+        numbers among those of ascending places."""
+        self.inner, self._clause, self._number_at = centres, clause, number_at
+        self._offsets, names = dict(clause.offsets), centres.columns.names
+        for name in self._offsets:
+            if name not in names:
+                raise ValueError(f"with_context(): {unknown('column', name, names)}")
+            if f"{name}_mask" in names:
+                raise ValueError(
+                    f"with_context() adds {quoted(name + '_mask')}: rename that column"
+                )
+        names = [n for n in names if needed is None or {n, f"{n}_mask"} & {*needed}]
+        self._offsets = {name: own for name, own in self._offsets.items() if name in names}
+        alike: dict[Offsets, list[str]] = {}
+        for name in names:
+            alike.setdefault(self._offsets.get(name, (0,)), []).append(name)
+        self._reads = {offsets: neighbours(own) for offsets, own in alike.items()}
+        self._by = None if clause.by is None else neighbours([clause.by])
+        if self._by and pa.types.is_nested(self._by.columns.wire.types[0]):
+            raise ValueError("with_context() goes by a number, a time or a string")
+        fields = [
+            pa.field(field.name, pa.list_(field.with_name("item"), len(self._offsets[field.name])))
+            if field.name in self._offsets
+            else field
+            for field in map(centres.columns.typed.field, names)
+        ]
+        masks = [(f"{n}_mask", pa.list_(pa.bool_(), len(own))) for n, own in self._offsets.items()]
+        self._columns = Columns.of(pa.schema([*fields, *masks], centres.columns.typed.metadata))
+
+    @property
+    def columns(self) -> Columns:
+        return self._columns
+
+    @property
+    def window_rows(self) -> int:
+        return window_rows_with(self.inner.window_rows, self._clause)
+
+    def takes_any_order(self, count: int) -> bool:
+        return True
+
+    def origins(self, numbers: Indices) -> tuple[Indices, Indices]:
+        own, low, high = self._bounds(numbers)
+        offsets = np.unique(np.concatenate(list(self._reads)))
+        drawn = np.clip(own[:, None] + offsets, low[:, None], high[:, None])
+        is_new = np.diff(drawn, prepend=-1) > 0
+        return np.nonzero(is_new)[0], next(iter(self._reads.values())).places(drawn[is_new])
+
+    def read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
+        """Each stored value is read and held once, and copied only as its batch is given."""
+        if not len(wanted.numbers):
+            return
+        own, low, high = self._bounds(wanted.numbers)
+        held, room = {}, wanted.limit_bytes
+        for offsets, rows in self._reads.items():
+            numbers = np.unique(np.clip(own[:, None] + offsets, low[:, None], high[:, None]))
+            batches = []
+            for batch in rows.read(
+                Wanted(numbers, wanted.batch_rows * len(offsets), wanted.gap_rows)
+            ):
+                batches.append(batch)
+                if (room := room - batch_bytes(batch)) < 0:
+                    raise TooLarge
+            held[offsets] = numbers, pa.concat_batches(batches)
+        for first in range(0, len(own), wanted.batch_rows):
+            part = slice(first, first + wanted.batch_rows)
+            yield self._batch(held, own[part, None], low[part, None], high[part, None])
+
+    def _batch(
+        self, held: dict[Offsets, tuple[Indices, pa.RecordBatch]], *bounds: Indices
+    ) -> pa.RecordBatch:
+        (own, low, high), columns = bounds, {}
+        for offsets, (numbers, values) in held.items():
+            drawn = np.clip(own + offsets, low, high)
+            taken = values.take(numbers.searchsorted(drawn.ravel()))
+            for name, column in zip(taken.schema.names, taken.columns, strict=True):
+                columns[name] = column
+                if name in self._offsets:
+                    lists = {name: column, f"{name}_mask": (drawn == own + offsets).ravel()}
+                    for key, items in lists.items():
+                        columns[key] = pa.FixedSizeListArray.from_arrays(items, len(offsets))
+        wire = self.columns.wire
+        return pa.RecordBatch.from_arrays([columns[name] for name in wire.names], schema=wire)
+
+    def _bounds(self, numbers: Indices) -> tuple[Indices, Indices, Indices]:
+        """Among the neighbours: each row's own number, and the first and last that it may use."""
+        distinct, places = distinct_and_places(numbers)
+        own = self._number_at(self.inner.places(distinct))
+        last = next(iter(self._reads.values())).count - 1
+        if self._by is None:
+            return own[places], np.zeros_like(places), np.full_like(places, last)
+        reach = [0, *(offset for offsets in self._reads for offset in offsets)]
+        stops = np.minimum(own + max(reach), last) + 1
+        starts = np.maximum(own + min(reach), np.append(0, stops[:-1]))
+        between = ranges(starts, stops - starts)
+        batches = self._by.read(Wanted(between, batch_rows_for(self._by)))
+        values = pa.concat_arrays([batch[0] for batch in batches])
+        codes = pc.dictionary_encode(values, "encode").indices.to_numpy()
+        firsts = np.flatnonzero(np.diff(codes, prepend=-1) | np.diff(between, prepend=-1) - 1)
+        runs = firsts.searchsorted(between.searchsorted(own), "right") - 1
+        low, high = between[firsts[runs]], between[np.append(firsts[1:], len(between))[runs] - 1]
+        return own[places], low[places], high[places]
