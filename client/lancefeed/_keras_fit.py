@@ -1,6 +1,7 @@
 """A call of Keras's `fit`, which tells neither its data nor its callbacks where it is."""
 
 import sys
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import FrameType
@@ -38,7 +39,9 @@ def running_fit() -> Fit | None:
     """From any thread, since tf.data opens passes on its own."""
     if not sys.modules.keys() & {"keras", "tf_keras"}:
         return None
-    for top in (sys._getframe(), *sys._current_frames().values()):
+    tops = sys._current_frames()
+    del tops[threading.get_ident()]  # this frame would hold itself, and its callers' iterators
+    for top in (sys._getframe(1), *tops.values()):
         for frame in (each for each in frames_from(top) if each.f_code.co_name == "fit"):
             package = frame.f_globals.get("__name__", "").partition(".")[0]
             if package in ("keras", "tf_keras"):

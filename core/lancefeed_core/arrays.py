@@ -50,11 +50,16 @@ def distinct_and_places(numbers: Indices) -> tuple[Indices, Indices]:
     index_bits = len(numbers).bit_length()
     if not len(numbers) or int(numbers.max()).bit_length() + index_bits > 63:
         return np.unique(numbers, return_inverse=True)
-    tagged = np.sort(numbers << index_bits | np.arange(len(numbers)))
+    tagged = numbers << index_bits
+    tagged |= np.arange(len(numbers))
+    tagged.sort()
     ascending = tagged >> index_bits
+    tagged &= (1 << index_bits) - 1
+    if ascends(ascending):
+        return ascending, inverse(tagged)
     is_new = np.diff(ascending, prepend=-1) > 0
     places = np.empty_like(numbers)
-    places[tagged & ((1 << index_bits) - 1)] = np.cumsum(is_new) - 1
+    places[tagged] = np.cumsum(is_new) - 1
     return ascending[is_new], places
 
 

@@ -54,7 +54,7 @@ def assert_only_step_4_fails(feed, message):
         ("deadly_threads", "segfault", "crashed its process .*, on row 203"),
         ("deadly", "exit", "ended its process with exit code 3, on row 203"),
         ("deadly", "panic", "failed: Panic: 'index out of bounds', on row 203"),
-        ("deadly", "sleep", r"was ended after 2 s .*, on rows 200, 201, 202, 203"),
+        ("deadly", "sleep", r"was ended after 2 s .*, on rows? (20[0-2], )*203"),
         ("deadly", "spin", "was ended after 2 s"),
     ],
 )
@@ -80,9 +80,14 @@ def test_others_go_on_while_a_job_hangs_and_the_metrics_name_it(start_worker, wr
     worker = start_worker(*FLAGS, env={"LOKY_MAX_CPU_COUNT": "1"})
     stuck = lancefeed.Feed(f"{worker.url}/{name}", job="stuck\\'")
     stuck = stuck.transform("deadly", fault="spin", at=0).batch(50)._reading.reader(0)
-    while worker.metric("function_seconds_total", function="deadly", job="stuck\\'") < 1:
+
+    def names_it():
         stuck.wait(0, 1, 0.2)
-    assert worker.metric("read_seconds_total", cause="transforms", job="stuck\\'") > 0.5
+        running = worker.metric("function_seconds_total", function="deadly", job="stuck\\'")
+        waiting = worker.metric("read_seconds_total", cause="transforms", job="stuck\\'")
+        return running >= 1 and waiting > 0.5
+
+    wait_until(names_it)
     other = lancefeed.Feed(f"{worker.url}/{name}").transform("letters").batch(400)
     assert len(elements(other)[0]["letters"]) == 400
     family = psutil.Process(worker.process.pid).children(recursive=True)

@@ -89,6 +89,8 @@ def mutate(message, rng):
     choices = {
         field.TYPE_UINT64: [*numbers, (1 << 64) - 1],
         field.TYPE_INT64: [*numbers, -1],
+        field.TYPE_INT32: [0, 1, -1, 7, (1 << 31) - 1, -(1 << 31)],
+        field.TYPE_SINT64: [*numbers, -1, -(1 << 63)],
         field.TYPE_ENUM: [0, 1, 2, 99, -1],
         field.TYPE_DOUBLE: [0.0, 0.5, 1.0, -1.0, float("nan")],
         field.TYPE_BOOL: [False, True],

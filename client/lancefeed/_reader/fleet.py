@@ -128,8 +128,9 @@ class Fleet:
                 roster = self._roster()
                 share, place = divmod(errand.key, len(roster))
                 others = [member for member in roster if member in fit] or fit
-                is_fit, turn = roster[place] in fit, share + errand.turn
-                chosen = roster[place] if is_fit else others[turn % len(others)]
+                chosen = roster[place]
+                if chosen.is_suspect or (chosen not in fit and chosen.pace.gives_up_its_turns):
+                    chosen = others[(share + errand.turn) % len(others)]
             else:
                 first = next(self._read_turns if errand else self._other_turns) % len(fit)
                 chosen = min(fit[first:] + fit[:first], key=lambda member: member.calls)

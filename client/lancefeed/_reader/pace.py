@@ -25,15 +25,20 @@ class Pace:
         self._latest: LRUCache[int, tuple[float, int]] = LRUCache(_REMEMBERED_KINDS)
         self._warm_at: LRUCache[int, float] = LRUCache(_REMEMBERED_KINDS)
         self._rests = 0  # in a row
-        self._found_slow_at = self._rests_until = 0.0
+        self._found_slow_at = self._rests_until = self._paused_until = 0.0
 
     @property
     def is_resting(self) -> bool:
-        return time.monotonic() < self._rests_until
+        return time.monotonic() < max(self._rests_until, self._paused_until)
+
+    @property
+    def gives_up_its_turns(self) -> bool:
+        """For rows that it holds. One slow read may have been the one that loaded them for all."""
+        return time.monotonic() < self._paused_until or (self.is_resting and self._rests > 1)
 
     def pause(self) -> None:
         """For a worker that is busy."""
-        self._rests_until = max(self._rests_until, time.monotonic() + _PAUSE_SECONDS)
+        self._paused_until = time.monotonic() + _PAUSE_SECONDS
 
     def record(self, errand: Errand, started: float, others: Sequence["Pace"]) -> None:
         """Takes note of a whole read."""

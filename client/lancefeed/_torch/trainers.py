@@ -11,7 +11,7 @@ from lancefeed._keras_fit import frames_from, running_fit
 
 def caller(module: str, *classes: str) -> Any:
     """The innermost object of these classes whose method in that module is running, or None."""
-    for frame in frames_from(sys._getframe()):
+    for frame in frames_from(sys._getframe(1)):
         if module in frame.f_globals.get("__name__", ""):
             found = frame.f_locals.get("self")
             if any(kind.__name__ in classes for kind in type(found).__mro__):

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lancefeed_core.arrays import Indices, ceil_div, running_total
+from lancefeed_core.arrays import Indices, ascends, ceil_div, running_total
 from lancefeed_core.order.located import Located
 from lancefeed_core.order.permutation import derive_key, permute, uniform_permutation
 from lancefeed_core.order.stage import Level, Stage, check_before_batch
@@ -131,15 +131,15 @@ class Shuffle(Shuffling):
 
 
 def _dealt(positions: Indices, windows: Windows, key: int) -> Indices:
-    by_position = np.argsort(positions, kind="stable")
-    ascending = positions[by_position]
+    by_position = None if ascends(positions) else np.argsort(positions, kind="stable")
+    ascending = positions if by_position is None else positions[by_position]
     dealt = np.empty_like(positions)
     done = 0
     while done < len(ascending):
         window = windows.holding(int(ascending[done]))
         start, stop = windows.start(window), windows.start(window + 1)
         end = int(np.searchsorted(ascending, stop))
-        dealt[by_position[done:end]] = start + _deal(
+        dealt[slice(done, end) if by_position is None else by_position[done:end]] = start + _deal(
             ascending[done:end] - start, stop - start, windows.batch_rows, derive_key(key, window)
         )
         done = end
@@ -155,13 +155,22 @@ def _deal(positions: Indices, rows: int, batch_rows: int, key: int) -> Indices:
     sizes = full_batches * widths + np.clip(rest - edges[:-1], 0, widths)
     starts = running_total(sizes)
 
+    def rows_of(lane: int) -> Indices:
+        return starts[lane] + uniform_permutation(int(sizes[lane]), derive_key(key, lane))
+
+    if 2 * len(positions) > rows and batch_rows <= rows:  # most of a window: lay all of it out
+        grid = np.empty((full_batches + 1, batch_rows), np.int64)
+        for index, (left, width) in enumerate(zip(edges.tolist(), widths.tolist(), strict=False)):
+            whole, last = np.split(rows_of(index), [full_batches * width])
+            grid[:-1, left : left + width] = whole.reshape(-1, width)
+            grid[-1, left : left + len(last)] = last
+        return grid.reshape(-1)[positions]
     batch, column = np.divmod(positions, batch_rows)
     lane = np.repeat(np.arange(lanes), widths)[column]
     slot = (starts[:-1] - edges[:-1])[lane] + batch * widths[lane] + column
     table = np.empty(rows, np.int64)
     for index in np.flatnonzero(np.bincount(lane)).tolist():
-        within = uniform_permutation(int(sizes[index]), derive_key(key, index))
-        table[starts[index] : starts[index + 1]] = starts[index] + within
+        table[starts[index] : starts[index + 1]] = rows_of(index)
     return table[slot]
 
 
@@ -171,15 +180,16 @@ def _block_rows(windows: Windows) -> int:
 
 def permute_blocks(positions: Indices, rows: int, block_rows: int, key: int) -> Indices:
     whole_blocks = rows // block_rows
-    block, within = np.divmod(positions, block_rows)
+    block = positions // block_rows
     first, last = int(block.min()), int(block.max())
     # Positions nearly always lie in a few blocks: permute those once, not once for each row.
     tabulate = last - first < len(block)
-    moved = np.arange(first, last + 1) if tabulate else block
-    whole = moved < whole_blocks  # the short last block stays where it is
+    blocks = np.arange(first, last + 1) if tabulate else block
+    moved, whole = blocks.copy(), blocks < whole_blocks  # the short last block stays where it is
     moved[whole] = permute(moved[whole], whole_blocks, derive_key(key, "blocks"))
-    if tabulate:
-        moved = moved[block - first]
     # The rotation moves every block's edges, and the short block, from epoch to epoch.
-    rotation = derive_key(key, "rotation") % rows
-    return (moved * block_rows + within + rotation) % rows
+    shifts = (moved - blocks) * block_rows + derive_key(key, "rotation") % rows
+    found = shifts[block - first] if tabulate else shifts
+    found += positions
+    found[found >= rows] -= rows
+    return found

@@ -2,6 +2,7 @@
 
 import array
 import struct
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -17,6 +18,7 @@ from lancefeed_server.storage.snapshot import Snapshot
 
 SCANNER_BYTES = 32 << 20  # what Lance buffers for one scan
 BATCH_BYTES = 4 << 20
+_LONG_RUN_ROWS = 32
 _MIN_FRAGMENTS_AHEAD, _MAX_FRAGMENTS_AHEAD = 2, 64
 
 
@@ -143,11 +145,33 @@ def row_ids(snapshot: Snapshot, offsets: Indices) -> Indices:
 
 def allowlist(snapshot: Snapshot, offsets: Indices) -> bytes:
     """Lance's serialized row set: a roaring bitmap of the low halves for each high half."""
-    ids = np.sort(row_ids(snapshot, offsets))
-    parts = groups(ids >> 32)
-    encoded = [struct.pack("<I", len(parts))]
-    for high, part in parts:
-        lows = array.array("I", ids[part].astype(np.uint32).tobytes())
-        bitmap = BitMap(lows).serialize()
+    bitmaps = _by_runs(snapshot, offsets) or _by_rows(snapshot, offsets)
+    encoded = [struct.pack("<I", len(bitmaps))]
+    for high, lows in sorted(bitmaps.items()):
+        bitmap = lows.serialize()
         encoded += [struct.pack("<II", high, len(bitmap)), bitmap]
     return b"".join(encoded)
+
+
+def _by_runs(snapshot: Snapshot, offsets: Indices) -> dict[int, BitMap]:
+    """Empty unless the rows lie in long runs, and their ids follow from their offsets."""
+    cuts = np.flatnonzero(np.diff(offsets) != 1) + 1
+    if len(cuts) * _LONG_RUN_ROWS > len(offsets) or snapshot.dataset.has_stable_row_ids:
+        return {}
+    if snapshot.has_deletions[fragments_holding(snapshot, offsets)].any():
+        return {}
+    edges = np.union1d(cuts, np.searchsorted(offsets, snapshot.starts))
+    bitmaps: dict[int, BitMap] = defaultdict(BitMap)
+    firsts = row_ids(snapshot, offsets[edges[:-1]])
+    for first, rows in zip(firsts.tolist(), np.diff(edges).tolist(), strict=True):
+        high, low = divmod(first, 1 << 32)
+        bitmaps[high].add_range(low, low + rows)
+    return bitmaps
+
+
+def _by_rows(snapshot: Snapshot, offsets: Indices) -> dict[int, BitMap]:
+    ids = np.sort(row_ids(snapshot, offsets))
+    return {
+        high: BitMap(array.array("I", ids[part].astype(np.uint32).tobytes()))
+        for high, part in groups(ids >> 32)
+    }
