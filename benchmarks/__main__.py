@@ -34,7 +34,7 @@ PER_WORKLOAD = {
     "links": conditions.links,
     "scale": scale.measure,
 }
-# So that a whole run takes well under an hour, lesser sections have fewer workloads and repeats.
+# To keep a whole run short, lesser sections have fewer workloads and repeats.
 ONLY = {
     "throughput": list(WORKLOADS),
     "forms": ["tabular", "images"],
@@ -43,7 +43,8 @@ ONLY = {
     "links": ["embeddings", "tokens"],
     "scale": ["tokens"],
 }
-MOST_REPEATS = {"forms": 3, "loaders": 3, "shuffling": 3, "waiting": 3, "scale": 1, "import": 3}
+MOST_REPEATS = {"forms": 3, "loaders": 3, "shuffling": 3, "waiting": 3, "scale": 1, "import": 1}
+MOST_REPEATS |= {"decoding": 3, "media": 3}
 WHOLE = {
     "decoding": decoding.measure,
     "media": media.measure,
@@ -70,7 +71,7 @@ def main() -> None:
         "--folder",
         type=Path,
         default=Path(".bench"),
-        help="needs about 14 GB; on a tmpfs, no contender's files can leave the page cache",
+        help="needs about 20 GB; on a tmpfs, no contender's files can leave the page cache",
     )
     parser.add_argument("--sections", nargs="*", choices=SECTIONS, default=SECTIONS)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=MAIN)

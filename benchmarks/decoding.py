@@ -79,7 +79,7 @@ def measure(folder: Path, repeats: int) -> dict:
 
     def ours(worker: servers.Server, **options: int) -> lancefeed.LanceDataset:
         photos = lancefeed.from_lance(f"grpc://{worker.address}/photos.lance").shuffle()
-        return photos.decode_image("image", _SIZE, crop="random", **options).batch(_BATCH)
+        return photos.decode_image("image", _SIZE, crop="random", **options).batch(_BATCH).epoch(0)
 
     with (
         servers.worker(folder) as worker,

@@ -84,9 +84,11 @@ def spdl_images(folder: str, codec: str) -> Iterable:
 
     cv2.setNumThreads(0)
     paths = sorted(Path(folder).iterdir())
-    steps = PipelineBuilder().add_source(random.choice(paths) for _ in itertools.count())
-    steps = steps.pipe(by_ffmpeg if codec == "ffmpeg" else by_turbo, concurrency=4)
-    pipeline = steps.aggregate(IMAGES).pipe(np.stack).add_sink(3).build(num_threads=3)
+    load = by_ffmpeg if codec == "ffmpeg" else by_turbo
+    steps = PipelineBuilder().add_source(random.choices(paths, k=IMAGES) for _ in itertools.count())
+    # A task for each batch is faster here than one for each image.
+    steps = steps.pipe(lambda batch: np.stack(list(map(load, batch))), concurrency=3)
+    pipeline = steps.add_sink(3).build(num_threads=3)
     with pipeline.auto_stop():
         yield from pipeline
 
