@@ -30,11 +30,12 @@ EXAMPLES = [
 
 class Tiny(keras.Model):
     def build(self, _):
-        self.scale = self.add_weight((), "ones")
+        self.scale = self.add_weight((5,), "ones")
 
     def call(self, tokens):
         axes = list(range(1, len(tokens.shape)))
-        return self.scale * tf.reduce_mean(tf.cast(tokens, tf.float32), axes)
+        mean = tf.reduce_mean(tf.cast(tokens, tf.float32), axes)
+        return tf.nn.softmax(mean[:, None] * self.scale)
 
 
 @pytest.fixture(scope="session")
@@ -59,7 +60,7 @@ def test_an_example_gives_batches(code, reviews, worker, root, tmp_path, monkeyp
     monkeypatch.chdir(tmp_path)
     names = {"lancefeed": lancefeed, "tf": tf, "json": json, "keras": keras, "model": Tiny()}
     names["model"](tf.zeros([1, 1]))
-    names["model"].compile("sgd", "mse")
+    names["model"].compile("sgd", "sparse_categorical_crossentropy")
     exec(re.sub(r"grpc://[^/]*", worker.url, code).replace('"/data/', f'"{root}/'), names)
     assert ("model.fit" in code) == bool(names["model"].optimizer.iterations > 0)
     assert tf.nest.flatten(next(iter(names["ds" if "ds" in names else "feed"])))

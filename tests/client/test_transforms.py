@@ -117,11 +117,16 @@ def test_one_trainer_keeps_eight_workers_busy(write, start_worker):
     with ThreadPoolExecutor(8) as pool:
         workers = list(pool.map(lambda _: start_worker(*FLAGS), range(8)))
     feed = lancefeed.Feed(uri_of(workers, name)).transform("slow", seconds=1)
-    calls = list(feed.repeat().take(28))
-    together = [
-        {c["process"] for c in calls if c["started"] <= at["started"] < c["ended"]} for at in calls
-    ]
-    assert max(map(len, together)) == 8
+    calls = []
+
+    def at_once(time):
+        return len({each["process"] for each in calls if each["started"] <= time < each["ended"]})
+
+    for call in feed.repeat().take(160):  # on a busy machine, some are late to start
+        calls.append({name: call[name] for name in ("process", "started", "ended")})
+        if (most := max(at_once(each["started"]) for each in calls)) == 8:
+            break
+    assert most == 8
 
 
 def test_steady_results_are_kept_by_version_and_arguments(name, root, start_worker, tmp_path):
