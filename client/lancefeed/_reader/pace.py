@@ -5,16 +5,17 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from cachetools import LRUCache
+from cachetools import LRUCache, TTLCache
 
 from lancefeed._reader.endpoints import Errand
 
 _SLOW_SECONDS, _SLOW_FACTOR = 0.25, 4
 # It may have met one slow row, so its first rest is short. Each later one is longer.
 _REST_FACTOR, _MAX_REST_SECONDS = 4, 600.0
-_RESTS_TO_WARN = 3
+_RESTS_TO_BE_SURE = 3
 _PAUSE_SECONDS = 1.0
 _REMEMBERED_KINDS = 1024
+_REMEMBER_LOAD_SECONDS = 30.0
 
 log = logging.getLogger("lancefeed")
 
@@ -23,6 +24,9 @@ class Pace:
     def __init__(self, name: str, lock: threading.Lock) -> None:
         self._name, self._lock = name, lock  # a fleet has one lock
         self._latest: LRUCache[int, tuple[float, int]] = LRUCache(_REMEMBERED_KINDS)
+        self._slowest: TTLCache[int, tuple[float, int]] = TTLCache(
+            _REMEMBERED_KINDS, _REMEMBER_LOAD_SECONDS, time.monotonic
+        )
         self._warm_at: LRUCache[int, float] = LRUCache(_REMEMBERED_KINDS)
         self._rests = 0  # in a row
         self._found_slow_at = self._rests_until = self._paused_until = 0.0
@@ -33,8 +37,9 @@ class Pace:
 
     @property
     def gives_up_its_turns(self) -> bool:
-        """For rows that it holds. One slow read may have been the one that loaded them for all."""
-        return time.monotonic() < self._paused_until or (self.is_resting and self._rests > 1)
+        """For rows that it holds. A slow read or two may have been those that loaded them for all."""
+        is_slow = self.is_resting and self._rests >= _RESTS_TO_BE_SURE
+        return is_slow or time.monotonic() < self._paused_until
 
     def pause(self) -> None:
         """For a worker that is busy."""
@@ -43,11 +48,13 @@ class Pace:
     def record(self, errand: Errand, started: float, others: Sequence["Pace"]) -> None:
         """Takes note of a whole read."""
         now = time.monotonic()
+        read = now - started, max(1, errand.rows)
+        if _row_seconds(read) > _row_seconds(self._slowest.get(errand.kind, (0, 1))):
+            self._slowest[errand.kind] = read
         if started < self._warm_at.setdefault(errand.kind, now):
             return  # a worker plans a query, and starts its processes, in its first reads
-        seconds, theirs = now - started, _usual(errand, others)
-        self._latest[errand.kind] = seconds, max(1, errand.rows)
-        if theirs and seconds > _slow_from(theirs[0] * max(1, errand.rows / theirs[1])):
+        self._latest[errand.kind], theirs = read, _usual(errand, others)
+        if theirs and read[0] > _slow_from(theirs[0] * max(1, errand.rows / theirs[1])):
             self._rest(started)
         elif theirs and started > self._found_slow_at:
             self._rests = 0
@@ -72,20 +79,29 @@ class Pace:
 
         return lags
 
+    def would_take(self, errand: Errand) -> tuple[float, int] | None:
+        """Seconds and rows. Rows that have a worker of their own would have to be loaded here, so
+        reads that this one answered from memory say nothing of them."""
+        latest = self._latest.get(errand.kind)
+        return latest if errand.key is None else self._slowest.get(errand.kind, latest)
+
     def _rest(self, started: float) -> None:
         if started > self._found_slow_at:
             self._rests, self._found_slow_at = self._rests + 1, time.monotonic()
             rest = (self._found_slow_at - started) * _REST_FACTOR ** min(self._rests, 8)
             self._rests_until = self._found_slow_at + min(_MAX_REST_SECONDS, rest)
-            if self._rests == _RESTS_TO_WARN:
+            if self._rests == _RESTS_TO_BE_SURE:
                 log.warning("worker %s is slow, so its reads go elsewhere", self._name)
 
 
 def _usual(errand: Errand, paces: Sequence[Pace]) -> tuple[float, int] | None:
     """The seconds and the rows of such a read, on the median one of these workers."""
-    found = [latest for each in paces if (latest := each._latest.get(errand.kind))]
-    found.sort(key=lambda read: read[0] / read[1])
+    found = sorted(filter(None, (each.would_take(errand) for each in paces)), key=_row_seconds)
     return found[(len(found) - 1) // 2] if found else None
+
+
+def _row_seconds(read: tuple[float, int]) -> float:
+    return read[0] / read[1]
 
 
 def _slow_from(usual_seconds: float) -> float:
