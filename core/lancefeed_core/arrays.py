@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Indices = NDArray[np.int64]
+_BLOCK_BITS, _BLOCKS_PER_NUMBER = 9, 16
 
 
 def running_total(lengths: NDArray[np.integer]) -> Indices:
@@ -46,10 +47,12 @@ def inverse(permutation: Indices) -> Indices:
 
 
 def distinct_and_places(numbers: Indices) -> tuple[Indices, Indices]:
-    """As `np.unique` with its inverse, but by a plain sort, which is several times as fast."""
+    """As `np.unique` with its inverse, but several times as fast."""
     index_bits = len(numbers).bit_length()
-    if not len(numbers) or int(numbers.max()).bit_length() + index_bits > 63:
+    if not len(numbers) or (most := int(numbers.max())).bit_length() + index_bits > 63:
         return np.unique(numbers, return_inverse=True)
+    if most >> _BLOCK_BITS < _BLOCKS_PER_NUMBER * len(numbers) and (found := _in_runs(numbers)):
+        return found
     tagged = numbers << index_bits
     tagged |= np.arange(len(numbers))
     tagged.sort()
@@ -61,6 +64,24 @@ def distinct_and_places(numbers: Indices) -> tuple[Indices, Indices]:
     places = np.empty_like(numbers)
     places[tagged] = np.cumsum(is_new) - 1
     return ascending[is_new], places
+
+
+def _in_runs(numbers: Indices) -> tuple[Indices, Indices] | None:
+    """A shuffle's window is a few long runs. Moved together, they can be marked off unsorted."""
+    block = numbers >> _BLOCK_BITS
+    is_used = np.zeros(int(block.max()) + 1, bool)
+    is_used[block] = True
+    used = np.flatnonzero(is_used)
+    if len(used) << _BLOCK_BITS > 4 * len(numbers):
+        return None
+    moves = np.empty(len(is_used), np.int64)
+    moves[used] = (used - np.arange(len(used))) << _BLOCK_BITS
+    moved = numbers - moves.take(block)
+    is_there = np.zeros(len(used) << _BLOCK_BITS, bool)
+    is_there[moved] = True
+    distinct, places = np.flatnonzero(is_there), np.empty(len(is_there), np.int64)
+    places[distinct] = np.arange(len(distinct))
+    return distinct + moves[used].take(distinct >> _BLOCK_BITS), places.take(moved)
 
 
 def ascends(numbers: Indices) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
+from lancefeed_wire.buffers import allocate
 from lancefeed_wire.flatbuffers import body_length
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
@@ -91,7 +92,7 @@ def body_start(message: Bytes) -> int:
 
 
 def decode(responses: Iterable[bytes], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    """Each payload moves to Arrow's memory pool at once, so that gRPC's memory is reused while it
+    """Each payload moves to a buffer of ours at once, so that gRPC's memory is reused while it
     is still mapped and cached. Held through the read-ahead, it would be faulted in afresh."""
     message, start, end = None, 0, 0
     for response in responses:
@@ -99,10 +100,10 @@ def decode(responses: Iterable[bytes], schema: pa.Schema) -> Iterator[pa.RecordB
         is_continued = bool(rest) and pb.ReadResponse.FromString(bytes(rest)).continued
         if message is None:
             start = end = -body_start(data) % 64  # TensorFlow wants the body aligned
-            message = pa.allocate_buffer(start + body_start(data) + body_length(data))
-        memoryview(message).cast("B")[end : end + len(data)] = data.cast("B")
+            message = allocate(start + body_start(data) + body_length(data))
+        memoryview(message)[end : end + len(data)] = data.cast("B")
         end += len(data)
         del response, data, rest
         if not is_continued:
-            yield pa.ipc.read_record_batch(message[start:end], schema)
+            yield pa.ipc.read_record_batch(pa.py_buffer(message[start:end]), schema)
             message = None

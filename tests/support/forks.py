@@ -24,7 +24,7 @@ from pathlib import Path
 
 # Never Lance, which does not survive a fork.
 PLAIN = (
-    *("lancefeed", "lancefeed._cli", "lance_namespace", "sqlglot", "joblib", "diskcache"),
+    *("lancefeed", "lancefeed._cli", "lance_namespace", "sqlglot", "joblib", "filelock"),
     *("prometheus_client", "pyarrow.dataset", "grpc_reflection.v1alpha.reflection"),
 )
 PRELOADS = {

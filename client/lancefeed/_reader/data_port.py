@@ -21,6 +21,7 @@ from lancefeed._reader.stats import Trace
 from lancefeed._reader.uri import Address
 from lancefeed._reader.watchdog import Watched, watching
 from lancefeed_wire import data_port, seconds
+from lancefeed_wire.buffers import allocate
 from lancefeed_wire.errors import error_named
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
@@ -195,10 +196,10 @@ def _message(response: http.client.HTTPResponse, size: int, body_start: int) -> 
     if size > _MAX_MESSAGE_BYTES:
         raise ConnectionError("the data port sent something else than a record batch")
     start = -body_start % 64
-    message = pa.allocate_buffer(start + size)
-    if response.readinto(memoryview(message).cast("B")[start:]) != size:
+    message = allocate(start + size)[start:]
+    if response.readinto(message.data) != size:
         raise ConnectionError("the data port hung up")
-    return message.slice(start)
+    return pa.py_buffer(message)
 
 
 def _hang_up(connection: socket.socket) -> None:

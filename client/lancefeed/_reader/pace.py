@@ -37,7 +37,7 @@ class Pace:
 
     @property
     def gives_up_its_turns(self) -> bool:
-        """For rows that it holds. A slow read or two may have been those that loaded them for all."""
+        """For rows that it holds. A slow read or two may have been loading them for all."""
         is_slow = self.is_resting and self._rests >= _RESTS_TO_BE_SURE
         return is_slow or time.monotonic() < self._paused_until
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from lancefeed._reader.fetch import Fetch, Source
 from lancefeed_core.arrays import Indices
+from lancefeed_wire.buffers import release_spares
 
 _HELD_BYTES = 512 << 20
 _MAX_COSTLY_STEPS = 9
@@ -100,6 +101,7 @@ class Reader:
         return min(self._fetches[0].whole_until, first + self._source.pieces.chunk_steps)
 
     def close(self) -> None:
+        release_spares()
         fetches, self._fetches = self._fetches, deque()
         for fetch in fetches:
             fetch.cancel()

@@ -29,6 +29,7 @@ _QUIET_SECONDS = 0.05
 _POLL_SECONDS = 0.25  # freeing an iterator waits for the call in progress, so calls are short
 _DEFER_SECONDS = 1.0
 _LONG_STRING_BYTES = 4096  # from here on, a Python object for each costs less than another copy
+_HEAP_BYTES = 31 << 20
 _EXIT_SECONDS = 2.0
 _NO_OFFSETS = np.zeros(0, np.int64)
 
@@ -169,9 +170,17 @@ def _wait(current: _Pass, first: int, stop: int) -> bool:
 def _string_arrays(strings: pa.ChunkedArray) -> list[np.ndarray]:
     """Offsets into one long string; or no offsets, and the strings themselves."""
     if strings.nbytes >= _LONG_STRING_BYTES * len(strings):
+        _keep_heap()
         return [_NO_OFFSETS, strings.to_numpy()]
     offsets, data = string_parts(strings)
     return [offsets, np.array([b"".join(data)], object)]
+
+
+@cache
+def _keep_heap() -> None:
+    """glibc keeps twice the largest block that it has seen freed. With less than a chunk's worth,
+    every string would be copied into fresh pages."""
+    np.empty(_HEAP_BYTES, np.uint8)
 
 
 def _strings(offsets: tf.Tensor, strings: tf.Tensor) -> tf.Tensor:

@@ -15,6 +15,7 @@ from lancefeed_core.columns.describe import Leaf, describe_column
 from lancefeed_core.columns.schemas import wire_schema
 from lancefeed_core.messages import quoted, unknown
 from lancefeed_core.order.order import Order
+from lancefeed_wire.buffers import allocate
 
 _CARRIERS = {"bool": "uint8", "bfloat16": "uint16"}
 _BFLOAT16_NAN = np.uint16(0x7FC0).tobytes()
@@ -132,15 +133,16 @@ def _descend(leaf: Leaf, columns: Sequence[pa.Array]) -> Level:
 
 
 def _joined(arrays: list[pa.Array], dtype: str) -> np.ndarray:
-    """Aligned to 64 bytes, as Arrow's new buffers are, so that TensorFlow need not copy it."""
-    if len(arrays) == 1 and (only := _view(arrays[0], dtype)).ctypes.data % 64 == 0:
-        return only
-    return _view(pa.concat_arrays(arrays), dtype)
-
-
-def _view(array: pa.Array, dtype: str) -> np.ndarray:
-    """The values, with whatever lies under the nulls."""
+    """Aligned to 64 bytes, so that TensorFlow need not copy it."""
     kind = np.dtype(carrier(dtype))
+    if len(arrays) == 1 and (only := _view(arrays[0], kind)).ctypes.data % 64 == 0:
+        return only
+    joined = allocate(sum(map(len, arrays)) * kind.itemsize).view(kind)
+    return np.concatenate([_view(array, kind) for array in arrays], out=joined)
+
+
+def _view(array: pa.Array, kind: np.dtype) -> np.ndarray:
+    """The values, with whatever lies under the nulls."""
     if not len(array):
         return np.zeros(0, kind)
     return np.frombuffer(array.buffers()[1], kind, len(array), array.offset * kind.itemsize)
@@ -190,4 +192,4 @@ def _filled(leaf: Leaf, array: pa.Array, nulls: Mask) -> np.ndarray:
         )
     if len(fill) != dtype.itemsize:
         raise ValueError(f"the fill value for column {quoted(leaf.name)} is not one {leaf.dtype}")
-    return np.where(nulls, np.frombuffer(fill, dtype), _view(array, leaf.dtype))
+    return np.where(nulls, np.frombuffer(fill, dtype), _view(array, dtype))

@@ -10,6 +10,7 @@ Stored checkpoints depend on these constants and this arithmetic.
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from lancefeed_core.order.windows import MAX_WINDOW_ROWS, Windows
 
 _BLOCKS_PER_WINDOW = 128
 _LANES = 64
+_SMALL_WINDOW_ROWS = 16384
 
 
 class Shuffling(Stage):
@@ -148,6 +150,17 @@ def _dealt(positions: Indices, windows: Windows, key: int) -> Indices:
 
 def _deal(positions: Indices, rows: int, batch_rows: int, key: int) -> Indices:
     """Maps positions in one window to its rows, lane by lane."""
+    if rows <= _SMALL_WINDOW_ROWS and batch_rows <= rows:
+        return _small_window(rows, batch_rows, key)[positions]
+    return _deal_afresh(positions, rows, batch_rows, key)
+
+
+@lru_cache(64)  # large rows are read a few at a time, and each read would permute every lane
+def _small_window(rows: int, batch_rows: int, key: int) -> Indices:
+    return _deal_afresh(np.arange(rows), rows, batch_rows, key)
+
+
+def _deal_afresh(positions: Indices, rows: int, batch_rows: int, key: int) -> Indices:
     lanes = min(_LANES, batch_rows)
     edges = np.arange(lanes + 1) * batch_rows // lanes
     widths = np.diff(edges)

@@ -168,6 +168,8 @@ class Pieces:
         target = min(
             _MAX_PIECE_BYTES, max(_MIN_PIECE_BYTES, self.columns * _PIECE_BYTES_PER_COLUMN)
         )
+        if self.row_bytes >= _RANDOM_ACCESS_ROW_BYTES:  # or there would be few rows for each call
+            target = _MAX_PIECE_BYTES
         target = max(target, _CHUNKS_PER_WIDE_PIECE * self._wide_chunk_bytes)
         if mix := self.order.mix:  # each source's part of a piece takes a call
             target *= min(_MAX_PIECES_IN_ONE, ceil_div(mix.sources, _SOURCES_PER_PIECE))

@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lancefeed_core.arrays import (
     Indices,
     ascends,
     distinct_and_places,
-    inverse,
     ranges,
     running_total,
 )
 from lancefeed_core.columns.schemas import batch_bytes, is_list
 from lancefeed_server.rows.rows import Rows, TooLarge, Wanted
+from lancefeed_server.storage.cache import RowFiles
 
 _LONG_ROW_BYTES = 128
 
@@ -34,6 +35,9 @@ class Arranged(Rows):
     def takes_any_order(self, count: int) -> bool:
         return True
 
+    def files(self, numbers: Indices) -> RowFiles | None:
+        return self.inner.files(numbers)
+
     def read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
         if wanted.held and (batch := wanted.held(wanted)):
             return iter([batch])
@@ -46,46 +50,24 @@ class Arranged(Rows):
         distinct, positions = distinct_and_places(numbers)
         batches = self.inner.read(Wanted(distinct, scan_rows, wanted.gap_rows))
         limit_bytes = wanted.limit_bytes * len(distinct) / len(numbers)
-        return _arranged(batches, positions, wanted.batch_rows, limit_bytes)
+        return _arranged(batches, positions, wanted.batches, limit_bytes)
 
 
 def _arranged(
-    batches: Iterable[pa.RecordBatch], positions: Indices, batch_rows: int, limit_bytes: float
+    batches: Iterable[pa.RecordBatch], positions: Indices, cuts: Iterable[slice], limit_bytes: float
 ) -> Iterator[pa.RecordBatch]:
     """The rows at `positions` of all the batches."""
     names, parts = gather(batches, limit_bytes)
-    goes_to_one_place = len(positions) == sum(map(len, parts[0]))
-    takers, destinations = [], inverse(positions) if goes_to_one_place else None
-    while parts:
-        takers.append(_taker(parts.pop(0), positions, destinations))
-    for start in range(0, len(positions), batch_rows):
-        rows = slice(start, start + batch_rows)
+    takers = [_taker(parts.pop(0), positions) for _ in names]
+    for rows in cuts:
         yield pa.RecordBatch.from_arrays([take(rows) for take in takers], names=names)
 
 
-def _scattered(chunks: list[pa.Array], destinations: Indices) -> pa.Array:
-    """Neighbours in storage go to one lane of the shuffle, so this stays in the CPU's cache."""
-    kind, done = chunks[0].type, 0
-    buffer = pa.allocate_buffer(len(destinations) * kind.byte_width)
-    values = np.frombuffer(buffer, f"u{kind.byte_width}")
-    for chunk in chunks:
-        own = np.frombuffer(
-            chunk.buffers()[1], values.dtype, len(chunk), chunk.offset * kind.byte_width
-        )
-        values[destinations[done : done + len(chunk)]] = own
-        done += len(chunk)
-    return pa.Array.from_buffers(kind, done, [None, buffer])
-
-
-def _taker(
-    chunks: list[pa.Array], positions: Indices, destinations: Indices | None
-) -> Callable[[slice], pa.Array]:
+def _taker(chunks: list[pa.Array], positions: Indices) -> Callable[[slice], pa.Array]:
     """A function from a part of the positions to the column's rows at them."""
     kind = chunks[0].type
-    if destinations is not None and _is_number(kind) and not any(c.null_count for c in chunks):
-        return _scattered(chunks, destinations).__getitem__
-    if pa.types.is_primitive(kind):
-        return pa.concat_arrays(chunks).take(positions).__getitem__
+    if pa.types.is_primitive(kind):  # all at once, while the column is in the CPU's cache
+        return pc.take(pa.concat_arrays(chunks), positions, boundscheck=False).__getitem__
     as_bytes = list(map(_as_bytes, chunks))
     if any(each is None for each in as_bytes) or sum(map(len, chunks)) * _LONG_ROW_BYTES > sum(
         c.nbytes for c in chunks

@@ -63,9 +63,3 @@ def _may_pass(call: Call, earlier: Sequence[Work]) -> bool:
         and call.arguments["column"] not in (each.inputs or ())
         for each in earlier
     )
-
-
-def only_crops(works: Sequence[Work]) -> bool:
-    """That is light and safe, so it is not worth the copies to another process."""
-    calls = [work for work in works if isinstance(work, Call)]
-    return all(call.registered.name == registry.CROP_IMAGE for call in calls)

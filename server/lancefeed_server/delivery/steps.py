@@ -25,7 +25,7 @@ Batches = Generator[pa.RecordBatch, None, None]
 
 _GAP_BYTES_PER_COLUMN = 256  # reading through this much costs what starting a new read does
 _ESTIMATE_MARGIN = 1.25
-_MAX_MESSAGE_BYTES = 8 << 20
+_MAX_MESSAGE_BYTES = 12 << 20
 _MIN_GATHER_BYTES = 8 << 20
 _UNEVEN_SCAN_BYTES = 128 << 20
 
@@ -98,13 +98,12 @@ class Delivery:
             order.epoch_keys(located) if self.view.transformation else None,
             step_starts,
             message_rows * max(1, BATCH_BYTES // (message_rows * self.pieces.row_bytes)),
+            first % self.pieces.chunk_steps * order.step_rows,
             max(_MIN_GATHER_BYTES, (memory_bytes - SCANNER_BYTES) // 2),
             partial(self.shared.take, self._key(first, epoch)) if self.pieces.is_shared else None,
         )
-        before = first % self.pieces.chunk_steps * order.step_rows
-        for batch in _cut(
-            _in_parts(self.view.rows, wanted.part(done)), message_rows, before + done
-        ):
+        wanted = wanted.part(done)
+        for batch in _cut(_in_parts(self.view.rows, wanted), message_rows, wanted.before):
             for name, kind in order.added_columns.items():
                 values = located.added[name][done : done + len(batch)]
                 batch = batch.append_column(name, pa.array(values, kind))

@@ -19,7 +19,7 @@ from lancefeed_core.query.sample import Sample
 from lancefeed_core.query.select import Select
 from lancefeed_server.delivery.admission import Budget
 from lancefeed_server.delivery.arrange import Arranged
-from lancefeed_server.delivery.functions import only_crops, reading_ranges, steady_first
+from lancefeed_server.delivery.functions import reading_ranges, steady_first
 from lancefeed_server.delivery.results import Results
 from lancefeed_server.rows.cached import Cached, Kept
 from lancefeed_server.rows.context import Contextual
@@ -84,7 +84,7 @@ class Views:
     ) -> None:
         self.results = Results(budget, cache_bytes, disk)
         self._budget, self._allow_outside, self._disk = budget, allow_outside, disk
-        self._turns, self._threads = turns, Turns(turns.cores)
+        self._turns = turns
         self._plans: LRUCache = LRUCache(_PLANS_BYTES, getsizeof=lambda entry: entry[1])
         self._computing = threading.Condition()  # callers with one key share one computation
 
@@ -98,9 +98,9 @@ class Views:
         if not first:
             works, by_range = reading_ranges(works, view.rows.plan)
 
-        def tried(kind: str, own: Sequence[Work], rows: Rows, turns: Turns) -> Transformation:
+        def tried(kind: str, own: Sequence[Work], rows: Rows) -> Transformation:
             def make() -> Transformation:
-                return Transformation.of(own, rows.columns, samples(rows), turns)
+                return Transformation.of(own, rows.columns, samples(rows), self._turns)
 
             return self.small(snapshot, clauses, kind, make)
 
@@ -109,21 +109,21 @@ class Views:
             if by_range
             else view.rows
         )
-        whole = made = tried("whole", works, rows, self._turns)
+        whole = made = tried("whole", works, rows)
         if whole.inputs.names != rows.columns.names:
             rows = self._before_functions(snapshot, clauses, whole.inputs.names, by_range).rows
-        (steady, rest), turns = steady_first(works), self._turns
+        steady, rest = steady_first(works)
         if self._disk and steady:
-            rows = rows.inner if isinstance(rows, Cached) else rows  # its results are kept instead
-            kept = tried("steady", steady, rows, turns)
-            rows = Kept(Transformed(rows, kept, turns), self._disk, repr(first))
-            turns = self._threads if only_crops(rest) else turns
-            made = tried("rest", rest or [Pick.of(Select.of(rows.columns.names))], rows, turns)
+            # The results are kept in place of the stored rows.
+            rows = rows.inner if isinstance(rows, Cached) else Arranged(rows)
+            kept = tried("steady", steady, rows)
+            rows = Kept(Transformed(rows, kept, self._turns), self._disk, repr(first))
+            made = tried("rest", rest or [Pick.of(Select.of(rows.columns.names))], rows)
         others = tuple(clause for clause in clauses if clause is not first)
         warnings = self.small(
             snapshot, clauses, "sieves", lambda: tuple(_doubts(others, whole.steps))
         )
-        rows = Transformed(Arranged(rows), made, turns)
+        rows = Transformed(Arranged(rows), made, self._turns)
         seconds = made.cost.row_seconds / made.threads
         return View(rows, whole, view.warnings + warnings, view.packed_items, seconds)
 
@@ -228,7 +228,7 @@ class Views:
 
         found: Plan = self._planned((snapshot, "plan", clauses, *ids), plan)[0]
         rows = self._matching(found)
-        return Cached(rows, self._disk) if self._disk else rows
+        return Cached(Arranged(rows), self._disk) if self._disk else rows
 
     def _matching(self, plan: Plan) -> Rows:
         return Stored(plan, self._selection(plan.snapshot, plan.query.sieves))

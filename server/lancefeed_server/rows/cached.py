@@ -13,7 +13,7 @@ from lancefeed_core.columns.schemas import batch_bytes
 from lancefeed_server.cancellation import check_cancelled
 from lancefeed_server.rows.rows import Rows, Wanted
 from lancefeed_server.rows.transformed import Transformed
-from lancefeed_server.storage.cache import DiskCache
+from lancefeed_server.storage.cache import DiskCache, RowFiles
 from lancefeed_server.storage.scan import coalesced, fragments_holding
 from lancefeed_server.storage.sizes import fixed_width
 from lancefeed_server.transforms.calls import Call
@@ -22,6 +22,7 @@ from lancefeed_server.transforms.errors import CallError
 _FORMAT = 2
 _BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN = 256 << 10, 16 << 10
 _MAX_BLOCK_BYTES = 48 << 20
+_BLOCKS_PER_CHECK = 32
 _OWN_BLOCK_BYTES = 32 << 10  # such rows are read one by one, at random
 # A read of a few scattered rows fills only some of their blocks, or it would wait for the table.
 _MAX_FILL_OVER_WANTED, _FREE_FILL_BYTES = 4, 4 << 20
@@ -31,6 +32,16 @@ _MAX_FILL_OVER_WANTED, _FREE_FILL_BYTES = 4, 4 << 20
 class Cached(Rows):
     inner: Rows
     cache: DiskCache
+
+    def takes_any_order(self, count: int) -> bool:
+        return self._block_rows == 1 and self.inner.takes_any_order(count)
+
+    def files(self, numbers: Indices) -> RowFiles | None:
+        if self._block_rows > 1:
+            return None
+        if found := self.cache.files(self._table(1), numbers.tolist(), self.columns.wire):
+            self._check_still_stored(self._table(1), numbers[:1])
+        return found
 
     def read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
         return coalesced(self._read(wanted), wanted.batch_rows)
@@ -49,12 +60,10 @@ class Cached(Rows):
 
     def _by_block(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
         def uncached(numbers: Indices) -> Iterator[pa.RecordBatch]:
-            return self.inner.read(Wanted(numbers, wanted.batch_rows, wanted.gap_rows))
+            sizes = wanted.batch_rows, wanted.gap_rows
+            return self.inner.read(Wanted(numbers, *sizes, limit_bytes=wanted.limit_bytes))
 
-        numbers = wanted.numbers
-        row_bytes = self._row_bytes()
-        size = max(_BLOCK_BYTES, len(self.columns.names) * _BLOCK_BYTES_PER_COLUMN) // row_bytes
-        size = 1 if row_bytes >= _OWN_BLOCK_BYTES else max(1, size)
+        numbers, row_bytes, size = wanted.numbers, self._row_bytes(), self._block_rows
         table, blocks = self._table(size), groups(numbers // size)
         held = self.cache.held(table, [block for block, _ in blocks])
         if held:
@@ -67,26 +76,29 @@ class Cached(Rows):
             else 0
         )
         filled = set(missing[: room // (size * row_bytes)])
-        needed = {
-            block: np.arange(block * size, min(self.count, (block + 1) * size))
-            if block in filled
-            else numbers[part]
+        needed = [
+            self._rows_of(block, size) if block in filled else numbers[part]
             for block, part in blocks
             if block not in held
-        }
-        stored = _Queue(uncached(np.concatenate(list(needed.values()))) if needed else iter(()))
-        hits = self.cache.get_all(table, [block for block, _ in blocks if block in held])
-        for block, part in blocks:
-            check_cancelled()
+        ]
+        stored = _Queue(uncached(np.concatenate(needed)) if needed else iter(()))
+        for index, (block, part) in enumerate(blocks):
+            if not index % _BLOCKS_PER_CHECK:
+                check_cancelled()
             own = numbers[part] - block * size
             if block in filled:
-                yield from self._filling(table, block, stored.take(len(needed[block])), own)
-            elif block in needed:
+                yield from self._filling(
+                    table, block, stored.take(len(self._rows_of(block, size))), own
+                )
+            elif block not in held:
                 yield from stored.take(len(own))
-            elif (data := next(hits)) is not None:
+            elif (data := self.cache.get(table, block)) is not None:
                 yield _rows_at(pa.ipc.read_record_batch(data, self.columns.wire), own)
             else:
                 yield from uncached(numbers[part])
+
+    def _rows_of(self, block: int, size: int) -> Indices:
+        return np.arange(block * size, min(self.count, (block + 1) * size))
 
     def _filling(
         self, table: str, block: int, batches: Iterator[pa.RecordBatch], own: Indices
@@ -111,6 +123,12 @@ class Cached(Rows):
         except FileNotFoundError:
             self.cache.forget(table)
             raise
+
+    @property
+    def _block_rows(self) -> int:
+        row_bytes = self._row_bytes()
+        size = max(_BLOCK_BYTES, len(self.columns.names) * _BLOCK_BYTES_PER_COLUMN) // row_bytes
+        return 1 if row_bytes >= _OWN_BLOCK_BYTES else max(1, size)
 
     def _row_bytes(self) -> int:
         """From the manifest alone, so that every process cuts the same blocks."""
@@ -172,5 +190,7 @@ class _Queue:
 
 def _rows_at(batch: pa.RecordBatch, rows: Indices) -> pa.RecordBatch:
     """A slice would keep the whole block in memory, so only a large part is one."""
+    if len(rows) == len(batch) == 1:
+        return batch
     is_run = rows[-1] - rows[0] + 1 == len(rows) and 2 * len(rows) >= len(batch)
     return batch.slice(rows[0], len(rows)) if is_run else batch.take(rows)

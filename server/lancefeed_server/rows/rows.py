@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ import pyarrow as pa
 from lancefeed_core.arrays import Indices
 from lancefeed_core.columns.schemas import Columns
 from lancefeed_server import progress
+from lancefeed_server.storage.cache import RowFiles
 from lancefeed_server.storage.plan import Plan
 
 _PART_ROWS = 1 << 18
@@ -33,13 +35,23 @@ class Wanted:
 
     # For whoever puts them in order.
     scan_rows: int = 0  # in a batch from storage, if that may be more than `batch_rows`
+    before: int = 0  # the rows that count towards the first batch, but are not wanted
     limit_bytes: float = math.inf
     held: Callable[["Wanted"], pa.RecordBatch | None] | None = None  # from a shared read
 
     def part(self, start: int, stop: int | None = None) -> "Wanted":
         keys = None if self.epoch_keys is None else self.epoch_keys[start:stop]
-        starts = self.step_starts - start
-        return replace(self, numbers=self.numbers[start:stop], epoch_keys=keys, step_starts=starts)
+        moved: dict[str, Any] = {
+            "step_starts": self.step_starts - start,
+            "before": self.before + start,
+        }
+        return replace(self, numbers=self.numbers[start:stop], epoch_keys=keys, **moved)
+
+    @property
+    def batches(self) -> Iterator[slice]:
+        size = self.batch_rows
+        starts = range(-(self.before % size), len(self.numbers), size)
+        return (slice(max(0, start), start + size) for start in starts)
 
 
 class Rows(ABC):
@@ -53,6 +65,10 @@ class Rows(ABC):
 
     def takes_any_order(self, count: int) -> bool:
         return False
+
+    def files(self, numbers: Indices) -> RowFiles | None:
+        """Where the disk cache has each of these rows, if it has."""
+        return None
 
     @property
     def plan(self) -> Plan:

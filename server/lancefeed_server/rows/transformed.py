@@ -1,6 +1,6 @@
 """Rows that functions make of other rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -10,6 +10,7 @@ import pyarrow as pa
 from lancefeed_core.columns.schemas import Columns, batch_bytes
 from lancefeed_core.order.permutation import scramble
 from lancefeed_server.rows.rows import Rows, Wanted
+from lancefeed_server.storage.cache import Gone, RowFiles
 from lancefeed_server.storage.sizes import spread_over
 from lancefeed_server.transforms.running import Part, run
 from lancefeed_server.transforms.transformation import Transformation
@@ -37,13 +38,31 @@ class Transformed(Rows):
         return self.inner.takes_any_order(count)
 
     def read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
+        done = 0
+        # Large rows go from the cache straight to the processes that run the functions.
+        if (
+            self.transformation.calls
+            and not wanted.held
+            and (files := self.inner.files(wanted.numbers))
+        ):
+            with suppress(Gone):
+                for batch in self._made_of((files[rows] for rows in wanted.batches), wanted):
+                    done += len(batch)
+                    yield batch
+                return
+        rest = wanted.part(done)
+        yield from self._made_of(self.inner.read(rest), rest)
+
+    def _made_of(
+        self, batches: Iterable[pa.RecordBatch | RowFiles], wanted: Wanted
+    ) -> Iterator[pa.RecordBatch]:
         places = self.places(wanted.numbers)
         keys = 0 if wanted.epoch_keys is None else wanted.epoch_keys
         seeds = scramble(places.astype(np.uint64), keys)
 
         def parts() -> Iterator[Part]:
             done = 0
-            for batch in self.inner.read(wanted):
+            for batch in batches:
                 rows = slice(done, done + len(batch))
                 yield Part(batch, seeds[rows], places[rows], wanted.step_starts - done)
                 done = rows.stop

@@ -1,5 +1,7 @@
 """Blocks of bytes on local disk, for all the processes that use one folder. It never raises.
 
+A block is a file whose path follows from its name, so reading one takes no lock and no index.
+
 Training goes round and round a table, so evicting what was used longest ago would evict each block
 just before its next use. A full cache keeps what it has of a table instead. It makes room only by
 taking from a table that nobody reads, or that has more than the one that is asking.
@@ -8,49 +10,59 @@ taking from a table that nobody reads, or that has more than the one that is ask
 import errno
 import json
 import logging
+import os
+import secrets
 import shutil
-import sqlite3
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
 
 import cachetools.func
-import diskcache
+import filelock
 import pyarrow as pa
 import xxhash
 
+from lancefeed_core.contexts import contextmanager
+
 IDLE_SECONDS = 600.0
 _SHARES = 16  # a table gives up its blocks in this many parts
-_THREADS = 4  # each has a connection to the index
 _NOTE_USE_SECONDS = _WARN_SECONDS = 60.0
-_LOCK_SECONDS = 5.0
+_LOCK_SECONDS, _POLL_SECONDS = 5.0, 0.001
 _SPARE_DISK_BYTES = 64 << 20
-_REOPEN_SECONDS = 1.0
-_READ_BYTES, _CHECKSUM_BYTES = 4 << 20, 4
-_LEDGER, _INDEX = "ledger", diskcache.core.DBNAME
-_FAULTS = (OSError, ValueError, TypeError, LookupError, sqlite3.Error, diskcache.Timeout)
+_CHECKSUM_BYTES = 4
+_OLDER_FOLDER = "lancefeed-blocks"  # nothing would ever evict what an older release left there
 
-Result = TypeVar("Result")
+Ledger = dict[str, dict]  # for each table: when it was used, and the bytes of each of its shares
 log = logging.getLogger("lancefeed.worker")
 
 
-class _Disk(diskcache.Disk):
-    written = threading.local()  # the files of this thread's transaction
+class Gone(ConnectionError):
+    """A file that was in the cache cannot be read. Its row can be had from storage."""
 
-    def filename(self, *arguments: Any) -> tuple[str, str]:
-        name, path = super().filename(*arguments)
-        self.written.files.append(path)
-        return name, path
 
-    def fetch(self, mode: int, *arguments: Any) -> Any:
-        if mode == diskcache.core.MODE_PICKLE:
-            raise ValueError("the cache holds something that no worker wrote")
-        return super().fetch(mode, *arguments)
+@dataclass(frozen=True)
+class RowFiles:
+    """Rows that the process which needs them reads for itself."""
+
+    paths: list[str]
+    schema: pa.Schema
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, rows: slice) -> "RowFiles":
+        return RowFiles(self.paths[rows], self.schema)
+
+    def read(self) -> pa.RecordBatch:
+        try:
+            rows = [pa.ipc.read_record_batch(_read(path), self.schema) for path in self.paths]
+        except OSError as error:
+            raise Gone(str(error)) from None
+        return pa.concat_batches(rows)
 
 
 class DiskCache:
@@ -59,130 +71,78 @@ class DiskCache:
     def __init__(self, folder: Path, capacity_bytes: int) -> None:
         self.capacity_bytes = capacity_bytes
         self.hit_bytes = self.nbytes = 0
-        self._folder = folder / "lancefeed-blocks"
-        self._threads = ThreadPoolExecutor(_THREADS, "lancefeed-cache")
+        self._folder = folder.absolute() / "lancefeed-cache"
+        self._tables, self._scraps = f"{self._folder}/tables", self._folder / "scraps"
+        self._lock = threading.Lock()
         self._noted = cachetools.func.ttl_cache(1024, _NOTE_USE_SECONDS)(self._note_use)
         self._warned_at = -_WARN_SECONDS
-        self._opened: diskcache.Cache | None = None
-        self._opened_at, self._opening = -_REOPEN_SECONDS, threading.Lock()
-        self._opened_index: int | None = None
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=self._folder).close()
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise OSError(f"cannot keep a cache in {folder}: {error}") from None
-        self._guarded(lambda: self._store, None)
+        self._start_sweep(self._scraps, folder / _OLDER_FOLDER)
 
-    def held(self, table: str, blocks: Sequence[int]) -> set[int]:
-        def find() -> set[int]:
-            self._noted(table)
-            return {block for block in blocks if f"{table}/{block}" in self._store}
-
-        return self._guarded(find, set())
+    def held(self, table: str, blocks: Iterable[int]) -> set[int]:
+        self._noted(table)
+        return {block for block in blocks if os.access(self._path(table, block), os.F_OK)}
 
     def get(self, table: str, block: int) -> pa.Buffer | None:
-        return next(self.get_all(table, [block]))
+        path = self._path(table, block)
+        try:
+            data = _read(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            self._warn(error)
+            with self._guarded(), self._ledger() as ledger:
+                os.unlink(path)
+                self._count(ledger, table, block % _SHARES)
+            return None
+        self.hit_bytes += len(data)
+        return data
 
-    def get_all(self, table: str, blocks: Sequence[int]) -> Iterator[pa.Buffer | None]:
-        """A few megabytes at a time, since each turn on the cache's threads has its price."""
-
-        def read_some() -> list[pa.Buffer | None]:
-            found: list[pa.Buffer | None] = []
-            size = 0
-            while size < _READ_BYTES and done + len(found) < len(blocks):
-                found.append(data := self._read(table, blocks[done + len(found)]))
-                size += len(data or b"")
-            self.hit_bytes += size
-            return found
-
-        done = 0
-        while done < len(blocks):
-            yield from (found := self._guarded(read_some, [None]))
-            done += len(found)
-
-    def _read(self, table: str, block: int) -> pa.Buffer | None:
-        key = f"{table}/{block}"
-        if (value := self._store.get(key)) is not None:
-            data = memoryview(value)[:-_CHECKSUM_BYTES]
-            if _checksum(key, data) == value[-_CHECKSUM_BYTES:]:
-                return pa.py_buffer(data)
-        # The ledger knows the size of its share, but not its own.
-        self._changing(lambda ledger: self._evict(ledger, table, block % _SHARES))
+    def files(self, table: str, blocks: Iterable[int], schema: pa.Schema) -> "RowFiles | None":
+        """For blocks of one row each, if it has them all."""
+        self._noted(table)
+        paths = [self._path(table, block) for block in blocks]
+        with suppress(OSError):
+            self.hit_bytes += sum(map(os.path.getsize, paths))
+            return RowFiles(paths, schema)
         return None
 
     def make_room(self, table: str, size: int) -> int:
         """How much of `size` the table may add."""
-        return self._guarded(lambda: self._changing(lambda held: self._room(held, table, size)), 0)
+        with self._guarded(), self._ledger() as ledger:
+            return self._room(ledger, table, size)
+        return 0
 
     def put(self, table: str, block: int, data: memoryview) -> None:
-        key, share = f"{table}/{block}", block % _SHARES
-
-        def write(ledger: dict) -> None:
-            if _total(ledger) + len(value) <= self.capacity_bytes and self._store.add(
-                key, value, tag=f"{table}/{share}"
-            ):
-                _entry(ledger, table)["shares"][share] += len(value)
-
-        value = b"".join([data, _checksum(key, data)])
-        self._guarded(lambda: self._changing(write), None)
+        path, scrap = self._path(table, block), self._scraps / secrets.token_hex(8)
+        size = len(data) + _CHECKSUM_BYTES
+        with self._guarded():
+            try:
+                self._scraps.mkdir(parents=True, exist_ok=True)
+                with scrap.open("wb") as file:
+                    file.writelines([data, _checksum(path, data)])
+                with self._ledger() as ledger:
+                    if _total(ledger) + size <= self.capacity_bytes and not os.path.exists(path):
+                        os.makedirs(os.path.dirname(path), exist_ok=True)
+                        scrap.rename(path)
+                        _entry(ledger, table)["shares"][block % _SHARES] += size
+            finally:
+                scrap.unlink(missing_ok=True)
 
     def forget(self, table: str) -> None:
-        def drop(ledger: dict) -> None:
-            for share in range(_SHARES):
-                self._evict(ledger, table, share)
+        with self._guarded(), self._ledger() as ledger:
+            shutil.rmtree(f"{self._tables}/{table}", ignore_errors=True)
+            ledger.pop(table, None)
 
-        self._guarded(lambda: self._changing(drop), None)
+    def _path(self, table: str, block: int) -> str:
+        return f"{self._tables}/{table}/{block % _SHARES}/{block}.val"
 
-    @property
-    def _store(self) -> diskcache.Cache:
-        """A cache that could not be opened, or whose folder was deleted, is tried now and then."""
-        with self._opening:
-            if time.monotonic() - self._opened_at > _REOPEN_SECONDS:
-                self._opened_at = time.monotonic()
-                if self._opened is None or self._index_number() != self._opened_index:
-                    self._opened, self.nbytes = None, 0
-                    self._opened = self._open()
-                    self._opened_index = self._index_number()
-            if self._opened is None:
-                raise OSError("it is not open")
-            return self._opened
-
-    def _index_number(self) -> int | None:
-        with suppress(FileNotFoundError):
-            return (self._folder / _INDEX).stat().st_ino
-        return None
-
-    def _open(self) -> diskcache.Cache:
-        def opened() -> diskcache.Cache:
-            settings = {"eviction_policy": "none", "cull_limit": 0, "tag_index": True}
-            store = diskcache.Cache(str(self._folder), _LOCK_SECONDS, _Disk, **settings)
-            self.nbytes = _total(json.loads(store.get(_LEDGER, "{}")))
-            return store
-
-        try:
-            store = opened()
-        except sqlite3.OperationalError:
-            raise
-        except (sqlite3.DatabaseError, ValueError, TypeError):
-            log.warning("the index of the cache in %s is damaged: starting afresh", self._folder)
-            for file in self._folder.glob(f"{_INDEX}*"):
-                file.unlink(missing_ok=True)
-            store = opened()
-        threading.Thread(target=self._sweep, args=[store], daemon=True).start()
-        return store
-
-    def _sweep(self, store: diskcache.Cache) -> None:
-        """Removes the files that the index does not know, as a kill in mid-write leaves them."""
-        with suppress(*_FAULTS), store:
-            files = set(self._folder.glob("*/*/*.val"))
-            with store.transact(), closing(sqlite3.connect(self._folder / _INDEX)) as index:
-                known = index.execute("SELECT filename FROM Cache WHERE filename IS NOT NULL")
-                files -= {self._folder / name for (name,) in known}
-            for file in files:
-                file.unlink(missing_ok=True)
-
-    def _room(self, ledger: dict, table: str, size: int) -> int:
+    def _room(self, ledger: Ledger, table: str, size: int) -> int:
         own = _entry(ledger, table)
         while (free := self.capacity_bytes - _total(ledger)) < size:
             spare = {
@@ -194,53 +154,101 @@ class DiskCache:
             shares = ledger[name]["shares"] if name else [0]
             if not (is_idle or free < 0 or held - max(shares) > sum(own["shares"]) + free):
                 break
-            self._evict(ledger, name, shares.index(max(shares)))
+            share = shares.index(max(shares))
+            shutil.rmtree(Path(self._tables, name, str(share)), ignore_errors=True)
+            shares[share] = 0
+            with suppress(OSError):  # unless it has other shares
+                Path(self._tables, name).rmdir()
         return max(0, min(size, free, shutil.disk_usage(self._folder).free - _SPARE_DISK_BYTES))
 
-    def _evict(self, ledger: dict, table: str, share: int) -> None:
-        self._store.evict(f"{table}/{share}")
-        if table in ledger:
-            ledger[table]["shares"][share] = 0
-
     def _note_use(self, table: str) -> None:
-        self._changing(lambda ledger: _entry(ledger, table))
+        with self._guarded(), self._ledger() as ledger:
+            _entry(ledger, table)
 
-    def _changing(self, change: Callable[[dict], Result]) -> Result:
-        """The ledger says when each table was used, and how many bytes each of its shares has."""
-        store, _Disk.written.files = self._store, []
-        try:
-            with store.transact():
-                ledger = json.loads(store.get(_LEDGER, "{}"))
-                result = change(ledger)
+    def _count(self, ledger: Ledger, table: str, share: int) -> None:
+        files = Path(self._tables, table, str(share)).glob("*")
+        entry = ledger.get(table) or _entry(ledger, table)
+        entry["shares"][share] = sum(file.stat().st_size for file in files)
+
+    def _start_sweep(self, *unwanted: Path) -> None:
+        """Counts the files again, since a kill or a user's `rm` leaves the ledger wrong."""
+
+        def sweep() -> None:
+            for folder in unwanted:
+                shutil.rmtree(folder, ignore_errors=True)
+            with self._guarded():
+                with self._ledger() as ledger:
+                    tables = {*ledger, *(each.name for each in Path(self._tables).glob("*"))}
+                for table in filter(str.isalnum, tables):
+                    for share in range(_SHARES):
+                        with self._ledger() as ledger:
+                            self._count(ledger, table, share)
+
+        threading.Thread(target=sweep, name="lancefeed-cache", daemon=True).start()
+
+    @contextmanager
+    def _ledger(self) -> Iterator[Ledger]:
+        """Files are added and removed only inside this."""
+        lock = filelock.FileLock(self._folder / "lock")
+        with self._lock, lock.acquire(_LOCK_SECONDS, _POLL_SECONDS):
+            descriptor = os.open(self._folder / "ledger", os.O_RDWR | os.O_CREAT, 0o666)
+            with open(descriptor, "r+b") as file:
+                if is_lost := (ledger := _parsed(file.read())) is None:
+                    ledger = {}
+                yield ledger
                 kept = {name: entry for name, entry in ledger.items() if any(entry["shares"])}
-                store.set(_LEDGER, json.dumps(kept))
-        except BaseException:
-            store.close()  # which ends the transaction, even if committing it is what failed
-            for file in _Disk.written.files:  # diskcache would leave them
-                Path(file).unlink(missing_ok=True)
-            raise
-        self.nbytes = _total(kept)
-        return result
+                file.seek(0)
+                file.write(json.dumps(kept).encode())
+                file.truncate()
+            self.nbytes = _total(kept)
+        if is_lost:
+            self._start_sweep()
 
-    def _guarded(self, work: Callable[[], Result], otherwise: Result) -> Result:
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
         try:
-            return self._threads.submit(work).result()
-        except _FAULTS as error:
-            if time.monotonic() - self._warned_at > _WARN_SECONDS:
-                self._warned_at = time.monotonic()
-                log.warning("the disk cache failed, so rows come from storage: %r", error)
-            return otherwise
+            yield
+        except OSError as error:
+            self._warn(error)
+
+    def _warn(self, error: OSError) -> None:
+        if time.monotonic() - self._warned_at > _WARN_SECONDS:
+            self._warned_at = time.monotonic()
+            log.warning("the disk cache failed, so rows come from storage: %r", error)
 
 
-def _entry(ledger: dict, table: str) -> dict:
+def _parsed(text: bytes) -> Ledger | None:
+    """Tables' names become paths that are deleted, so a ledger with odd ones is not believed."""
+    with suppress(ValueError, TypeError, LookupError, AttributeError):
+        ledger = json.loads(text)
+        if _total(ledger) >= 0 and all(
+            name.isalnum() and len(entry["shares"]) == _SHARES and entry["used"] > 0
+            for name, entry in ledger.items()
+        ):
+            return ledger
+    return None
+
+
+def _entry(ledger: Ledger, table: str) -> dict:
     entry = ledger.setdefault(table, {"shares": [0] * _SHARES})
     entry["used"] = time.time()
     return entry
 
 
-def _total(ledger: dict) -> int:
+def _total(ledger: Ledger) -> int:
     return sum(sum(entry["shares"]) for entry in ledger.values())
 
 
-def _checksum(key: str, data: memoryview) -> bytes:
-    return xxhash.xxh32_digest(key.encode() + xxhash.xxh3_64_digest(data))
+def _read(path: str) -> pa.Buffer:
+    with open(path, "rb", buffering=0) as file:
+        value = memoryview(file.readall())
+    data = value[:-_CHECKSUM_BYTES]
+    if _checksum(path, data) != value[-_CHECKSUM_BYTES:]:
+        raise OSError(f"{path} is damaged")
+    return pa.py_buffer(data)
+
+
+def _checksum(path: str, data: memoryview) -> bytes:
+    """It covers the table and the block too, but not where the cache is."""
+    name = "/".join(path.rsplit("/", 3)[1:])
+    return xxhash.xxh32_digest(name.encode() + xxhash.xxh3_64_digest(data))

@@ -4,6 +4,7 @@ import array
 import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from lancefeed_server.storage.snapshot import Snapshot
 SCANNER_BYTES = 32 << 20  # what Lance buffers for one scan
 BATCH_BYTES = 4 << 20
 _LONG_RUN_ROWS = 32
+_COLUMNS_PER_UNWANTED = 32
 _MIN_FRAGMENTS_AHEAD, _MAX_FRAGMENTS_AHEAD = 2, 64
 
 
@@ -118,8 +120,9 @@ def _batches(
     else:
         # A scan limited to a list of rows reads runs three to four times as fast as `take`.
         rows = {"row_addr_allowlist": allowlist(snapshot, offsets)}
-    yield from snapshot.dataset.scanner(
-        columns=_named(projection),
+    columns = _columns(snapshot, projection)
+    batches = snapshot.dataset.scanner(
+        columns=columns,
         fragments=[snapshot.fragments[index] for index in touched],
         batch_size=batch_rows,
         blob_handling=blob_handling,
@@ -127,12 +130,23 @@ def _batches(
         **bounded(snapshot, len(offsets) // len(touched)),
         **rows,
     ).to_batches()
+    if columns is None and (names := snapshot.storage_schema.names) != list(projection):
+        place_of = {name: place for place, name in enumerate(names)}
+        batches = map(methodcaller("select", [place_of[name] for name in projection]), batches)
+    yield from batches
 
 
-def _named(projection: dict[str, str]) -> Any:
-    """Lance parses each value of a dict as SQL, which a wide table feels."""
-    is_plain = all(name.isidentifier() and sql == f"`{name}`" for name, sql in projection.items())
-    return list(projection) if is_plain else projection
+def _columns(snapshot: Snapshot, projection: dict[str, str]) -> Any:
+    """Naming 2,000 columns costs each scan a quarter of a second, and far more as SQL. So where
+    only a few columns of numbers are left out, this is None, which reads them all."""
+    if not all(name.isidentifier() and sql == f"`{name}`" for name, sql in projection.items()):
+        return projection
+    stored = snapshot.storage_schema
+    others = set(stored.names).symmetric_difference(projection)
+    is_nearly_all = len(others) <= len(projection) // _COLUMNS_PER_UNWANTED and all(
+        name not in projection and pa.types.is_primitive(stored.field(name).type) for name in others
+    )
+    return None if is_nearly_all else list(projection)
 
 
 def row_ids(snapshot: Snapshot, offsets: Indices) -> Indices:

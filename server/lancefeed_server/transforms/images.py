@@ -53,10 +53,9 @@ def shrink_image(batch: pa.RecordBatch, _: np.ndarray, **arguments: Any) -> pa.R
 
 
 def crop_image(batch: pa.RecordBatch, seeds: np.ndarray, **arguments: Any) -> pa.RecordBatch:
-    """The other half. Only a served worker has a cache, so this never runs in a trainer."""
+    """The other half."""
     settings = ImageSettings(**arguments)
     images = _images(batch[settings.column])
-    cv2.setNumThreads(0)
 
     def fill(image: int, crop: Crop, out: np.ndarray) -> Box:
         data = images[image].as_buffer()

@@ -10,13 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from lancefeed_core.arrays import Indices, ceil_div
+from lancefeed_server.storage.cache import RowFiles
 from lancefeed_server.transforms.errors import CallError, Crash, Overdue
 from lancefeed_server.transforms.transformation import Transformation
 from lancefeed_server.transforms.turns import Seat, Task, Turns
 
-_TASK_BYTES = 4 << 20
+_MIN_TASK_BYTES, _MAX_TASK_BYTES = 4 << 20, 12 << 20
 _MAX_TASK_ROWS = 8192
-_TASK_SECONDS = 0.03  # short enough for fair turns, and long enough to hide what a turn costs
+_TASK_SECONDS = 0.08  # short enough for fair turns, and long enough to hide what a turn costs
 _MAX_NAMED_ROWS = 8
 
 Results = list[pa.RecordBatch | CallError]  # only the last may be an error
@@ -26,7 +27,7 @@ Results = list[pa.RecordBatch | CallError]  # only the last may be an error
 class Part:
     """Some rows to be transformed, and what is known of each."""
 
-    batch: pa.RecordBatch
+    batch: pa.RecordBatch | RowFiles
     seeds: np.ndarray
     places: Indices
     step_starts: Indices  # among these rows
@@ -46,7 +47,12 @@ class Part:
 
 
 def needed_bytes(turns: Turns) -> int:
-    return 2 * turns.cores * _TASK_BYTES
+    return 2 * turns.cores * _task_bytes(turns)
+
+
+def _task_bytes(turns: Turns) -> int:
+    """A whole step in one task is cheapest, but a piece must have tasks for all the cores."""
+    return max(_MIN_TASK_BYTES, _MAX_TASK_BYTES // ceil_div(turns.cores, 2))
 
 
 def run(
@@ -57,7 +63,7 @@ def run(
         yield from (_applied(transformation, part, Seat()) for part in parts)
         return
     pending: deque[Task] = deque()
-    threads, rows = transformation.threads, _task_rows(transformation)
+    threads, rows = transformation.threads, _task_rows(transformation, _task_bytes(turns))
 
     def finished(most_pending: int) -> Iterator[pa.RecordBatch]:
         while pending and (len(pending) > most_pending or pending[0].future.done()):
@@ -82,10 +88,10 @@ def run(
             task.is_wanted = False
 
 
-def _task_rows(transformation: Transformation) -> int:
+def _task_rows(transformation: Transformation, most_bytes: int) -> int:
     cost = transformation.cost
     by_time = max(_TASK_SECONDS, 4 * cost.call_seconds) / max(1e-9, cost.row_seconds)
-    by_size = _TASK_BYTES // transformation.threads // max(1, transformation.row_bytes)
+    by_size = most_bytes // transformation.threads // max(1, transformation.row_bytes)
     return max(1, min(_MAX_TASK_ROWS, by_size, int(by_time)))
 
 

@@ -18,6 +18,7 @@ from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.constant import Constant
 from lancefeed_core.query.select import Select
 from lancefeed_core.query.transform import Transform
+from lancefeed_server.storage.cache import RowFiles
 from lancefeed_server.transforms.calls import Add, Call, Pick, Work
 from lancefeed_server.transforms.errors import CallError, Overdue
 from lancefeed_server.transforms.line import pickled
@@ -94,7 +95,10 @@ class Transformation:
     def threads(self) -> int:
         return max((call.registered.threads for call in self.calls), default=1)
 
-    def apply(self, batch: pa.RecordBatch, seeds: np.ndarray, places: np.ndarray) -> pa.RecordBatch:
+    def apply(
+        self, rows: pa.RecordBatch | RowFiles, seeds: np.ndarray, places: np.ndarray
+    ) -> pa.RecordBatch:
+        batch = rows.read() if isinstance(rows, RowFiles) else rows
         batch = self.inputs.to_typed(batch.select(self.inputs.names))
         for step in self.steps:
             work, result = step.work, step.work(batch, seeds, places)

@@ -1,0 +1,51 @@
+"""Large buffers that are used again, since clearing fresh pages costs more than filling them.
+
+The spare ones never bring the total above what was once in use at one time.
+"""
+
+import weakref
+
+import numpy as np
+import pyarrow as pa
+
+_MIN_BYTES, _MAX_BYTES = 256 << 10, 32 << 20
+_SIZE_BITS = 3  # a capacity has that many significant bits, so that near sizes share one
+
+# By address, the oldest first. There is no lock, since a finalizer may run on its holder's thread.
+_spare: dict[int, pa.Buffer] = {}
+_round = 0
+
+
+def allocate(size: int) -> np.ndarray:
+    """Bytes that are aligned to 64, as TensorFlow wants them, and may hold anything."""
+    if not _MIN_BYTES <= size <= _MAX_BYTES:
+        return np.frombuffer(pa.allocate_buffer(size), np.uint8)
+    unit = 1 << size.bit_length() - _SIZE_BITS
+    whole = _taken(-(-size // unit) * unit)
+    array = np.frombuffer(whole, np.uint8, size)  # every view of it keeps this array alive
+    weakref.finalize(array, _keep, whole, _round).atexit = False
+    return array
+
+
+def release_spares() -> None:
+    """Those that are in use now are freed too, when their time comes."""
+    global _round
+    _round += 1
+    _spare.clear()
+
+
+def _keep(buffer: pa.Buffer, taken_in_round: int) -> None:
+    if taken_in_round == _round:
+        _spare[buffer.address] = buffer
+
+
+def _taken(capacity: int) -> pa.Buffer:
+    listed = _spare.copy().items()
+    for address, buffer in reversed(listed):
+        if capacity <= buffer.size < 1.5 * capacity and _spare.pop(address, None) is not None:
+            return buffer
+    freed = 0
+    for address, buffer in listed:
+        if freed < capacity and _spare.pop(address, None) is not None:
+            freed += buffer.size
+    return pa.allocate_buffer(capacity)
