@@ -101,7 +101,7 @@ def decode(responses: Iterable[bytes], schema: pa.Schema) -> Iterator[pa.RecordB
         if message is None:
             start = end = -body_start(data) % 64  # TensorFlow wants the body aligned
             message = allocate(start + body_start(data) + body_length(data))
-        memoryview(message)[end : end + len(data)] = data.cast("B")
+        message.data[end : end + len(data)] = data.cast("B")
         end += len(data)
         del response, data, rest
         if not is_continued:

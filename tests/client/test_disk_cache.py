@@ -1,7 +1,11 @@
+import json
+import os
 import shutil
+import threading
 
 import lance
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import lancefeed
@@ -13,6 +17,10 @@ from support.tables import documents, embeddings, numbered
 
 ROWS = 24_000  # about 25 MB
 TABLE_BYTES = ROWS * 1032
+
+
+def wait_for_sweeps():
+    wait_until(lambda: all(each.name != "lancefeed-cache" for each in threading.enumerate()))
 
 
 @pytest.fixture(scope="module")
@@ -75,9 +83,8 @@ def test_it_survives_a_restart_with_several_processes_and_then_damage(
     files[2].write_bytes(files[2].read_bytes()[:1000])
     files[3].write_bytes(files[3].read_bytes().replace(b"?", b"!"))
     assert epoch() < first
-    for file in (tmp_path / "cache").rglob("cache.db*"):
-        file.write_bytes(b"damaged" * 1000)
-    assert epoch() > first / 2
+    (tmp_path / "cache/lancefeed-cache/ledger").write_bytes(b"damaged" * 1000)
+    assert epoch() < first / 10
 
 
 def test_a_table_of_twice_its_size_still_hits(start, requests_for, tmp_path):
@@ -140,8 +147,7 @@ def test_a_deleted_dataset_is_not_served(start_worker, write, root, tmp_path):
 
 def test_a_disk_that_takes_nothing_costs_no_row(start_worker, write, table, tmp_path):
     worker = start_worker("--cache-dir", tmp_path)
-    for first in range(256):  # files stand where the cache wants its folders
-        (tmp_path / "lancefeed-blocks" / f"{first:02x}").touch()
+    (tmp_path / "lancefeed-cache/tables").touch()  # where the cache wants a folder
     found = lancefeed.Feed(f"{worker.url}/{write(table[:900])}").to_arrow().read_all()
     assert found["x"].equals(table["x"][:900]) and "the disk cache failed" in worker.log
 
@@ -165,16 +171,16 @@ def test_tables_share_a_full_cache_fairly_and_an_idle_one_gives_way(tmp_path, mo
 def test_a_folder_that_was_deleted_comes_back(tmp_path):
     store, block = DiskCache(tmp_path / "cache", 1 << 20), memoryview(bytes(50_000))
     store.put("table", 0, block)
-    wait_until(lambda: DiskCache(tmp_path / "cache", 1 << 20).held("table", [0]))
+    assert store.held("table", [0]) == {0}
+    wait_for_sweeps()
     shutil.rmtree(tmp_path / "cache")
-    wait_until(lambda: store.put("table", 1, block) or list(tmp_path.glob("**/cache.db")))
     store.put("table", 2, block)
     assert DiskCache(tmp_path / "cache", 1 << 20).held("table", [0, 2]) == {2}
 
 
 def test_a_full_disk_stops_no_start_and_keeps_no_scraps(tmp_path):
     code = """
-        import pathlib, resource, signal, sys, time
+        import pathlib, resource, signal, sys
         from lancefeed_server.storage.cache import DiskCache
 
         def allow(size):
@@ -185,15 +191,50 @@ def test_a_full_disk_stops_no_start_and_keeps_no_scraps(tmp_path):
         store = DiskCache(pathlib.Path(sys.argv[1]), 64 << 20)
         store.put("table", 0, memoryview(bytes(50_000)))
         allow(1 << 20)
-        time.sleep(1.1)
         for block, size in enumerate([50_000, 2 << 20, 2 << 20, 50_000], 1):
             store.put("table", block, memoryview(bytes(size)))
         print(*store.held("table", range(5)))
     """
     assert run_with(None, code, tmp_path).split() == ["1", "4"]
-    files = list(tmp_path.glob("**/*.val"))
-    assert len(files) == 2
-    (scrap := files[0].with_name("left-by-a-kill.val")).write_bytes(b"x")
+    scraps = tmp_path / "lancefeed-cache/scraps"
+    assert len(list(tmp_path.glob("**/*.val"))) == 2 and not list(scraps.iterdir())
+    (scrap := scraps / "left-by-a-kill").write_bytes(b"x")
+    os.utime(scrap, (0, 0))
     store = DiskCache(tmp_path, 64 << 20)
     wait_until(lambda: not scrap.exists())
     assert store.get("table", 1) and store.get("table", 4)
+
+
+@pytest.mark.parametrize("name", [None, "table", "../../kept"])
+def test_a_wrong_ledger_is_counted_again_and_deletes_nothing_outside(tmp_path, name):
+    (tmp_path / "kept/0").mkdir(parents=True)
+    (tmp_path / "lancefeed-blocks/00").mkdir(parents=True)  # an older release's
+    DiskCache(tmp_path, 10_000).put("table", 0, memoryview(bytes(996)))
+    wait_for_sweeps()
+    wrong = json.dumps({name: {"used": 1, "shares": [9000] * 16}}) if name else ""
+    (tmp_path / "lancefeed-cache/ledger").write_text(wrong)
+    store = DiskCache(tmp_path, 10_000)
+    wait_for_sweeps()
+    assert store.make_room("other", 9000) == 9000 and store.nbytes == 1000
+    assert (tmp_path / "kept/0").exists() and not (tmp_path / "lancefeed-blocks").exists()
+
+
+def test_functions_read_large_rows_from_the_cache_and_outlast_its_damage(
+    start_worker, worker, write, tmp_path
+):
+    caching = start_worker("--transforms", "support.functions", "--cache-dir", tmp_path)
+    rng = np.random.default_rng(0)
+    name = write(pa.table({"id": range(90), "x": [rng.bytes(50_000) for _ in range(90)]}))
+
+    def epoch(server, number):
+        feed = lancefeed.Feed(f"{server.url}/{name}").shuffle().transform("seeded")
+        return feed.batch(7).repeat(2).epoch(number).to_arrow().read_all()
+
+    for number in range(2):
+        assert epoch(caching, number).equals(epoch(worker, number))
+    wait_until(lambda: caching.metric("disk_cache_hit_bytes_total") >= 2 * 90 * 50_000)
+    files = sorted(tmp_path.rglob("*.val"))
+    files[40].write_bytes(files[41].read_bytes())
+    for number in range(2, 4):
+        assert epoch(caching, number).equals(epoch(worker, number))
+    assert len(files) == 90 and files[40].read_bytes() != files[41].read_bytes()

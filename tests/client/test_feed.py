@@ -162,3 +162,11 @@ def test_other_grpc_code_works_in_a_forked_child(worker, write, reads):
     """
     uris = [f"{worker.url}/{write(numbered(3))}"] * reads
     assert run_python(code, worker.address, *uris) == "0\n"
+
+
+@pytest.mark.parametrize("kept", [slice(None), slice(None, None, -1), slice(2, None), slice(9)])
+def test_most_of_a_wide_tables_columns_come_in_the_order_asked(feed, kept):
+    table = pa.table({f"c{index}": np.arange(50) * 100 + index for index in range(100)})
+    names = table.schema.names[kept]
+    rows = feed(table).select(names).shuffle().batch(20).to_arrow().read_all()
+    assert rows.sort_by(names[0]).equals(table.select(names))

@@ -30,7 +30,7 @@ from lancefeed_core.contexts import contextmanager
 
 IDLE_SECONDS = 600.0
 _SHARES = 16  # a table gives up its blocks in this many parts
-_NOTE_USE_SECONDS = _WARN_SECONDS = 60.0
+_NOTE_USE_SECONDS = _SCRAP_SECONDS = _WARN_SECONDS = 60.0
 _LOCK_SECONDS, _POLL_SECONDS = 5.0, 0.001
 _SPARE_DISK_BYTES = 64 << 20
 _CHECKSUM_BYTES = 4
@@ -82,7 +82,7 @@ class DiskCache:
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise OSError(f"cannot keep a cache in {folder}: {error}") from None
-        self._start_sweep(self._scraps, folder / _OLDER_FOLDER)
+        self._start_sweep()
 
     def held(self, table: str, blocks: Iterable[int]) -> set[int]:
         self._noted(table)
@@ -170,13 +170,16 @@ class DiskCache:
         entry = ledger.get(table) or _entry(ledger, table)
         entry["shares"][share] = sum(file.stat().st_size for file in files)
 
-    def _start_sweep(self, *unwanted: Path) -> None:
+    def _start_sweep(self) -> None:
         """Counts the files again, since a kill or a user's `rm` leaves the ledger wrong."""
 
         def sweep() -> None:
-            for folder in unwanted:
-                shutil.rmtree(folder, ignore_errors=True)
+            shutil.rmtree(self._folder.with_name(_OLDER_FOLDER), ignore_errors=True)
             with self._guarded():
+                for scrap in self._scraps.glob("*"):
+                    with suppress(FileNotFoundError):  # it was being written
+                        if time.time() - scrap.stat().st_mtime > _SCRAP_SECONDS:
+                            scrap.unlink()
                 with self._ledger() as ledger:
                     tables = {*ledger, *(each.name for each in Path(self._tables).glob("*"))}
                 for table in filter(str.isalnum, tables):
@@ -193,15 +196,14 @@ class DiskCache:
         with self._lock, lock.acquire(_LOCK_SECONDS, _POLL_SECONDS):
             descriptor = os.open(self._folder / "ledger", os.O_RDWR | os.O_CREAT, 0o666)
             with open(descriptor, "r+b") as file:
-                if is_lost := (ledger := _parsed(file.read())) is None:
-                    ledger = {}
-                yield ledger
+                found = _parsed(file.read())
+                yield (ledger := found or {})
                 kept = {name: entry for name, entry in ledger.items() if any(entry["shares"])}
                 file.seek(0)
                 file.write(json.dumps(kept).encode())
                 file.truncate()
             self.nbytes = _total(kept)
-        if is_lost:
+        if found is None:
             self._start_sweep()
 
     @contextmanager
