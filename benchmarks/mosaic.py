@@ -1,14 +1,14 @@
 """Mosaic Streaming, in an environment of its own. Each line of input is a call, as JSON."""
 
 import itertools
-import json
-import sys
 import tempfile
 import time
 
 import numpy as np
 import streaming
 from torch.utils.data import DataLoader
+
+from benchmarks.remote import answer_calls
 
 
 def write(arrays: str, out: str, shard_bytes: int) -> None:
@@ -57,6 +57,4 @@ def epochs(remote: str, batch: int, workers: int, shuffle: bool) -> list[float]:
 
 
 if __name__ == "__main__":
-    for line in sys.stdin:
-        name, *arguments = json.loads(line)
-        print("=" + json.dumps(globals()[name](*arguments)), flush=True)
+    answer_calls(globals())

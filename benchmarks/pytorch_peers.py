@@ -1,9 +1,7 @@
 """The loaders that PyTorch's users run. Each line of input is a call, as in mosaic.py."""
 
 import itertools
-import json
 import random
-import sys
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -17,6 +15,8 @@ import torch
 from av.video.reformatter import VideoReformatter
 from torchvision.io import decode_jpeg
 from torchvision.transforms import v2
+
+from benchmarks.remote import answer_calls
 
 SIZE, RATE, SECONDS, FRAMES, FPS = 224, 16_000, 5, 8, 4
 IMAGES, SOUNDS, CLIPS = 64, 32, 4  # in a batch
@@ -163,6 +163,4 @@ def rate(loader: str, folder: str, way: object, warm_up: float, seconds: float) 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    for line in sys.stdin:
-        name, *arguments = json.loads(line)
-        print("=" + json.dumps(globals()[name](*arguments)), flush=True)
+    answer_calls(globals())

@@ -18,12 +18,6 @@ LABELS = {
     "grpc": "lancefeed by gRPC alone",
     "service": "tf.data service",
     "prebatched": "tf.data service, pre-batched",
-    "graph": "lancefeed, graph transport",
-    "embedded": "lancefeed, embedded",
-    "tfrecord": "local TFRecord",
-    "lance-tensorflow": "lance-tensorflow, local",
-    "bare scan": "ceiling: bare Lance scan",
-    "bare stream": "ceiling: bare gRPC stream",
     "numpy": "Feed to NumPy",
     "torch": "Feed to PyTorch",
     "grain": "Grain",
@@ -41,6 +35,10 @@ RATIOS = {
     "batch 32 / tf.data service, the same": ("batch 32", "service batch 32"),
     "rows into `map` / tf.data service, the same": ("rows", "service rows"),
     "embedded / local TFRecord": ("embedded", "tfrecord"),
+    "embedded / lance-tensorflow": ("embedded", "lance-tensorflow"),
+    "ordered / a bare Lance scan": ("ordered", "bare scan"),
+    "ordered / a bare gRPC stream": ("ordered", "bare stream"),
+    "shuffled, from `--cache-dir` / from local files": ("cached", "shuffled"),
     "NumPy / Grain": ("numpy", "grain"),
     "PyTorch / Grain": ("torch", "grain"),
     "NumPy / Mosaic": ("numpy", "mosaic"),
@@ -91,7 +89,9 @@ def throughput(results: dict) -> str:
         for label, (a, b) in RATIOS.items()
         if a in run and b in run
     }
-    tables = [table("ratio", results, ratios), table("rows/s", results, speeds)]
+    tables = [table("ratio", results, ratios)]
+    if "graph" not in run:  # or ordered rows would have a second figure
+        tables.append(table("rows/s", results, speeds))
     if "service" in run:
         costs = {
             f"{LABELS[name]}: {label}": cpu(name, side)

@@ -1,5 +1,6 @@
 """Rows per second beside tf.data service, and in other forms beside other peers."""
 
+import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
@@ -29,10 +30,13 @@ def measure(workload: Workload, folder: Path, repeats: int) -> dict:
     with (
         servers.worker(folder) as worker,
         servers.worker(folder, data_port=False) as plain,
+        tempfile.TemporaryDirectory(dir=folder) as cache,
+        servers.worker(folder, "--cache-dir", cache) as caching,
         servers.helper("data_service") as service,
     ):
-        rows, by_grpc = (
-            lancefeed.from_lance(f"grpc://{w.address}/{workload.name}") for w in (worker, plain)
+        rows, by_grpc, cached = (
+            lancefeed.from_lance(f"grpc://{each.address}/{workload.name}")
+            for each in (worker, plain, caching)
         )
         examples = peers.best_records(workload, folder, service)
         batches = peers.best_records(workload, folder, service, is_prebatched=True)
@@ -44,6 +48,7 @@ def measure(workload: Workload, folder: Path, repeats: int) -> dict:
             "shuffled": (rows.shuffle().batch(batch).repeat, worker),
             "service shuffled": (served(examples, shuffle=True), service),
             "grpc shuffled": (by_grpc.shuffle().batch(batch).repeat, plain),
+            "cached": (cached.shuffle().batch(batch).repeat, caching),
             "ordered": (rows.batch(batch).repeat, worker),
             "service": (served(examples), service),
             "grpc": (by_grpc.batch(batch).repeat, plain),

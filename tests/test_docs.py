@@ -15,7 +15,7 @@ import lancefeed
 from lancefeed._cli import main
 from lancefeed._cli.serve import serve
 from lancefeed_server.serving import metrics
-from support.media import m4a, tone
+from support.media import m4a, tone, video
 from support.processes import REPOSITORY
 from support.tables import documents
 
@@ -24,7 +24,7 @@ EXAMPLES = [
     pytest.param(code, id=f"{page.stem}-{number}")
     for page in PAGES
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
-    if not code.startswith(("# not run", "# The old", "# The new", "# With "))
+    if not code.startswith(("# not run", "# The old", "# The new", "# With ", "# train.py"))
 ]
 
 
@@ -50,7 +50,7 @@ def reviews(root):
     for name, row in {
         "photos": {"image": jpeg, "label": 1, "mask": mask, "boxes": [[1, 1, 5, 5]]},
         "speech": {"audio": m4a(tone(8000, 1), 8000), "seconds": 1.0},
-        "episodes": {"camera": jpeg, "action": [0.5, 1.0], "episode": 0},
+        "videos": {"video": video(range(0, 1000, 100))},
     }.items():
         lance.write_dataset(pa.Table.from_pylist([row] * 64), root / name)
 

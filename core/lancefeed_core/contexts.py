@@ -6,6 +6,7 @@ collection. Closing a generator is such an exception, and our generators' frames
 
 import contextlib
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from functools import wraps
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -38,3 +39,14 @@ def contextmanager(
         return _Context(inner(*args, **kwargs))
 
     return make
+
+
+@contextmanager
+def holding(variable: ContextVar[Value], value: Value) -> Iterator[None]:
+    """Not by a token, since a generator may be closed on another thread than it began on."""
+    before = variable.get()
+    variable.set(value)
+    try:
+        yield
+    finally:
+        variable.set(before)

@@ -1,10 +1,10 @@
 """Whom this thread is working for."""
 
-from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 
-from lancefeed_core.contexts import contextmanager
+from lancefeed_core.contexts import holding
 
 
 @dataclass(frozen=True)
@@ -19,13 +19,4 @@ class Caller:
 _ANYONE = Caller()
 _current: ContextVar[Caller] = ContextVar("caller", default=_ANYONE)
 current = _current.get
-
-
-@contextmanager
-def working_for(caller: Caller) -> Iterator[None]:
-    before = _current.get()
-    _current.set(caller)
-    try:
-        yield
-    finally:
-        _current.set(before)
+working_for = partial(holding, _current)

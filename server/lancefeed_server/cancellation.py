@@ -1,26 +1,17 @@
 """Long work looks up now and then to see whether its caller is still there."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 
-from lancefeed_core.contexts import contextmanager
+from lancefeed_core.contexts import holding
 
 _is_cancelled: ContextVar[Callable[[], bool]] = ContextVar("is_cancelled", default=lambda: False)
+cancelled_when = partial(holding, _is_cancelled)  # for the work that this thread does inside
 
 
 class Cancelled(ConnectionError):
     pass
-
-
-@contextmanager
-def cancelled_when(condition: Callable[[], bool]) -> Iterator[None]:
-    """For the work that this thread does inside."""
-    before = _is_cancelled.get()
-    _is_cancelled.set(condition)
-    try:
-        yield
-    finally:
-        _is_cancelled.set(before)
 
 
 def check_cancelled() -> None:

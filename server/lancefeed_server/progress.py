@@ -2,25 +2,20 @@
 
 import hashlib
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
 from cachetools import LRUCache
+
+from lancefeed_core.contexts import holding
 
 _shares: LRUCache[bytes, float] = LRUCache(256)  # a plan may go on after its call has ended
 _lock = threading.Lock()
 _query: ContextVar[bytes | None] = ContextVar("query", default=None)
 
 
-@contextmanager
-def tracking(query: bytes) -> Iterator[None]:
-    query = hashlib.blake2b(query).digest()
-    before = _query.set(query)
-    try:
-        yield
-    finally:
-        _query.reset(before)
+def tracking(query: bytes) -> AbstractContextManager[None]:
+    return holding(_query, hashlib.blake2b(query).digest())
 
 
 def report(share: float) -> None:

@@ -6,14 +6,15 @@ import io
 import logging
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator, MutableMapping
+from collections.abc import Callable, Hashable, MutableMapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
 from typing import Any
 
 import numpy as np
 from cachetools import LRUCache, cachedmethod
 
-from lancefeed_core.contexts import contextmanager
+from lancefeed_core.contexts import holding
 from lancefeed_server.cancellation import cancelled_when
 from lancefeed_server.delivery.admission import Budget
 from lancefeed_server.storage.cache import DiskCache
@@ -28,16 +29,8 @@ _GROUPS_BYTES = 96 << 20
 
 log = logging.getLogger("lancefeed.worker")
 _may_decline = contextvars.ContextVar("may_decline", default=False)
-
-
-@contextmanager
-def declining(may_decline: bool) -> Iterator[None]:
-    """Inside, a pass that is not soon done goes on in the background, and raises `BusyError`."""
-    before = _may_decline.set(may_decline)
-    try:
-        yield
-    finally:
-        _may_decline.reset(before)
+# Inside, a pass that is not soon done goes on in the background, and raises `BusyError`.
+declining = partial(holding, _may_decline)
 
 
 class Results:

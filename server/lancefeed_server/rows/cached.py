@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ from lancefeed_core.columns.schemas import batch_bytes
 from lancefeed_server.cancellation import check_cancelled
 from lancefeed_server.rows.rows import Rows, Wanted
 from lancefeed_server.rows.transformed import Transformed
-from lancefeed_server.storage.cache import DiskCache, RowFiles
+from lancefeed_server.storage.cache import DiskCache, Gone, RowFiles
 from lancefeed_server.storage.scan import coalesced, fragments_holding
 from lancefeed_server.storage.sizes import fixed_width
 from lancefeed_server.transforms.calls import Call
@@ -44,7 +45,13 @@ class Cached(Rows):
         return found
 
     def read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
-        return coalesced(self._read(wanted), wanted.batch_rows)
+        done = 0
+        if files := self.files(wanted.numbers):
+            with suppress(Gone):
+                for rows in wanted.batches:
+                    yield (batch := files[rows].read())
+                    done += len(batch)
+        yield from coalesced(self._read(wanted.part(done)), wanted.batch_rows)
 
     def _read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
         done = 0

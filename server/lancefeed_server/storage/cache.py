@@ -34,6 +34,7 @@ _NOTE_USE_SECONDS = _SCRAP_SECONDS = _WARN_SECONDS = 60.0
 _LOCK_SECONDS, _POLL_SECONDS = 5.0, 0.001
 _SPARE_DISK_BYTES = 64 << 20
 _CHECKSUM_BYTES = 4
+_MAX_FILES_BYTES = 64 << 20
 _OLDER_FOLDER = "lancefeed-blocks"  # nothing would ever evict what an older release left there
 
 Ledger = dict[str, dict]  # for each table: when it was used, and the bytes of each of its shares
@@ -48,18 +49,18 @@ class Gone(ConnectionError):
 class RowFiles:
     """Rows that the process which needs them reads for itself."""
 
-    paths: list[str]
+    files: list[tuple[str, int]]  # each one's path and size
     schema: pa.Schema
 
     def __len__(self) -> int:
-        return len(self.paths)
+        return len(self.files)
 
     def __getitem__(self, rows: slice) -> "RowFiles":
-        return RowFiles(self.paths[rows], self.schema)
+        return RowFiles(self.files[rows], self.schema)
 
     def read(self) -> pa.RecordBatch:
         try:
-            rows = [pa.ipc.read_record_batch(_read(path), self.schema) for path in self.paths]
+            rows = [pa.ipc.read_record_batch(_read(*file), self.schema) for file in self.files]
         except OSError as error:
             raise Gone(str(error)) from None
         return pa.concat_batches(rows)
@@ -91,7 +92,7 @@ class DiskCache:
     def get(self, table: str, block: int) -> pa.Buffer | None:
         path = self._path(table, block)
         try:
-            data = _read(path)
+            data = _read(path, os.path.getsize(path))
         except (FileNotFoundError, NotADirectoryError):
             return None
         except OSError as error:
@@ -104,12 +105,14 @@ class DiskCache:
         return data
 
     def files(self, table: str, blocks: Iterable[int], schema: pa.Schema) -> "RowFiles | None":
-        """For blocks of one row each, if it has them all."""
+        """For blocks of one row each, if it has them all and they can be held at once."""
         self._noted(table)
         paths = [self._path(table, block) for block in blocks]
         with suppress(OSError):
-            self.hit_bytes += sum(map(os.path.getsize, paths))
-            return RowFiles(paths, schema)
+            sizes = list(map(os.path.getsize, paths))
+            if sum(sizes) <= _MAX_FILES_BYTES:
+                self.hit_bytes += sum(sizes)
+                return RowFiles(list(zip(paths, sizes, strict=True)), schema)
         return None
 
     def make_room(self, table: str, size: int) -> int:
@@ -241,9 +244,13 @@ def _total(ledger: Ledger) -> int:
     return sum(sum(entry["shares"]) for entry in ledger.values())
 
 
-def _read(path: str) -> pa.Buffer:
-    with open(path, "rb", buffering=0) as file:
-        value = memoryview(file.readall())
+def _read(path: str, size: int) -> pa.Buffer:
+    """In as few calls as can be, since each gives up the GIL."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        value = memoryview(os.read(descriptor, size))
+    finally:
+        os.close(descriptor)
     data = value[:-_CHECKSUM_BYTES]
     if _checksum(path, data) != value[-_CHECKSUM_BYTES:]:
         raise OSError(f"{path} is damaged")

@@ -1,0 +1,146 @@
+"""Each guide, as it is written: import the files, serve them, train, stop and go on."""
+
+import io
+import json
+import re
+import shlex
+from contextlib import suppress
+from pathlib import Path
+
+import keras
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import soundfile
+from PIL import Image
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+from lancefeed._cli import main
+from support import arrays
+from support.media import tone
+from support.processes import REPOSITORY
+
+
+class Stop(Exception):
+    pass
+
+
+def put(name, content):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(content, list):
+        pq.write_table(pa.Table.from_pylist(content), name)
+    else:
+        Path(name).write_bytes(content)
+
+
+def jpeg(seed):
+    pixels, file = np.random.default_rng(seed).integers(0, 255, (12, 16, 3), "u1"), io.BytesIO()
+    Image.fromarray(pixels).save(file, "JPEG")
+    return file.getvalue()
+
+
+def sounds():
+    for row in range(40):
+        soundfile.write(file := io.BytesIO(), tone(8000, 0.01 * (row + 1)), 8000, format="FLAC")
+        put(f"recordings/{row % 2}/{row}.flac", file.getvalue())
+
+
+def episodes():
+    rows = [{"episode": n // 30, "camera": jpeg(n), "action": [n / 2] * 7} for n in range(70)]
+    put("episodes/0.parquet", rows)
+
+
+def reviews():
+    rows = [{"lang": "en", "stars": n % 6, "author": {"age": n or None}} for n in range(2000)]
+    put("reviews/0.jsonl", "\n".join(map(json.dumps, rows)).encode())
+
+
+def corpora():
+    tokenizer = Tokenizer(models.WordLevel({"?": 0, "a": 1, "b": 2}, unk_token="?"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.save("tokenizer.json")
+    lines = "\n".join(json.dumps({"text": "a " * n}) for n in range(200))
+    put("crawl/0.jsonl.zst", pa.compress(lines.encode(), "zstd", asbytes=True))
+    put("repos/0.parquet", [{"content": "b " * n} for n in range(200)])
+
+
+@pytest.fixture
+def follow(tmp_path, monkeypatch, start_worker):
+    """Runs a guide's commands, and gives its training script."""
+    monkeypatch.chdir(tmp_path)
+
+    def follow_guide(name):
+        page = (REPOSITORY / f"docs/{name}.md").read_text()
+        local = page.replace(" /data", " data").replace("openai-community/gpt2", "tokenizer.json")
+        local = local.replace("7879", "0").replace("/tmp/", f"{tmp_path}/")
+        *imports, serve = map(shlex.split, re.findall(r"\$ lancefeed (.*)", local))
+        for command in imports:
+            main([*command, "--processes", "1"], standalone_mode=False)
+        worker = start_worker(*serve[2:], root=tmp_path / serve[1])
+        script = re.search(r"```python\n(# train.py.*?)```", page, re.S)[1]
+        return script.replace("grpc://127.0.0.1:7878", worker.url).replace("% 100", "% 2")
+
+    return follow_guide
+
+
+@pytest.mark.parametrize(
+    ("guide", "write_files"),
+    [
+        ("sound-and-video", sounds),
+        ("robotics", episodes),
+        ("tables", reviews),
+        ("language-models", corpora),
+    ],
+)
+def test_a_stopped_loop_goes_on_after_the_last_batch_that_it_saved(follow, guide, write_files):
+    write_files()
+    script = follow(guide)
+
+    def run(steps):
+        def train_step(batch):
+            if len(seen) == steps:
+                raise Stop
+            seen.append(repr(arrays.plain(batch)) if guide == "tables" else digest(batch))
+
+        seen = []
+        with pytest.raises(Stop):
+            exec(script, {"train_step": train_step})
+        return seen
+
+    whole = run(5)
+    Path("position.json").unlink()
+    assert run(3) == whole[:3] and run(3) == whole[2:] and len(set(whole)) > 3
+
+
+def digest(batch):
+    values = (getattr(value, "values", value) for value in batch.values())
+    return hash(tuple(each.tobytes() for each in values if each.dtype != object))
+
+
+def test_a_stopped_fit_ends_with_the_weights_of_a_whole_one(follow):
+    for row in range(20):
+        put(f"photos/{'cat' if row % 2 else 'dog'}/{row}.jpg", jpeg(row))
+    script = follow("images")
+
+    def fit(stop_at=None):
+        class Model(keras.Sequential):
+            def fit(self, *arguments, callbacks, **options):
+                stop = keras.callbacks.LambdaCallback(on_epoch_begin=stop_if_due)
+                super().fit(*arguments, callbacks=[*callbacks, stop], verbose=0, **options)
+
+        def stop_if_due(epoch, _):
+            epochs.append(epoch)
+            if epoch == stop_at:
+                raise Stop
+
+        layers = [keras.Input((224, 224, 3)), keras.layers.GlobalAveragePooling2D()]
+        model, epochs = Model([*layers, keras.layers.Dense(1, kernel_initializer="zeros")]), []
+        model.compile(keras.optimizers.SGD(1e-6), "mse")
+        with suppress(Stop):
+            exec(script, {"model": model})
+        return epochs, model.get_weights()[0].tolist()
+
+    whole = fit()
+    assert fit(stop_at=1)[1] != whole[1]
+    assert fit() == ([1, 2], whole[1])
