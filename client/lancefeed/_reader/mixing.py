@@ -23,7 +23,8 @@ class MixReader:
         owners: Callable[[int, int], Indices],
     ) -> None:
         self._order, self._schema, self._readers, self._owners = order, schema, readers, owners
-        self._position, self._has_begun = 0, False
+        self._position = 0
+        self._has_begun = self._has_given = False
 
     @property
     def is_midway(self) -> bool:
@@ -50,9 +51,12 @@ class MixReader:
         for reader in self._readers:
             reader.check(step, needed_since)
 
-    def take(self, stop: int) -> tuple[list[pa.RecordBatch], Indices]:
+    def take(self, stop: int, reads_on: bool = True) -> tuple[list[pa.RecordBatch], Indices]:
         first, self._position = self._position, stop
-        parts = [part for reader in self._readers if (part := reader.take(stop)[0])]
+        # Starting more calls for each of many sources would hold the first batch up.
+        reads_on &= self._has_given or len(self._readers) <= _MANY_READERS
+        self._has_given = True
+        parts = [part for reader in self._readers if (part := reader.take(stop, reads_on)[0])]
         batches = [
             batch if batch.schema == self._schema else batch.cast(self._schema)
             for part in parts

@@ -74,7 +74,7 @@ class Reader:
             self.close()
             raise connection.no_answer(outage.error)
 
-    def take(self, stop: int) -> tuple[list[pa.RecordBatch], Indices]:
+    def take(self, stop: int, reads_on: bool = True) -> tuple[list[pa.RecordBatch], Indices]:
         """The rows up to step `stop`, and how many of them each element has."""
         batches, element_rows = [], []
         while self._position < stop:
@@ -87,7 +87,7 @@ class Reader:
                 if 2 * fetch.received_bytes < fetch.allowance_bytes:
                     self._fitting_steps = min(self._end, 2 * self._fitting_steps)
         # Reading ahead starts only now, so that it does not delay the first batch.
-        while self._planned < self._end and self._has_room():
+        while reads_on and self._planned < self._end and self._has_room():
             self._start(self._planned)
         return batches, np.concatenate(element_rows).ravel()
 

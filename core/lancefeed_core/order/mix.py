@@ -21,6 +21,7 @@ from lancefeed_core.order.windows import Windows
 MAX_SOURCES = 1024
 TOTAL_WEIGHT = 1 << 40
 OTHERS = -1  # in place of a row of another source
+_CACHED_ROWS = 8192  # the arithmetic for so many stays in the CPU's cache
 _BITS, _LOW = np.uint64(32), np.uint64(0xFFFFFFFF)
 
 
@@ -31,30 +32,32 @@ class Tree:
         self._sources = len(weights)
         heap = [(weight, index) for index, weight in enumerate(weights) if weight]
         heapq.heapify(heap)
-        nodes = [(0, 0, 0, 0)] * len(weights)
+        nodes = [(leaf, leaf, 0, 0) for leaf in range(len(weights))]  # each deals all to itself
         while heap[1:]:
             (light, first), (heavy, second) = heapq.heappop(heap), heapq.heappop(heap)
             share, phase = max(1, (light << 32) // (light + heavy)), derive_key(seed, len(nodes))
             heapq.heappush(heap, (light + heavy, len(nodes)))
             nodes.append((first, second, share, phase >> 32))  # the first's share is of 2**32
         self._root, self._nodes = heap[0][1], nodes
-        self._firsts, self._seconds, self._shares, self._phases = np.array(
-            nodes, np.uint64
-        ).T.copy()
+        self._children = np.array([(second, first) for first, second, _, _ in nodes]).ravel()
+        self._shares, self._phases = np.array(nodes, np.uint64).T[2:].copy()
 
     def deal(self, positions: Indices) -> tuple[Indices, Indices]:
         """Each position's source, and its place among that source's."""
+        if len(positions) > _CACHED_ROWS:
+            starts = range(0, len(positions), _CACHED_ROWS)
+            parts = [self.deal(positions[start : start + _CACHED_ROWS]) for start in starts]
+            sources, places = map(np.concatenate, zip(*parts, strict=True))
+            return sources, places
         nodes, own = np.full_like(positions, self._root), positions.astype(np.uint64)
-        pending = np.flatnonzero(nodes >= self._sources)
-        while len(pending):
-            at, wide = nodes[pending], own[pending]
-            share = self._shares[at]
-            low = (wide & _LOW) * share + self._phases[at]
-            firsts_before = (wide >> _BITS) * share + (low >> _BITS)
-            is_first = (low & _LOW) + share > _LOW
-            own[pending] = np.where(is_first, firsts_before, wide - firsts_before)
-            nodes[pending] = at = np.where(is_first, self._firsts[at], self._seconds[at])
-            pending = pending[at >= self._sources]
+        while nodes.max(initial=0) >= self._sources:
+            share = self._shares.take(nodes)
+            low = (own & _LOW) * share + self._phases.take(nodes)
+            firsts_before = (own >> _BITS) * share + (low >> _BITS)
+            is_first = ((low & _LOW) + share) >> _BITS
+            own -= firsts_before
+            own += (firsts_before - own) * is_first  # which is faster than np.where
+            nodes = self._children.take(2 * nodes + is_first.view(np.int64))
         return nodes, own.view(np.int64)
 
     def counts(self, positions: int) -> list[int]:

@@ -196,8 +196,8 @@ class _Queue:
 
 
 def _rows_at(batch: pa.RecordBatch, rows: Indices) -> pa.RecordBatch:
-    """A slice would keep the whole block in memory, so only a large part is one."""
+    """A slice may keep the whole block in memory, so only a large part is one."""
     if len(rows) == len(batch) == 1:
         return batch
-    is_run = rows[-1] - rows[0] + 1 == len(rows) and 2 * len(rows) >= len(batch)
+    is_run = rows[-1] - rows[0] + 1 == len(rows) and 4 * len(rows) >= len(batch)
     return batch.slice(rows[0], len(rows)) if is_run else batch.take(rows)
