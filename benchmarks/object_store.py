@@ -90,13 +90,8 @@ def measure(folder: Path, repeats: int) -> dict:
         def by_mosaic(workers: int) -> list[float]:
             before = count()
             first, *seconds = mosaic("epochs", "s3://bench/mds", _BATCH, workers, True)
-            return [
-                first,
-                seconds[0],
-                count() - before,
-                seconds[1],
-                float("nan"),
-            ]  # they are in the first's
+            # The second epoch's requests are counted with the first's.
+            return [first, seconds[0], count() - before, seconds[1], float("nan")]
 
         workers = min((0, 2), key=lambda each: by_mosaic(each)[1])
         runs = {

@@ -30,9 +30,7 @@ class TorchFeed(IterableDataset):
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
         self._start = Position(feed.epoch(feed._chain.epoch or 0))
-        self._once: Position | None = (
-            None  # from a StatefulDataLoader, for this process's next pass
-        )
+        self._once: Position | None = None  # from a StatefulDataLoader, for the next pass here
         self._pass: tuple[Pass, Position] | None = None  # and where it is until it begins
         self._shared = torch.tensor([-1, 0, 0, 0]).share_memory_()
         self._loads = self._own_passes = 0

@@ -67,9 +67,7 @@ class Worker:
         self._may_share = not isinstance(root, Anywhere)  # an embedded worker has one host
         offered = {"shared_reads": self._may_share, "disk_cache": disk}
         self._features = [*FEATURES, *filter(offered.get, offered)]
-        self.turns = Turns(
-            cores or joblib.cpu_count(), make_seat
-        )  # which heeds a container's limit
+        self.turns = Turns(cores or joblib.cpu_count(), make_seat)  # it heeds a container's limit
         self.views = Views(self.budget, cache_bytes, root.allow_outside, disk, self.turns)
         self.catalog = Catalog(root, cache_bytes // 2, self.views.forget)
 

@@ -47,9 +47,8 @@ def run(
     journal, identity = Journal(dest), _identity(sources, recipe, appends)
     begun, existing = journal.plan(), _table_at(dest)
     finished = journal.finished() if begun else {}
-    if existing is not None and _is_committed(
-        finished, existing
-    ):  # and then killed, before it tidied up
+    # An earlier run may have been killed after its commit, before it tidied up.
+    if existing is not None and _is_committed(finished, existing):
         if begun and begun[0] == identity:
             return _finish(journal, existing, finished, len(finished))
         begun, finished = None, {}

@@ -27,6 +27,7 @@ from lancefeed_server.serving.graph.pages import Pager
 from lancefeed_server.serving.reporter import Reporter
 from lancefeed_server.timing import Clock
 from lancefeed_wire import frames, seconds
+from lancefeed_wire.buffers import release_spares
 from lancefeed_wire.errors import BusyError, status_of
 from lancefeed_wire.tokens import MAX_JOB_CHARACTERS
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
@@ -74,6 +75,7 @@ class Servicer:
         self._worker.budget.take_back_overdue()
         self._worker.turns.close_spare_seats()
         self._pager.expire()
+        release_spares()  # pages that are freed must not stay outside the budget
         self._access.refresh()
         if time.monotonic() - self._weighed_at > _WEIGH_SECONDS:
             self._reporter.weigh()

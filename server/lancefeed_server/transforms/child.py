@@ -53,9 +53,7 @@ def _answer(line: Line) -> None:
             except EOFError:
                 raise
             except Exception as error:
-                if not isinstance(
-                    error, CallError | ConnectionError
-                ):  # which could not be pickled, for one
+                if not isinstance(error, CallError | ConnectionError):  # it may not be picklable
                     failure = CallError(f"{line.shown[0] or 'a function'} failed: {error}")
                     failure.__cause__, error = error, failure
                 trace = traceback.format_exception(error.__cause__) if error.__cause__ else []
