@@ -238,3 +238,11 @@ def test_functions_read_large_rows_from_the_cache_and_outlast_its_damage(
     for number in range(2, 4):
         assert epoch(caching, number).equals(epoch(worker, number))
     assert len(files) == 90 and files[40].read_bytes() != files[41].read_bytes()
+
+
+def test_large_cached_rows_are_held_a_few_at_a_time():
+    sizes = [1 << 20] * 100 + [90 << 20, 5, 20 << 20, 20 << 20]
+    files = cache.RowFiles([(str(row), size) for row, size in enumerate(sizes)], pa.schema([]))
+    parts = list(files.cut([slice(0, 10), slice(10, 200)]))
+    assert len(parts[0]) == 10 and [file for part in parts for file in part.files] == files.files
+    assert all(len(p) == 1 or sum(size for _, size in p.files) <= 32 << 20 for p in parts)

@@ -132,17 +132,21 @@ class Delivery:
     def _gap_rows(self) -> int:
         return _GAP_BYTES_PER_COLUMN * self.pieces.columns // self.pieces.row_bytes
 
-    @property
-    def _whole_step_bytes(self) -> int:
-        """A step that comes in one message needs no copy on the client."""
-        return self.pieces.step_bytes if self.pieces.step_bytes < _MAX_MESSAGE_BYTES else 0
-
     @cached_property
     def _message_rows(self) -> int:
-        pieces = self.pieces
-        usual_bytes = pieces.small_chunk_bytes if self.has_small_messages else pieces.chunk_bytes
+        """Functions get their rows in the same parts, and each part costs them some Python."""
+        pieces, transformation = self.pieces, self.view.transformation
+        row_bytes = transformation.row_bytes if transformation else pieces.row_bytes
+        step_bytes = pieces.order.step_rows * row_bytes
+        most_bytes = pieces.small_chunk_bytes if self.has_small_messages else pieces.chunk_bytes
+        # A step that comes in one message needs no copy on the client.
+        if step_bytes < _MAX_MESSAGE_BYTES or not (self.has_small_messages or pieces.is_paged):
+            most_bytes = max(most_bytes, min(step_bytes, _MAX_MESSAGE_BYTES))
         chunk_rows = pieces.chunk_steps * pieces.order.step_rows
-        messages = ceil_div(chunk_rows * pieces.row_bytes, max(usual_bytes, self._whole_step_bytes))
+        messages = max(
+            ceil_div(chunk_rows * row_bytes, most_bytes),
+            ceil_div(chunk_rows * pieces.row_bytes, 2 * most_bytes),  # for what goes in
+        )
         return ceil_div(chunk_rows, messages)
 
 

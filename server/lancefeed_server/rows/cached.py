@@ -48,8 +48,8 @@ class Cached(Rows):
         done = 0
         if files := self.files(wanted.numbers):
             with suppress(Gone):
-                for rows in wanted.batches:
-                    yield (batch := files[rows].read())
+                for part in files.cut(wanted.batches):
+                    yield (batch := part.read())
                     done += len(batch)
         yield from coalesced(self._read(wanted.part(done)), wanted.batch_rows)
 

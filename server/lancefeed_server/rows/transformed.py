@@ -46,7 +46,7 @@ class Transformed(Rows):
             and (files := self.inner.files(wanted.numbers))
         ):
             with suppress(Gone):
-                for batch in self._made_of((files[rows] for rows in wanted.batches), wanted):
+                for batch in self._made_of(files.cut(wanted.batches), wanted):
                     done += len(batch)
                     yield batch
                 return

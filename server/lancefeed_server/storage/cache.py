@@ -34,7 +34,7 @@ _NOTE_USE_SECONDS = _SCRAP_SECONDS = _WARN_SECONDS = 60.0
 _LOCK_SECONDS, _POLL_SECONDS = 5.0, 0.001
 _SPARE_DISK_BYTES = 64 << 20
 _CHECKSUM_BYTES = 4
-_MAX_FILES_BYTES = 64 << 20
+_MAX_FILES_BYTES = 32 << 20
 _OLDER_FOLDER = "lancefeed-blocks"  # nothing would ever evict what an older release left there
 
 Ledger = dict[str, dict]  # for each table: when it was used, and the bytes of each of its shares
@@ -57,6 +57,14 @@ class RowFiles:
 
     def __getitem__(self, rows: slice) -> "RowFiles":
         return RowFiles(self.files[rows], self.schema)
+
+    def cut(self, parts: Iterable[slice]) -> Iterator["RowFiles"]:
+        """Into these parts, and further where their rows are too large to be held at once."""
+        for part in map(self.__getitem__, parts):
+            if len(part) > 1 and sum(size for _, size in part.files) > _MAX_FILES_BYTES:
+                yield from part.cut([slice(len(part) // 2), slice(len(part) // 2, None)])
+            else:
+                yield part
 
     def read(self) -> pa.RecordBatch:
         try:
@@ -105,14 +113,13 @@ class DiskCache:
         return data
 
     def files(self, table: str, blocks: Iterable[int], schema: pa.Schema) -> "RowFiles | None":
-        """For blocks of one row each, if it has them all and they can be held at once."""
+        """For blocks of one row each, if it has them all."""
         self._noted(table)
         paths = [self._path(table, block) for block in blocks]
         with suppress(OSError):
             sizes = list(map(os.path.getsize, paths))
-            if sum(sizes) <= _MAX_FILES_BYTES:
-                self.hit_bytes += sum(sizes)
-                return RowFiles(list(zip(paths, sizes, strict=True)), schema)
+            self.hit_bytes += sum(sizes)
+            return RowFiles(list(zip(paths, sizes, strict=True)), schema)
         return None
 
     def make_room(self, table: str, size: int) -> int:

@@ -55,10 +55,12 @@ def shrink_image(batch: pa.RecordBatch, _: np.ndarray, **arguments: Any) -> pa.R
 def crop_image(batch: pa.RecordBatch, seeds: np.ndarray, **arguments: Any) -> pa.RecordBatch:
     """The other half."""
     settings = ImageSettings(**arguments)
-    images = _images(batch[settings.column])
+    images = _images(batch[settings.column]).cast(pa.large_binary())
+    _, offsets, values = images.buffers()
+    edges = np.frombuffer(offsets or b"", np.int64)[images.offset :].tolist()
 
     def fill(image: int, crop: Crop, out: np.ndarray) -> Box:
-        data = images[image].as_buffer()
+        data = values[edges[image] : edges[image + 1]]  # pyarrow's scalar would be a copy
         width, height, across, down = _HEADER.unpack_from(data)
         if not width:
             raise ValueError(data[_HEADER.size :].to_pybytes().decode())
