@@ -225,7 +225,7 @@ def importing(results: dict) -> str:
 
 
 def packs(results: dict) -> str:
-    headers = ["", "index, MiB a billion", "first plan, s", "after a restart, s"]
+    headers = ["packed", "index, MiB for a billion", "first plan, s", "after a restart, s"]
     rows = [[name, *found] for name, found in results["packs"].items()]
     first, step = results["sources"]
     last = f"1,000 sources: {first:.1f} CPU-seconds for the first batch, and {step:.3f} for a step"
