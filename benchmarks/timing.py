@@ -57,13 +57,13 @@ def looping(
 
 
 def best_of_pytorch(peer: Callable, loader: str, files: object, ways: list) -> Callable[[], Rate]:
-    """One of pytorch_peers.py's loaders, in the fastest of these ways."""
+    """One of pytorch_peers.py's loaders, in the fastest of these ways. Each turn tries them all,
+    or one noisy trial could leave a peer with its slower way."""
 
     def run(way: object) -> Rate:
         return Rate(*peer("rate", loader, files, way, WARM_UP_SECONDS, MEASURED_SECONDS))
 
-    best = max(ways, key=lambda way: run(way).rows_per_second) if ways[1:] else ways[0]
-    return lambda: run(best)
+    return lambda: max(map(run, ways), key=lambda rate: rate.rows_per_second)
 
 
 class Drain:
