@@ -72,8 +72,8 @@ def test_the_old_and_the_new_pipeline_give_the_same_rows(worker, root, tmp_path,
     with tf.io.TFRecordWriter("records/train-00000-of-00001") as writer:
         for row in range(200):
             pixels, label = (
-                {"float_list": {"value": [row] * 4}},
-                {"int64_list": {"value": [row % 9]}},
+                tf.train.Feature(float_list={"value": [row] * 4}),
+                tf.train.Feature(int64_list={"value": [row % 9]}),
             )
             example = tf.train.Example(features={"feature": {"pixels": pixels, "label": label}})
             writer.write(example.SerializeToString())

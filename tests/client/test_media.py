@@ -37,7 +37,7 @@ FORMS += [("MP3", "MPEG_LAYER_III"), ("OGG", "VORBIS"), ("OGG", "OPUS")]
 def test_every_format_agrees_with_libsndfile_and_is_resampled_without_aliases(feed):
     left, right = tone(48_000, 1), tone(48_000, 1, 9000)
     files = [saved(np.stack([left, right], 1), 48_000, *form) for form in FORMS]
-    files.append(saved(np.stack([left, right] * 4, 1), 48_000, "OGG", "VORBIS"))
+    files += [saved(np.stack([left, right] * n, 1), 48_000, "OGG", "VORBIS") for n in (4, 5)]
     rows = feed(pa.table({"a": [{"bytes": each, "path": None} for each in files]}))
     for file, row in zip(files, rows.decode_audio("a", 48_000), strict=True):
         theirs = soundfile.read(io.BytesIO(file))[0].mean(axis=1)

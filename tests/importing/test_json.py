@@ -98,8 +98,11 @@ def test_a_conflict_names_the_column_and_both_places(refusal, imported, first, o
         (b'{"a": 1} {"a": 1}', "Extra data"),
         (b'{"b": ' + b"[" * 5000 + b"]" * 5000 + b"}", "dee|depth"),
         (b'{"b": "' + b"x" * 30_000 + b'"}', "larger than"),
+        (b'{"b": 1, "b": 2}', "twice"),  # in a field that no good record has
+        (b'{"b": 18446744073709551616}', "64 bits"),
+        (b'{"b": ' + b"[" * 40 + b"]" * 40 + b"}", "deep"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_a_broken_record_is_named_or_skipped(refusal, imported, monkeypatch, line, reason):
     monkeypatch.setattr(json_text, "MAX_RECORD_BYTES", 20_000)

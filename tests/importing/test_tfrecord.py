@@ -10,7 +10,7 @@ from support.sources import put
 def example(**values):
     kinds = {int: "int64_list", float: "float_list", bytes: "bytes_list"}
     features = {
-        name: {kinds[type(items[0])]: {"value": items}} if items else {}
+        name: tf.train.Feature(**({kinds[type(items[0])]: {"value": items}} if items else {}))
         for name, items in values.items()
     }
     return tf.train.Example(features={"feature": features}).SerializeToString()

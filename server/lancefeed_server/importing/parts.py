@@ -64,7 +64,8 @@ class Work:
     appends: bool
 
     def format(self, on_read: OnRead = int) -> Format:
-        return FORMATS[self.format_name](self.recipe.read_columns, self.subfolders, on_read)
+        kind = FORMATS[self.format_name]
+        return kind(self.recipe.read_columns, self.subfolders, on_read, self.skips)
 
     def survey(self, part: Part, on_read: OnRead) -> Survey:
         found: Survey = {}

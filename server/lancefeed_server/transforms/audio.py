@@ -4,6 +4,7 @@ import io
 import math
 from typing import Any
 
+import av
 import numpy as np
 import pyarrow as pa
 import soxr
@@ -94,7 +95,7 @@ class _Sound:
                 raise ValueError("the sound's rate or channels change in its course")
             if seeks and not parts and (skipped := round(frame.time * rate)) > start * rate + 1:
                 raise ValueError("the sound is damaged: a part of it is missing")
-            parts.append(frame.to_ndarray())
+            parts.append(_samples(frame))
             if (count := count + frame.samples) > MAX_SOUND_SECONDS * rate:
                 raise ValueError(_TOO_LONG)
             if skipped + count >= until * rate:
@@ -103,6 +104,14 @@ class _Sound:
         if form is None or (self._is_exact and is_short):
             raise ValueError("the sound is empty, or has been cut short")
         return _mono(np.concatenate(parts, axis=1), *form[1:]), skipped
+
+
+def _samples(frame: Any) -> np.ndarray:
+    """PyAV 17, the last for Python 3.10, crashes on the planes of eight channels or more."""
+    if frame.format.is_planar and (channels := frame.layout.nb_channels) >= 8:
+        (packed,) = av.AudioResampler(frame.format.packed).resample(frame)
+        return packed.to_ndarray().reshape(-1, channels).T
+    return frame.to_ndarray()
 
 
 def _mono(joined: np.ndarray, channels: int, is_planar: bool) -> np.ndarray:

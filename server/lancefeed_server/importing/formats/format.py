@@ -82,6 +82,7 @@ class Format(ABC):
     columns: Sequence[str] | None  # the only ones that are wanted
     subfolders: Sequence[str]
     on_read: Callable[[int], object] = int  # told of progress within a file that cannot be split
+    skips: bool = False  # so `read` may meet broken records, at which a survey would else stop
     needs_survey: ClassVar[bool] = True
 
     def spans(self, file: File, most_bytes: int) -> Iterator[Span]:

@@ -55,9 +55,7 @@ class JsonLines(Format):
                 continue
             new = None  # what only the lines themselves can give a place
             with suppress(pa.ArrowException, _Doubt):
-                batch = _parsed(block, None)[0]
-                wanted = filter(self.wants, batch.schema.names)
-                new = {t for name in wanted for t in _traits_of(batch[name], (name,))} - set(found)
+                new = self._traits_in(block) - set(found)
             for line, record in self._records(block) if new is None or new else ():
                 if isinstance(record, Broken):
                     yield record
@@ -107,6 +105,8 @@ class JsonLines(Format):
                 yield block
                 continue
             try:
+                if self.skips:  # given a schema, Arrow overlooks faults in the other fields
+                    self._traits_in(block)
                 batch, lines = _parsed(block, schema)
             except (pa.ArrowException, _Doubt):
                 records = list(self._records(block))
@@ -115,6 +115,11 @@ class JsonLines(Format):
                 batch = pa.RecordBatch.from_pylist([record for _, record in good], schema)
                 lines = [line for line, _ in good]
             yield Records(batch, lambda row, b=block, at=lines: b.place(at[row]))  # type: ignore[misc]
+
+    def _traits_in(self, block: Block) -> set[Trait]:
+        batch = _parsed(block, None)[0]
+        wanted = filter(self.wants, batch.schema.names)
+        return {trait for name in wanted for trait in _traits_of(batch[name], (name,))}
 
     def _records(self, block: Block) -> Iterator[tuple[int, dict | Broken]]:
         for line, data in enumerate(block.data.splitlines()):
