@@ -65,5 +65,7 @@ def test_faults_name_their_records(refusal, imported, here, tiny_parts):
         "'id' is int64_list in 'a.tfrecord', record 1, and float_list in 'e.tfrecord', record 1"
     )
     assert message in refusal("[ae].tfrecord")
-    sequence = tf.train.SequenceExample(feature_lists={"feature_list": {"a": {}}})
+    sequence = tf.train.SequenceExample(
+        feature_lists={"feature_list": {"a": tf.train.FeatureList()}}
+    )
     assert "SequenceExample" in refusal(write("f.tfrecord", [sequence.SerializeToString()]))
