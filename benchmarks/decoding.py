@@ -101,7 +101,8 @@ def measure(folder: Path, repeats: int) -> dict:
             "tf.data service": served(batches(records, _augmented)),
             "tf.data, local": Drain(batches(records, _augmented)),
             "DataLoader, torchvision": best_of_pytorch(peer, "torchvision_images", files, [2, 3]),
-            "LitData": best_of_pytorch(peer, "litdata_images", files, [2, 3]),
+            # Its speed varies in the course of an epoch, so it is timed for most of one.
+            "LitData": best_of_pytorch(peer, "litdata_images", files, [2, 3], seconds=6),
             "SPDL": best_of_pytorch(peer, "spdl_images", files, ["ffmpeg", "libjpeg-turbo"]),
             "shrunk": Drain(ours(caching, shrink=_SHRINK).repeat(), caching),
             "cached": served(batches(kept, _cropped)),

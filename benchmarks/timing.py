@@ -56,12 +56,14 @@ def looping(
     return run
 
 
-def best_of_pytorch(peer: Callable, loader: str, files: object, ways: list) -> Callable[[], Rate]:
+def best_of_pytorch(
+    peer: Callable, loader: str, files: object, ways: list, seconds: float = MEASURED_SECONDS
+) -> Callable[[], Rate]:
     """One of pytorch_peers.py's loaders, in the fastest of these ways. Each turn tries them all,
     or one noisy trial could leave a peer with its slower way."""
 
     def run(way: object) -> Rate:
-        return Rate(*peer("rate", loader, files, way, WARM_UP_SECONDS, MEASURED_SECONDS))
+        return Rate(*peer("rate", loader, files, way, WARM_UP_SECONDS, seconds))
 
     return lambda: max(map(run, ways), key=lambda rate: rate.rows_per_second)
 
