@@ -18,6 +18,7 @@ _CALLS_END_SECONDS = 2.0
 _changed = threading.Condition()
 _open: "weakref.WeakSet[Channel]" = weakref.WeakSet()
 _calls = _forks = 0
+_anchor: grpc.Channel | None = None
 
 
 class Forked(ConnectionError):
@@ -50,12 +51,16 @@ class Channel:
 
 
 def _before_fork() -> None:
-    global _forks
+    global _anchor, _forks
     with _changed:
         _forks += 1
         closing = [each.current for each in _open if each.current]
         for each in _open:
             each.current = None
+    if closing and not _anchor:
+        # After its last channel gRPC shuts down in the background, holding a lock that the child
+        # would wait for without end. This one is never called, so it never connects.
+        _anchor = grpc.insecure_channel("unix:unused")
     for channel in closing:
         channel.close()
     with _changed:
