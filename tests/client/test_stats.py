@@ -5,13 +5,15 @@ import re
 import signal
 import subprocess
 import threading
+import time
 
 import lance
+import psutil
 import pytest
 import requests
 
 import lancefeed
-from lancefeed._reader import stats
+from lancefeed._reader import pace, stats
 from lancefeed_server.delivery.worker import Worker
 from lancefeed_server.serving import metrics
 from lancefeed_server.storage.root import Root
@@ -50,10 +52,13 @@ def test_a_slow_function_is_named_by_every_route(route, name, root, worker, star
 
 def test_a_paused_worker_leaves_its_trace(name, worker, start_worker, caplog, monkeypatch):
     paused = start_worker()
+    monkeypatch.setattr(pace, "_SLOW_SECONDS", 1000)  # or a busy machine could send it to rest
     feed = lancefeed.Feed(uri_of([worker, paused], name)).batch(64)
-    list(feed), list(feed)
+    wait_until(lambda: list(feed) and len(feed.stats()["workers"]) == 2)
+    time.sleep(1.1)  # a worker that was still planning is passed over for a second
     monkeypatch.setattr(stats, "JUDGED_SECONDS", 1)
-    paused.signal(signal.SIGSTOP)
+    paused.signal(signal.SIGSTOP)  # which takes a moment, in which it could still answer
+    wait_until(lambda: psutil.Process(paused.process.pid).status() == psutil.STATUS_STOPPED)
     threading.Timer(3, paused.signal, [signal.SIGCONT]).start()
     list(feed), list(feed)
     found = feed.stats()["workers"]

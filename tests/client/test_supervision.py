@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import Counter
 
 import psutil
 import pytest
@@ -136,7 +137,10 @@ def test_work_ahead_is_bounded_in_time(worker, write, tmp_path):
 def test_a_process_that_leaks_is_replaced(guarded, name):
     feed = lancefeed.Feed(f"{guarded.url}/{name}").transform("leaky")
     held = [elements(feed.skip(row).take(1))[0]["held"] for row in range(16)]
-    assert 5 < max(held) < 12 and "replacing a process of transform 'leaky'" in guarded.log
+    # Growth counts from the first call, which may be the trial. Seven more pass the 256 MiB.
+    served = Counter(count - row for row, count in enumerate(held))  # by each process in turn
+    assert max(held) > 5 and max(served.values()) <= 8
+    assert "replacing a process of transform 'leaky'" in guarded.log
 
 
 def test_threads_are_the_calls_at_once_in_a_process(worker, name):
