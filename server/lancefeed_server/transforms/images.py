@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lancefeed_core.arrays import running_total
+from lancefeed_core.columns.flatten import string_parts
 from lancefeed_core.columns.schemas import is_list
 from lancefeed_core.media import ImageSettings
 from lancefeed_core.messages import quoted
@@ -56,14 +57,13 @@ def crop_image(batch: pa.RecordBatch, seeds: np.ndarray, **arguments: Any) -> pa
     """The other half."""
     settings = ImageSettings(**arguments)
     images = _images(batch[settings.column]).cast(pa.large_binary())
-    _, offsets, values = images.buffers()
-    edges = np.frombuffer(offsets or b"", np.int64)[images.offset :].tolist()
+    edges, chunks = string_parts(pa.chunked_array([images]))
 
     def fill(image: int, crop: Crop, out: np.ndarray) -> Box:
-        data = values[edges[image] : edges[image + 1]]  # pyarrow's scalar would be a copy
+        data = chunks[0][edges[image] : edges[image + 1]]  # pyarrow's scalar would be a copy
         width, height, across, down = _HEADER.unpack_from(data)
         if not width:
-            raise ValueError(data[_HEADER.size :].to_pybytes().decode())
+            raise ValueError(bytes(data[_HEADER.size :]).decode())
         small = np.frombuffer(data, out.dtype, offset=_HEADER.size).reshape(
             down, across, *out.shape[2:]
         )
