@@ -12,7 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(VENV)/.dev
 	$(BIN)/python examples/digits.py
 
-test: lint .venv-stubs/.ready $(VENV)/.frameworks
+test: lint .venv-stubs/.ready .venv-tools/.ready $(VENV)/.frameworks
 	$(BIN)/pytest $(PYTEST_FLAGS)
 
 lint: $(VENV)/.dev
@@ -21,7 +21,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 
 # The tests on the oldest versions that pyproject.toml allows. Run it with PYTHON=python3.10.
-test-floors: .venv-stubs/.ready
+test-floors: .venv-stubs/.ready .venv-tools/.ready
 	$(MAKE) VENV=.venv-floors PINS="-c floors.txt" .venv-floors/.dev
 	.venv-floors/bin/pytest $(PYTEST_FLAGS) --ignore tests/frameworks
 
@@ -52,6 +52,10 @@ $(VENV)/.frameworks: $(VENV)/.dev
 	$(BIN)/uv pip install -q -p $(VENV) --group frameworks
 	# transformers wants an older tokenizers, so the latest is tested from a folder of its own.
 	$(BIN)/uv pip install -q -p $(VENV) --no-deps --target $(VENV)/latest tokenizers
+	touch $@
+
+.venv-tools/.ready: $(VENV)/.dev
+	$(BIN)/python tests/tools.py .venv-tools
 	touch $@
 
 .venv-peers/.ready: $(VENV)/.dev

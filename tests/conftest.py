@@ -73,8 +73,8 @@ def scaled(medium, worker, monkeypatch):
     """13 MB that this process, and the workers that it starts now, treat as they would 200."""
     scale_down(monkeypatch.setattr)
     monkeypatch.setattr(WorkerProcess, "is_scaled", True)
-    if "lancefeed._tensorflow.graph.failover" in sys.modules:
-        monkeypatch.setattr("lancefeed._tensorflow.graph.failover._FETCH_SECONDS", 4.0)
+    if "lancefeed._adapters.tensorflow.graph.failover" in sys.modules:
+        monkeypatch.setattr("lancefeed._adapters.tensorflow.graph.failover._FETCH_SECONDS", 4.0)
     return medium
 
 

@@ -19,13 +19,48 @@ from support.media import m4a, tone, video
 from support.processes import REPOSITORY
 from support.tables import documents
 
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
-EXAMPLES = [
-    pytest.param(code, id=f"{page.stem}-{number}")
+PAGES = [
+    REPOSITORY / "README.md",
+    REPOSITORY / "CHANGELOG.md",
+    *sorted(REPOSITORY.glob("docs/*.md")),
+]
+EXAMPLES = {
+    f"{page.stem}-{number}": code
     for page in PAGES
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
     if not code.startswith(("# not run", "# The old", "# The new", "# With ", "# train.py"))
-]
+}
+
+
+def reviews_in(rows):
+    """The shapes of the age, the language, the stars and the tokens."""
+    return [(rows,)] * 3 + [(rows, None)]
+
+
+SUPERVISED = 2, [(1024, None), (1024,)]
+# For each example, its steps, and the shapes in its first batch by the columns' sorted names.
+GIVES = {
+    **dict.fromkeys(["README-0", "api-0", "frameworks-4"], SUPERVISED),
+    "api-1": (8, [(256, None), (256,), (256,)]),
+    "architecture-0": (1, [(16, None), (16, 224, 224, 3), (16,), (16,)]),
+    "images-1": (4, [(16, None), (16, 512, 512, 3), (16,), (16, 512, 512)]),
+    "images-2": (1, [(64, 224, 224, 3)] * 2),
+    "language-models-1": (None, [(128, 4096)] * 3),
+    "language-models-2": (1, [(2048,)] * 4),
+    "language-models-3": (1843, [(), (), (), (2,)]),
+    "multi-host-0": (None, reviews_in(16)),
+    "multi-host-1": (2, reviews_in(1024)),
+    "position-0": (2, reviews_in(1024)),
+    "position-1": (None, reviews_in(512)),
+    "rows-0": (8, [(256,)] * 3 + [(256, 64)]),
+    "sound-and-video-1": (2, [(32, 80000), (32,), (32,)]),
+    "sound-and-video-2": (16, [(4, 8, 224, 224, 3)]),
+    "tables-1": (1, [(9,), (9,)]),
+    "transforms-0": (1, [(64, 224, 224, 3), (64,)]),
+    "types-0": (2048, [()] * 5 + [(2,)]),
+    "types-1": (8, [(256, 128), (256, 128), (256,), (256,)]),
+    "types-2": (8, [(256, 128), (256,), (256,)]),
+}
 
 
 class Tiny(keras.Model):
@@ -55,15 +90,24 @@ def reviews(root):
         lance.write_dataset(pa.Table.from_pylist([row] * 64), root / name)
 
 
-@pytest.mark.parametrize("code", EXAMPLES)
-def test_an_example_gives_batches(code, reviews, worker, root, tmp_path, monkeypatch):
+def shape_of(value):
+    if hasattr(value, "row_splits"):
+        return len(value.row_splits) - 1, None
+    return tuple(getattr(value, "shape", ()))
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_an_example_gives_its_batches(example, reviews, worker, root, tmp_path, monkeypatch):
+    code, (steps, shapes) = EXAMPLES[example], GIVES[example]
     monkeypatch.chdir(tmp_path)
     names = {"lancefeed": lancefeed, "tf": tf, "json": json, "keras": keras, "model": Tiny()}
     names["model"](tf.zeros([1, 1]))
     names["model"].compile("sgd", "sparse_categorical_crossentropy")
     exec(re.sub(r"grpc://[^/]*", worker.url, code).replace('"/data/', f'"{root}/'), names)
     assert ("model.fit" in code) == bool(names["model"].optimizer.iterations > 0)
-    assert tf.nest.flatten(next(iter(names["ds" if "ds" in names else "feed"])))
+    dataset = names["ds" if "ds" in names else "feed"]
+    assert ("endless" if steps is None else f"{steps:,}") + " steps" in dataset.explain()
+    assert list(map(shape_of, tf.nest.flatten(next(iter(dataset))))) == shapes
 
 
 def test_the_old_and_the_new_pipeline_give_the_same_rows(worker, root, tmp_path, monkeypatch):

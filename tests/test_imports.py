@@ -1,109 +1,121 @@
-"""What each folder may import, and that no import runs in a circle."""
+"""What each folder may import, and that imports flow one way, between files and between folders."""
 
 import ast
 import graphlib
+from collections import defaultdict
+from functools import cache
 
 import pytest
 
 from support.processes import REPOSITORY
 
+FILES = {
+    ".".join(file.relative_to(REPOSITORY / top).with_suffix("").parts): file
+    for top in ["protos", "core", "server", "client"]
+    for file in (REPOSITORY / top).rglob("*.py")
+}
 FRAMEWORKS = {"tensorflow", "keras", "torch", "jax"}
-SERVER = [
-    "storage",
-    "sql",
-    "transforms",
-    "rows",
-    "delivery",
-    "serving",
-]  # each may use those before it
-IMPURE = {
-    *FRAMEWORKS,
-    "lance",
-    "grpc",
-    "os",
-    "socket",
-    "threading",
-    "lancefeed",
-    "lancefeed_server",
+IMPURE = {*FRAMEWORKS, "lance", "grpc", "os", "socket", "threading"}
+# In each list, a name may import only those before it.
+ROOMS = {
+    "": "lancefeed_wire lancefeed_core lancefeed_server lancefeed",
+    "lancefeed_core.": "order planning query",
+    "lancefeed_server.": "request storage sql cache functions decoders rows delivery serving importing",
+    "lancefeed.": "_reader _chain _state _passes _calls _adapters _feed _cli",
 }
-# The first rule whose path fits a file names what that file must not import.
-RULES = {
-    "protos": {*FRAMEWORKS, "lance", "lancefeed", "lancefeed_core", "lancefeed_server"},
-    "core/lancefeed_core/order": {"lancefeed_core.planning", "lancefeed_core.query", *IMPURE},
-    "core": IMPURE,
-    **{
-        f"server/lancefeed_server/{folder}": {
-            *FRAMEWORKS,
-            "lancefeed",
-            *(["lance"] if index else []),
-            *(f"lancefeed_server.{later}" for later in SERVER[index + 1 :]),
-        }
-        for index, folder in enumerate(SERVER)
-    },
-    "server/lancefeed_server/importing": {*FRAMEWORKS, "lancefeed", "lancefeed_server.delivery"},
-    "server": {*FRAMEWORKS, "lancefeed"},
-    "client/lancefeed/_tensorflow": {"torch", "jax", "lance", "lancefeed_server"},
-    "client/lancefeed/_torch": {*FRAMEWORKS - {"torch"}, "lance", "lancefeed_server"},
-    "client/lancefeed/_jax.py": {*FRAMEWORKS - {"jax"}, "lance", "lancefeed_server"},
-    "client/lancefeed/_reader": {
+# The first rule that fits a module names what it must not import.
+BANS = {
+    "lancefeed_wire": {*FRAMEWORKS, "lance"},
+    "lancefeed_core": IMPURE,
+    "lancefeed_server.storage": FRAMEWORKS,
+    "lancefeed_server.importing": {
         *FRAMEWORKS,
-        "lance",
-        "lancefeed._chain.chain",
-        "lancefeed._tensorflow",
+        "lancefeed_server.rows",
+        "lancefeed_server.delivery",
     },
-    "client": {*FRAMEWORKS, "lance", "grpc"},
+    "lancefeed_server": {*FRAMEWORKS, "lance", "lancefeed_server.importing"},
+    "lancefeed._adapters.tensorflow": {"torch", "jax", "lance", "lancefeed_server"},
+    "lancefeed._adapters.torch": {*FRAMEWORKS - {"torch"}, "lance", "lancefeed_server"},
+    "lancefeed._adapters.jax": {*FRAMEWORKS - {"jax"}, "lance", "lancefeed_server"},
+    "lancefeed._reader": {*FRAMEWORKS, "lance"},
+    "lancefeed": {*FRAMEWORKS, "lance", "grpc"},
 }
 
 
-def imported(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+def is_within(name, package):
+    return f"{name}.".startswith(f"{package}.")
+
+
+def imported_by(source):
+    """Those in functions and under TYPE_CHECKING too, and our modules' names in strings."""
+    for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
+            assert not node.level, "imports are absolute"
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Constant) and node.value in FILES:
+            yield node.value
+        elif isinstance(node, ast.Name):
+            assert node.id != "__package__", "a module is named in full, so that this sees it"
 
 
-@pytest.mark.parametrize("top", ["protos", "core", "server", "client"])
-def test_each_folder_keeps_to_its_imports(top):
-    files = list((REPOSITORY / top).rglob("*.py"))
-    breaches = []
-    for file in files:
-        path = file.relative_to(REPOSITORY).as_posix()
-        banned = next(names for place, names in RULES.items() if path.startswith(place))
-        breaches += [
-            (path, name)
-            for name in imported(file)
-            for ban in banned
-            if f"{name}.".startswith(f"{ban}.")
+@cache
+def imports():
+    return {module: set(imported_by(file.read_text())) for module, file in FILES.items()}
+
+
+def circle_in(graph):
+    """Between the files and folders of any one folder."""
+    between = defaultdict(set)
+    for module, names in graph.items():
+        for name in names:
+            own, other = module.split("."), name.split(".")
+            depth = next((at for at, part in enumerate(own) if [part] != other[at : at + 1]), 0)
+            between[".".join(own[: depth + 1])].add(".".join(other[: depth + 1]))
+    try:
+        graphlib.TopologicalSorter({key: to - {key} for key, to in between.items()}).prepare()
+    except graphlib.CycleError as error:
+        return set(error.args[1])
+    return None
+
+
+def test_no_folder_imports_what_it_must_not():
+    breaches = [
+        (module, name)
+        for module, names in imports().items()
+        for ban in next(bans for place, bans in BANS.items() if is_within(module, place))
+        for name in names
+        if is_within(name, ban)
+    ]
+    assert breaches == []
+
+
+@pytest.mark.parametrize("parent", ROOMS)
+def test_each_room_imports_only_those_before_it(parent):
+    rooms = [parent + room for room in ROOMS[parent].split()]
+    for place, room in enumerate(rooms):
+        own = [module for module in FILES if is_within(module, room)]
+        later = [
+            (module, name)
+            for module in own
+            for name in imports()[module]
+            if any(is_within(name, other) for other in rooms[place + 1 :])
         ]
-    assert files and breaches == []
+        assert own and later == []
 
 
-def running_imports(node):
-    """Those inside functions too, but not those that only a type checker sees."""
-    if isinstance(node, ast.Import):
-        yield from (alias.name for alias in node.names)
-    elif isinstance(node, ast.ImportFrom):
-        yield from (f"{node.module}.{alias.name}" for alias in node.names)
-    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
-        for child in ast.iter_child_nodes(node):
-            yield from running_imports(child)
+def test_no_import_is_part_of_a_circle():
+    assert circle_in(imports()) is None
 
 
-def test_no_import_that_runs_is_part_of_a_cycle():
-    files = {
-        ".".join(file.relative_to(REPOSITORY / top).with_suffix("").parts).removesuffix(
-            ".__init__"
-        ): file
-        for top in ["protos", "core", "server", "client"]
-        for file in (REPOSITORY / top).rglob("*.py")
-    }
-    graph = {
-        module: {
-            name if name in files else name.rpartition(".")[0]
-            for name in running_imports(ast.parse(file.read_text()))
-        }
-        for module, file in files.items()
-    }
-    assert "lancefeed._chain.chain" in graph["lancefeed._feed"]
-    graphlib.TopologicalSorter(graph).prepare()  # which raises, with the cycle
+@pytest.mark.parametrize(
+    "source",
+    [
+        "if TYPE_CHECKING:\n    from lancefeed._feed import Feed",
+        "importlib.import_module('lancefeed._feed')",
+        "from lancefeed._cli.look import printable",  # which makes one only between the folders
+    ],
+)
+def test_a_hidden_circle_would_be_seen(source):
+    assert circle_in(imports() | {"lancefeed._adapters.extra": set(imported_by(source))})

@@ -2,16 +2,17 @@
 
 from typing import TYPE_CHECKING, Any
 
-from lancefeed import _feed
+from lancefeed._adapters.installed import check_installed as _check_installed
+from lancefeed._calls.mix import mix
 from lancefeed._feed import Feed
 from lancefeed._from_lance import from_lance
-from lancefeed._mix import mix
 from lancefeed_core.columns.ragged import Ragged
-from lancefeed_server.transforms.registry import transform
+from lancefeed_server.functions.registry import transform
+from lancefeed_wire.protocol import __version__ as __version__
 
 if TYPE_CHECKING:
-    from lancefeed._tensorflow.dataset import LanceDataset
-    from lancefeed._torch.trainer import Trainer as Trainer
+    from lancefeed._adapters.tensorflow.dataset import LanceDataset
+    from lancefeed._adapters.torch.trainer import Trainer as Trainer
 
 # Not Trainer, or `import *` would need transformers.
 __all__ = ["Feed", "LanceDataset", "Ragged", "from_lance", "mix", "transform"]
@@ -19,7 +20,13 @@ __all__ = ["Feed", "LanceDataset", "Ragged", "from_lance", "mix", "transform"]
 
 def __getattr__(name: str) -> Any:
     if name == "LanceDataset":
-        return _feed.tensorflow_dataset().LanceDataset
+        _check_installed("tensorflow")
+        from lancefeed._adapters.tensorflow.dataset import LanceDataset
+
+        return LanceDataset
     if name == "Trainer":
-        return _feed.trainer().Trainer
+        _check_installed("transformers")
+        from lancefeed._adapters.torch.trainer import Trainer
+
+        return Trainer
     raise AttributeError(f"module 'lancefeed' has no attribute {name!r}")

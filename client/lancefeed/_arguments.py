@@ -53,3 +53,15 @@ def shares(name: str, values: Any) -> list[float]:
     ):
         raise ValueError(f"{name} must be a list of numbers from 0 up, not {values!r}")
     return list(map(float, listed))
+
+
+def column_names(columns: str | Iterable[str]) -> list[str]:
+    if isinstance(columns, set | frozenset):
+        columns = sorted(columns)  # a set's order differs between processes
+    names = list(columns) if isinstance(columns, Iterable) else [columns]
+    if isinstance(columns, str):
+        return [columns]
+    for name in names:
+        if not isinstance(name, str):
+            raise ValueError(f"a column is given as a string, not as {name!r}")
+    return names

@@ -1,29 +1,26 @@
 """`Feed`: a Lance dataset as batches, with no framework in it."""
 
-import importlib
-import importlib.util
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
-from types import ModuleType
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancefeed._arrow import record_batches
-from lancefeed._calls import Calls
+from lancefeed._adapters.arrow import record_batches
+from lancefeed._adapters.installed import check_installed
+from lancefeed._adapters.numpy import FeedIterator, NumpyFeed
+from lancefeed._calls.calls import Calls
 from lancefeed._chain.chain import Chain
 from lancefeed._chain.explain import explain
-from lancefeed._iterator import FeedIterator
 from lancefeed._passes import Family, Passes
 from lancefeed._reader.connection import DEFAULT_TIMEOUT_SECONDS, FilePath, connect
-from lancefeed._reading import Reading
 
 if TYPE_CHECKING:
-    from lancefeed._jax import JaxFeed
-    from lancefeed._tensorflow.dataset import LanceDataset
-    from lancefeed._torch.dataset import TorchFeed
-    from lancefeed._torch.loader import FeedLoader
+    from lancefeed._adapters.jax import JaxFeed
+    from lancefeed._adapters.tensorflow.dataset import LanceDataset
+    from lancefeed._adapters.torch.dataset import TorchFeed
+    from lancefeed._adapters.torch.loader import FeedLoader
 
 
 class Feed(Calls):
@@ -83,13 +80,10 @@ class Feed(Calls):
         return feed_of, (self._chain,)
 
     def __iter__(self) -> FeedIterator:
-        reading, number = self._reading, self._begin_pass()
-        return FeedIterator(reading, number, partial(self._passes.abandon, number))
+        return iter(self._arrays)
 
     def __len__(self) -> int:
-        if (steps := self._chain.order.steps) is None:
-            raise TypeError("an endless Feed has no length")
-        return steps
+        return len(self._arrays)
 
     def __bool__(self) -> bool:
         return True
@@ -100,13 +94,17 @@ class Feed(Calls):
 
     def to_tf(self, transport: str = "stream") -> "LanceDataset":
         """As a `tf.data.Dataset`. The "graph" transport runs where there is no Python."""
-        return tensorflow_dataset().LanceDataset(
-            self._chain, transport, self._passes.family.derived()
-        )
+        check_installed("tensorflow")
+        from lancefeed._adapters.tensorflow.dataset import LanceDataset
+
+        return LanceDataset(self._chain, transport, self._passes.family.derived())
 
     def to_torch(self) -> "TorchFeed":
         """As a PyTorch `IterableDataset`, for `DataLoader(..., batch_size=None)`."""
-        return _needing("torch", "PyTorch", "lancefeed._torch.dataset").dataset_of(self)
+        check_installed("torch")
+        from lancefeed._adapters.torch.dataset import dataset_of
+
+        return dataset_of(self._chain, self._passes.family.stats)
 
     def to_dataloader(
         self,
@@ -125,25 +123,26 @@ class Feed(Calls):
             pin_memory: As for any `DataLoader`.
             allow_changes: For `load_state_dict`, as for `resume`.
         """
-        loader = _needing("torch", "PyTorch", "lancefeed._torch.loader")
-        return loader.FeedLoader.of(self, collate_fn, pin_memory, allow_changes)
+        check_installed("torch")
+        from lancefeed._adapters.torch.loader import FeedLoader
+
+        stats = self._passes.family.stats
+        return FeedLoader.of(self._chain, stats, collate_fn, pin_memory, allow_changes)
 
     def to_jax(self, sharding: Any = None) -> "JaxFeed":
         """As JAX arrays, prefetched to the default device or laid out by `sharding`."""
-        return _needing("jax", "JAX", "lancefeed._jax").JaxFeed(self, sharding)
+        check_installed("jax")
+        from lancefeed._adapters.jax import JaxFeed
+
+        return JaxFeed(self._arrays, sharding)
 
     def to_arrow(self) -> pa.RecordBatchReader:
         """One pass, with a record batch for each batch."""
-        return record_batches(self._chain, self._begin_pass(), self._passes.family.stats)
+        return record_batches(self._chain, self._passes.begin_next(), self._passes.family.stats)
 
     @cached_property
-    def _reading(self) -> Reading:
-        return Reading.of(self._chain, self._passes.family.stats)
-
-    def _begin_pass(self) -> int:
-        number = self._passes.next_number()
-        self._passes.begin(number)
-        return number
+    def _arrays(self) -> NumpyFeed:
+        return NumpyFeed(self._passes)
 
     def _derive(self, chain: Chain) -> "Feed":
         return feed_of(chain, self._passes.family.derived())
@@ -153,21 +152,3 @@ def feed_of(chain: Chain, family: Family | None = None) -> Feed:
     feed = Feed.__new__(Feed)
     feed._chain, feed._passes = chain, Passes(chain, family or Family())
     return feed
-
-
-def tensorflow_dataset() -> ModuleType:
-    return _needing("tensorflow", "TensorFlow", "lancefeed._tensorflow.dataset")
-
-
-def trainer() -> ModuleType:
-    return _needing("transformers", "transformers", "lancefeed._torch.trainer")
-
-
-def _needing(package: str, framework: str, module: str) -> ModuleType:
-    if importlib.util.find_spec(package) is None:
-        raise ModuleNotFoundError(
-            f'this needs {framework}: pip install "lancefeed[{package}]", or any build of it. '
-            "lancefeed.Feed needs no framework",
-            name=package,
-        )
-    return importlib.import_module(module)

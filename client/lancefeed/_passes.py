@@ -12,6 +12,12 @@ from lancefeed._chain.identity import fingerprint
 from lancefeed._reader.stats import Stats
 
 _REMEMBERED_CHAINS = 256
+_FREE_LOOKS = 2  # in a row. A program that goes on taking one element wants new ones
+
+
+def is_look(given: int, steps: int | None, looks_before: int) -> bool:
+    """Whether a pass that has given that many elements was only a look at the first one."""
+    return given == 0 or (given == 1 and steps != 1 and looks_before < _FREE_LOOKS)
 
 
 @dataclass
@@ -37,17 +43,21 @@ class Passes:
 
     def __init__(self, chain: Chain, family: Family) -> None:
         self.family = family
-        self._chain = chain
+        self.chain = chain
         self._numbers = itertools.count()
         self._latest = -1
         self._first_abandoned: int | None = None
 
     def next_number(self) -> int:
-        counted, stated = next(self._numbers), self._chain.stated_pass
+        counted, stated = next(self._numbers), self.chain.stated_pass
         return counted if stated is None else stated
 
+    def begin_next(self) -> int:
+        self.begin(number := self.next_number())
+        return number
+
     def begin(self, number: int) -> None:
-        chain = self._chain
+        chain = self.chain
         if not chain.counts_epochs or number <= self._latest:
             return
         self._latest = number
@@ -81,7 +91,7 @@ class Passes:
             )
 
     def _check_made_afresh(self) -> None:
-        chain = self._chain
+        chain = self.chain
         key = fingerprint(chain), chain.split, tuple(chain.storage_schema.names)
         with self.family.lock:
             is_again = key in self.family.first_passes

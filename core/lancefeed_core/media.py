@@ -5,12 +5,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-DECODE_IMAGE, DECODE_AUDIO, DECODE_VIDEO = (
-    f"lancefeed.decode_{kind}" for kind in ("image", "audio", "video")
-)
 MAX_SIDE = 4096
 MAX_SOUND_SECONDS, MAX_SAMPLE_RATE = 3600, 384_000
 MAX_CLIP_BYTES = 256 << 20
+SCALE, RATIO = (0.08, 1.0), (3 / 4, 4 / 3)  # of a random crop, by default
 STARTS = ("first", "center", "random")
 
 
@@ -36,12 +34,23 @@ class Settings:
         start = getattr(self, "start", STARTS[0])
         return list(dict.fromkeys([self.column, *([] if start in STARTS else [start])]))
 
+    @property
+    def added(self) -> list[str]:
+        """The columns that it gives beside those that it replaces."""
+        return [f"{self.column}_valid"] if self.on_error == "mask" else []
+
+    @property
+    def call(self) -> str:
+        """As users write it."""
+        return f"{self.name.removeprefix('lancefeed.')}()"
+
     def _check(self, rules: dict[str, object]) -> None:
         """Each rule starts with the name of its field."""
         rules["column is a name"] = isinstance(self.column, str)
         rules["on_error is 'raise' or 'mask'"] = self.on_error in ("raise", "mask")
-        for rule in (rule for rule, holds in rules.items() if not holds):
-            raise ValueError(f"{rule}, not {getattr(self, rule.split()[0])!r}")
+        for rule, holds in rules.items():
+            if not holds:
+                raise ValueError(f"{rule}, not {getattr(self, rule.split()[0])!r}")
 
 
 @dataclass
@@ -73,7 +82,7 @@ class Cropping(Settings):
 
 @dataclass
 class ImageSettings(Cropping):
-    name = DECODE_IMAGE
+    name = "lancefeed.decode_image"
     antialias: bool
     view: int | None = None
     mode: str = "rgb"
@@ -99,7 +108,7 @@ class ImageSettings(Cropping):
 
 @dataclass
 class AudioSettings(Settings):
-    name = DECODE_AUDIO
+    name = "lancefeed.decode_audio"
     sample_rate: int
     seconds: float | None
     start: str
@@ -116,10 +125,14 @@ class AudioSettings(Settings):
         if self.seconds is None and self.start in STARTS[1:]:
             raise ValueError(f"start={self.start!r} needs seconds, the length to cut out")
 
+    @property
+    def added(self) -> list[str]:
+        return [*([f"{self.column}_length"] if self.seconds else []), *super().added]
+
 
 @dataclass
 class VideoSettings(Cropping):
-    name = DECODE_VIDEO
+    name = "lancefeed.decode_video"
     frames: int
     fps: float | None
     start: str
@@ -133,11 +146,6 @@ class VideoSettings(Cropping):
             "start is 'first', 'center', 'random' or a column": isinstance(self.start, str),
         }
         self._check(rules)
-
-
-SETTINGS: dict[str, type[Settings]] = {
-    kind.name: kind for kind in (ImageSettings, AudioSettings, VideoSettings)
-}
 
 
 def _is_count(value: Any, most: int) -> bool:

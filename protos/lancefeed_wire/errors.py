@@ -4,6 +4,8 @@ import re
 
 from grpc import StatusCode
 
+from lancefeed_wire import protocol
+
 
 class BusyError(ConnectionError):
     """The worker is alive but at capacity."""
@@ -43,6 +45,7 @@ def status_of(error: BaseException) -> StatusCode:
 
 def error_of(code: StatusCode, message: str) -> Exception:
     """Only a `ConnectionError` is worth retrying."""
+    message = message.replace(protocol.FIRST_REFUSAL, protocol.mismatch())
     is_ours = code in _CODES.values() and code != StatusCode.RESOURCE_EXHAUSTED
     if not is_ours and re.search(REFUSED_ON_THE_WAY, message):
         return RuntimeError(f"a proxy or a size limit on the way refused the call: {message}")

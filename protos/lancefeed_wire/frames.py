@@ -4,7 +4,7 @@ The protobuf library would copy each payload twice more on each side, so the one
 framed here. The bytes are ordinary protobuf, and any gRPC client reads them.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
@@ -91,11 +91,16 @@ def body_start(message: Bytes) -> int:
     return 8 + int.from_bytes(message[4:8], "little")
 
 
-def decode(responses: Iterable[bytes], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+def decode(
+    responses: Iterable[bytes], schema: pa.Schema, on_report: Callable[[str], None]
+) -> Iterator[pa.RecordBatch]:
     """Each payload moves to a buffer of ours at once, so that gRPC's memory is reused while it
     is still mapped and cached. Held through the read-ahead, it would be faulted in afresh."""
     message, start, end = None, 0, 0
     for response in responses:
+        if response[0] >> 3 == pb.ReadResponse.REPORT_FIELD_NUMBER:
+            on_report(pb.ReadResponse.FromString(response).report)
+            continue
         data, rest = cut_length_prefixed(memoryview(response)[1:])
         is_continued = bool(rest) and pb.ReadResponse.FromString(bytes(rest)).continued
         if message is None:

@@ -12,7 +12,7 @@ def encode(seconds: dict[str, float], **more: object) -> str:
 
 
 def decode(text: str | bytes) -> dict[str, float]:
-    """Empty for a worker that says nothing."""
+    """Empty if a proxy has dropped the text."""
     with suppress(ValueError, TypeError, LookupError):
         return {cause: float(json.loads(text)[cause]) for cause in CAUSES}
     return {}

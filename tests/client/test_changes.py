@@ -236,7 +236,7 @@ def test_lengths_that_are_not_kept_give_the_same_rows(write, root, whole, monkey
         return [elements(each) for each in (packed, rows.shuffle().batch(16, bucket_by="n"))]
 
     kept = chains(write(documents(3000, 0)))
-    monkeypatch.setattr("lancefeed_server.delivery.views._MAX_KEPT_LENGTHS", 0)
+    monkeypatch.setattr("lancefeed_server.rows.lengths._MAX_KEPT_LENGTHS", 0)
     assert chains(write(documents(3000, 0))) == kept
 
 

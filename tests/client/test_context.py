@@ -1,14 +1,19 @@
 """`with_context`, against a plain model."""
 
+import io
+import json
 import random
 
 import lance
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
+from PIL import Image
 
 import lancefeed
-from support.arrays import elements
+from support.arrays import elements, ids
+from support.stored import STORED, context_chains
 from support.tables import embeddings, numbered
 
 
@@ -74,3 +79,42 @@ def test_sixteen_offsets_read_at_most_twice_as_much(write, start_worker):
         chain.explain()  # a plan brings the metrics up to date
         read.append(worker.metric("storage_bytes_total") - sum(read))
     assert read[1] <= read[2] <= 2 * read[1]
+
+
+@pytest.fixture(scope="module")
+def twelve(write):
+    images = [io.BytesIO() for _ in range(12)]
+    for grey, file in enumerate(images):
+        Image.new("L", (4, 4), grey).save(file, "PNG")
+    columns = {"id": range(12), "x": range(12), "y": range(11, -1, -1)}
+    return write(pa.table(columns | {"image": [file.getvalue() for file in images]}))
+
+
+def test_a_filter_before_a_context_and_one_after_it_are_told_apart(twelve, start_worker, tmp_path):
+    worker = start_worker("--transforms", "support.functions", "--cache-dir", tmp_path)
+    rows, offsets = lancefeed.Feed(f"{worker.url}/{twelve}"), {"x": [0, 1], "image": [0, 1]}
+    before = rows.filter("id % 2 = 0").with_context(offsets).epoch(0)
+    after = rows.with_context(offsets).filter("id % 2 = 0").epoch(0)
+    for chain, expected in [(before, [[0, 2], [2, 4]]), (after, [[0, 1], [2, 3]])] * 2:
+        assert [row["x"] for row in elements(chain.transform("same"))[:2]] == expected
+        shrunk = chain.decode_image("image", 1, shrink=2).take(2)
+        assert [row["image"][:, 0, 0, 0].tolist() for row in shrunk] == expected
+    assert before.fingerprint != after.fingerprint
+    for one, other in [(before, after), (after, before)]:
+        with pytest.raises(ValueError, match="with_context.. stands elsewhere"):
+            other.resume(one.state(1))
+
+
+def test_a_filter_after_a_context_sees_the_names_that_selects_gave(twelve, root):
+    renamed = lancefeed.Feed(root / twelve).with_context({"x": [0, 1]}).select({"id": "y"})
+    assert ids(renamed.filter("id < 3")) == ids(renamed.filter(pc.field("id") < 3)) == [2, 1, 0]
+    with pytest.raises(ValueError, match="'x_mask' is made on the worker"):
+        lancefeed.Feed(root / twelve).with_context({"x": [0]}).filter("x_mask[1]")
+
+
+@pytest.mark.parametrize("name", context_chains())
+def test_a_format_3_state_goes_on_with_the_rows_that_it_had(name):
+    saved, chain = json.loads((STORED / f"format3/{name}.json").read_text()), context_chains()[name]
+    later = json.loads(json.dumps(chain.resume(saved["state"]).state(1)))
+    assert elements(chain.resume(saved["state"])) == saved["rest"]
+    assert later["format"] > 3 and elements(chain.resume(later)) == saved["rest"][1:]

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pytest
 
 import lancefeed
-from lancefeed_server.storage import cache
-from lancefeed_server.storage.cache import DiskCache
+from lancefeed_server.cache import disk as cache
+from lancefeed_server.cache.disk import DiskCache
 from support import arrays
 from support.processes import run_with, uri_of, wait_until
 from support.tables import documents, embeddings, numbered
@@ -181,7 +181,7 @@ def test_a_folder_that_was_deleted_comes_back(tmp_path):
 def test_a_full_disk_stops_no_start_and_keeps_no_scraps(tmp_path):
     code = """
         import pathlib, resource, signal, sys
-        from lancefeed_server.storage.cache import DiskCache
+        from lancefeed_server.cache.disk import DiskCache
 
         def allow(size):
             resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
@@ -208,7 +208,6 @@ def test_a_full_disk_stops_no_start_and_keeps_no_scraps(tmp_path):
 @pytest.mark.parametrize("name", [None, "table", "../../kept"])
 def test_a_wrong_ledger_is_counted_again_and_deletes_nothing_outside(tmp_path, name):
     (tmp_path / "kept/0").mkdir(parents=True)
-    (tmp_path / "lancefeed-blocks/00").mkdir(parents=True)  # an older release's
     DiskCache(tmp_path, 10_000).put("table", 0, memoryview(bytes(996)))
     wait_for_sweeps()
     wrong = json.dumps({name: {"used": 1, "shares": [9000] * 16}}) if name else ""
@@ -216,7 +215,7 @@ def test_a_wrong_ledger_is_counted_again_and_deletes_nothing_outside(tmp_path, n
     store = DiskCache(tmp_path, 10_000)
     wait_for_sweeps()
     assert store.make_room("other", 9000) == 9000 and store.nbytes == 1000
-    assert (tmp_path / "kept/0").exists() and not (tmp_path / "lancefeed-blocks").exists()
+    assert (tmp_path / "kept/0").exists()
 
 
 def test_functions_read_large_rows_from_the_cache_and_outlast_its_damage(

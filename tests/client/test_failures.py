@@ -3,6 +3,7 @@
 import os
 import resource
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -99,3 +100,15 @@ def test_after_an_outage_the_same_step_is_tried_again(start_worker, scaled):
     for _ in range(8):  # so that every connection is made again
         lancefeed.Feed(f"{worker.url}/{scaled}")
     assert flat(ids(iterator)) == list(range(200_000))
+
+
+def test_a_reader_may_be_closed_while_another_thread_waits(worker, write):
+    rows = lancefeed.Feed(f"{worker.url}/{write(numbered(40))}")
+    reading = rows.transform("waits", seconds=0.3, only=1).batch(4).epoch(0)._arrays.reading
+    reader = reading.reader(0)
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(reader.read, 0)
+        for _ in range(20):
+            time.sleep(0.02)
+            reader.close()
+        assert waiting.result()[0][0]["id"].to_pylist()[:4] == [0, 1, 2, 3]

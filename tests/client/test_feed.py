@@ -151,6 +151,8 @@ def test_other_grpc_code_works_in_a_forked_child(worker, write, reads):
             with grpc.insecure_channel(sys.argv[1]) as channel:
                 health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=20)
 
+        # Without lancefeed's, this keeps gRPC from shutting down just as the process forks.
+        kept = None if sys.argv[2:] else grpc.insecure_channel("unix:unused")
         check()
         if sys.argv[2:]:
             feed = lancefeed.Feed(sys.argv[2])

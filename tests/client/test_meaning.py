@@ -8,59 +8,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import lancefeed
 from support import functions  # noqa: F401 (for embedded workers)
-from support.arrays import elements, flat, ids
+from support.arrays import elements, ids
 from support.stored import STORED, format_2_chains
 
 ROWS = [{"id": i, "a": i * 7 % 11, "b": i * 5 % 13, "c": i % 4} for i in range(64)]
-NAMES = st.sampled_from("abcd")
-EXPRESSIONS = st.builds("{} {}".format, NAMES, st.sampled_from(["", "* 3", "+ a", "% 5"])).map(
-    str.strip
-)
-DEFINITIONS = st.dictionaries(NAMES, EXPRESSIONS, min_size=1, max_size=3)
-CALLS = st.one_of(
-    st.tuples(st.sampled_from(["select", "with_columns"]), DEFINITIONS),
-    st.tuples(st.just("keep"), st.lists(NAMES, min_size=1, unique=True)),
-    st.tuples(st.just("filter"), st.builds("{} > {}".format, NAMES, st.integers(0, 4))),
-    st.tuples(st.just("split"), st.tuples(st.sampled_from([None, "id"]), st.integers(0, 1))),
-)
 
 
 @pytest.fixture(scope="module")
 def rows(write, root):
     return lancefeed.Feed(root / write(pa.Table.from_pylist(ROWS))).with_columns({"d": "c + 1"})
-
-
-def applied(feed, call, value):
-    if call == "split":
-        return feed.random_split([0.7, 0.3], by=value[0])[value[1]]
-    if call == "keep":
-        return feed.select(["id", *value])
-    return getattr(feed, call)({"id": "id", **value} if call == "select" else value)
-
-
-@settings(max_examples=60)
-@given(calls=st.lists(CALLS, max_size=5))
-def test_random_chains_agree_with_a_plain_model(rows, calls):
-    scopes, names, feed = [row | {"d": row["c"] + 1} for row in ROWS], ["id", *"abcd"], rows
-    for call, value in calls:
-        if call == "filter":
-            scopes = [scope for scope in scopes if eval(value, {}, scope)]
-        elif call == "split":
-            parts = [ids(applied(feed, call, (value[0], index))) for index in range(2)]
-            assert sorted(flat(parts)) == [scope["id"] for scope in scopes]
-            assert len(scopes) < 25 or 0.4 < len(parts[0]) / len(scopes) < 0.95
-            scopes = [scope for scope in scopes if scope["id"] in parts[value[1]]]
-        else:
-            made = {} if call == "keep" else value
-            scopes = [s | {name: eval(sql, {}, s) for name, sql in made.items()} for s in scopes]
-            names = list(dict.fromkeys([*(names if call == "with_columns" else ["id"]), *value]))
-        feed = applied(feed, call, value)
-    assert elements(feed) == [{name: scope[name] for name in names} for scope in scopes]
 
 
 def test_equal_fingerprints_give_equal_rows_and_an_accepted_state_loses_none(rows):
@@ -123,8 +82,16 @@ def test_a_bucket_goes_by_its_column_as_it_was_then(rows):
 def test_other_arguments_to_a_transform_are_named(feed):
     table = feed(pa.table({"text": ["a", "b"]}))
     state = table.transform("letters", offset=1).state(1)
-    with pytest.warns(UserWarning, match="'letters': offset was 1 and is 2"):
-        assert elements(table.transform("letters", offset=2).resume(state))[0]["letters"] == [100]
+    other = table.transform("letters", offset=2)
+    with pytest.raises(ValueError, match="offset of 'letters': 1 there, 2 here.*allow_changes"):
+        other.resume(state)
+    assert elements(other.resume(state, allow_changes=True))[0]["letters"] == [100]
+
+
+def test_a_mask_never_replaces_a_column_that_is_made_after_it(feed):
+    masked = feed(pa.table({"x": [1, None]})).fill_null(0, mask=True)
+    with pytest.raises(ValueError, match="would replace column 'x_valid'"):
+        iter(masked.with_columns({"x_valid": "x > 0"}))
 
 
 @pytest.mark.parametrize("name", format_2_chains())

@@ -15,11 +15,11 @@ import requests
 import lancefeed
 from lancefeed._reader import pace, stats
 from lancefeed_server.delivery.worker import Worker
+from lancefeed_server.request.timing import Clock
 from lancefeed_server.serving import metrics
 from lancefeed_server.storage.root import Root
-from lancefeed_server.timing import Clock
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
-from support.processes import REPOSITORY, free_port, uri_of, wait_until
+from support.processes import REPOSITORY, TOOLS, free_port, uri_of, wait_until
 from support.tables import numbered, pinned
 
 
@@ -130,7 +130,7 @@ def test_prometheus_answers_every_query_of_the_dashboard(start_worker, name, tmp
             lancefeed.Feed(f"{worker.url}/absent")
         return all(map(answer, queries))
 
-    command = ["prometheus", *(f"--{flag}={value}" for flag, value in flags.items())]
+    command = [TOOLS / "prometheus", *(f"--{flag}={value}" for flag, value in flags.items())]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as prometheus:
         try:
             wait_until(works)

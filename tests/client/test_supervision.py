@@ -10,9 +10,9 @@ import pytest
 import lancefeed
 import support.functions  # noqa: F401 (for embedded workers)
 from lancefeed._reader import data_port
-from lancefeed_server.callers import Caller, working_for
-from lancefeed_server.delivery.admission import Budget
-from lancefeed_server.transforms.turns import Task, Turns
+from lancefeed_server.functions.turns import Task, Turns
+from lancefeed_server.request.admission import Budget
+from lancefeed_server.request.callers import Caller, working_for
 from support.arrays import elements, flat
 from support.processes import WorkerProcess, run_with, uri_of, wait_until
 from support.tables import numbered
@@ -80,7 +80,7 @@ def test_a_row_that_crashes_the_trial_is_left_to_its_step(guarded, name):
 def test_others_go_on_while_a_job_hangs_and_the_metrics_name_it(start_worker, write, name):
     worker = start_worker(*FLAGS, env={"LOKY_MAX_CPU_COUNT": "1"})
     stuck = lancefeed.Feed(f"{worker.url}/{name}", job="stuck\\'")
-    stuck = stuck.transform("deadly", fault="spin", at=0).batch(50)._reading.reader(0)
+    stuck = stuck.transform("deadly", fault="spin", at=0).batch(50)._arrays.reading.reader(0)
 
     def names_it():
         stuck.wait(0, 1, 0.2)
@@ -106,7 +106,7 @@ def test_a_slow_row_is_done_once_and_named_while_it_runs(
     feed = lancefeed.Feed(f"{worker.url}/{name}")
     feed = by_data_port(guarded, name) if route == "data port" else feed
     slow = feed.transform("waits", seconds=1.8, only=1, log=str(tmp_path / "log")).batch(400)
-    reader = slow._reading.reader(0)
+    reader = slow._arrays.reading.reader(0)
     while slow.stats()["waited"]["transforms"] < 0.6:
         assert reader.wait(0, 1, 0.1) == 0
     reader.read(0)
@@ -116,7 +116,7 @@ def test_a_slow_row_is_done_once_and_named_while_it_runs(
 
 def test_an_embedded_worker_never_blames_the_network(root, name):
     slow = lancefeed.Feed(root / name).transform("waits", seconds=1, only=1).batch(400)
-    reader = slow._reading.reader(0)
+    reader = slow._arrays.reading.reader(0)
     while slow.stats()["waited"]["transforms"] < 0.3:
         assert reader.wait(0, 1, 0.1) == 0
     assert slow.stats()["waited"]["network"] == 0
@@ -185,16 +185,19 @@ def test_slow_reads_of_one_job_leave_memory_for_others():
     for _ in range(5):
         threading.Thread(target=ask, daemon=True).start()
     wait_until(lambda: len(leases) == 3 and budget.waiting == 2)
-    budget.reserve(40).resize(0)
-    while len(leases) < 5:
-        leases[len(leases) - 3].resize(0)
+    with budget.reserve(40):
+        assert (budget.used_bytes, len(leases), budget.waiting) == (100, 3, 2)
+    for done in range(2):  # each that ends lets one more in
+        leases[done].resize(0)
+        wait_until(lambda done=done: len(leases) == 4 + done)
+        assert (budget.used_bytes, budget.waiting) == (60, 1 - done)
 
 
 def test_an_embedded_worker_leaves_opencv_alone_and_runs_functions_from_main(root, name):
     code = """
         import sys, cv2, lancefeed
         cv2.setNumThreads(3)
-        import lancefeed_server.transforms.images
+        import lancefeed_server.decoders.images
         @lancefeed.transform(version=1)
         def own(batch, seeds):
             return batch.select(["id"])

@@ -76,15 +76,14 @@ def test_every_type_crosses_from_a_forked_worker_that_reads_a_path(write, root):
         first = batches[0]
         print(first["bfloat16"].dtype, first["uint64"].dtype, first["list"].values.dtype)
         dataset = lancefeed.Feed(sys.argv[1]).shuffle().to_torch()
-        with warnings.catch_warnings(record=True) as caught:
-            print(list(dataset)[0]["id"].shape, len(list(dataset)), caught[0].message)
+        print(list(dataset)[0]["id"].shape, len(list(dataset)))
     """
     table = table_of(CASES).append_column("id", pa.array(range(3)))
     types, rows = run_with(
         "torch", code, root / write(table, data_storage_version="2.2")
     ).splitlines()
     assert types == "torch.bfloat16 torch.uint64 torch.int64"
-    assert rows.startswith("torch.Size([]) 3") and "set_epoch" in rows
+    assert rows == "torch.Size([]) 3"
 
 
 def test_two_processes_train_stop_and_resume_on_one(digits_uri, run_hosts, tmp_path):
@@ -125,7 +124,7 @@ STATEFUL = """
         loader.dataset.set_epoch(1)
         assert ids(loader) == epochs[1]
         loader = loaded(make, 0, 3)
-        assert [ids(loader) for _ in range(3)] == [epochs[0][3:], epochs[0], epochs[0]]
+        assert [ids(loader) for _ in range(3)] == [epochs[0][3:], epochs[1], epochs[2]]
         assert len(loader) == 9
         loader = loaded(make, 1, 3)
         assert ids(islice(loader, 2)) == epochs[1][3:5]
@@ -147,3 +146,42 @@ STATEFUL = """
 
 def test_a_loaded_state_holds_for_its_own_pass_alone(write, worker):
     assert run_with("torch", STATEFUL, f"{worker.url}/{write(numbered(70))}") == "done\n"
+
+
+COUNTING = """
+    import sys, lancefeed, pytest
+    from itertools import islice
+    from torch.utils.data import DataLoader
+    feed = lancefeed.Feed(sys.argv[1]).shuffle(seed=1).batch(8)
+    ids = lambda batches: [batch["id"].tolist() for batch in batches]
+    epochs = [ids(feed.epoch(epoch)) for epoch in range(4)]
+    plain = lambda feed, **options: DataLoader(feed.to_torch(), batch_size=None, **options)
+
+    for make in (lancefeed.Feed.to_dataloader, plain):
+        loader = make(feed)
+        assert ids(islice(loader, 1)) == ids(islice(loader, 1)) == epochs[0][:1]
+        assert [ids(islice(loader, 3)) for _ in range(2)] == [each[:3] for each in epochs[:2]]
+        assert [ids(loader) for _ in range(2)] == epochs[2:]
+        assert len({str(ids(islice(loader, 1))) for _ in range(6)}) == 4  # looks move on at last
+        hosts = [make(feed.repeat().split(2, index)) for index in range(2)]
+        next(iter(hosts[0]))
+        steps = [a + b for _ in range(2) for a, b in zip(*(ids(islice(h, 3)) for h in hosts))]
+        assert steps == epochs[0][:6]
+
+    for options in ({}, {"persistent_workers": True}):
+        loader = plain(feed, num_workers=2, **options)
+        assert [ids(islice(loader, 3)), ids(loader), ids(loader)] == [epochs[0][:3], *epochs[1:3]]
+    loader = plain(feed.repeat(), num_workers=2)
+    assert ids(islice(loader, 3)) == epochs[0][:3] != ids(islice(loader, 3))
+    loader = plain(feed.repeat(9).split(2, 0), num_workers=2)
+    next(iter(loader))
+    with pytest.raises(ValueError, match="set_epoch"):
+        next(iter(loader))
+    loader.dataset.set_epoch(1)
+    assert ids(islice(loader, 1)) == [epochs[1][0][:4]]
+    print("done")
+"""
+
+
+def test_each_pass_is_the_next_epoch_and_a_look_is_none(write, worker):
+    assert run_with("torch", COUNTING, f"{worker.url}/{write(numbered(70))}") == "done\n"

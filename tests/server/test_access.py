@@ -12,7 +12,7 @@ import pytest
 import lancefeed
 from lancefeed._reader.connection import connect
 from lancefeed._reader.read_ahead import Reader
-from lancefeed_server.callers import Caller
+from lancefeed_server.request.callers import Caller
 from lancefeed_server.serving import metrics
 from lancefeed_server.serving.access import Access
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
@@ -95,7 +95,7 @@ def test_lists_and_hints_hold_only_its_own(shared):
 def test_a_query_that_another_team_pinned_is_refused_by_every_route(shared):
     wait_until(lambda: list(own := opened(shared, "twin")) and own.stats()["route"] == "data port")
     theirs = opened(shared, "speech/calls", "s")
-    (source,) = theirs._reading.sources
+    (source,) = theirs._arrays.reading.sources
     assert len(list(theirs)) == 3
     ours = replace(source, connection=connect(f"{shared.url}/speech/calls", "e"))
     with pytest.raises(PermissionError, match="the token does not open"):

@@ -11,6 +11,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
+import lancefeed
 from lancefeed._reader.connection import connect
 from lancefeed._reader.fetch import Source
 from lancefeed._reader.read_ahead import Reader
@@ -21,6 +22,7 @@ from lancefeed_core.order.shuffle import Shuffle
 from lancefeed_core.order.slice import Slice
 from lancefeed_core.order.split import Split
 from lancefeed_core.planning.pieces import Pieces
+from lancefeed_wire import protocol
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 from lancefeed_wire.v1 import tensorflow_rpc_pb2 as rpc
 from lancefeed_wire.v1.lancefeed_pb2_grpc import FeedStub
@@ -77,6 +79,39 @@ def test_reflection_describes_the_service(channel):
     assert [method.name for method in service.method] == ["List", "Plan", "Read"]
 
 
+@pytest.mark.parametrize(
+    "theirs, message",
+    [
+        ({"job": "as 0.1.0 names one"}, r"0.1.0 \(protocol 1\) and the worker has {}.*the trainer"),
+        ({"clauses": [{"protocol": {"number": 99, "release": "7.1"}}]}, r"7.1 .*{}.*the worker"),
+    ],
+)
+def test_a_trainer_of_another_protocol_is_refused(channel, write, theirs, message):
+    query, _ = pinned(FeedStub(channel).Plan, write(numbered(5)))
+    query.MergeFrom(pb.Query(**theirs))
+    with pytest.raises(grpc.RpcError, match=message.format(lancefeed.__version__)):
+        FeedStub(channel).Plan(pb.PlanRequest(query=query))
+    with pytest.raises(grpc.RpcError, match=message.format(lancefeed.__version__)):
+        next(FeedStub(channel).Read(pb.ReadRequest(query=query, stop_step=1)))
+
+
+def test_a_worker_of_the_first_protocol_is_named():
+    def plan(request, context):
+        """As release 0.1.0 answers a kind of clause that it lacks."""
+        assert pb.PlanRequest.FromString(request).query.clauses[0].HasField("protocol")
+        message = "the query has a clause that this worker does not know"
+        context.abort(grpc.StatusCode.INVALID_ARGUMENT, message)
+
+    methods = {"Plan": grpc.unary_unary_rpc_method_handler(plan)}
+    handler = grpc.method_handlers_generic_handler("lancefeed.v1.Feed", methods)
+    server = grpc.server(ThreadPoolExecutor(1), [handler])
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    with pytest.raises(ValueError, match=f"{lancefeed.__version__}.*0.1.0.*upgrade the worker"):
+        lancefeed.Feed(f"grpc://127.0.0.1:{port}/rows")
+    server.stop(0)
+
+
 def mutate(message, rng):
     """Gives one field, at any depth, an awkward value."""
     field = rng.choice(message.DESCRIPTOR.fields)
@@ -88,6 +123,7 @@ def mutate(message, rng):
     numbers = [0, 1, 2, 3, 7, 1 << 22, 1 << 31, 1 << 62, (1 << 63) - 1]
     choices = {
         field.TYPE_UINT64: [*numbers, (1 << 64) - 1],
+        field.TYPE_UINT32: [0, 1, 2, 3, (1 << 32) - 1],
         field.TYPE_INT64: [*numbers, -1],
         field.TYPE_INT32: [0, 1, -1, 7, (1 << 31) - 1, -(1 << 31)],
         field.TYPE_SINT64: [*numbers, -1, -(1 << 63)],
@@ -157,7 +193,7 @@ def test_no_request_crashes_the_worker_or_shows_its_paths(channel, worker, write
 def test_sixty_four_clients_all_finish_within_the_memory_budget(start_worker, large):
     worker = start_worker("--memory-mib", 256)
     connection = connect(f"{worker.url}/{large}", timeout=5)
-    query, plan = pinned(lambda request: connection.plan(request.query), large)
+    query, plan = pinned(lambda request: connection.plan(request.query), large, protocol.OURS)
     pieces = Pieces(Order(plan.rows, (Shuffle(1, True, False, 12_000), Batch(4000))), 1032, 2)
     source = Source(connection, query, pieces, pa.ipc.read_schema(pa.py_buffer(plan.schema)))
 

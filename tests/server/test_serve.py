@@ -6,6 +6,7 @@ import pytest
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
+import lancefeed
 from lancefeed_server.serving.serve import is_open_to_anyone
 from lancefeed_server.settings import Settings
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
@@ -33,7 +34,9 @@ def test_it_listens_on_loopback_and_counts_and_logs_its_work(start_worker, write
     assert worker.metric("filter_evaluations_total") == 1
     for positive in ("sent_bytes_total", "storage_requests_total", "cache_bytes"):
         wait_until(lambda name=positive: worker.metric(name) > 0)
-    _, plan, failure = worker.log.splitlines()
+    release, _, plan, failure = worker.log.splitlines()
+    assert f"lancefeed {lancefeed.__version__}" in release
+    assert worker.metric("build_info", version=lancefeed.__version__) == 1
     assert f"plan dataset='{name}'" in plan and "Plan failed" in failure
 
 

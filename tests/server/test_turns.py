@@ -15,7 +15,7 @@ from lancefeed_core.order.order import Order
 from lancefeed_core.order.repeat import Repeat
 from lancefeed_core.order.shuffle import Shuffle
 from lancefeed_core.order.split import Split
-from lancefeed_server.delivery.admission import Budget
+from lancefeed_server.request.admission import Budget
 from lancefeed_wire import frames
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 from lancefeed_wire.v1.lancefeed_pb2_grpc import FeedStub
@@ -55,7 +55,7 @@ def test_streams_that_nobody_reads_give_way_and_lose_nothing(start_worker, large
         assert sum(len(batch["id"]) for batch in feed) == 100_000
         wait_until(lambda: worker.metric("reserved_bytes") == 0)
         assert worker.metric("open_streams") == 5
-        resumed = frames.decode(stalled[0], feed.schema)
+        resumed = frames.decode(stalled[0], feed.schema, print)
         found = [row for batch in resumed for row in batch["id"].to_pylist()]
         assert found == order.row_numbers(0, 60, 0).tolist()
 

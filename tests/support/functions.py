@@ -60,7 +60,7 @@ def double_x(batch, seeds):
     return pa.record_batch({"given": given, "x": pc.multiply(batch["x"], 2)})
 
 
-@lancefeed.transform(version=1, inputs=["text"], reads=["text"])
+@lancefeed.transform(version=1, inputs=["text"])
 def text_length(batch, seeds):
     return pa.record_batch({"length": pc.utf8_length(batch["text"])})
 
@@ -147,3 +147,13 @@ def steady(batch, seeds, log, add=0):
     if 77 + add in batch["id"].to_pylist():
         raise ValueError("a bad row")
     return pa.record_batch({"steady": seeds + np.uint64(add)})
+
+
+@lancefeed.transform(version=1, cache=True)
+def same(batch, seeds):
+    return batch
+
+
+@lancefeed.transform(version=1, inputs=["a"], cache=True)
+def b_from_a(batch, seeds, times):
+    return pa.record_batch({"b": pc.add(pc.multiply(batch["a"], times), 100)})

@@ -19,6 +19,7 @@ from lancefeed_server.serving import metrics
 from support.forks import PRELOADS, Child
 
 REPOSITORY = Path(__file__).parents[2]
+TOOLS = REPOSITORY / ".venv-tools/bin"  # `make test` installs them
 LANCEFEED = [sys.executable, "-m", "lancefeed"]
 
 

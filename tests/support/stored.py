@@ -54,3 +54,17 @@ def format_3_chains(root=STORED, before=False):
         "rebatched": grown.batch(size).repeat(),
         "marked": rows.pack("tokens", 3, **marks).shuffle(seed=3).batch(2).repeat(),
     }
+
+
+def context_chains(root=STORED):
+    """In format 3, the second one's filter saw the stored `id`."""
+    rows = lancefeed.Feed(f"{root}/format1/rows", version=2).select({"id": "id", "y": "100 - id"})
+    context = rows.with_context({"id": [0, 1]})
+    swapped = (
+        rows.with_columns({"x": "id"}).with_context({"x": [0, 1]}).select({"id": "y", "x": "x"})
+    )
+    chains = {
+        "context": context.filter("y % 2 = 0"),
+        "context_renamed": swapped.filter("id % 3 = 0"),
+    }
+    return {name: chain.shuffle(seed=1).batch(2).epoch(1) for name, chain in chains.items()}

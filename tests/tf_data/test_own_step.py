@@ -11,7 +11,7 @@ import pytest
 import tensorflow as tf
 
 import lancefeed
-from lancefeed._tensorflow import interrupt
+from lancefeed._adapters.tensorflow import interrupt
 from support.processes import free_port, run_with
 from support.tables import numbered
 from support.tensors import ids

@@ -83,7 +83,7 @@ def test_a_state_that_is_damaged_or_newer_is_refused(name, root):
     dataset = chain(lancefeed.from_lance(root / name))
     state = dataset.state(1)
     for broken, message in [
-        ({**state, "format": 4}, "upgrade lancefeed"),
+        ({**state, "format": 99}, "upgrade lancefeed"),
         ({**state, "step": "1"}, "'step' is missing or damaged"),
         ({**state, "stages": [1, 2, 3]}, "'stages' is missing or damaged"),
         ({**state, "step": 99}, "step 99"),

@@ -6,6 +6,8 @@ import pytest
 import tensorflow as tf
 
 import lancefeed
+from lancefeed._feed import feed_of
+from support import arrays
 from support.processes import REPOSITORY, WorkerProcess
 from support.stored import checkpointed_mix
 from support.tensors import ids
@@ -27,6 +29,21 @@ def chain(uri, **options):
     return rows.shuffle(seed=11).batch(2).repeat()
 
 
+def next_ids(iterator, steps):
+    """In one graph, which is several times as fast as calls from Python."""
+
+    def take(_):
+        return next(iterator)["id"]
+
+    rows = tf.RaggedTensorSpec([None], tf.int64, ragged_rank=0)
+    taken = tf.function(lambda: tf.map_fn(take, tf.range(steps), fn_output_signature=rows))
+    return taken().to_list()
+
+
+def as_feed(dataset):
+    return feed_of(dataset._chain)
+
+
 def test_a_format_1_state_resumes():
     state = json.loads((STORED / "state.json").read_text())
     assert ids(chain(STORED / "rows").resume(state).take(3)) == AFTER_STEP_20
@@ -39,8 +56,8 @@ def test_a_stored_iterator_checkpoint_restores(stored_worker, written_with):
     iterator = iter(dataset)
     tf.train.Checkpoint(data=iterator).read(str(STORED / written_with)).assert_consumed()
     steps = 6000  # past all that the checkpoint had buffered
-    found = [next(iterator)["id"].numpy().tolist() for _ in range(steps)]
-    assert found[:3] == AFTER_STEP_20 and found == ids(dataset.skip(20).take(steps))
+    found = next_ids(iterator, steps)
+    assert found[:3] == AFTER_STEP_20 and found == arrays.ids(as_feed(dataset).skip(20).take(steps))
 
 
 @pytest.mark.parametrize("written_with", ["stream", "graph"])
@@ -50,6 +67,6 @@ def test_a_stored_checkpoint_of_a_mix_restores(stored_worker, written_with):
     path = str(STORED.parent / f"format2/mix_{written_with}")
     tf.train.Checkpoint(data=iterator).read(path).assert_consumed()
     steps = 5200  # past all that the checkpoint had buffered
-    found = [next(iterator)["id"].numpy().tolist() for _ in range(steps)]
+    found = next_ids(iterator, steps)
     assert found[:3] == [[3, 38, 37], [6, 11, 22], [34, 9, 12]]
-    assert found == ids(dataset.epoch(0).skip(20).take(steps))
+    assert found == arrays.ids(as_feed(dataset).epoch(0).skip(20).take(steps))

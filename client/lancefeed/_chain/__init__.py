@@ -1,1 +1,1 @@
-"""The chain as a value: its input, its rules, its description and its state."""
+"""The chain as a value: its input, its identity and its description."""

@@ -1,35 +1,25 @@
 """Everything that a dataset's calls have pushed down, as one immutable value."""
 
-import json
-from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from lancefeed._arguments import plain_value
-from lancefeed._chain.expressions import to_filter
 from lancefeed._chain.mixture import Handover, Mixture
+from lancefeed._chain.source import Source
 from lancefeed._chain.table import Table
 from lancefeed._reader.connection import Connection
 from lancefeed_core.columns.form import Form
-from lancefeed_core.columns.schemas import read_storage_schema, wire_schema
-from lancefeed_core.order.batch import Batch
+from lancefeed_core.columns.schemas import read_storage_schema
 from lancefeed_core.order.order import Order
 from lancefeed_core.order.repeat import Repeat
-from lancefeed_core.order.shuffle import Shuffle
 from lancefeed_core.order.slice import Slice
 from lancefeed_core.order.split import Split
-from lancefeed_core.order.spread import Spread
 from lancefeed_core.order.stage import Stage
 from lancefeed_core.query.clause import Clause
-from lancefeed_core.query.clauses import parted
-from lancefeed_core.query.filter import Filter
+from lancefeed_core.query.clauses import Clauses
 from lancefeed_core.query.select import Select
-from lancefeed_core.query.transform import Transform
-from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 _AS_MEASURED = "_lancefeed_measured"
 
@@ -38,7 +28,7 @@ class Part(NamedTuple):
     """What workers are asked for."""
 
     table: Table
-    query: pb.Query
+    clauses: Clauses
     order: Order
 
 
@@ -64,8 +54,7 @@ class Chain:
     clauses_before_batch: int = 0  # these define the column that it measures
 
     def __post_init__(self) -> None:
-        if self.order.first_epoch:  # making the order also checks it
-            self.require("first_epoch", "epoch() together with repeat()")
+        self.order  # noqa: B018 (it refuses stages that make no sense)
 
     def __getstate__(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
@@ -80,7 +69,24 @@ class Chain:
 
     @property
     def tables(self) -> list[Table]:
-        return self.input.tables
+        return [source.table for source in self.sources]
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        """A table is a mix of one source."""
+        if isinstance(self.input, Mixture):
+            return self.input.sources
+        return (Source(0, self.input, self.stages, self.epoch, self.earlier_passes),)
+
+    @property
+    def source_chains(self) -> list["Chain"]:
+        """Each source as it would be read alone."""
+        if not self.mixture:
+            return [self]
+        return [
+            Chain(each.table, each.stages, epoch=each.epoch, earlier_passes=each.earlier_passes)
+            for each in self.sources
+        ]
 
     @cached_property
     def order(self) -> Order:
@@ -95,14 +101,13 @@ class Chain:
             return [self._only_part(self.input)]
         parts, mix = [], self.input.stage
         for index, source in enumerate(self.input.sources):
-            (table,) = source.tables
-            endless = () if source.order.steps is None else (Repeat(),)
-            given = self.input.handover.given.get(self.input.names[index])
+            table, given = source.table, self.input.handover.given.get(source.name)
+            endless = () if source.steps is None else (Repeat(),)
             own = (*source.stages, *endless, *([Slice(given)] if given else []))
             stages = (*own, replace(mix, source=index), *self.stages[1:])
             first_epoch = (source.epoch or 0) + (self.epoch or 0)
             order = Order(table.plan.rows, stages, self.order.split, first_epoch)
-            parts.append(Part(table, table.query(), order))
+            parts.append(Part(table, table.clauses, order))
         return parts
 
     @property
@@ -121,17 +126,22 @@ class Chain:
         """A worker measures a column after all the selects, so its old meaning gets a name."""
         at, order = self.redefines_measured, self.order
         if at is None:
-            return Part(table, table.query(), order)
+            return Part(table, table.clauses, order)
         alias = Select(((_AS_MEASURED, order.measured_column),))
         batch: Any = order.batch
         stages = list(self.stages)
         stages[stages.index(batch)] = replace(batch, column=_AS_MEASURED)
-        query = table.query([*table.clauses[:at], alias, *table.clauses[at:]])
-        return Part(table, query, replace(order, stages=tuple(stages)))
+        clauses = *table.clauses[:at], alias, *table.clauses[at:]
+        return Part(table, clauses, replace(order, stages=tuple(stages)))
 
     @property
     def repeats(self) -> bool:
         return bool(self.mixture) or any(isinstance(stage, Repeat) for stage in self.stages)
+
+    @property
+    def is_sliced(self) -> bool:
+        """Whether its rows have been counted in the order as it is."""
+        return bool(self.change) or any(isinstance(stage, Slice) for stage in self.stages)
 
     @property
     def stated_pass(self) -> int | None:
@@ -156,9 +166,6 @@ class Chain:
     @cached_property
     def storage_schema(self) -> pa.Schema:
         return read_storage_schema(self.input.schema_message)
-
-    def require(self, feature: str, call: str) -> None:
-        self.input.require(feature, call)
 
     def at_epoch(self, epoch: int) -> "Chain":
         """The steps that a state skips belong to the state's own epoch."""
@@ -193,84 +200,11 @@ class Chain:
             return replace(self, epoch=self.epoch or 0, earlier_passes=number)
         return replace(self, epoch=number)
 
-    def filter(self, predicate: str | pc.Expression) -> "Chain":
-        if isinstance(predicate, pc.Expression):
-            return self.with_clause(to_filter(predicate, self.storage_schema, self._types_of))
-        if not isinstance(predicate, str):
-            raise ValueError(
-                f"a filter is a string of Lance SQL or a pyarrow expression, not {predicate!r:.80}"
-            )
-        return self.with_clause(Filter(predicate))
-
-    def _types_of(self, names: list[str]) -> list[pa.DataType]:
-        """Of columns as a filter sees them, whether they are selected or not."""
-        table = self.tables[0]
-        select = Select(tuple((str(index), name) for index, name in enumerate(names)))
-        clauses = [each for each in parted(table.clauses)[0] if not each.is_sieve]
-        plan = table.connection.plan(table.query([*clauses, select]))
-        return wire_schema(read_storage_schema(plan.schema)).types
-
-    def with_columns(self, columns: Mapping[str, str]) -> "Chain":
-        if not isinstance(columns, Mapping):
-            raise ValueError('with_columns() takes {name: SQL expression}, such as {"n": "a + b"}')
-        return self.select(columns, self.storage_schema.names)
-
-    def select(
-        self, columns: str | Iterable[str] | Mapping[str, str], kept: Sequence[str] = ()
-    ) -> "Chain":
-        if self.form.supervised:
-            raise ValueError("as_supervised() has chosen the columns: put select() before it")
-        names = column_names(columns)
-        texts = column_names(columns.values()) if isinstance(columns, Mapping) else None
-        select = Select(tuple(zip(names, texts, strict=True))) if texts else Select.of(names)
-        for name in filter(self.form.mentions, select.definitions):
-            raise ValueError(
-                f"select() redefines {name!r}: put it before fill_null(), pad() and to_sparse()"
-            )
-        if kept:
-            select = Select(tuple((dict.fromkeys(kept) | dict(select.columns)).items()))
-        return self.with_clause(select)
-
-    def transform(self, name: str, arguments: Mapping[str, Any], call: str) -> "Chain":
-        self.require("transform", call)
-        if self.form != Form():
-            raise ValueError(
-                f"{call} works on stored rows: put it before fill_null(), pad(), to_sparse() and "
-                "as_supervised()"
-            )
-        if not isinstance(name, str):
-            raise ValueError(f"a transform is given by the name that workers know, not as {name!r}")
-        try:
-            text = json.dumps(arguments, sort_keys=True, allow_nan=False, default=plain_value)
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"the arguments of {call} must be JSON values: {error}") from None
-        return self.with_clause(Transform(name, text))
-
     def then(self, stage: Stage) -> "Chain":
         stages = self.stages
         if isinstance(stage, Slice) and stages and isinstance(last := stages[-1], Slice):
             stages, stage = stages[:-1], last.then(stage)
         stages = stages if stage in (Slice(), Repeat(1)) else (*stages, stage)
-        return replace(self, stages=stages, stages_before_resume=None)
-
-    def shuffle(self, seed: int, reshuffle: bool, exact: bool, spread: int | None) -> "Chain":
-        """Shuffles rows: before the batch, and inside any repeats, so each epoch stays whole."""
-        at = len(self.stages)
-        while at and isinstance(self.stages[at - 1], Batch | Repeat):
-            at -= 1
-        if self.change or any(isinstance(stage, Batch) for stage in self.stages[:at]):
-            raise ValueError(
-                "rows cannot be shuffled after take, skip, shard or resume have counted batches: "
-                "put shuffle() before them"
-            )
-        window_rows = self.tables[0].plan.window_rows
-        stage: Stage = Shuffle(seed, reshuffle, exact, window_rows)
-        if spread is not None:
-            if exact:
-                raise ValueError("exact=True draws each row from anywhere: leave spread out")
-            self.require("spread", "shuffle(spread=...)")
-            stage = Spread(seed, reshuffle, window_rows, spread)
-        stages = (*self.stages[:at], stage, *self.stages[at:])
         return replace(self, stages=stages, stages_before_resume=None)
 
     def with_split(self, split: Split) -> "Chain":
@@ -281,22 +215,9 @@ class Chain:
         return replace(self, split=split)
 
     def with_clause(self, clause: Clause) -> "Chain":
-        is_sliced = self.change or any(isinstance(stage, Slice) for stage in self.stages)
-        if clause.is_sieve and is_sliced and not self.mixture:
+        if clause.is_filter and self.is_sliced and not self.mixture:
             raise ValueError(
                 f"{clause.call} would change which elements take, skip, shard or resume keep: "
                 f"put {clause.call} before them. To hold rows out, use random_split()"
             )
         return replace(self, input=self.input.with_clause(clause))
-
-
-def column_names(columns: str | Iterable[str]) -> list[str]:
-    if isinstance(columns, set | frozenset):
-        columns = sorted(columns)  # a set's order differs between processes
-    names = list(columns) if isinstance(columns, Iterable) else [columns]
-    if isinstance(columns, str):
-        return [columns]
-    for name in names:
-        if not isinstance(name, str):
-            raise ValueError(f"a column is given as a string, not as {name!r}")
-    return names

@@ -73,7 +73,7 @@ def _of_mix(chain: Chain) -> list[str]:
     mixture, lines = chain.mixture, []
     plans = [table.plan for table in chain.tables]
     if mixture and all(plan.packed_items for plan in plans):
-        for start, weights in ((0, mixture.weights), *mixture.schedule):
+        for start, weights in ((0, mixture.blend.weights), *mixture.blend.schedule):
             pairs = zip(weights, plans, strict=True)
             tokens = [weight * plan.packed_items / plan.rows for weight, plan in pairs]
             total, when = sum(tokens), f" from row {start:,}" if start else ""
@@ -83,7 +83,7 @@ def _of_mix(chain: Chain) -> list[str]:
             lines.append(f"shares of the tokens{when}: {', '.join(shares)}")
     if mixture and chain.split and chain.split.count > chain.split.width:
         row_bytes = chain.tables[0].ask(measure=True).row_bytes // len(chain.storage_schema)
-        if row_bytes < _LONG_VALUE_BYTES and not all("disk_cache" in p.features for p in plans):
+        if row_bytes < _LONG_VALUE_BYTES and not all(p.has_disk_cache for p in plans):
             lines.append(
                 "each host's rows are scattered and narrow, so storage reads many times what it "
                 "delivers: on an object store, give the workers --cache-dir"
@@ -95,7 +95,7 @@ def _pushed(chain: Chain) -> list[str]:
     if mixture := chain.mixture:
         lines = [
             f"source {name!r}: {_input(source)}: " + "; ".join(_pushed(source))
-            for name, source in zip(mixture.names, mixture.sources, strict=True)
+            for name, source in zip(mixture.names, chain.source_chains, strict=True)
         ]
     else:
         lines = described(chain).lines

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from lancefeed_core.messages import quoted
 from lancefeed_core.query.filter import Filter
+from lancefeed_core.query.select import quote_name
 from lancefeed_wire.flatbuffers import schema_metadata
 
 _COMPARISONS = {
@@ -82,7 +83,7 @@ def to_filter(
     entries = list(_entries(constants.schema))
     names = list(dict.fromkeys(value for key, value in entries if key == "field"))
     types = dict(zip(names, types_of(names), strict=True)) if names else {}
-    floats = {_name(each.name) for each in selected if pa.types.is_floating(each.type)}
+    floats = {quote_name(each.name) for each in selected if pa.types.is_floating(each.type)}
     calls = [_Call("")]
     for key, value in entries:
         if key == "call":
@@ -107,9 +108,9 @@ def _entries(schema: pa.Schema) -> Iterator[tuple[str, str]]:
     entries = schema_metadata(schema.serialize().to_pybytes())
     for key, value in entries:
         if key == "nested_field_ref":
-            yield "field", ".".join(_name(next(entries)[1]) for _ in range(int(value)))
+            yield "field", ".".join(quote_name(next(entries)[1]) for _ in range(int(value)))
         else:
-            yield ("field", _name(value)) if key == "field_ref" else (key, value)
+            yield ("field", quote_name(value)) if key == "field_ref" else (key, value)
 
 
 def _term(call: _Call, floats: set[str]) -> _Term:
@@ -201,10 +202,6 @@ def _sql(call: _Call, arguments: list[str], floats: Container[str] = ()) -> str:
             f"a filter cannot use pyarrow's {quoted(name)}{how}: write it as Lance SQL"
         )
     return _CALLS[name].format(*arguments, pattern=pattern and _literal(pattern.cast(pa.string())))
-
-
-def _name(name: str) -> str:
-    return "`" + name.replace("`", "``") + "`"
 
 
 def _literal(scalar: pa.Scalar) -> str:

@@ -8,7 +8,7 @@ from lancefeed._chain.chain import Chain
 from lancefeed_core.order.order import stage_to_dict
 from lancefeed_core.query.description import Description
 
-FORMAT = 3
+FORMAT = 4
 
 
 def described(chain: Chain) -> Description:
@@ -25,13 +25,14 @@ def described(chain: Chain) -> Description:
 
 def fingerprint(chain: Chain, as_format: int = FORMAT) -> str:
     """Iterator checkpoints hold this, so its recipe is fixed. Earlier formats told fewer chains
-    apart: 1 missed a branch with main's files under other column names, and 2 the `details`."""
-    lead = chain.mixture.sources[0] if chain.mixture else chain
+    apart: 1 missed a branch with main's files under other column names, 2 the `details`, and 3
+    where a context stands among the filters."""
+    lead = chain.source_chains[0]
     description, plan = described(lead), lead.tables[0].plan
     snapshot = plan.identity if plan.branch and as_format > 1 else files_id(plan.snapshot)
     identity: list[Any] = [snapshot, description.rows, list(map(stage_to_dict, chain.stages))]
     if chain.mixture:
-        identity.append([fingerprint(each, max(2, as_format)) for each in chain.mixture.sources])
+        identity.append([fingerprint(each, max(2, as_format)) for each in chain.source_chains])
         if any(given := chain.mixture.handover.given.values()):
             identity.append({"given": list(given)})
     if description.transforms:
@@ -40,6 +41,10 @@ def fingerprint(chain: Chain, as_format: int = FORMAT) -> str:
         identity.append([chain.epoch, chain.earlier_passes])
     if description.details and as_format > 2:
         identity.append({"details": description.details})
+    if description.filters_before_context is not None and as_format > 3:
+        identity.append({"context": description.filters_before_context})
+    if lead.tables[0].means_as_format_3 and as_format > 3:
+        identity.append({"format": 3})
     text = json.dumps(identity, sort_keys=True)
     return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()
 

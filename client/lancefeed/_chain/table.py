@@ -10,7 +10,9 @@ from lancefeed._arguments import unwrapped
 from lancefeed._reader.connection import Connection
 from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.clauses import Clauses, extended
+from lancefeed_core.query.stored import as_format_3_meant
 from lancefeed_core.query.transform import Transform
+from lancefeed_wire.protocol import OURS
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 
@@ -20,10 +22,11 @@ class Table:
     plan: pb.PlanResponse  # of the snapshot and the clauses
     asked_version: int | None
     clauses: Clauses = ()
+    means_as_format_3: bool = False  # only a stored state sets it
 
     @classmethod
     def open(cls, connection: Connection, version: int | str | None) -> "Table":
-        query, version = pb.Query(dataset=connection.uri.name), unwrapped(version)
+        query, version = pb.Query(dataset=connection.uri.name, clauses=[OURS]), unwrapped(version)
         if isinstance(version, str):
             query.tag = version
         elif isinstance(version, numbers.Integral) and 0 <= int(version) < 1 << 63:
@@ -31,13 +34,7 @@ class Table:
         elif version is not None:
             raise ValueError(f"version is a number from 1 up, or a tag, not {version!r}")
         asked = query.version if query.HasField("version") else None
-        table = cls(connection, connection.plan(query), asked)
-        table.require("jobs" if connection.job else None, "job=, or LANCEFEED_JOB,")
-        return table
-
-    @property
-    def tables(self) -> list["Table"]:
-        return [self]
+        return cls(connection, connection.plan(query), asked)
 
     @property
     def schema_message(self) -> bytes:
@@ -49,13 +46,15 @@ class Table:
 
     def query(self, clauses: Sequence[Clause] | None = None) -> pb.Query:
         """Pinned to the snapshot, and with these clauses in place of its own."""
+        sent = self.clauses if clauses is None else tuple(clauses)
+        sent = as_format_3_meant(sent) if self.means_as_format_3 else sent
         return pb.Query(
             dataset=self.connection.uri.name,
             version=self.plan.version,
             snapshot=self.plan.snapshot,
             identity=self.plan.identity,
             job=self.connection.job,
-            clauses=[each.to_proto() for each in (self.clauses if clauses is None else clauses)],
+            clauses=[OURS, *(each.to_proto() for each in sent)],
         )
 
     def ask(self, is_slow: bool = False, **wanted: Any) -> pb.PlanResponse:
@@ -65,12 +64,7 @@ class Table:
             warnings.warn(warning, stacklevel=6)
         return plan
 
-    def require(self, feature: str | None, call: str) -> None:
-        if feature and feature not in self.plan.features:
-            raise ValueError(f"{call} needs a newer worker: upgrade lancefeed there")
-
     def with_clause(self, clause: Clause) -> "Table":
-        self.require(clause.feature, clause.call)
         clauses = extended(self.clauses, clause)
         plan = replace(self, clauses=clauses).ask(clause.is_slow_to_plan)
         if isinstance(clause, Transform):

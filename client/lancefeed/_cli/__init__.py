@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from lancefeed._cli import bench, describe, head, import_, ls, serve
+from lancefeed_wire.protocol import __version__
 
 
 class _Group(click.Group):
@@ -22,6 +23,6 @@ class _Group(click.Group):
     commands=[import_.import_, serve.serve, ls.ls, describe.describe, head.head, bench.bench],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-@click.version_option(package_name="lancefeed")
+@click.version_option(__version__, message="lancefeed %(version)s")
 def main() -> None:
     """Feed Lance datasets to training jobs over gRPC."""

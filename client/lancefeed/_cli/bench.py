@@ -1,5 +1,6 @@
 """`lancefeed bench`."""
 
+import time
 from typing import Any
 
 import click
@@ -10,8 +11,8 @@ from lancefeed._cli.flags import (
     client_flags,
     token_in,
 )
-from lancefeed._cli.measure import measure, rows_and_bytes
 from lancefeed._feed import Feed
+from lancefeed_core.columns.ragged import Ragged
 
 
 @click.command()
@@ -36,20 +37,41 @@ def bench(uri: str, columns: tuple[str, ...], shuffle: bool, seconds: float, **f
         feed = feed.shuffle()
     if transport:
         dataset = feed.to_tf(transport)
-        from lancefeed._tensorflow import measure as tensors
+        from lancefeed._adapters.tensorflow import batch_sizes
 
-        sizes = tensors.sizes(dataset)
+        sizes = batch_sizes.sizes(dataset)
     else:
-        sizes = map(rows_and_bytes, iter(feed))
+        sizes = map(_rows_and_bytes, iter(feed))
+    started, rows, size, first_seconds = time.perf_counter(), 0, 0, 0.0
     with tqdm(total=feed.num_rows, unit=" rows", unit_scale=True, leave=False) as progress:
-        result = measure(sizes, seconds, progress.update)
-    click.echo(f"{result.rows:,} rows in {result.seconds:.3f} s")
-    click.echo(f"{result.rows / result.seconds:,.0f} rows/s")
-    click.echo(f"{result.bytes / result.seconds / 1e6:,.1f} MB/s")
-    click.echo(f"first batch after {result.first_batch_seconds:.3f} s")
+        for batch_rows, batch_bytes in sizes:
+            spent = time.perf_counter() - started
+            rows, size, first_seconds = (
+                rows + batch_rows,
+                size + batch_bytes,
+                first_seconds or spent,
+            )
+            progress.update(batch_rows)
+            if spent > seconds:
+                break
+    if not rows:
+        raise ValueError("no rows match, so there is nothing to measure")
+    click.echo(f"{rows:,} rows in {spent:.3f} s")
+    click.echo(f"{rows / spent:,.0f} rows/s")
+    click.echo(f"{size / spent / 1e6:,.1f} MB/s")
+    click.echo(f"first batch after {first_seconds:.3f} s")
     if transport != "graph":
         stats = feed.stats()
-        waited = stats["waited"] | {"the rest": max(0, result.seconds - stats["waited_seconds"])}
+        waited = stats["waited"] | {"the rest": max(0, spent - stats["waited_seconds"])}
         click.echo(f"route: {stats['route']}")
-        for cause, spent in waited.items():
-            click.echo(f"{cause:>12} {spent:.3f} s {spent / sum(waited.values()):4.0%}")
+        for cause, part in waited.items():
+            click.echo(f"{cause:>12} {part:.3f} s {part / sum(waited.values()):4.0%}")
+
+
+def _rows_and_bytes(value: Any) -> tuple[int, int]:
+    if isinstance(value, dict):
+        parts = list(map(_rows_and_bytes, value.values()))
+        return parts[0][0], sum(size for _, size in parts)
+    if isinstance(value, Ragged):
+        return len(value), value.row_splits.nbytes + _rows_and_bytes(value.values)[1]
+    return len(value), sum(map(len, value.flat)) if value.dtype == object else value.nbytes

@@ -8,10 +8,9 @@ from tabulate import tabulate
 from lancefeed._cli.flags import (
     POSITIVE,
     client_flags,
-    open_chain,
+    open_feed,
 )
 from lancefeed._cli.look import column_stats, printable
-from lancefeed._feed import feed_of
 from lancefeed_core.columns.describe import describe_column
 from lancefeed_core.columns.schemas import extension_of
 
@@ -33,7 +32,8 @@ def describe(
     uri: str, filters: tuple[str, ...], version: str | None, stats: bool, sample: int, **flags: Any
 ) -> None:
     """Show the tensors that each column of URI gives, the matching rows and the indexes used."""
-    chain = open_chain(uri, filters, version, **flags)
+    feed = open_feed(uri, filters, version, **flags)
+    chain = feed._chain
     (table,) = chain.tables
     plan = table.ask(explain=True)
     rows = []
@@ -54,7 +54,7 @@ def describe(
         click.echo(f"indexes used: {', '.join(map(printable, plan.indexes)) or 'none'}")
     click.echo("\n" + tabulate(rows, ["column", "Arrow type", "tensor"], disable_numparse=True))
     if stats:
-        seen, lines = column_stats(feed_of(chain), sample)
+        seen, lines = column_stats(feed, sample)
         click.echo(f"\nin {'all' if seen == plan.rows else 'a random sample of'} {seen:,} rows:")
         headers = ["column", "nulls", "size", "lengths", "values"]
         click.echo(tabulate(lines, headers, disable_numparse=True))

@@ -8,8 +8,7 @@ from typing import Any
 
 import click
 
-from lancefeed._chain.chain import Chain
-from lancefeed._reader.connection import Connection, connect
+from lancefeed._feed import Feed
 from lancefeed_wire.tokens import clean_token
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -47,16 +46,9 @@ def token_in(file: Path | None) -> str | None:
     return token
 
 
-def connection_to(
-    uri: str, token_file: Path | None, timeout: float, **tls: Path | None
-) -> Connection:
-    return connect(
-        uri, token_in(token_file), timeout, None, tls["tls_ca"], tls["tls_cert"], tls["tls_key"]
-    )
-
-
-def open_chain(uri: str, filters: tuple[str, ...], version: str | None, **flags: Any) -> Chain:
+def open_feed(
+    uri: str, filters: tuple[str, ...], version: str | None, token_file: Path | None, **flags: Any
+) -> Feed:
     revision = int(version) if version and version.isdecimal() else version
-    return functools.reduce(
-        Chain.filter, filters, Chain.open(connection_to(uri, **flags), revision)
-    )
+    feed = Feed(uri, version=revision, token=token_in(token_file), **flags)
+    return functools.reduce(Feed.filter, filters, feed)

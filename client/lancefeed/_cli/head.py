@@ -8,10 +8,9 @@ from tabulate import tabulate
 
 from lancefeed._cli.flags import (
     client_flags,
-    open_chain,
+    open_feed,
 )
 from lancefeed._cli.look import first_rows, printable, save_contact_sheet
-from lancefeed._feed import feed_of
 
 
 @click.command()
@@ -46,7 +45,7 @@ def head(
     **flags: Any,
 ) -> None:
     """Print the first rows of URI, or save a contact sheet of their images."""
-    feed = feed_of(open_chain(uri, **flags))
+    feed = open_feed(uri, **flags)
     feed = feed.select(columns) if columns else feed
     if rowids:
         feed, rows = feed.filter(f"_rowid IN ({', '.join(map(str, rowids))})"), rows or len(rowids)

@@ -9,7 +9,7 @@ from tqdm import tqdm
 from lancefeed._cli.flags import POSITIVE
 from lancefeed._cli.look import printable
 from lancefeed_core.query.transform import Transform
-from lancefeed_server.importing.names import SUFFIXES
+from lancefeed_server.storage.file_names import SUFFIXES
 
 _LISTED_FILES = 5
 

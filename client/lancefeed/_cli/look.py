@@ -14,7 +14,7 @@ from tqdm import tqdm
 from lancefeed._feed import Feed
 from lancefeed_core.columns.classes import class_names
 from lancefeed_core.columns.schemas import Columns, rebuilt
-from lancefeed_server.transforms.facts import facts_of
+from lancefeed_server.decoders.facts import facts_of
 
 _SAMPLE_BYTES = 1 << 30
 _SMALL_SET, _SHORT_VALUE_BYTES = 32, 100

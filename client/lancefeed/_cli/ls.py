@@ -1,5 +1,6 @@
 """`lancefeed ls`."""
 
+from pathlib import Path
 from typing import Any
 
 import click
@@ -7,18 +8,19 @@ from tabulate import tabulate
 
 from lancefeed._cli.flags import (
     client_flags,
-    connection_to,
+    token_in,
 )
 from lancefeed._cli.look import printable
+from lancefeed._reader.connection import connect
 
 
 @click.command()
 @click.argument("url")
 @client_flags
-def ls(url: str, **flags: Any) -> None:
+def ls(url: str, token_file: Path | None, **flags: Any) -> None:
     """List the datasets at URL, with their rows and latest versions."""
     rows = [
         [printable(d.name), *(["", "", d.error] if d.error else [f"{d.rows:,}", d.version, ""])]
-        for d in connection_to(url, **flags).list().datasets
+        for d in connect(url, token_in(token_file), **flags).list().datasets
     ]
     click.echo(tabulate(rows, ["dataset", "rows", "version", ""], "plain", disable_numparse=True))

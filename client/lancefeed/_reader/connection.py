@@ -1,38 +1,28 @@
-"""Where a dataset is and how to reach it, and calls that outlast failures."""
+"""Where a dataset is, and how to reach it."""
 
 import functools
-import logging
 import os
 import socket
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
-
-import cachetools
-import tenacity
+from typing import Any
 
 from lancefeed._arguments import unwrapped
-from lancefeed._reader.endpoints import Credentials, Endpoint
+from lancefeed._reader.endpoints import Credentials
 from lancefeed._reader.progress import plan_with_progress
 from lancefeed._reader.routes import Workers, workers_at
+from lancefeed._reader.tries import Tries
 from lancefeed._reader.uri import Uri, parse
-from lancefeed_wire.errors import BusyError
 from lancefeed_wire.frames import CODECS
 from lancefeed_wire.tokens import MAX_JOB_CHARACTERS, clean_token
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 DEFAULT_TIMEOUT_SECONDS = 60.0
-_MIN_PAUSE_SECONDS = 0.05
-_BACKOFF = tenacity.wait_random_exponential(multiplier=0.1, min=_MIN_PAUSE_SECONDS, max=2)
-_TRIES_PER_TIMEOUT = 20
-_WARN_SECONDS = 10.0
 
-Result = TypeVar("Result")
 FilePath = str | os.PathLike[str]
 _host_name = functools.cache(socket.gethostname)
-log = logging.getLogger("lancefeed")
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +37,6 @@ class Connection:
     storage_options: frozenset[tuple[str, str]] = field(default=frozenset(), repr=False)
     job: str = ""  # as the user has named it
     credentials: Credentials = field(init=False)
-    _warned: cachetools.TTLCache = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         token = self.given_token
@@ -56,7 +45,6 @@ class Connection:
         tls = tuple(Path(path).read_bytes() or None if path else None for path in self.tls_files)
         credentials = Credentials(clean_token(token or ""), tls or None, self.tls_files)
         object.__setattr__(self, "credentials", credentials)
-        object.__setattr__(self, "_warned", cachetools.TTLCache(1, _WARN_SECONDS))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The environment's token and the TLS files are read again where this is loaded."""
@@ -79,64 +67,16 @@ class Connection:
         request = pb.PlanRequest(query=query, **wanted)
         request.query.job = self.job_name
         if is_slow:
-            return self._call(lambda endpoint: plan_with_progress(endpoint, request))
-        return self._call(lambda endpoint: endpoint.plan(request))
+            return self.tries().run(lambda endpoint: plan_with_progress(endpoint, request))
+        return self.tries().run(lambda endpoint: endpoint.plan(request))
 
     def list(self) -> pb.ListResponse:
-        return self._call(lambda endpoint: endpoint.list(pb.ListRequest(folder=self.uri.name)))
+        request = pb.ListRequest(folder=self.uri.name)
+        return self.tries().run(lambda endpoint: endpoint.list(request))
 
-    def persist(self, attempt: Callable[[], Result], cancelled: threading.Event) -> Result:
-        """Retries until `cancelled` is set."""
-        retrying = self._retrying(
-            stop=tenacity.stop_when_event_set(cancelled),
-            sleep=tenacity.sleep_using_event(cancelled),
-        )
-        return retrying(attempt)
-
-    def no_answer(self, error: BaseException) -> ConnectionError:
-        return ConnectionError(f"no answer from {self._label} for {self.timeout:g} s: {error}")
-
-    def _call(self, attempt: Callable[[Endpoint], Result]) -> Result:
-        """Gives up once every worker has had a turn and `timeout` has passed since the first
-        failure. A busy worker is alive, so it is waited for."""
-        while_busy = self._retrying(retry=tenacity.retry_if_exception_type(BusyError))
-        try:
-            return while_busy(self.workers.call, attempt)
-        except ConnectionError:
-            turns = tenacity.stop_after_attempt(self.workers.healthy + 1)
-        try:
-            retrying = self._retrying(stop=tenacity.stop_after_delay(self.timeout) & turns)
-            return retrying(while_busy, self.workers.call, attempt)
-        except ConnectionError as error:
-            raise self.no_answer(error) from None
-
-    @property
-    def _label(self) -> str:
-        return ", ".join(map(str, self.uri.addresses)) or self.uri.name
-
-    def _retrying(self, **rules: Any) -> tenacity.Retrying:
-        rules.setdefault("retry", tenacity.retry_if_exception_type(ConnectionError))
-        return tenacity.Retrying(wait=self._pause, before_sleep=self._warn, reraise=True, **rules)
-
-    def _has_to_wait(self, state: tenacity.RetryCallState) -> bool:
-        return not self.workers.healthy or isinstance(_error(state), BusyError)
-
-    def _pause(self, state: tenacity.RetryCallState) -> float:
-        if not self._has_to_wait(state):
-            return 0
-        # A short timeout must not pass in one pause, with a worker that is back left untried.
-        return min(_BACKOFF(state), max(_MIN_PAUSE_SECONDS, self.timeout / _TRIES_PER_TIMEOUT))
-
-    def _warn(self, state: tenacity.RetryCallState) -> None:
-        if self._has_to_wait(state) and "recently" not in self._warned:
-            self._warned["recently"] = True
-            error = _error(state)
-            limit = "" if isinstance(error, BusyError) else f" for up to {self.timeout:g} s"
-            log.warning("retrying %s%s: %s", self._label, limit, error)
-
-
-def _error(state: tenacity.RetryCallState) -> BaseException | None:
-    return state.outcome.exception() if state.outcome else None
+    def tries(self, cancelled: threading.Event | None = None) -> Tries:
+        label = ", ".join(map(str, self.uri.addresses)) or self.uri.name
+        return Tries(self.workers, label, self.timeout, cancelled)
 
 
 def connect(

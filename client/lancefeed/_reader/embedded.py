@@ -8,11 +8,11 @@ import pyarrow as pa
 from lancefeed._reader.endpoints import Batches, OnOpen, Sole
 from lancefeed._reader.stats import Trace
 from lancefeed_core.contexts import contextmanager
-from lancefeed_server.cancellation import cancelled_when
 from lancefeed_server.delivery.worker import Worker
+from lancefeed_server.request.cancellation import cancelled_when
+from lancefeed_server.request.timing import Clock
 from lancefeed_server.storage.lance_errors import plain_text
 from lancefeed_server.storage.root import Anywhere
-from lancefeed_server.timing import Clock
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 

@@ -1,10 +1,9 @@
 """One place to send calls: what it offers, and its gRPC form."""
 
-import secrets
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
@@ -32,7 +31,7 @@ OnOpen = Callable[[Callable[[], Any]], None]  # is given the function that cance
 
 has_others = ContextVar("has_others", default=False)  # whether this try has workers to fall back on
 
-_HEALTH_SECONDS, _ASK_SECONDS = 2.0, 0.45
+_HEALTH_SECONDS = 2.0
 _SILENT_SECONDS, _FROZEN_SECONDS = 4.0, 5.0
 _CHANNEL_OPTIONS = {
     "SingleThreadedUnaryStream": 1,
@@ -80,7 +79,10 @@ class Sole:
     size = 1
 
     def call(
-        self: Any, attempt: Callable[[Endpoint], Result], errand: Errand | None = None
+        self: Any,
+        attempt: Callable[[Endpoint], Result],
+        errand: Errand | None = None,
+        declined: int = 0,
     ) -> Result:
         return attempt(self)
 
@@ -152,42 +154,21 @@ class RemoteEndpoint:
     def _read_by_grpc(
         self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen, trace: Trace
     ) -> Batches:
-        trace.route, request.id = "grpc", secrets.randbits(63)
-        trace.ask = self._asking(request, trace)
+        def told(report: str) -> None:
+            trace.tell(seconds.decode(report))
+
+        trace.route = "grpc"
         with self._channel.in_use() as channel, _calling(request, f"worker {self.address}: "):
             read = channel.unary_stream("/lancefeed.v1.Feed/Read", pb.ReadRequest.SerializeToString)
             call = read(request, metadata=self._metadata)
             try:
                 on_open(call.cancel)
                 with watching(Watched(self._is_answering, call.cancel, _SILENT_SECONDS)) as watched:
-                    yield from frames.decode(_heard(call, watched), schema)
+                    yield from frames.decode(_heard(call, watched), schema, told)
                 self._port.learn(call.trailing_metadata())
-                trace.tell(
-                    seconds.decode(dict(call.trailing_metadata() or ()).get(seconds.KEY, ""))
-                )
+                told(dict(call.trailing_metadata() or ()).get(seconds.KEY, ""))
             finally:
-                trace.ask = lambda: None
                 call.cancel()
-
-    def _asking(self, request: pb.ReadRequest, trace: Trace) -> Callable[[], None]:
-        """gRPC's stream has no place for reports, so a call beside it gets them."""
-        asked_at, query = time.monotonic(), pb.Query(job=request.query.job)
-
-        def heard(call: grpc.Future) -> None:
-            with suppress(grpc.RpcError):
-                if trace.ask is ask:
-                    trace.tell(seconds.decode(call.result().seconds))
-
-        def ask() -> None:
-            nonlocal asked_at
-            if query.job and time.monotonic() - asked_at > _ASK_SECONDS:
-                asked_at = time.monotonic()
-                question = pb.PlanRequest(query=query, progress=True, read_id=request.id)
-                with suppress(Forked), self._channel.in_use() as channel:
-                    plan = lancefeed_pb2_grpc.FeedStub(channel).Plan
-                    plan.future(question, _HEALTH_SECONDS, self._metadata).add_done_callback(heard)
-
-        return ask
 
     def _unary(self, name: str, request: Message) -> Any:
         with self._channel.in_use() as channel, _calling(request):

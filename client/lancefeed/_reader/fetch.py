@@ -9,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager, closing, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
 
@@ -58,15 +58,6 @@ class Source:
         return Errand(kind, rows, key)
 
 
-@dataclass(frozen=True)
-class Outage:
-    """Failures in a row, with no progress between them."""
-
-    since: float
-    failures: int
-    error: ConnectionError
-
-
 class Fetch:
     """The rows of steps [first, stop), from whichever workers can give them.
 
@@ -81,13 +72,13 @@ class Fetch:
         self.received_bytes = 0
         self.has_ended = False
         self.error: Exception | None = None  # belongs to the first step that is not whole
-        self.outage: Outage | None = None
         self._source, self._epoch = source, epoch
         self._step_starts = running_total(self.element_rows.sum(axis=1))
         self._batches: deque[pa.RecordBatch] = deque()
         self._received = self._taken = self._wanted = 0
         self._changed = threading.Condition()
         self._cancelled = threading.Event()
+        self.tries = source.connection.tries(self._cancelled)
         self._cancel_stream: Callable[[], Any] = lambda: None
         self._waits = Waits(source.stats)
         self._process = os.getpid()
@@ -143,7 +134,10 @@ class Fetch:
     def _fill(self) -> None:
         try:
             with self._source.turns:
-                self._source.connection.persist(self._attempt, self._cancelled)
+                while self._is_wanting:
+                    rows = int(self._step_starts[-1]) - self._received
+                    errand = self._source.errand(self.first, self._epoch, rows)
+                    self.tries.run(partial(self._stream, errand), errand)
         except Exception as error:
             self.error = error.with_traceback(None)
         except BaseException as error:  # such as a panic in Lance, under an embedded worker
@@ -152,37 +146,23 @@ class Fetch:
             self.has_ended = True
             self._changed.notify_all()
 
-    def _attempt(self) -> None:
-        try:
-            while not (self.whole_until == self.stop or self._cancelled.is_set() or self._is_full):
-                rows = int(self._step_starts[-1]) - self._received
-                errand = self._source.errand(self.first, self._epoch, rows)
-                self._source.connection.workers.call(partial(self._stream, errand), errand)
-        except BusyError:
-            self.outage = None  # the worker is alive
-            self._waits.settle({"admission": 1.0})
-            raise
-        except ConnectionError as error:
-            last = self.outage or Outage(time.monotonic(), 0, error)
-            self.outage = Outage(last.since, last.failures + 1, error)
-            raise
-
     def _stream(self, errand: Errand, endpoint: Endpoint) -> bool:
         """Asks for what is missing, from the start of its step. Says whether it all came."""
         source, step, total = self._source, self.whole_until, self._step_starts[-1]
-        if step == self.stop:
+        if not self._is_wanting:
             return False
-        order, stripe = source.pieces.order.to_proto(), source.pieces.stripe
         request = pb.ReadRequest(
             query=source.query,
-            order=stripe.added_to(order) if stripe else order,
+            order=source.pieces.order.to_proto(),
+            stripe=asdict(source.pieces.stripe) if source.pieces.stripe else None,
+            reports=True,
             epoch=self._epoch,
             first_step=step,
             stop_step=self.stop,
             compression=source.connection.compression,
         )
         request.query.job = source.connection.job_name
-        position, trace = self._rows_before(step), Trace()
+        position, trace, is_busy = self._rows_before(step), Trace(), False
         self._waits.begin(trace)
         try:
             with closing(endpoint.read(request, source.schema, self._opened, trace)) as batches:
@@ -196,16 +176,21 @@ class Fetch:
                     if lags and step < self.whole_until and position < total:
                         return False
                     step = self.whole_until  # leaving between steps wastes the least
-        except ConnectionError:
+        except ConnectionError as error:
             if self._cancelled.is_set():
                 return False  # no fault of the worker's
+            is_busy = isinstance(error, BusyError)
             raise
         finally:
             self._cancel_stream = lambda: None
-            self._waits.settle(trace.shares())
+            self._waits.settle({"admission": 1.0} if is_busy else trace.shares())
         if position != total and not self._cancelled.is_set():
             raise OSError("a worker sent another number of rows than its plan promised")
         return position == total
+
+    @property
+    def _is_wanting(self) -> bool:
+        return not (self.whole_until == self.stop or self._cancelled.is_set() or self._is_full)
 
     @property
     def _is_full(self) -> bool:
@@ -217,7 +202,7 @@ class Fetch:
             cancel_stream()
 
     def _append(self, batch: pa.RecordBatch, trace: Trace) -> None:
-        self.outage, size = None, batch_bytes(batch)
+        self.tries.outage, size = None, batch_bytes(batch)
         self.received_bytes += size
         self._source.stats.received(trace, len(batch), size)
         with self._changed:

@@ -66,26 +66,17 @@ class Fleet:
         self._refresh()
         return len(self._roster())
 
-    def call(self, attempt: Callable[[Endpoint], Result], errand: Errand | None = None) -> Result:
+    def call(
+        self, attempt: Callable[[Endpoint], Result], errand: Errand | None = None, declined: int = 0
+    ) -> Result:
         """One try, on the worker that should be done soonest. If an errand's attempt gives a true
         value, it has had all its rows."""
-        others = self.healthy - 1
-        while True:
-            has_others.set(others > 0)
-            try:
-                return self._try(attempt, errand)
-            except Forked:
-                pass
-            except BusyError:
-                if (others := others - 1) < 0:
-                    raise
-
-    def _try(self, attempt: Callable[[Endpoint], Result], errand: Errand | None) -> Result:
+        has_others.set(self.healthy - 1 > declined)
         member, endpoint = self._choose(errand)
         started = time.monotonic()
         others = [m.pace for m in self._members.values() if m is not member and not m.is_suspect]
-        if errand and others:
-            errand.lags = member.pace.watcher(errand, others)
+        if errand:
+            errand.lags = member.pace.watcher(errand, others) if others else None
         try:
             if not self.healthy:  # older grpcio reconnects promptly only while a call waits for it
                 endpoint.is_serving(_RECONNECT_SECONDS)

@@ -10,7 +10,7 @@ from typing import Any
 from lancefeed._reader.endpoints import Endpoint
 from lancefeed._reader.routes import workers_at
 from lancefeed._reader.stats import Trace
-from lancefeed_server.transforms import registry
+from lancefeed_server.functions import registry
 
 _REPORT_SECONDS = 0.5
 

@@ -28,7 +28,7 @@ class Reader:
         self._source, self._epoch = source, epoch
         self._end = source.pieces.order.end if end is None else end
         self._fetches: deque[Fetch] = deque()
-        self._position = 0
+        self._position, self._is_closed = 0, False
         self._fitting_steps = self._end  # what one fetch has turned out to hold
 
     @property
@@ -51,7 +51,7 @@ class Reader:
         has met an outage that has lasted this long."""
         now = time.monotonic()
         return any(
-            (fetch.has_ended or ((outage := fetch.outage) and now - outage.since > seconds))
+            (fetch.has_ended or ((outage := fetch.tries.outage) and now - outage.since > seconds))
             and fetch.whole_until < min(stop, fetch.stop)
             for fetch in self._before(stop)
         )
@@ -61,18 +61,14 @@ class Reader:
 
         An outage counts from when the step was needed, so one that passed earlier costs nothing.
         """
-        fetch, connection = self._fetches[0], self._source.connection
-        if fetch.whole_until != step:
+        fetch = self._fetches[0]
+        if self._is_closed or fetch.whole_until != step:
             return
         if fetch.has_ended and fetch.error and fetch.whole_until == step:
             raise fetch.error
-        if (
-            (outage := fetch.outage)
-            and time.monotonic() - max(needed_since, outage.since) > connection.timeout
-            and outage.failures > connection.workers.healthy
-        ):
+        if failure := fetch.tries.failure(needed_since):
             self.close()
-            raise connection.no_answer(outage.error)
+            raise failure
 
     def take(self, stop: int, reads_on: bool = True) -> tuple[list[pa.RecordBatch], Indices]:
         """The rows up to step `stop`, and how many of them each element has."""
@@ -101,9 +97,10 @@ class Reader:
         return min(self._fetches[0].whole_until, first + self._source.pieces.chunk_steps)
 
     def close(self) -> None:
+        """Any thread may call it. So the fetches stay in place until the next wait."""
         release_spares()
-        fetches, self._fetches = self._fetches, deque()
-        for fetch in fetches:
+        self._is_closed = True
+        for fetch in list(self._fetches):
             fetch.cancel()
 
     @property
@@ -114,8 +111,10 @@ class Reader:
         return (fetch for fetch in list(self._fetches) if fetch.first < stop)
 
     def _seek(self, step: int) -> None:
-        if step < self._position or (self._fetches and self._fetches[0].is_inherited):
+        is_inherited = self._fetches and self._fetches[0].is_inherited
+        if self._is_closed or is_inherited or step < self._position:
             self.close()
+            self._fetches, self._is_closed = deque(), False
         self._position = step
         while self._fetches and self._fetches[0].stop <= step:
             self._fetches.popleft().cancel()

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from lancefeed._reader.endpoints import Batches, Endpoint, Errand, OnOpen, Result, Sole
 from lancefeed._reader.stats import Trace
-from lancefeed_server.transforms import registry
+from lancefeed_server.functions import registry
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 
@@ -48,7 +48,9 @@ class RelayedEndpoint(Sole):
     def __init__(self, helper: Helper, route: tuple, errand: Errand | None = None) -> None:
         self._helper, self._route, self._errand = helper, route, errand
 
-    def call(self, attempt: Callable[[Endpoint], Result], errand: Errand | None = None) -> Result:
+    def call(
+        self, attempt: Callable[[Endpoint], Result], errand: Errand | None = None, declined: int = 0
+    ) -> Result:
         return attempt(RelayedEndpoint(self._helper, self._route, errand))
 
     def list(self, request: pb.ListRequest) -> pb.ListResponse:

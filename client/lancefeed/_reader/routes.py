@@ -29,8 +29,9 @@ class Workers(Protocol):
         """How many a key chooses among."""
 
     def call(
-        self, attempt: Callable[[Endpoint], Result], errand: Errand | None = None
-    ) -> Result: ...
+        self, attempt: Callable[[Endpoint], Result], errand: Errand | None = None, declined: int = 0
+    ) -> Result:
+        """One try. That many workers have just said that they are busy."""
 
 
 class _Routes:

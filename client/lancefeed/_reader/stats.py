@@ -44,7 +44,7 @@ class Trace:
     seconds: dict[str, float] = field(default_factory=dict)  # as the worker last told them
     started: float = field(default_factory=time.perf_counter)
     told_at: float = 0.0
-    ask: Callable[[], None] = field(default=lambda: None)  # has the worker tell them; never waits
+    ask: Callable[[], None] = field(default=lambda: None)  # has an embedded worker tell them
 
     def tell(self, seconds: dict[str, float]) -> None:
         if seconds:

@@ -48,6 +48,13 @@ def is_list(kind: pa.DataType) -> bool:
     )
 
 
+def is_blob(field: pa.Field) -> bool:
+    """Either of Lance's kinds, in a storage schema or with its extension type."""
+    extension = getattr(field.type, "extension_name", None) or extension_of(field)[0]
+    is_marked = (field.metadata or {}).get(b"lance-encoding:blob") == b"true"
+    return is_marked or extension == "lance.blob.v2"
+
+
 def child_fields(kind: pa.DataType) -> list[pa.Field]:
     return [kind.field(index) for index in range(kind.num_fields)]
 

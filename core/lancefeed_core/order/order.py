@@ -57,20 +57,13 @@ class Order:
 
     @classmethod
     def from_proto(cls, rows: int, message: pb.Order) -> "Order":
-        split, stages = message.split, list(message.stages)
-        has_first_epoch = bool(stages) and stages[0].HasField("first_epoch")
-        first_epoch = stages.pop(0).first_epoch if has_first_epoch else 0
-        return cls(
-            rows,
-            tuple(map(_stage_from_proto, stages)),
-            Split(split.count, split.index, split.width) if message.HasField("split") else Split(),
-            first_epoch,
-        )
+        own = message.split
+        split = Split(own.count, own.index, own.width) if message.HasField("split") else Split()
+        return cls(rows, tuple(map(_stage_from_proto, message.stages)), split, message.first_epoch)
 
     def to_proto(self) -> pb.Order:
-        first: list[dict] = [{"first_epoch": self.first_epoch}] if self.first_epoch else []
         stages = map(stage_to_dict, self.stages)
-        return pb.Order(stages=[*first, *stages], split=asdict(self.split))
+        return pb.Order(stages=stages, split=asdict(self.split), first_epoch=self.first_epoch)
 
     @property
     def steps(self) -> int | None:
@@ -246,6 +239,13 @@ def _rows_in(level: Level) -> int:
 def stage_to_dict(stage: Any) -> dict[str, dict]:
     fields = {key: list(v) if isinstance(v, tuple) else v for key, v in vars(stage).items()}
     return {type(stage).__name__.lower(): fields}
+
+
+def stage_from_dict(stored: dict[str, dict]) -> Stage:
+    ((kind, fields),) = stored.items()
+    return _KINDS[kind](
+        **{key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
+    )
 
 
 def _stage_from_proto(message: pb.Stage) -> Stage:

@@ -9,8 +9,9 @@ Stored checkpoints depend on these constants and this arithmetic.
 """
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -130,6 +131,11 @@ class Shuffle(Shuffling):
     def describe(self) -> str:
         method = "exactly" if self.exact else f"in windows of up to {self.window_rows:,} rows"
         return f"shuffle {method}, {self._seeding()}"
+
+
+def with_window(stage: Stage, rows: int) -> Stage:
+    shuffle: Any = stage
+    return replace(shuffle, window_rows=rows) if isinstance(stage, Shuffling) else stage
 
 
 def _dealt(positions: Indices, windows: Windows, key: int) -> Indices:

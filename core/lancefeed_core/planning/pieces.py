@@ -126,7 +126,7 @@ class Pieces:
 
     @property
     def max_chunk_steps(self) -> int:
-        """What a worker accepts. A client of another release may want more than `chunk_steps`."""
+        """What a worker accepts. A client that has measured other sizes may want more."""
         return min(_MAX_CHUNK_STEPS, 8 * self._filling_steps)
 
     def held_bytes(self, steps: int) -> int:

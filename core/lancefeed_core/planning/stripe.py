@@ -19,20 +19,10 @@ class Stripe:
         if not (0 < self.rows <= MAX_POSITION and self.index < self.count <= MAX_POSITION):
             raise ValueError("a stripe needs rows above 0, and an index below its count")
 
+    @classmethod
+    def of(cls, request: pb.ReadRequest) -> "Stripe | None":
+        own = request.stripe
+        return cls(own.rows, own.count, own.index) if request.HasField("stripe") else None
+
     def owners(self, numbers: Indices) -> Indices:
         return numbers // self.rows % self.count
-
-    def added_to(self, order: pb.Order) -> pb.Order:
-        order.stages.add(stripe={"rows": self.rows, "count": self.count, "index": self.index})
-        return order
-
-
-def without_stripe(order: pb.Order) -> tuple[pb.Order, Stripe | None]:
-    """On the wire it is the last stage, so that a worker that lacks stripes refuses it."""
-    if not order.stages or not order.stages[-1].HasField("stripe"):
-        return order, None
-    last = order.stages[-1].stripe
-    rest = pb.Order(
-        stages=order.stages[:-1], split=order.split if order.HasField("split") else None
-    )
-    return rest, Stripe(last.rows, last.count, last.index)

@@ -12,9 +12,8 @@ class Clause(ABC):
     """One step of a query. lancefeed.proto defines each, under its name in lower case."""
 
     call: ClassVar[str]  # as users write it
-    feature: ClassVar[str | None] = None  # what a worker must list, unless all have it
     is_slow_to_plan: ClassVar[bool] = False
-    is_sieve: ClassVar[bool] = False  # it leaves rows out, by their stored values
+    is_filter: ClassVar[bool] = False  # it leaves rows out, by their stored values
     ends_sql: ClassVar[bool] = False  # later selects can only pick and rename what it gives
 
     @classmethod

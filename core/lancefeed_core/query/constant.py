@@ -12,7 +12,7 @@ class Constant(Clause):
     name: str
     value: int
 
-    call, feature, ends_sql = "source_column", "constant", True
+    call, ends_sql = "source_column", True
 
     @classmethod
     def from_proto(cls, body: pb.Constant) -> "Constant":

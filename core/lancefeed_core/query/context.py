@@ -15,7 +15,7 @@ class Context(Clause):
     offsets: tuple[tuple[str, tuple[int, ...]], ...]  # for each column
     by: str | None
 
-    call, feature, ends_sql = "with_context()", "context", True
+    call, ends_sql = "with_context()", True
 
     def __post_init__(self) -> None:
         if not self.offsets or len(dict(self.offsets)) < len(self.offsets):
@@ -37,11 +37,12 @@ class Context(Clause):
 
     def check_after(self, earlier: Sequence[Clause]) -> None:
         super().check_after(earlier)
-        for each in (each for each in earlier if each.ends_sql):
+        if ending := next((each for each in earlier if each.ends_sql), None):
             raise ValueError(
-                f"with_context() works on stored rows: call it once, before {each.call}"
+                f"with_context() works on stored rows: call it once, before {ending.call}"
             )
 
     def add_to(self, description: Description) -> None:
+        description.has_context = True
         listed = ", ".join(f"{name} at {list(own)}" for name, own in self.offsets)
         description.lines.append(f"with_context {listed}" + (f", by {self.by}" if self.by else ""))

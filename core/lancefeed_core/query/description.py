@@ -16,6 +16,8 @@ class Description:
     transforms: list[list[str]] = field(default_factory=list)  # name, version and arguments
     # What decides the rows too, but was not in format 2. It is empty for most queries.
     details: list[Any] = field(default_factory=list)
+    has_context: bool = False
+    filters_before_context: int | None = None  # among `rows`, if others follow it
     _selects: list[list[Definition]] = field(default_factory=list)  # that nothing has used yet
 
     def define(self, definitions: list[Definition]) -> None:
@@ -24,6 +26,8 @@ class Description:
 
     def decide(self, entry: Any) -> None:
         """Something that decides the rows, and may use any name so far."""
+        if self.has_context and self.filters_before_context is None:
+            self.filters_before_context = len(self.rows)
         for select in self._selects:
             if _uses_its_own_names(select):  # `rows` would read the same for one after another
                 self.details.append(["together", len(self.rows), len(select)])

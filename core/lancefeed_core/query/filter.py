@@ -12,7 +12,7 @@ class Filter(Clause):
     sql: str
     known_as: str | None = None  # in states, if that is other SQL
 
-    call, is_sieve = "filter()", True
+    call, is_filter = "filter()", True
 
     @classmethod
     def from_proto(cls, body: str) -> "Filter":

@@ -22,7 +22,7 @@ class Pack(Clause):
     bos: tuple[str, ...] = ()
     padding: tuple[str, ...] = ()
 
-    call, feature = "pack()", "pack"
+    call = "pack()"
     is_slow_to_plan = ends_sql = True
 
     def __post_init__(self) -> None:
@@ -77,7 +77,7 @@ class Pack(Clause):
             )
 
     def check_before(self, later: Clause) -> None:
-        if later.is_sieve or isinstance(later, Pack):
+        if later.is_filter or isinstance(later, Pack):
             raise ValueError("pack() makes new rows: put filter() and random_split() before it")
 
     def add_to(self, description: Description) -> None:
@@ -97,12 +97,3 @@ class Pack(Clause):
             self.overlong,
         ]
         description.decide([*known, *self.bos[:1]])
-
-
-class MarkedPack(Pack):
-    """One that older workers must refuse, since they would ignore its newer fields."""
-
-    feature = "marked_pack"
-
-    def to_proto(self) -> pb.Clause:
-        return pb.Clause(marked_pack=asdict(self))

@@ -18,8 +18,8 @@ class Sample(Clause):
     stop: float
     by: str | None
 
-    call, feature = "random_split()", "sample"
-    is_slow_to_plan = is_sieve = True
+    call = "random_split()"
+    is_slow_to_plan = is_filter = True
 
     def __post_init__(self) -> None:
         if not 0 <= self.start <= self.stop <= 1:

@@ -53,3 +53,7 @@ def meaning_of(column: str, clauses: Sequence[Clause]) -> tuple[int, str]:
                 return index, column
             column = other
     return -1, column
+
+
+def quote_name(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"

@@ -13,7 +13,7 @@ class Transform(Clause):
     arguments: str  # a JSON object
     version: str = ""  # empty until a worker has told it
 
-    call, feature, ends_sql = "transform()", "transform", True
+    call, ends_sql = "transform()", True
 
     @classmethod
     def from_proto(cls, body: pb.Transform) -> "Transform":

@@ -57,24 +57,32 @@ class Query(_message.Message):
     def __init__(self, dataset: _Optional[str] = ..., version: _Optional[int] = ..., tag: _Optional[str] = ..., snapshot: _Optional[str] = ..., clauses: _Optional[_Iterable[_Union[Clause, _Mapping]]] = ..., identity: _Optional[str] = ..., job: _Optional[str] = ...) -> None: ...
 
 class Clause(_message.Message):
-    __slots__ = ("filter", "select", "transform", "sample", "pack", "marked_pack", "constant", "context")
+    __slots__ = ("protocol", "filter", "select", "transform", "sample", "pack", "constant", "context")
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     FILTER_FIELD_NUMBER: _ClassVar[int]
     SELECT_FIELD_NUMBER: _ClassVar[int]
     TRANSFORM_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_FIELD_NUMBER: _ClassVar[int]
     PACK_FIELD_NUMBER: _ClassVar[int]
-    MARKED_PACK_FIELD_NUMBER: _ClassVar[int]
     CONSTANT_FIELD_NUMBER: _ClassVar[int]
     CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    protocol: Protocol
     filter: str
     select: Select
     transform: Transform
     sample: Sample
     pack: Pack
-    marked_pack: Pack
     constant: Constant
     context: Context
-    def __init__(self, filter: _Optional[str] = ..., select: _Optional[_Union[Select, _Mapping]] = ..., transform: _Optional[_Union[Transform, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., pack: _Optional[_Union[Pack, _Mapping]] = ..., marked_pack: _Optional[_Union[Pack, _Mapping]] = ..., constant: _Optional[_Union[Constant, _Mapping]] = ..., context: _Optional[_Union[Context, _Mapping]] = ...) -> None: ...
+    def __init__(self, protocol: _Optional[_Union[Protocol, _Mapping]] = ..., filter: _Optional[str] = ..., select: _Optional[_Union[Select, _Mapping]] = ..., transform: _Optional[_Union[Transform, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., pack: _Optional[_Union[Pack, _Mapping]] = ..., constant: _Optional[_Union[Constant, _Mapping]] = ..., context: _Optional[_Union[Context, _Mapping]] = ...) -> None: ...
+
+class Protocol(_message.Message):
+    __slots__ = ("number", "release")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    RELEASE_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    release: str
+    def __init__(self, number: _Optional[int] = ..., release: _Optional[str] = ...) -> None: ...
 
 class Sample(_message.Message):
     __slots__ = ("seed", "start", "stop", "by")
@@ -165,13 +173,12 @@ class Select(_message.Message):
     def __init__(self, columns: _Optional[_Iterable[_Union[Select.Column, _Mapping]]] = ...) -> None: ...
 
 class PlanRequest(_message.Message):
-    __slots__ = ("query", "measure", "explain", "lengths_of", "progress", "read_id", "origins_of", "may_decline")
+    __slots__ = ("query", "measure", "explain", "lengths_of", "progress", "origins_of", "may_decline")
     QUERY_FIELD_NUMBER: _ClassVar[int]
     MEASURE_FIELD_NUMBER: _ClassVar[int]
     EXPLAIN_FIELD_NUMBER: _ClassVar[int]
     LENGTHS_OF_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
-    READ_ID_FIELD_NUMBER: _ClassVar[int]
     ORIGINS_OF_FIELD_NUMBER: _ClassVar[int]
     MAY_DECLINE_FIELD_NUMBER: _ClassVar[int]
     query: Query
@@ -179,13 +186,12 @@ class PlanRequest(_message.Message):
     explain: bool
     lengths_of: str
     progress: bool
-    read_id: int
     origins_of: ReadRequest
     may_decline: bool
-    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., measure: bool = ..., explain: bool = ..., lengths_of: _Optional[str] = ..., progress: bool = ..., read_id: _Optional[int] = ..., origins_of: _Optional[_Union[ReadRequest, _Mapping]] = ..., may_decline: bool = ...) -> None: ...
+    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., measure: bool = ..., explain: bool = ..., lengths_of: _Optional[str] = ..., progress: bool = ..., origins_of: _Optional[_Union[ReadRequest, _Mapping]] = ..., may_decline: bool = ...) -> None: ...
 
 class PlanResponse(_message.Message):
-    __slots__ = ("version", "snapshot", "schema", "rows", "window_rows", "row_bytes", "explanation", "indexes", "features", "identity", "branch", "transform_versions", "progress", "unreadable", "warnings", "row_seconds", "seconds", "origins", "packed_items")
+    __slots__ = ("version", "snapshot", "schema", "rows", "window_rows", "row_bytes", "explanation", "indexes", "identity", "branch", "transform_versions", "progress", "unreadable", "warnings", "row_seconds", "origins", "packed_items", "shares_reads", "has_disk_cache")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
@@ -194,7 +200,6 @@ class PlanResponse(_message.Message):
     ROW_BYTES_FIELD_NUMBER: _ClassVar[int]
     EXPLANATION_FIELD_NUMBER: _ClassVar[int]
     INDEXES_FIELD_NUMBER: _ClassVar[int]
-    FEATURES_FIELD_NUMBER: _ClassVar[int]
     IDENTITY_FIELD_NUMBER: _ClassVar[int]
     BRANCH_FIELD_NUMBER: _ClassVar[int]
     TRANSFORM_VERSIONS_FIELD_NUMBER: _ClassVar[int]
@@ -202,9 +207,10 @@ class PlanResponse(_message.Message):
     UNREADABLE_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     ROW_SECONDS_FIELD_NUMBER: _ClassVar[int]
-    SECONDS_FIELD_NUMBER: _ClassVar[int]
     ORIGINS_FIELD_NUMBER: _ClassVar[int]
     PACKED_ITEMS_FIELD_NUMBER: _ClassVar[int]
+    SHARES_READS_FIELD_NUMBER: _ClassVar[int]
+    HAS_DISK_CACHE_FIELD_NUMBER: _ClassVar[int]
     version: int
     snapshot: str
     schema: bytes
@@ -213,7 +219,6 @@ class PlanResponse(_message.Message):
     row_bytes: int
     explanation: str
     indexes: _containers.RepeatedScalarFieldContainer[str]
-    features: _containers.RepeatedScalarFieldContainer[str]
     identity: str
     branch: str
     transform_versions: _containers.RepeatedScalarFieldContainer[str]
@@ -221,44 +226,43 @@ class PlanResponse(_message.Message):
     unreadable: _containers.RepeatedScalarFieldContainer[str]
     warnings: _containers.RepeatedScalarFieldContainer[str]
     row_seconds: float
-    seconds: str
     origins: bytes
     packed_items: int
-    def __init__(self, version: _Optional[int] = ..., snapshot: _Optional[str] = ..., schema: _Optional[bytes] = ..., rows: _Optional[int] = ..., window_rows: _Optional[int] = ..., row_bytes: _Optional[int] = ..., explanation: _Optional[str] = ..., indexes: _Optional[_Iterable[str]] = ..., features: _Optional[_Iterable[str]] = ..., identity: _Optional[str] = ..., branch: _Optional[str] = ..., transform_versions: _Optional[_Iterable[str]] = ..., progress: _Optional[float] = ..., unreadable: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., row_seconds: _Optional[float] = ..., seconds: _Optional[str] = ..., origins: _Optional[bytes] = ..., packed_items: _Optional[int] = ...) -> None: ...
+    shares_reads: bool
+    has_disk_cache: bool
+    def __init__(self, version: _Optional[int] = ..., snapshot: _Optional[str] = ..., schema: _Optional[bytes] = ..., rows: _Optional[int] = ..., window_rows: _Optional[int] = ..., row_bytes: _Optional[int] = ..., explanation: _Optional[str] = ..., indexes: _Optional[_Iterable[str]] = ..., identity: _Optional[str] = ..., branch: _Optional[str] = ..., transform_versions: _Optional[_Iterable[str]] = ..., progress: _Optional[float] = ..., unreadable: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., row_seconds: _Optional[float] = ..., origins: _Optional[bytes] = ..., packed_items: _Optional[int] = ..., shares_reads: bool = ..., has_disk_cache: bool = ...) -> None: ...
 
 class Order(_message.Message):
-    __slots__ = ("stages", "split")
+    __slots__ = ("stages", "split", "first_epoch")
     STAGES_FIELD_NUMBER: _ClassVar[int]
     SPLIT_FIELD_NUMBER: _ClassVar[int]
+    FIRST_EPOCH_FIELD_NUMBER: _ClassVar[int]
     stages: _containers.RepeatedCompositeFieldContainer[Stage]
     split: Split
-    def __init__(self, stages: _Optional[_Iterable[_Union[Stage, _Mapping]]] = ..., split: _Optional[_Union[Split, _Mapping]] = ...) -> None: ...
+    first_epoch: int
+    def __init__(self, stages: _Optional[_Iterable[_Union[Stage, _Mapping]]] = ..., split: _Optional[_Union[Split, _Mapping]] = ..., first_epoch: _Optional[int] = ...) -> None: ...
 
 class Stage(_message.Message):
-    __slots__ = ("slice", "repeat", "shuffle", "batch", "first_epoch", "mix", "bucket", "spread", "stripe", "schedule", "rebatch")
+    __slots__ = ("slice", "repeat", "shuffle", "batch", "mix", "bucket", "spread", "schedule", "rebatch")
     SLICE_FIELD_NUMBER: _ClassVar[int]
     REPEAT_FIELD_NUMBER: _ClassVar[int]
     SHUFFLE_FIELD_NUMBER: _ClassVar[int]
     BATCH_FIELD_NUMBER: _ClassVar[int]
-    FIRST_EPOCH_FIELD_NUMBER: _ClassVar[int]
     MIX_FIELD_NUMBER: _ClassVar[int]
     BUCKET_FIELD_NUMBER: _ClassVar[int]
     SPREAD_FIELD_NUMBER: _ClassVar[int]
-    STRIPE_FIELD_NUMBER: _ClassVar[int]
     SCHEDULE_FIELD_NUMBER: _ClassVar[int]
     REBATCH_FIELD_NUMBER: _ClassVar[int]
     slice: Slice
     repeat: Repeat
     shuffle: Shuffle
     batch: Batch
-    first_epoch: int
     mix: Mix
     bucket: Bucket
     spread: Spread
-    stripe: Stripe
     schedule: Schedule
     rebatch: Rebatch
-    def __init__(self, slice: _Optional[_Union[Slice, _Mapping]] = ..., repeat: _Optional[_Union[Repeat, _Mapping]] = ..., shuffle: _Optional[_Union[Shuffle, _Mapping]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., first_epoch: _Optional[int] = ..., mix: _Optional[_Union[Mix, _Mapping]] = ..., bucket: _Optional[_Union[Bucket, _Mapping]] = ..., spread: _Optional[_Union[Spread, _Mapping]] = ..., stripe: _Optional[_Union[Stripe, _Mapping]] = ..., schedule: _Optional[_Union[Schedule, _Mapping]] = ..., rebatch: _Optional[_Union[Rebatch, _Mapping]] = ...) -> None: ...
+    def __init__(self, slice: _Optional[_Union[Slice, _Mapping]] = ..., repeat: _Optional[_Union[Repeat, _Mapping]] = ..., shuffle: _Optional[_Union[Shuffle, _Mapping]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., mix: _Optional[_Union[Mix, _Mapping]] = ..., bucket: _Optional[_Union[Bucket, _Mapping]] = ..., spread: _Optional[_Union[Spread, _Mapping]] = ..., schedule: _Optional[_Union[Schedule, _Mapping]] = ..., rebatch: _Optional[_Union[Rebatch, _Mapping]] = ...) -> None: ...
 
 class Slice(_message.Message):
     __slots__ = ("start", "stride", "count")
@@ -387,35 +391,39 @@ class Split(_message.Message):
     def __init__(self, count: _Optional[int] = ..., index: _Optional[int] = ..., width: _Optional[int] = ...) -> None: ...
 
 class ReadRequest(_message.Message):
-    __slots__ = ("query", "order", "epoch", "first_step", "stop_step", "compression", "id", "may_decline")
+    __slots__ = ("query", "order", "epoch", "first_step", "stop_step", "compression", "may_decline", "stripe", "reports")
     QUERY_FIELD_NUMBER: _ClassVar[int]
     ORDER_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     FIRST_STEP_FIELD_NUMBER: _ClassVar[int]
     STOP_STEP_FIELD_NUMBER: _ClassVar[int]
     COMPRESSION_FIELD_NUMBER: _ClassVar[int]
-    ID_FIELD_NUMBER: _ClassVar[int]
     MAY_DECLINE_FIELD_NUMBER: _ClassVar[int]
+    STRIPE_FIELD_NUMBER: _ClassVar[int]
+    REPORTS_FIELD_NUMBER: _ClassVar[int]
     query: Query
     order: Order
     epoch: int
     first_step: int
     stop_step: int
     compression: Compression
-    id: int
     may_decline: bool
-    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., epoch: _Optional[int] = ..., first_step: _Optional[int] = ..., stop_step: _Optional[int] = ..., compression: _Optional[_Union[Compression, str]] = ..., id: _Optional[int] = ..., may_decline: bool = ...) -> None: ...
+    stripe: Stripe
+    reports: bool
+    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., epoch: _Optional[int] = ..., first_step: _Optional[int] = ..., stop_step: _Optional[int] = ..., compression: _Optional[_Union[Compression, str]] = ..., may_decline: bool = ..., stripe: _Optional[_Union[Stripe, _Mapping]] = ..., reports: bool = ...) -> None: ...
 
 class ReadResponse(_message.Message):
-    __slots__ = ("data", "continued")
+    __slots__ = ("data", "continued", "report")
     DATA_FIELD_NUMBER: _ClassVar[int]
     CONTINUED_FIELD_NUMBER: _ClassVar[int]
+    REPORT_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     continued: bool
-    def __init__(self, data: _Optional[bytes] = ..., continued: bool = ...) -> None: ...
+    report: str
+    def __init__(self, data: _Optional[bytes] = ..., continued: bool = ..., report: _Optional[str] = ...) -> None: ...
 
 class FetchRequest(_message.Message):
-    __slots__ = ("query", "order", "fills", "masks", "token", "run_steps", "may_defer")
+    __slots__ = ("query", "order", "fills", "masks", "token", "run_steps")
     class Fill(_message.Message):
         __slots__ = ("name", "value")
         NAME_FIELD_NUMBER: _ClassVar[int]
@@ -429,12 +437,10 @@ class FetchRequest(_message.Message):
     MASKS_FIELD_NUMBER: _ClassVar[int]
     TOKEN_FIELD_NUMBER: _ClassVar[int]
     RUN_STEPS_FIELD_NUMBER: _ClassVar[int]
-    MAY_DEFER_FIELD_NUMBER: _ClassVar[int]
     query: Query
     order: Order
     fills: _containers.RepeatedCompositeFieldContainer[FetchRequest.Fill]
     masks: _containers.RepeatedScalarFieldContainer[str]
     token: str
     run_steps: int
-    may_defer: bool
-    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., fills: _Optional[_Iterable[_Union[FetchRequest.Fill, _Mapping]]] = ..., masks: _Optional[_Iterable[str]] = ..., token: _Optional[str] = ..., run_steps: _Optional[int] = ..., may_defer: bool = ...) -> None: ...
+    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., fills: _Optional[_Iterable[_Union[FetchRequest.Fill, _Mapping]]] = ..., masks: _Optional[_Iterable[str]] = ..., token: _Optional[str] = ..., run_steps: _Optional[int] = ...) -> None: ...

@@ -9,9 +9,9 @@ import pyarrow as pa
 from cachetools import TTLCache
 
 from lancefeed_core.arrays import Indices
-from lancefeed_server.delivery.admission import Budget
-from lancefeed_server.delivery.arrange import gather
-from lancefeed_server.delivery.held import Entry, Held
+from lancefeed_server.cache.once import Entry, Held
+from lancefeed_server.request.admission import Budget
+from lancefeed_server.rows.arranged import gather
 from lancefeed_server.rows.rows import Rows, TooLarge, Wanted
 from lancefeed_server.storage.scan import SCANNER_BYTES
 
@@ -39,7 +39,7 @@ class SharedReads:
     def is_wanted_by_another(self, key: Hashable, asker: Hashable) -> bool:
         with self.held.lock:
             first = self._first_askers.setdefault(hash(key), hash(asker))
-            return first != hash(asker) or bool(self.held.get(key))
+            return first != hash(asker) or bool(self.held.find(key))
 
     def load(
         self,
@@ -63,7 +63,7 @@ class SharedReads:
         while True:
             entry, is_new = self.held.claim(key)
             if is_new:
-                self.held.fill(
+                self.held.fill_under(
                     entry, partial(self._budget.reserve, SCANNER_BYTES + 2 * allowance), read
                 )
             if found := entry.wait():
@@ -71,7 +71,7 @@ class SharedReads:
                 return found.batch is not None
 
     def take(self, key: Hashable, wanted: Wanted) -> pa.RecordBatch | None:
-        entry = self.held.get(key)
+        entry = self.held.find(key)
         if not entry or not (found := entry.value()) or found.batch is None:
             return None
         places = np.minimum(found.numbers.searchsorted(wanted.numbers), len(found.numbers) - 1)

@@ -13,13 +13,13 @@ from lancefeed_core.arrays import Indices, ceil_div, distinct_and_places, runnin
 from lancefeed_core.columns.schemas import batch_bytes
 from lancefeed_core.order.located import Located
 from lancefeed_core.planning.pieces import Pieces
-from lancefeed_server.cancellation import check_cancelled
 from lancefeed_server.delivery.shared_reads import SharedReads
-from lancefeed_server.delivery.views import View
+from lancefeed_server.functions.errors import CallError
+from lancefeed_server.functions.transformation import Transformation
+from lancefeed_server.request.cancellation import check_cancelled
 from lancefeed_server.rows.rows import Rows, TooLarge, Wanted
 from lancefeed_server.storage.scan import BATCH_BYTES, SCANNER_BYTES
 from lancefeed_server.storage.sizes import fixed_width, sampled_sizes, spread_over
-from lancefeed_server.transforms.errors import CallError
 
 Batches = Generator[pa.RecordBatch, None, None]
 
@@ -46,16 +46,19 @@ def measure_row_bytes(rows: Rows) -> int:
 class Delivery:
     """A query and an order, ready to give any of its steps."""
 
-    view: View
+    rows: Rows
     pieces: Pieces
     functions_bytes: int  # what the rows that are being transformed may take
     shared: SharedReads
-    identity: Hashable  # of the view's rows
     has_small_messages: bool = False
 
     @property
+    def transformation(self) -> Transformation | None:
+        return self.rows.summary.transformation
+
+    @property
     def is_uneven(self) -> bool:
-        return self.view.rows.plan.sizes.is_uneven
+        return self.rows.plan.sizes.is_uneven
 
     def read_for_all(self, step: int, epoch: int) -> bool:
         """Has the piece read for all who share it, if any do. Call it before taking a lease."""
@@ -71,15 +74,15 @@ class Delivery:
             numbers = distinct_and_places(located.numbers[self._own(located)])[0]
             return Wanted(numbers, max(1, BATCH_BYTES // pieces.row_bytes), self._gap_rows)
 
-        size, rows = pieces.joint_bytes(stop - first), self.view.rows.steady
+        size, rows = pieces.joint_bytes(stop - first), self.rows.steady
         return self.shared.load(key, pieces.locality.sharers, size, rows, of_all)
 
     def needed_bytes(self, steps: int, is_read: bool = False) -> int:
         """What to reserve for giving a piece. Arranging it holds it twice for a moment."""
-        if is_read and not self.view.transformation:
+        if is_read and not self.transformation:
             return 2 * int(self.pieces.own_bytes(steps) * _ESTIMATE_MARGIN)
         scanner = _UNEVEN_SCAN_BYTES if self.is_uneven else SCANNER_BYTES
-        if self.view.transformation:
+        if self.transformation:
             scanner += self.functions_bytes
         return scanner + 2 * max(
             _MIN_GATHER_BYTES, int(self.pieces.own_bytes(steps) * _ESTIMATE_MARGIN)
@@ -91,19 +94,20 @@ class Delivery:
         """The rows of steps [first, stop) after the first `done`, in batches fit for a message."""
         order, message_rows = self.pieces.order, self._message_rows
         located, step_starts = self._located(first, stop, epoch)
+        batches_per_scan = max(1, BATCH_BYTES // (message_rows * self.pieces.row_bytes))
+        held = partial(self.shared.take, self._key(first, epoch)) if self.pieces.is_shared else None
         wanted = Wanted(
-            located.numbers,
-            message_rows,
-            self._gap_rows,
-            order.epoch_keys(located) if self.view.transformation else None,
-            step_starts,
-            message_rows * max(1, BATCH_BYTES // (message_rows * self.pieces.row_bytes)),
-            first % self.pieces.chunk_steps * order.step_rows,
-            max(_MIN_GATHER_BYTES, (memory_bytes - SCANNER_BYTES) // 2),
-            partial(self.shared.take, self._key(first, epoch)) if self.pieces.is_shared else None,
-        )
-        wanted = wanted.part(done)
-        for batch in _cut(_in_parts(self.view.rows, wanted), message_rows, wanted.before):
+            numbers=located.numbers,
+            batch_rows=message_rows,
+            gap_rows=self._gap_rows,
+            epoch_keys=order.epoch_keys(located) if self.transformation else None,
+            step_starts=step_starts,
+            scan_rows=message_rows * batches_per_scan,
+            before=first % self.pieces.chunk_steps * order.step_rows,
+            limit_bytes=max(_MIN_GATHER_BYTES, (memory_bytes - SCANNER_BYTES) // 2),
+            held=held,
+        ).part(done)
+        for batch in _cut(_in_parts(self.rows, wanted), message_rows, wanted.before):
             for name, kind in order.added_columns.items():
                 values = located.added[name][done : done + len(batch)]
                 batch = batch.append_column(name, pa.array(values, kind))
@@ -113,7 +117,7 @@ class Delivery:
     def _located(self, first: int, stop: int, epoch: int) -> tuple[Located, Indices]:
         """The rows that are to be sent, and where each step starts among them."""
         order = self.pieces.order
-        located = order.locate(first, stop, epoch, tells_epochs=bool(self.view.transformation))
+        located = order.locate(first, stop, epoch, tells_epochs=bool(self.transformation))
         starts = running_total(order.split_sizes(first, stop).sum(axis=1))
         if not self.pieces.stripe:
             return located, starts
@@ -126,7 +130,13 @@ class Delivery:
 
     def _key(self, step: int, epoch: int) -> Hashable:
         joint, span = self.pieces.locality.joint, self.pieces.joint_around(step)
-        return self.identity, joint, self.pieces.stripe, epoch if joint.varies_by_epoch else 0, span
+        return (
+            self.rows.steady.key,
+            joint,
+            self.pieces.stripe,
+            epoch if joint.varies_by_epoch else 0,
+            span,
+        )
 
     @property
     def _gap_rows(self) -> int:
@@ -135,7 +145,7 @@ class Delivery:
     @cached_property
     def _message_rows(self) -> int:
         """Functions get their rows in the same parts, and each part costs them some Python."""
-        pieces, transformation = self.pieces, self.view.transformation
+        pieces, transformation = self.pieces, self.transformation
         row_bytes = transformation.row_bytes if transformation else pieces.row_bytes
         step_bytes = pieces.order.step_rows * row_bytes
         most_bytes = pieces.small_chunk_bytes if self.has_small_messages else pieces.chunk_bytes

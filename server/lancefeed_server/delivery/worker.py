@@ -9,41 +9,30 @@ import joblib
 
 from lancefeed_core.order.order import Order
 from lancefeed_core.planning.pieces import Pieces
-from lancefeed_core.planning.stripe import without_stripe
-from lancefeed_core.query import clauses as all_clauses
-from lancefeed_core.query.clauses import Clauses
-from lancefeed_server import callers, progress
-from lancefeed_server.cancellation import check_cancelled
-from lancefeed_server.delivery.admission import Budget
+from lancefeed_core.planning.stripe import Stripe
+from lancefeed_core.query.clauses import Clauses, clauses_of
+from lancefeed_server.cache.disk import DiskCache
+from lancefeed_server.cache.results import Results, declining
 from lancefeed_server.delivery.origins import origins
-from lancefeed_server.delivery.results import declining
 from lancefeed_server.delivery.shared_reads import SharedReads
 from lancefeed_server.delivery.steps import Batches, Delivery, measure_row_bytes
-from lancefeed_server.delivery.views import View, Views, check_stored
+from lancefeed_server.functions import running
+from lancefeed_server.functions.turns import Seat, Turns
+from lancefeed_server.request import callers, progress
+from lancefeed_server.request.admission import Budget
+from lancefeed_server.request.cancellation import check_cancelled
+from lancefeed_server.request.timing import Clock, timed
+from lancefeed_server.rows.build import rows_of, stored_lengths
+from lancefeed_server.rows.functions import check_stored
+from lancefeed_server.rows.rows import Rows
+from lancefeed_server.rows.stored import StoredDraft
+from lancefeed_server.rows.supplies import Supplies
 from lancefeed_server.settings import DEFAULT_CACHE_MIB, DEFAULT_MEMORY_MIB
 from lancefeed_server.sql.scope import is_readable
-from lancefeed_server.storage.cache import DiskCache
 from lancefeed_server.storage.catalog import Catalog
 from lancefeed_server.storage.root import Anywhere, Root
-from lancefeed_server.timing import Clock, timed
-from lancefeed_server.transforms import running
-from lancefeed_server.transforms.turns import Seat, Turns
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
-FEATURES = (
-    *all_clauses.FEATURES,
-    "first_epoch",
-    "mix",
-    "bucket",
-    "spread",
-    "stripe",
-    "copies",
-    "jobs",
-    "schedule",
-    "rebatch",
-    "origins",
-    "media",
-)
 # A stream that nobody reads gives up its memory, and reads those rows again if they are wanted.
 _STALL_IF_WANTED_SECONDS, _STALL_SECONDS = 3.0, 20.0
 # It still holds the message that it was sending, so only a few streams have large ones.
@@ -65,11 +54,10 @@ class Worker:
         self.disk = disk
         self._large_streams = threading.Semaphore(_MAX_LARGE_STREAMS)
         self._may_share = not isinstance(root, Anywhere)  # an embedded worker has one host
-        offered = {"shared_reads": self._may_share, "disk_cache": disk}
-        self._features = [*FEATURES, *filter(offered.get, offered)]
         self.turns = Turns(cores or joblib.cpu_count(), make_seat)  # it heeds a container's limit
-        self.views = Views(self.budget, cache_bytes, root.allow_outside, disk, self.turns)
-        self.catalog = Catalog(root, cache_bytes // 2, self.views.forget)
+        results = Results(self.budget, cache_bytes, disk)
+        self.supplies = Supplies(self.budget, results, disk, self.turns, root.allow_outside)
+        self.catalog = Catalog(root, cache_bytes // 2, self.supplies.forget)
 
     def list(self, request: pb.ListRequest) -> pb.ListResponse:
         return self.catalog.list(request.folder)
@@ -82,35 +70,37 @@ class Worker:
             return self._plan(request)
 
     def _plan(self, request: pb.PlanRequest) -> pb.PlanResponse:
+        clauses = clauses_of(request.query)
         snapshot, pin = self.catalog.snapshot(request.query)
-        clauses = all_clauses.from_proto(request.query.clauses)
-        view = self.views.of(snapshot, clauses)
-        warnings = list(view.warnings)
+        table = StoredDraft(self.supplies, snapshot)
+        rows = rows_of(table, clauses)
+        summary = rows.summary
+        warnings, made = list(summary.warnings), summary.transformation
         if request.HasField("lengths_of"):
-            warnings += check_stored("bucket_by", {request.lengths_of}, view.steps)
-            self.views.lengths(snapshot, clauses, request.lengths_of)
-        calls = view.transformation.calls if view.transformation else []
+            warnings += check_stored("bucket_by", {request.lengths_of}, made.steps if made else ())
+            stored_lengths(table, clauses, request.lengths_of)
         response = pb.PlanResponse(
             version=snapshot.dataset.version,
             snapshot=pin,
             identity=snapshot.identity,
             branch=snapshot.branch,
-            schema=view.rows.columns.message,
-            rows=view.rows.count,
-            window_rows=view.rows.window_rows,
-            features=self._features,
-            row_bytes=self._row_bytes(view, clauses) if request.measure else 0,
-            row_seconds=view.row_seconds,
-            packed_items=view.packed_items,
+            schema=rows.columns.message,
+            rows=rows.count,
+            window_rows=rows.window_rows,
+            shares_reads=self._may_share,
+            has_disk_cache=self.disk is not None,
+            row_bytes=self._row_bytes(rows) if request.measure else 0,
+            row_seconds=summary.row_seconds,
+            packed_items=summary.packed_items,
             unreadable=[name for name in snapshot.storage_schema.names if not is_readable(name)],
-            transform_versions=[call.registered.version for call in calls],
+            transform_versions=[call.registered.version for call in (made.calls if made else ())],
             warnings=warnings,
         )
         if request.HasField("origins_of"):
-            order = self._order(view, clauses, request.origins_of.order)
-            response.origins = origins(view.rows, order, request.origins_of)
+            order = _order(table, clauses, rows, request.origins_of.order)
+            response.origins = origins(rows, order, request.origins_of)
         if request.explain:
-            response.explanation, response.indexes[:] = view.rows.plan.explain()
+            response.explanation, response.indexes[:] = rows.plan.explain()
         return response
 
     def read(self, request: pb.ReadRequest, clock: Clock | None = None) -> Batches:
@@ -118,7 +108,7 @@ class Worker:
 
     def _read(self, request: pb.ReadRequest) -> Batches:
         with declining(request.may_decline):
-            delivery = self.prepare(request.query, request.order)
+            delivery = self.prepare(request.query, request.order, stripe=Stripe.of(request))
         delivery.pieces.order.check_steps(request.first_step, request.stop_step)
         is_large = self._large_streams.acquire(blocking=False)
         try:
@@ -130,25 +120,26 @@ class Worker:
             if is_large:
                 self._large_streams.release()
 
-    def prepare(self, query: pb.Query, order: pb.Order, is_paged: bool = False) -> Delivery:
+    def prepare(
+        self, query: pb.Query, order: pb.Order, stripe: Stripe | None = None, is_paged: bool = False
+    ) -> Delivery:
+        clauses = clauses_of(query)
         if not query.snapshot.partition("@")[0]:
             raise ValueError("a read must name the version and the snapshot that Plan gave")
-        snapshot, clauses = self.catalog.snapshot(query)[0], all_clauses.from_proto(query.clauses)
-        view, (order, stripe) = self.views.of(snapshot, clauses), without_stripe(order)
-        checked = self._order(view, clauses, order)
-        is_costly = bool(view.transformation and view.transformation.calls)
-        sizes = self._row_bytes(view, clauses), len(view.rows.columns.names)
+        table = StoredDraft(self.supplies, self.catalog.snapshot(query)[0])
+        rows = rows_of(table, clauses)
+        made = rows.summary.transformation
         pieces = Pieces(
-            checked, *sizes, is_costly, self._may_share, is_paged, stripe, view.row_seconds
+            _order(table, clauses, rows, order),
+            row_bytes=self._row_bytes(rows),
+            columns=len(rows.columns.names),
+            is_costly=bool(made and made.calls),
+            may_share=self._may_share,
+            is_paged=is_paged,
+            stripe=stripe,
+            row_seconds=rows.summary.row_seconds,
         )
-        identity = snapshot.identity, clauses
-        return Delivery(view, pieces, running.needed_bytes(self.turns), self.shared, identity)
-
-    def _order(self, view: View, clauses: Clauses, message: pb.Order) -> Order:
-        order = Order.from_proto(view.rows.count, message)
-        if (column := order.measured_column) is None:
-            return order
-        return replace(order, lengths=self.views.lengths(view.rows.plan.snapshot, clauses, column))
+        return Delivery(rows, pieces, running.needed_bytes(self.turns), self.shared)
 
     def _piece(self, delivery: Delivery, first: int, stop: int, epoch: int) -> Batches:
         """Each piece takes its own turn, so a long stream does not keep others waiting."""
@@ -169,10 +160,17 @@ class Worker:
             if not lease.was_taken_back:
                 return
 
-    def _row_bytes(self, view: View, clauses: Clauses) -> int:
+    def _row_bytes(self, rows: Rows) -> int:
         """Before a transform or after it, whichever is more."""
-        snapshot = view.rows.plan.snapshot
-        read = self.views.small(
-            snapshot, clauses, "size", lambda: measure_row_bytes(view.rows.steady)
+        steady, made = rows.steady, rows.summary.transformation
+        read = self.supplies.sampled(
+            rows.plan.snapshot, ("size", steady.key), lambda: measure_row_bytes(steady)
         )
-        return max(read, view.transformation.row_bytes if view.transformation else 0)
+        return max(read, made.row_bytes if made else 0)
+
+
+def _order(table: StoredDraft, clauses: Clauses, rows: Rows, message: pb.Order) -> Order:
+    order = Order.from_proto(rows.count, message)
+    if (column := order.measured_column) is None:
+        return order
+    return replace(order, lengths=stored_lengths(table, clauses, column))

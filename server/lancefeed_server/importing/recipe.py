@@ -12,18 +12,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lancefeed_core.columns.schemas import LENGTH_OF_KEY, Columns
+from lancefeed_core.columns.schemas import LENGTH_OF_KEY, Columns, is_blob
 from lancefeed_core.messages import quoted, unknown
 from lancefeed_core.order.permutation import scramble
 from lancefeed_core.query.transform import Transform
+from lancefeed_server.decoders.known import call_of
+from lancefeed_server.functions import registry
+from lancefeed_server.functions.calls import Call
+from lancefeed_server.functions.line import pickled
+from lancefeed_server.functions.transformation import Transformation
+from lancefeed_server.functions.turns import Turns
 from lancefeed_server.importing import text
-from lancefeed_server.importing.formats.format import MAX_COLUMNS, is_blob
+from lancefeed_server.importing.formats.format import MAX_COLUMNS
 from lancefeed_server.importing.types import conformed, fits
-from lancefeed_server.transforms import registry
-from lancefeed_server.transforms.calls import Call
-from lancefeed_server.transforms.line import pickled
-from lancefeed_server.transforms.transformation import Transformation
-from lancefeed_server.transforms.turns import Turns
 
 _RESERVED = {"", "_rowid", "_rowaddr", "_rowoffset"}
 _RESERVED |= {"_row_created_at_version", "_row_last_updated_at_version"}
@@ -54,7 +55,7 @@ class Recipe:
     @cached_property
     def calls(self) -> list[Call]:
         registry.load(self.modules)
-        return list(map(Call.of, self.transforms))
+        return list(map(call_of, self.transforms))
 
     def planned(
         self, source: pa.Schema, samples: Iterable[pa.RecordBatch], existing: pa.Schema | None

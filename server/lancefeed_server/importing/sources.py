@@ -13,8 +13,9 @@ import lance
 from pyarrow import fs
 
 from lancefeed_core.messages import quoted
-from lancefeed_server.importing import files, names
+from lancefeed_server.importing import files
 from lancefeed_server.importing.files import File
+from lancefeed_server.storage import file_names
 from lancefeed_server.storage.root import normal_location
 
 _WILD = re.compile(r"[*?\[]")
@@ -61,17 +62,17 @@ def find(arguments: Sequence[str], format: str | None, dest: str) -> Sources:
 
 
 def _only_format(kinds: dict[str | None, list[str]]) -> str:
-    known = sorted(kind for kind in kinds if kind and kind != names.CSV)
+    known = sorted(kind for kind in kinds if kind and kind != file_names.CSV)
     if known[1:]:
         listed = " and ".join(f"{kind} ({quoted(kinds[kind][0])})" for kind in known)
         raise ValueError(f"the sources hold {listed}: choose one with --format")
     if known:
         return known[0]
-    if names.CSV in kinds:
-        raise ValueError(names.csv_advice(kinds[names.CSV][0]))
+    if file_names.CSV in kinds:
+        raise ValueError(file_names.csv_advice(kinds[file_names.CSV][0]))
     raise ValueError(
         f"{quoted(kinds[None][0])} is of no known format. If it is one of "
-        f"{', '.join(names.SUFFIXES)}, say which with --format"
+        f"{', '.join(file_names.SUFFIXES)}, say which with --format"
     )
 
 
@@ -96,7 +97,7 @@ def _under(
     tables = {posixpath.dirname(n) for n in entries if posixpath.basename(n) == "_versions"}
     for relative, entry in entries.items():
         own, path = posixpath.join(base, relative), relative.split("/")
-        if names.is_hidden(relative) or f"{own}/".startswith(f"{dest}/"):
+        if file_names.is_hidden(relative) or f"{own}/".startswith(f"{dest}/"):
             continue
         if pattern and not _fits(path, pattern):
             continue
@@ -131,7 +132,7 @@ def _table(location: str, entries: dict[str, fs.FileInfo], prefix: str) -> File:
 
 
 def _kind_of(file: File) -> str | None:
-    if kind := names.format_of(file.location):
+    if kind := file_names.format_of(file.location):
         return None if kind == "lance" else kind  # a data file without its table
     with suppress(OSError), files.open_plain(file.location) as stream:
         head = stream.read(512)

@@ -3,8 +3,7 @@
 import lance
 import pyarrow as pa
 
-from lancefeed_core.columns.schemas import child_fields, is_list
-from lancefeed_server.importing.formats.format import is_blob
+from lancefeed_core.columns.schemas import child_fields, is_blob, is_list
 
 _FAMILIES = [
     lambda kind: pa.types.is_integer(kind) or pa.types.is_floating(kind),
@@ -85,7 +84,9 @@ def conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 
 def with_blobs(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     columns = [
-        lance.blob_array(column.to_pylist()) if is_blob(field) else column
+        lance.blob_array(column.to_pylist())
+        if is_blob(field) and column.type != field.type
+        else column
         for field, column in zip(schema, batch.columns, strict=True)
     ]
     return pa.RecordBatch.from_arrays(columns, schema=schema)

@@ -1,1 +1,1 @@
-"""Rows that are read by their number, and `Rows` that wrap other `Rows`."""
+"""Rows that are read by their number. `build.py` folds a query's clauses into them."""

@@ -1,26 +1,20 @@
 """Rows that are read through the disk cache, in blocks of neighbours."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from lancefeed_core.arrays import Indices, groups
 from lancefeed_core.columns.schemas import batch_bytes
-from lancefeed_server.cancellation import check_cancelled
+from lancefeed_server.cache.disk import DiskCache, Gone, RowFiles, key_of
+from lancefeed_server.request.cancellation import check_cancelled
 from lancefeed_server.rows.rows import Rows, Wanted
-from lancefeed_server.rows.transformed import Transformed
-from lancefeed_server.storage.cache import DiskCache, Gone, RowFiles
 from lancefeed_server.storage.scan import coalesced, fragments_holding
-from lancefeed_server.storage.sizes import fixed_width
-from lancefeed_server.transforms.calls import Call
-from lancefeed_server.transforms.errors import CallError
 
-_FORMAT = 2
 _BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN = 256 << 10, 16 << 10
 _MAX_BLOCK_BYTES = 48 << 20
 _BLOCKS_PER_CHECK = 32
@@ -33,6 +27,15 @@ _MAX_FILL_OVER_WANTED, _FREE_FILL_BYTES = 4, 4 << 20
 class Cached(Rows):
     inner: Rows
     cache: DiskCache
+    row_bytes: int  # equal in every process, so that all cut the same blocks
+
+    @property
+    def key(self) -> str:
+        return self.inner.key
+
+    @property
+    def uncached(self) -> Rows:
+        return self.inner
 
     def takes_any_order(self, count: int) -> bool:
         return self._block_rows == 1 and self.inner.takes_any_order(count)
@@ -70,7 +73,7 @@ class Cached(Rows):
             sizes = wanted.batch_rows, wanted.gap_rows
             return self.inner.read(Wanted(numbers, *sizes, limit_bytes=wanted.limit_bytes))
 
-        numbers, row_bytes, size = wanted.numbers, self._row_bytes(), self._block_rows
+        numbers, row_bytes, size = wanted.numbers, self.row_bytes, self._block_rows
         table, blocks = self._table(size), groups(numbers // size)
         held = self.cache.held(table, [block for block, _ in blocks])
         if held:
@@ -133,53 +136,12 @@ class Cached(Rows):
 
     @property
     def _block_rows(self) -> int:
-        row_bytes = self._row_bytes()
+        row_bytes = self.row_bytes
         size = max(_BLOCK_BYTES, len(self.columns.names) * _BLOCK_BYTES_PER_COLUMN) // row_bytes
         return 1 if row_bytes >= _OWN_BLOCK_BYTES else max(1, size)
 
-    def _row_bytes(self) -> int:
-        """From the manifest alone, so that every process cuts the same blocks."""
-        widths = list(map(fixed_width, self.columns.wire.types))
-        return max(1, sum(widths), 0 if all(widths) else self.plan.snapshot.stored_row_bytes)
-
-    @property
-    def _made_by(self) -> Any:
-        return ()
-
     def _table(self, block_rows: int) -> str:
-        plan = self.plan
-        recipe = _FORMAT, plan.snapshot.identity, plan.query, plan.allow_outside, block_rows
-        recipe += self._made_by
-        return hashlib.blake2b(
-            repr(recipe).encode() + self.columns.message, digest_size=16
-        ).hexdigest()
-
-
-@dataclass(frozen=True)
-class Kept(Cached):
-    """The results of functions that give the same in every epoch."""
-
-    inner: Transformed
-    rows_made_by: str  # what lies between the functions and the stored rows
-
-    def read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
-        try:
-            yield from super().read(wanted)
-        except CallError as error:  # here rows are in the table's order, so no step is known yet
-            raise ValueError(str(error)) from error.__cause__
-
-    def _row_bytes(self) -> int:
-        return 1 << self.inner.transformation.row_bytes.bit_length()
-
-    @property
-    def _made_by(self) -> Any:
-        works = (step.work for step in self.inner.transformation.steps)
-        return self.rows_made_by, *(
-            (each.registered.name, each.registered.version, each.arguments)
-            if isinstance(each, Call)
-            else each
-            for each in works
-        )
+        return key_of(self.key, block_rows, xxhash.xxh3_128_hexdigest(self.columns.message))
 
 
 class _Queue:

@@ -1,6 +1,7 @@
 """`with_context`: rows that hold their neighbours' values."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -9,8 +10,13 @@ import pyarrow.compute as pc
 from lancefeed_core.arrays import Indices, distinct_and_places, ranges
 from lancefeed_core.columns.schemas import Columns, batch_bytes
 from lancefeed_core.messages import quoted, unknown
+from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.context import Context
+from lancefeed_server.cache.disk import key_of
+from lancefeed_server.rows.draft import Draft, Renamed
 from lancefeed_server.rows.rows import Rows, TooLarge, Wanted, batch_rows_for
+from lancefeed_server.rows.stored import StoredDraft
+from lancefeed_server.sql.scope import names_used
 
 Offsets = tuple[int, ...]
 _MIN_WINDOW_ROWS = 1024
@@ -22,18 +28,38 @@ def window_rows_with(window_rows: int, clause: Context) -> int:
     return min(window_rows, max(_MIN_WINDOW_ROWS, 2 * window_rows // most))
 
 
+@dataclass(frozen=True)
+class ContextDraft(Draft):
+    neighbours: StoredDraft  # the rows that count as such
+    centres: StoredDraft  # those of them that later filters keep
+    clause: Context
+    needed: Sequence[str] | None = None
+
+    def filtered(self, clause: Clause, renamed: Renamed) -> Draft:
+        used = {renamed.get(name, name).lower() for name in names_used(clause)}
+        for name, _ in self.clause.offsets:
+            if f"{name}_mask".lower() in used:
+                raise ValueError(
+                    f"{clause.call} sees stored values, and column {quoted(name + '_mask')} is "
+                    "made on the worker: filter on a stored column, such as the frame's index"
+                )
+        return replace(self, centres=self.centres.filtered(clause, renamed))
+
+    def narrowed(self, names: Sequence[str]) -> Draft:
+        return replace(self, needed=names)
+
+    def rows(self) -> Rows:
+        return Contextual(self)
+
+
 class Contextual(Rows):
-    def __init__(
-        self,
-        centres: Rows,
-        clause: Context,
-        neighbours: Callable[[Sequence[str]], Rows],
-        number_at: Callable[[Indices], Indices],
-        needed: Sequence[str] | None = None,
-    ) -> None:
-        """`neighbours` gives some columns of the rows that count as such, and `number_at` the
-        numbers among those of ascending places."""
-        self.inner, self._clause, self._number_at = centres, clause, number_at
+    def __init__(self, draft: ContextDraft) -> None:
+        def neighbours(names: Sequence[str]) -> Rows:
+            return draft.neighbours.narrowed(names).rows()
+
+        centres, clause, needed = draft.centres.stored(), draft.clause, draft.needed
+        self.inner, self._clause = centres, clause
+        self._number_at = draft.neighbours.stored().numbers_at
         self._offsets, names = dict(clause.offsets), centres.columns.names
         for name in self._offsets:
             if name not in names:
@@ -59,6 +85,11 @@ class Contextual(Rows):
         ]
         masks = [(f"{n}_mask", pa.list_(pa.bool_(), len(own))) for n, own in self._offsets.items()]
         self._columns = Columns.of(pa.schema([*fields, *masks], centres.columns.typed.metadata))
+
+    @property
+    def key(self) -> str:
+        read = [*self._reads.values(), *([self._by] if self._by else [])]
+        return key_of(self._clause, self.inner.key, [rows.key for rows in read])
 
     @property
     def columns(self) -> Columns:

@@ -1,26 +1,31 @@
 """The length of each row, for packing and bucketing."""
 
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lancefeed_core.arrays import Indices, distinct_and_places
-from lancefeed_core.columns.schemas import is_list
+from lancefeed_core.columns.schemas import LENGTH_OF_KEY, is_list
 from lancefeed_core.messages import quoted
+from lancefeed_core.query.select import quote_name
+from lancefeed_server.cache.disk import key_of
 from lancefeed_server.rows.rows import Rows, Wanted, batch_rows_for, whole_column
+from lancefeed_server.rows.stored import StoredDraft
+from lancefeed_server.storage.plan import Output
 
 _MAX_LENGTH = (1 << 32) - 1
 _PART_ROWS = 1 << 18
+_MAX_KEPT_LENGTHS = 1 << 21
 
 
 @dataclass(frozen=True)
 class Lengths:
     """Of the only column of some rows. If they are not kept, they are read when they are needed."""
 
-    key: Hashable  # equal for the same lengths
+    key: str  # equal for the same lengths
     rows: Rows = field(compare=False)
     kept: np.ndarray | None = field(compare=False)
 
@@ -54,6 +59,25 @@ class Lengths:
         if len(found) and not 0 <= found.min() <= found.max() <= _MAX_LENGTH:
             raise ValueError(f"column {quoted(name)} has a value that is not a length")
         return found
+
+
+def lengths_of(draft: StoredDraft, column: str) -> Lengths:
+    """Of a column as it is stored or selected."""
+    results, own = draft.supplies.results, draft.narrowed([column])
+    rows = own.rows()
+    path = rows.plan.query.outputs[column].path
+    for stored in draft.snapshot.storage_schema:
+        if len(path) == 1 and (stored.metadata or {}).get(LENGTH_OF_KEY) == path[0].encode():
+            rows = own.column(column, Output(quote_name(stored.name), (stored.name,)))
+    kind, unkept = rows.columns.wire.types[0], Lengths(key_of("lengths", rows.key), rows, None)
+    if not (pa.types.is_integer(kind) or is_list(kind)):
+        lengths_in(column, pa.nulls(0, kind))  # refuses the type, even with no rows
+    # Without a column of lengths, reading one again means reading its whole list.
+    most = _MAX_KEPT_LENGTHS if pa.types.is_primitive(kind) else results.kept.capacity_bytes // 16
+    if rows.count > most:
+        return unkept
+    (kept,) = results.arrays(unkept.key, 8 * rows.count, lambda: [unkept.whole()])
+    return replace(unkept, kept=kept)
 
 
 def lengths_in(name: str, column: pa.Array) -> Indices:

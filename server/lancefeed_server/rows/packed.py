@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, MutableMapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -14,15 +15,20 @@ from lancefeed_core import packing
 from lancefeed_core.arrays import Indices, groups, ranges, running_total
 from lancefeed_core.columns.schemas import Columns, is_list
 from lancefeed_core.messages import quoted
+from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.pack import Pack
-from lancefeed_server.rows.lengths import Lengths, lengths_in
-from lancefeed_server.rows.rows import Rows, Wanted
+from lancefeed_server.cache.disk import key_of
+from lancefeed_server.rows.draft import Draft, Renamed
+from lancefeed_server.rows.lengths import Lengths, lengths_in, lengths_of
+from lancefeed_server.rows.rows import Rows, Summary, Wanted
+from lancefeed_server.rows.stored import StoredDraft
 from lancefeed_server.storage.sizes import spread_over
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 _ADDED = ("segment_ids", "positions")
 _DOCUMENT_BATCH_ROWS = 4096
 _REMEMBERED = 2048
+_PACKING_BYTES = 128 << 20
 _PART_TOKENS = 1 << 23  # of the documents that are held together
 
 
@@ -87,7 +93,8 @@ def indexed(documents: Rows, lengths: Lengths, clause: Pack) -> list[Indices]:
             yield part
 
     index = clause.packing.index(parts())
-    for number, size in first_overlong if clause.overlong == pb.Pack.REFUSE else ():
+    if first_overlong and clause.overlong == pb.Pack.REFUSE:
+        number, size = first_overlong[0]
         raise ValueError(
             f"row {documents.places(np.array([number]))[0]} has {size:,} items, which do not fit a "
             f"sequence of {clause.length:,} whole, as do {totals[1] - 1:,} more rows: "
@@ -125,6 +132,36 @@ def _has_negatives(documents: Rows, name: str) -> bool:
     return any((pc.min(batch[name].flatten()).as_py() or 0) < 0 for batch in batches)
 
 
+@dataclass(frozen=True)
+class PackDraft(Draft):
+    before: StoredDraft
+    clause: Pack
+
+    def filtered(self, clause: Clause, renamed: Renamed) -> Draft:
+        raise TypeError("a pack is never followed by a filter")
+
+    def rows(self) -> Rows:
+        clause, supplies = self.clause, self.before.supplies
+        documents = self.before.narrowed(clause.columns).rows()
+        packed_columns(documents.columns, clause)  # these two refuse a mistake before the long scan
+        special_items(documents.columns, clause)
+        lengths = lengths_of(self.before, clause.measured_column)
+        if pa.types.is_floating(lengths.rows.columns.wire.types[0]):
+            name = quoted(clause.measured_column)
+            raise ValueError(f"lengths must be integers, and {name} is not")
+        index_key = key_of(clause.packing, lengths.key, documents.key)
+        index, counts = supplies.results.arrays(
+            index_key, _PACKING_BYTES, lambda: indexed(documents, lengths, clause)
+        )
+        totals = Totals(*counts.tolist())
+        warnings = supplies.sampled(
+            self.before.snapshot, (clause, index_key), lambda: doubts(documents, clause, totals)
+        )
+        summary = Summary(tuple(warnings), totals.items - totals.lost)
+        groups = supplies.results.groups_of(index_key)
+        return Packed(documents, clause, lengths, index, groups, summary)
+
+
 class Packed(Rows):
     def __init__(
         self,
@@ -133,11 +170,20 @@ class Packed(Rows):
         lengths: Lengths,
         index: Indices,
         groups: MutableMapping[int, packing.Group],
+        summary: Summary,
     ) -> None:
         self.inner, self.clause, self.lengths, self.index = documents, clause, lengths, index
-        self._groups = groups
+        self._groups, self._summary = groups, summary
         self._columns = packed_columns(documents.columns, clause)
         self.specials = special_items(documents.columns, clause)
+
+    @property
+    def key(self) -> str:
+        return key_of(self.clause, self.inner.key, self.lengths.key)
+
+    @property
+    def summary(self) -> Summary:
+        return self._summary
 
     @property
     def columns(self) -> Columns:

@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from lancefeed_core.arrays import Indices
 from lancefeed_core.columns.schemas import Columns
-from lancefeed_server import progress
-from lancefeed_server.storage.cache import RowFiles
+from lancefeed_server.cache.disk import RowFiles
+from lancefeed_server.functions.transformation import Transformation
+from lancefeed_server.request import progress
 from lancefeed_server.storage.plan import Plan
 
 _PART_ROWS = 1 << 18
@@ -54,6 +55,16 @@ class Wanted:
         return (slice(max(0, start), start + size) for start in starts)
 
 
+@dataclass(frozen=True)
+class Summary:
+    """What the making of some rows has found out."""
+
+    warnings: tuple[str, ...] = ()
+    packed_items: int = 0
+    transformation: Transformation | None = None  # all of the query's functions
+    row_seconds: float = 0.0  # that they take. It is rounded, so that workers mostly agree
+
+
 class Rows(ABC):
     """By default, what is said of these rows is what is said of those that they wrap."""
 
@@ -62,6 +73,19 @@ class Rows(ABC):
     @abstractmethod
     def read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
         """The numbers ascend, unless `takes_any_order`."""
+
+    @property
+    @abstractmethod
+    def key(self) -> str:
+        """Equal only for equal values: it covers this clause, and the keys of what it reads."""
+
+    @property
+    def summary(self) -> Summary:
+        return self.inner.summary
+
+    @property
+    def uncached(self) -> "Rows":
+        return self
 
     def takes_any_order(self, count: int) -> bool:
         return False

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from lancefeed_core.arrays import Indices
 from lancefeed_core.order.permutation import derive_key, permute, scramble
-from lancefeed_server.cancellation import check_cancelled
+from lancefeed_server.request.cancellation import check_cancelled
 from lancefeed_server.rows.rows import Rows, whole_column
 from lancefeed_server.storage.plan import Share
 

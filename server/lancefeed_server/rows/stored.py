@@ -1,20 +1,39 @@
-"""The stored rows that a plan matches."""
+"""`filter`, `random_split` and `select`: the rows and columns that Lance gives."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
 from lancefeed_core.arrays import Indices, ascends, distinct_and_places
 from lancefeed_core.columns.schemas import Columns
-from lancefeed_server.rows.rows import Rows, Wanted
-from lancefeed_server.storage.plan import Plan
-from lancefeed_server.storage.selection import Selection
+from lancefeed_core.query.clause import Clause
+from lancefeed_core.query.select import Select
+from lancefeed_server.rows.arranged import Arranged
+from lancefeed_server.rows.cached import Cached
+from lancefeed_server.rows.draft import Draft, Renamed
+from lancefeed_server.rows.rows import Rows, Summary, Wanted
+from lancefeed_server.rows.sample import sampled
+from lancefeed_server.rows.supplies import Supplies
+from lancefeed_server.sql.scope import Renaming, resolve
+from lancefeed_server.storage.plan import Output, Plan, Query, Share
+from lancefeed_server.storage.selection import Selection, matching
+from lancefeed_server.storage.sizes import fixed_width
+from lancefeed_server.storage.snapshot import Snapshot
 
 
 class Stored(Rows):
     def __init__(self, plan: Plan, selection: Selection | None) -> None:
         self._plan, self._selection = plan, selection
+
+    @property
+    def key(self) -> str:
+        return self._plan.digest
+
+    @property
+    def summary(self) -> Summary:
+        return Summary()
 
     @property
     def plan(self) -> Plan:
@@ -40,8 +59,79 @@ class Stored(Rows):
         distinct, places = distinct_and_places(numbers)
         return self._selection.offsets(distinct)[places]
 
+    def numbers_at(self, places: Indices) -> Indices:
+        """The other way round, for ascending places of these rows."""
+        return self._selection.numbers(places) if self._selection else places
+
     def origins(self, numbers: Indices) -> tuple[Indices, Indices]:
         return np.arange(len(numbers)), self.places(numbers)
 
     def read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
         return self.plan.read(self.places(wanted.numbers), wanted.batch_rows, wanted.gap_rows)
+
+
+@dataclass(frozen=True)
+class StoredDraft(Draft):
+    supplies: Supplies
+    snapshot: Snapshot
+    clauses: tuple[Clause | Renaming, ...] = ()
+    # Columns that hold the rows' ids, each in place of a stored blob that is read by range.
+    by_range: tuple[tuple[str, str], ...] = ()
+
+    def selected(self, clause: Select) -> "StoredDraft":
+        return replace(self, clauses=(*self.clauses, clause))
+
+    def filtered(self, clause: Clause, renamed: Renamed) -> "StoredDraft":
+        own = Renaming(clause, tuple(sorted(renamed.items()))) if renamed else clause
+        return replace(self, clauses=(*self.clauses, own))
+
+    def narrowed(self, names: Sequence[str]) -> "StoredDraft":
+        return self.selected(Select.of(names))
+
+    def rows(self) -> Rows:
+        rows, disk = self.stored(), self.supplies.disk
+        if not disk:
+            return rows
+        widths = list(map(fixed_width, rows.columns.wire.types))
+        row_bytes = max(1, sum(widths), 0 if all(widths) else self.snapshot.stored_row_bytes)
+        return Cached(Arranged(rows), disk, row_bytes)
+
+    def stored(self) -> Stored:
+        """Without the disk cache."""
+        plan = self.plan()
+        return Stored(plan, self._selection(plan.query.filters))
+
+    def plan(self) -> Plan:
+        def made() -> tuple[Plan, int]:
+            query = resolve(self.snapshot, self.clauses)
+            ids = {name: Output("_rowid", blob=stored) for name, stored in self.by_range}
+            outputs = {name: ids.get(name, output) for name, output in query.outputs.items()}
+            plan = self._plan_of(replace(query, outputs=outputs))
+            return plan, plan.nbytes
+
+        return self.supplies.plans.get((self.snapshot, self.clauses, self.by_range), made)
+
+    def column(self, name: str, output: Output) -> Stored:
+        """One stored value of each of these rows, whatever its name has been made to mean."""
+        filters = self.plan().query.filters
+        return Stored(self._plan_of(Query(filters, {name: output})), self._selection(filters))
+
+    def _plan_of(self, query: Query) -> Plan:
+        return Plan.of(self.snapshot, query, self.supplies.allow_outside)
+
+    def _selection(self, filters: tuple[str | Share, ...]) -> Selection | None:
+        snapshot, results = self.snapshot, self.supplies.results
+        if not filters:
+            return None
+        if found := results.find((snapshot.identity, filters)):
+            return found
+        earlier, last = self._selection(filters[:-1]), filters[-1]
+
+        def select() -> Selection:
+            if isinstance(last, str):
+                matches = matching(snapshot, last)
+                return matches.within(earlier) if earlier else matches
+            by = self._plan_of(Query((), {"by": last.by or Output("_rowid")}))
+            return Selection(sampled(Stored(by, earlier), last))
+
+        return results.get((snapshot.identity, filters), snapshot.rows // 4, select)

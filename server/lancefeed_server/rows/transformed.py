@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from lancefeed_core.columns.schemas import Columns, batch_bytes
 from lancefeed_core.order.permutation import scramble
-from lancefeed_server.rows.rows import Rows, Wanted
-from lancefeed_server.storage.cache import Gone, RowFiles
+from lancefeed_server.cache.disk import Gone, RowFiles, key_of
+from lancefeed_server.functions.running import Part, run
+from lancefeed_server.functions.transformation import Transformation
+from lancefeed_server.functions.turns import Turns
+from lancefeed_server.rows.rows import Rows, Summary, Wanted
 from lancefeed_server.storage.sizes import spread_over
-from lancefeed_server.transforms.running import Part, run
-from lancefeed_server.transforms.transformation import Transformation
-from lancefeed_server.transforms.turns import Turns
 
 _SAMPLE_PARTS = 2
 _SAMPLE_BYTES = 4 << 20
@@ -25,6 +25,15 @@ class Transformed(Rows):
     inner: Rows
     transformation: Transformation
     turns: Turns
+    own_summary: Summary = Summary()  # noqa: RUF009 (frozen)
+
+    @property
+    def key(self) -> str:
+        return key_of([step.work for step in self.transformation.steps], self.inner.key)
+
+    @property
+    def summary(self) -> Summary:
+        return self.own_summary
 
     @property
     def columns(self) -> Columns:

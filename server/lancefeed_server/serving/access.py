@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lancefeed_core.messages import quoted
-from lancefeed_server.callers import Caller
+from lancefeed_server.request.callers import Caller
 from lancefeed_wire.errors import TokenError
 from lancefeed_wire.tokens import clean_token
 

@@ -1,4 +1,4 @@
-"""The data port: `Read` over HTTP, with reports that show a slow read to be alive."""
+"""The data port: `Read` over HTTP, without gRPC's copies."""
 
 import errno
 import hmac
@@ -9,17 +9,17 @@ import socketserver
 import ssl
 import threading
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any
 
-from lancefeed_server.callers import Caller
-from lancefeed_server.cancellation import Cancelled, cancelled_when
+from lancefeed_server.request.callers import Caller
+from lancefeed_server.request.cancellation import Cancelled, cancelled_when
 from lancefeed_server.serving import metrics
 from lancefeed_server.serving.servicer import Servicer, failure
+from lancefeed_server.serving.streams import Stream
 from lancefeed_server.settings import Settings, Tls
-from lancefeed_server.timing import Clock
 from lancefeed_wire import data_port, frames, seconds
 from lancefeed_wire.errors import TokenError
 
@@ -27,7 +27,6 @@ MAX_CONNECTIONS = 1024
 IDLE_SECONDS = 10.0  # for a handshake and a whole request, or between requests
 _STALL_SECONDS = 60.0  # for a client to take the next `_SEND_BYTES`
 _SEND_BYTES = 4 << 20
-_REPORT_SECONDS = 0.2
 _MAX_PARTS_PER_SEND = 1024
 _POLL_SECONDS = 0.25
 
@@ -107,9 +106,6 @@ class _Listener(socketserver.ThreadingTCPServer):
 
     def service_actions(self) -> None:
         now = time.monotonic()
-        for handler in list(self.reading):
-            with suppress(OSError, ValueError):
-                handler.show_life()
         for connection, deadline in list(self.deadlines.items()):
             if deadline < now:
                 with suppress(OSError):
@@ -156,20 +152,18 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
     def _stream(self, request: bytes, team: Caller) -> None:
-        self._clock, self._sending = Clock(), threading.Lock()
-        self._reported_at, (host, port, *_) = time.monotonic(), self.client_address
-        peer, ending = f"[{host}]:{port}" if ":" in host else f"{host}:{port}", {}
+        (host, port, *_), ending = self.client_address, {}
+        peer = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        stream = Stream(peer, self._send_message, self._send_report)
         self.server.reading.add(self)
         try:
             with (
                 selectors.DefaultSelector() as hung_up,  # a client says nothing meanwhile
                 cancelled_when(lambda: bool(hung_up.select(0))),
                 metrics.CALL_SECONDS.labels("Read").time(),
-                closing(self.server.servicer.stream(request, team, peer, self._clock)) as messages,
             ):
                 hung_up.register(self.connection, selectors.EVENT_READ)
-                for parts in messages:
-                    self._send_message(parts)
+                self.server.servicer.read(request, team, stream)
         except Cancelled:
             raise
         except Exception as error:
@@ -177,41 +171,16 @@ class _Handler(BaseHTTPRequestHandler):
             ending = {"code": code.name, "error": message}
         finally:
             self.server.reading.discard(self)
-            self._sending.acquire()  # for good: nothing may follow the last report
-        # After a failure the last chunk is left out, which older clients take as their sign.
-        self._send([self._report(**ending) + (b"" if ending else b"0\r\n\r\n")])
-        self.close_connection = bool(ending)
+        self._send_report(seconds.encode(stream.clock.seconds, **ending), b"0\r\n\r\n")
         self._allow(IDLE_SECONDS)
 
-    def show_life(self) -> None:
-        """It is called on the listener's thread, so it never waits."""
-        sending = self._sending
-        if self._is_report_due and sending.acquire(blocking=False):
-            try:
-                with selectors.DefaultSelector() as room:
-                    room.register(self.connection, selectors.EVENT_WRITE)
-                    if room.select(0):
-                        self.connection.sendall(self._report())
-            finally:
-                sending.release()
-
-    @property
-    def _is_report_due(self) -> bool:
-        return time.monotonic() - self._reported_at > _REPORT_SECONDS
-
-    def _report(self, **more: str) -> bytes:
-        self._reported_at, report = time.monotonic(), seconds.encode(self._clock.seconds, **more)
-        return _chunk_head(len(report), 0) + report.encode() + b"\r\n"
+    def _send_report(self, text: str, then: bytes = b"") -> None:
+        self._send([_chunk_head(len(text), 0) + text.encode() + b"\r\n" + then])
 
     def _send_message(self, parts: list[frames.Bytes]) -> None:
         size = sum(map(len, parts))
         start = frames.body_start(b"".join(frames.window(parts[:2], 0, 8)))
-        with self._sending:
-            report = self._report() if self._is_report_due else b""
-            try:
-                self._send([report + _chunk_head(size, start), *parts, b"\r\n"])
-            except OSError:
-                raise Cancelled("the caller has gone") from None
+        self._send([_chunk_head(size, start), *parts, b"\r\n"])
         metrics.DATA_PORT_BYTES.inc(size)
 
     def _send(self, parts: list[frames.Bytes]) -> None:
@@ -224,11 +193,14 @@ class _Handler(BaseHTTPRequestHandler):
                 self._allow(_STALL_SECONDS)
                 is_whole = not done and size <= _SEND_BYTES
                 due = some if is_whole else frames.window(some, done, _SEND_BYTES)
-                if is_plain:
-                    done += self.connection.sendmsg(due)
-                else:
-                    self.connection.sendall(joined := b"".join(due))
-                    done += len(joined)
+                try:
+                    if is_plain:
+                        done += self.connection.sendmsg(due)
+                    else:
+                        self.connection.sendall(joined := b"".join(due))
+                        done += len(joined)
+                except OSError:
+                    raise Cancelled("the caller has gone") from None
         self._allow(float("inf"))
 
     def _allow(self, duration: float) -> None:

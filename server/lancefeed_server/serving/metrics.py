@@ -7,7 +7,7 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from lancefeed_server.callers import Caller
+from lancefeed_server.request.callers import Caller
 
 REGISTRY = CollectorRegistry()
 MAX_DATASETS, MAX_JOBS, OTHERS = 100, 100, "(other)"
@@ -76,6 +76,7 @@ WAITING_CALLS = _gauge("waiting_calls", "Calls that wait their turn for memory")
 CACHE_BYTES = _gauge("cache_bytes", "Bytes in each cache", "cache")
 DISK_BYTES = _gauge("disk_cache_bytes", "Bytes in the disk cache", mode="livemostrecent")
 DISK_HIT_BYTES = _counter("disk_cache_hit_bytes", "Bytes read from the disk cache")
+BUILD = _gauge("build_info", "1, labelled with the release", "version", mode="livemax")
 CALL_SECONDS = Histogram(
     "call_seconds", "How long calls take", ["method"], namespace="lancefeed", registry=REGISTRY
 )

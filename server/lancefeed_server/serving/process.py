@@ -16,17 +16,20 @@ from grpc_reflection.v1alpha import reflection
 
 from lancefeed_core.arrays import ceil_div
 from lancefeed_server.allocator import keep_freed_memory
+from lancefeed_server.cache.disk import DiskCache
+from lancefeed_server.decoders import known
 from lancefeed_server.delivery.worker import Worker
+from lancefeed_server.functions import registry
+from lancefeed_server.functions.processes import Limits, ProcessSeat, preload
+from lancefeed_server.serving import metrics
 from lancefeed_server.serving.access import Access
 from lancefeed_server.serving.data_port import DataPort
 from lancefeed_server.serving.servicer import SERVICE, Servicer
 from lancefeed_server.settings import Settings
-from lancefeed_server.storage.cache import DiskCache
 from lancefeed_server.storage.root import Root, normal_location
-from lancefeed_server.transforms import registry
-from lancefeed_server.transforms.processes import Limits, ProcessSeat
 from lancefeed_wire import data_port
 from lancefeed_wire.frames import MAX_REQUEST_BYTES
+from lancefeed_wire.protocol import __version__
 
 DRAIN_SECONDS = 20
 _NOTICE_SECONDS = 1.0  # for probes and balancers to see NOT_SERVING before the port closes
@@ -63,6 +66,7 @@ def run(settings: Settings, stop: threading.Event, on_ready: Callable[[int], Non
     keep_freed_memory(256 << 20)
     root = Root(normal_location(settings.root), allow_outside=settings.allow_outside_root)
     registry.load(settings.transforms)
+    preload(known.MODULES.values())
     cores = ceil_div(joblib.cpu_count(), settings.processes)
     disk_bytes = int(settings.cache_dir_gib * 2**30)
     disk = DiskCache(settings.cache_dir, disk_bytes) if settings.cache_dir else None
@@ -87,6 +91,7 @@ def run(settings: Settings, stop: threading.Event, on_ready: Callable[[int], Non
         secret = (data_port.SECRET_KEY, settings.data_secret)
         servicer.advertised = (data_port.PORT_KEY, str(fast.port)), secret
         logging.getLogger("lancefeed.worker").info("data port %d", fast.port)
+    metrics.BUILD.labels(__version__).set(1)
     server.start()
     on_ready(port)
     while not stop.wait(_REPORT_SECONDS):

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from lancefeed_core.contexts import contextmanager
-from lancefeed_server.callers import Caller
 from lancefeed_server.delivery.worker import Worker
+from lancefeed_server.request.callers import Caller
+from lancefeed_server.request.timing import Clock
 from lancefeed_server.serving import metrics
 from lancefeed_server.serving.graph.pages import Pager
-from lancefeed_server.timing import Clock
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 
@@ -49,10 +49,6 @@ class Reporter:
             self._reads.remove(read)
             self._count(read)
 
-    def clock_of(self, caller: Caller, read_id: int) -> Clock | None:
-        reads = (each for each in list(self._reads) if each.request.id == read_id != 0)
-        return next((read.clock for read in reads if read.caller == caller), None)
-
     def report(self) -> None:
         worker = self._worker
         with self._lock:
@@ -66,7 +62,7 @@ class Reporter:
                     self._unweighed.add(name)
                     metrics.STORAGE_REQUESTS.labels(metrics.dataset_label(name)).inc(requests)
                     metrics.STORAGE_BYTES.labels(metrics.dataset_label(name)).inc(size)
-            evaluations = worker.views.results.evaluations
+            evaluations = worker.supplies.results.evaluations
             metrics.FILTER_EVALUATIONS.inc(evaluations - self._evaluations)
             self._evaluations = evaluations
             if worker.disk:
@@ -75,7 +71,7 @@ class Reporter:
                 self._hit_bytes = hit_bytes
                 metrics.DISK_BYTES.set(worker.disk.nbytes)
         metrics.RESERVED_BYTES.set(worker.budget.used_bytes)
-        metrics.CACHE_BYTES.labels("selections").set(worker.views.results.kept.currsize)
+        metrics.CACHE_BYTES.labels("selections").set(worker.supplies.results.kept.nbytes)
         metrics.CACHE_BYTES.labels("pages").set(self._pager.pieces.held.nbytes)
         metrics.CACHE_BYTES.labels("snapshots").set(worker.catalog.nbytes)
         metrics.CACHE_BYTES.labels("shared").set(worker.shared.held.nbytes)

@@ -13,12 +13,14 @@ from lancefeed_server.serving import metrics, process, supervisor
 from lancefeed_server.serving.access import Access
 from lancefeed_server.settings import Settings
 from lancefeed_server.storage.root import Root, normal_location
+from lancefeed_wire import protocol
 
 log = logging.getLogger("lancefeed.worker")
 
 
 def serve(settings: Settings) -> None:
     process.configure_logging()
+    log.info("lancefeed %s, protocol %d", protocol.__version__, protocol.NUMBER)
     stop = process.stop_signal()
     _check_root(settings.root)
     Access(settings.token, settings.access_file)  # which refuses a bad file

@@ -4,7 +4,7 @@ import logging
 import struct
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
@@ -18,14 +18,14 @@ from google.protobuf.message import DecodeError
 
 from lancefeed_core.contexts import contextmanager
 from lancefeed_core.messages import quoted
-from lancefeed_server.callers import Caller, working_for
-from lancefeed_server.cancellation import Cancelled, cancelled_when
 from lancefeed_server.delivery.worker import Worker
+from lancefeed_server.request.callers import Caller, working_for
+from lancefeed_server.request.cancellation import Cancelled, cancelled_when, check_cancelled
 from lancefeed_server.serving import metrics
 from lancefeed_server.serving.access import Access
 from lancefeed_server.serving.graph.pages import Pager
 from lancefeed_server.serving.reporter import Reporter
-from lancefeed_server.timing import Clock
+from lancefeed_server.serving.streams import MAX_STREAMS, Reports, Stream
 from lancefeed_wire import frames, seconds
 from lancefeed_wire.buffers import release_spares
 from lancefeed_wire.errors import BusyError, status_of
@@ -35,7 +35,6 @@ from lancefeed_wire.v1 import tensorflow_rpc_pb2 as rpc
 
 SERVICE = pb.DESCRIPTOR.services_by_name["Feed"].full_name
 _CALL_THREADS = 256
-_MAX_STREAMS = 1024
 _WEIGH_SECONDS = 5.0
 _MAX_MESSAGE_BYTES = 2000  # a status travels in metadata, which is limited
 _STRING_DTYPE = rpc.StringTensor(dtype=7).SerializeToString()
@@ -53,18 +52,21 @@ class Servicer:
         self._access = access
         self.advertised: tuple[tuple[str, str], ...] = ()  # told to callers who have the token
         self._reporter = Reporter(worker, self._pager)
+        self._reports = Reports()
         self._weighed_at = 0.0
-        self._streams = threading.Semaphore(_MAX_STREAMS)
+        self._streams = threading.Semaphore(MAX_STREAMS)
 
     def handlers(self) -> list[grpc.GenericRpcHandler]:
         """Each kind of call has threads of its own, so that none waits for another kind's."""
         unary, stream = grpc.unary_unary_rpc_method_handler, grpc.unary_stream_rpc_method_handler
+        read: Any = on_own_threads(self._read, 2 * MAX_STREAMS)
+        read.experimental_non_blocking = True  # it is given a function that sends, for any thread
         feed = {
             "List": unary(on_own_threads(self._list, _CALL_THREADS)),
             "Plan": unary(on_own_threads(self._plan, _CALL_THREADS)),
-            "Read": stream(on_own_threads(self._read, 2 * _MAX_STREAMS)),
+            "Read": stream(read),
         }
-        graph = {"Call": unary(on_own_threads(self._call, _MAX_STREAMS))}
+        graph = {"Call": unary(on_own_threads(self._call, MAX_STREAMS))}
         return [
             grpc.method_handlers_generic_handler(SERVICE, feed),
             grpc.method_handlers_generic_handler("tensorflow.rpc.RpcService", graph),
@@ -94,8 +96,6 @@ class Servicer:
             with _working_on(request.query, team, context.peer()) as caller:
                 plan = self._worker.plan(request)
             if request.progress:
-                if clock := self._reporter.clock_of(caller, request.read_id):
-                    plan.seconds = seconds.encode(clock.seconds)
                 return plan.SerializeToString()
             log.info(
                 "plan dataset=%s version=%d filters=%s rows=%d seconds=%.3f peer=%s %s",
@@ -111,23 +111,30 @@ class Servicer:
             self._reporter.report()
             return plan.SerializeToString()
 
-    def _read(self, serialized: bytes, context: grpc.ServicerContext) -> Iterator[bytes]:
-        with self._serving("Read", context):
-            team, clock = self._admit(context), Clock()
-            with closing(self.stream(serialized, team, context.peer(), clock)) as messages:
-                for message in messages:
-                    yield from frames.responses(message)
-            spent = seconds.KEY, seconds.encode(clock.seconds)
-            context.set_trailing_metadata((*self.advertised, spent))
+    def _read(
+        self, serialized: bytes, context: grpc.ServicerContext, send: Callable[[bytes | None], None]
+    ) -> None:
+        def send_message(parts: list[frames.Bytes]) -> None:
+            for response in frames.responses(parts):
+                send(response)
+                check_cancelled()
 
-    def stream(
-        self, serialized: bytes, team: Caller, peer: str, clock: Clock
-    ) -> Generator[list[frames.Bytes], None, None]:
-        """The IPC messages that answer a ReadRequest, by either port."""
+        def send_report(text: str) -> None:
+            send(pb.ReadResponse(report=text).SerializeToString())
+
+        with self._serving("Read", context):
+            stream = Stream(context.peer(), send_message, send_report)
+            self.read(serialized, self._admit(context), stream)
+            spent = seconds.KEY, seconds.encode(stream.clock.seconds)
+            context.set_trailing_metadata((*self.advertised, spent))
+        send(None)
+
+    def read(self, serialized: bytes, team: Caller, stream: Stream) -> None:
+        """Answers a ReadRequest, by either port."""
         request = pb.ReadRequest.FromString(serialized)
         if request.compression not in pb.Compression.values():
             raise ValueError("this worker does not know that compression")
-        with self._open_stream(), _working_on(request.query, team, peer) as caller:
+        with self._open(stream, request), _working_on(request.query, team, stream.peer) as caller:
             label = cache(partial(metrics.dataset_label, request.query.dataset))
 
             def counted(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -135,12 +142,15 @@ class Servicer:
                 return batch
 
             with (
-                self._reporter.timing(caller, request, clock),
-                closing(self._worker.read(request, clock)) as batches,
+                self._reporter.timing(caller, request, stream.clock),
+                closing(self._worker.read(request, stream.clock)) as batches,
             ):
                 for message in frames.Encoder(request.compression).messages(map(counted, batches)):
                     metrics.of_job(metrics.SENT_BYTES, caller, label()).inc(sum(map(len, message)))
-                    yield message
+                    with stream.sending:
+                        if request.reports and stream.is_report_due:
+                            stream.report()
+                        stream.send_message(message)
 
     def team_of(self, authorization: str) -> Caller:
         scheme, _, token = authorization.partition(" ")
@@ -171,14 +181,18 @@ class Servicer:
             return reply
 
     @contextmanager
-    def _open_stream(self) -> Iterator[None]:
+    def _open(self, stream: Stream, request: pb.ReadRequest) -> Iterator[None]:
         if not self._streams.acquire(blocking=False):
             raise BusyError("the worker is at capacity: retry after a pause")
+        if request.reports:
+            self._reports.streams.add(stream)
         try:
             with metrics.OPEN_STREAMS.track_inprogress():
                 yield
         finally:
-            self._streams.release()
+            self._reports.streams.discard(stream)
+            with stream.sending:  # no report may follow the stream's end
+                self._streams.release()
 
     def _admit(self, context: grpc.ServicerContext) -> Caller:
         team = self.team_of(dict(context.invocation_metadata()).get("authorization", ""))

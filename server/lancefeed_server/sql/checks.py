@@ -98,11 +98,11 @@ def _is_column(token: Token, text: str, before: Token | None, after: Token | Non
 
 
 def names_in(sql: str) -> set[str]:
-    """The columns that it names, in lower case."""
+    """The columns that it names."""
     tokens = tokenize(sql)
     around = zip(tokens, [None, *tokens], [*tokens[1:], None], strict=False)
     return {
-        token.text.lower()
+        token.text
         for token, before, after in around
         if _is_column(token, sql[token.start : token.end + 1], before, after)
     }

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 
 import pyarrow as pa
@@ -11,35 +12,47 @@ from lancefeed_core.messages import quoted, unknown
 from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.filter import Filter
 from lancefeed_core.query.sample import Sample
-from lancefeed_core.query.select import Select
+from lancefeed_core.query.select import Select, quote_name
 from lancefeed_server.sql import checks as sql
 from lancefeed_server.sql.limits import MAX_CONDITIONS
 from lancefeed_server.sql.times import with_typed_times
 from lancefeed_server.storage.lance_errors import planning
 from lancefeed_server.storage.plan import Output, Query, Share
-from lancefeed_server.storage.snapshot import Snapshot, quote_name
+from lancefeed_server.storage.snapshot import Snapshot
 
 MAX_COLUMNS = MAX_CONDITIONS
 _ROW_IDS = ("_rowid", "_rowaddr")
 
 
-def resolve(snapshot: Snapshot, clauses: Sequence[Clause]) -> Query:
+@dataclass(frozen=True)
+class Renaming:
+    """A filter that was handed down past selects, and what they have made its names mean."""
+
+    clause: Clause
+    names: tuple[tuple[str, str], ...]
+
+
+def resolve(snapshot: Snapshot, clauses: Sequence[Clause | Renaming]) -> Query:
     scope = _Scope(snapshot)
-    sieves: list[str | Share] = []
+    filters: list[str | Share] = []
     outputs = {name: _stored(name) for name in scope.schema.names if is_readable(name)}
     for clause in clauses:
-        match clause:
-            case Filter():
-                earlier = f"{sieves.pop()} AND " if sieves and isinstance(sieves[-1], str) else ""
-                sieves.append(earlier + scope.predicate(clause.sql))
-            case Sample():
-                by = None if clause.by is None else scope.named(clause.by)
-                sieves.append(Share(clause.seed, clause.start, clause.stop, by))
-            case Select():
-                outputs = scope.select(clause)
-            case _:
-                raise TypeError(f"Lance cannot work out {clause.call}")
-    return Query(tuple(sieves), outputs)
+        if isinstance(clause, Select):
+            outputs = scope.select(clause)
+            continue
+        found = scope.filter(clause)
+        if isinstance(found, str) and filters and isinstance(filters[-1], str):
+            found = f"{filters.pop()} AND {found}"
+        filters.append(found)
+    return Query(tuple(filters), outputs)
+
+
+def names_used(clause: Clause) -> set[str]:
+    """By a filter. For a field, that is its column too."""
+    if isinstance(clause, Filter):
+        return sql.names_in(clause.sql)
+    assert isinstance(clause, Sample)
+    return set() if clause.by is None else {clause.by, clause.by.partition(".")[0]}
 
 
 class _Scope:
@@ -52,7 +65,19 @@ class _Scope:
         self.made: dict[str, Output] = {}
         self.characters = 0
 
-    def predicate(self, text: str) -> str:
+    def filter(self, clause: Clause | Renaming) -> str | Share:
+        if isinstance(clause, Renaming):
+            made = self.made
+            self.made = made | {name: self.named(source) for name, source in clause.names}
+            found, self.made = self.filter(clause.clause), made
+            return found
+        if isinstance(clause, Filter):
+            return self._predicate(clause.sql)
+        assert isinstance(clause, Sample)
+        by = None if clause.by is None else self.named(clause.by)
+        return Share(clause.seed, clause.start, clause.stop, by)
+
+    def _predicate(self, text: str) -> str:
         subject = f"filter {quoted(text)}"
         clean = self._checked(subject, text)
         with self._compiling(subject, text):

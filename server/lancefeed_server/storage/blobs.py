@@ -8,7 +8,6 @@ from typing import Any
 import lance
 import pyarrow as pa
 
-from lancefeed_core.columns.schemas import extension_of
 from lancefeed_server.storage.lance_errors import reading
 from lancefeed_server.storage.snapshot import Snapshot
 
@@ -72,9 +71,3 @@ class _File(io.RawIOBase):
     def read(self, size: int = -1) -> bytes:
         with reading(self._label):
             return self._blob.read(size)
-
-
-def is_blob(column: pa.Field) -> bool:
-    """For a field of a storage schema."""
-    is_legacy = b"lance-encoding:blob" in (column.metadata or {})
-    return is_legacy or extension_of(column)[0] == "lance.blob.v2"

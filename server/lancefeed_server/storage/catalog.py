@@ -9,10 +9,10 @@ import lance
 from cachetools import LRUCache, cachedmethod
 
 from lancefeed_core.messages import quoted, unknown
-from lancefeed_server import callers
-from lancefeed_server.importing.names import import_advice
+from lancefeed_server.request import callers
 from lancefeed_server.storage import namespaces
 from lancefeed_server.storage.fence import Fence
+from lancefeed_server.storage.file_names import import_advice
 from lancefeed_server.storage.lance_errors import reading
 from lancefeed_server.storage.root import BRANCHES, Anywhere, Root, extended, without_query
 from lancefeed_server.storage.snapshot import Snapshot

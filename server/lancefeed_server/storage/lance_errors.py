@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from lancefeed_core.contexts import contextmanager
 from lancefeed_core.messages import unknown
-from lancefeed_server.cancellation import Cancelled
+from lancefeed_server.request.cancellation import Cancelled
 
 _STORE_FAULT = re.compile(r"Generic (S3|GCS|MicrosoftAzure|HTTP) error|Error performing [A-Z]")
 _PASSING = re.compile(

@@ -1,5 +1,6 @@
 """A query that has been checked against its snapshot, and how its rows come out."""
 
+import hashlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,12 +17,13 @@ from lancefeed_core.columns.schemas import (
     nested_fields,
 )
 from lancefeed_core.messages import quoted
+from lancefeed_core.query.select import quote_name
 from lancefeed_server.storage.lance_errors import planning, reading
 from lancefeed_server.storage.root import outside_root
 from lancefeed_server.storage.scan import coalesced, fragments_holding, scan
 from lancefeed_server.storage.selection import filter_scan
 from lancefeed_server.storage.sizes import Sizes
-from lancefeed_server.storage.snapshot import Snapshot, quote_name
+from lancefeed_server.storage.snapshot import Snapshot
 
 _EXTERNAL_BLOB_KIND = 3
 _DESCRIPTOR_BATCH_ROWS = 8192
@@ -45,12 +47,12 @@ class Share:
 
 @dataclass(frozen=True)
 class Query:
-    sieves: tuple[str | Share, ...]  # in order, with neighbouring filters joined
+    filters: tuple[str | Share, ...]  # in order, with neighbouring SQL joined
     outputs: dict[str, Output]
 
     @property
     def filter(self) -> str | None:
-        return " AND ".join(each for each in self.sieves if isinstance(each, str)) or None
+        return " AND ".join(each for each in self.filters if isinstance(each, str)) or None
 
     @property
     def projection(self) -> dict[str, str]:
@@ -74,6 +76,12 @@ class Plan:
             scanner = snapshot.dataset.scanner(columns=query.projection, blob_handling="all_binary")
             schema = scanner.projected_schema
         return cls(snapshot, query, Columns.of(schema), allow_outside)
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal for plans that give the same values."""
+        recipe = self.snapshot.identity, self.query, self.allow_outside
+        return hashlib.blake2b(repr(recipe).encode(), digest_size=16).hexdigest()
 
     @property
     def nbytes(self) -> int:

@@ -13,7 +13,7 @@ from pyroaring import BitMap
 
 from lancefeed_core.arrays import Indices, groups, ranges
 from lancefeed_core.columns.schemas import batch_bytes
-from lancefeed_server.cancellation import check_cancelled
+from lancefeed_server.request.cancellation import check_cancelled
 from lancefeed_server.storage.lance_errors import reading
 from lancefeed_server.storage.snapshot import Snapshot
 

@@ -8,7 +8,7 @@ import numpy as np
 from pyroaring import BitMap
 
 from lancefeed_core.arrays import Indices, groups, running_total
-from lancefeed_server.cancellation import check_cancelled
+from lancefeed_server.request.cancellation import check_cancelled
 from lancefeed_server.storage.lance_errors import reading
 from lancefeed_server.storage.scan import BATCH_BYTES, allowlist, bounded
 from lancefeed_server.storage.sizes import Sizes

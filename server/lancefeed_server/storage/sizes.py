@@ -19,7 +19,7 @@ import pyarrow as pa
 from lance.file import LanceFileSession
 
 from lancefeed_core.arrays import Indices, ceil_div, groups
-from lancefeed_core.columns.schemas import extension_of, nested_fields
+from lancefeed_core.columns.schemas import is_blob, nested_fields
 from lancefeed_server.storage.lance_errors import reading
 from lancefeed_server.storage.page_index import Profile, page_bytes, profile
 from lancefeed_server.storage.scan import fragments_holding
@@ -89,7 +89,7 @@ class Sizes:
         stored = [snapshot.storage_schema.field(name) for name in names]
         self._varying = [column.name for column in stored if not fixed_width(column.type)]
         self._fixed_bytes = sum(fixed_width(column.type) for column in stored)
-        self._has_blobs = any(map(_is_blob, (f for c in stored for f in nested_fields(c))))
+        self._has_blobs = any(map(is_blob, (f for c in stored for f in nested_fields(c))))
         self._surveys: dict[int, _Survey] = {}
         self.is_uneven = False  # whether rows far above their fragment's mean have been met
 
@@ -211,8 +211,3 @@ def _hides_sizes(page: Any, encoding: str) -> bool:
     if "ConstantLayout" in encoding:
         return last_bytes > _LARGE_VALUE_BYTES
     return "FullZipLayout" in encoding and "BufferCompression" in encoding
-
-
-def _is_blob(field: pa.Field) -> bool:
-    is_marked = (field.metadata or {}).get(b"lance-encoding:blob") == b"true"
-    return is_marked or extension_of(field)[0] == "lance.blob.v2"

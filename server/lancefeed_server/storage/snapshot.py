@@ -159,7 +159,3 @@ def _identity(dataset: lance.LanceDataset, manifests: list[lance.FragmentMetadat
 
 def _digest(value: Any) -> str:
     return hashlib.blake2b(json.dumps(value).encode(), digest_size=12).hexdigest()
-
-
-def quote_name(name: str) -> str:
-    return "`" + name.replace("`", "``") + "`"

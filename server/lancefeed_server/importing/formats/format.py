@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import lance
 import pyarrow as pa
 
+from lancefeed_core.columns.schemas import is_blob
 from lancefeed_core.messages import quoted
 from lancefeed_server.importing import files
 from lancefeed_server.importing.files import File
@@ -113,10 +114,6 @@ def conflict(path: Sequence[str | None], *sides: tuple[object, Place]) -> ValueE
 
 def too_large(limit_bytes: int) -> str:
     return f"it is larger than {limit_bytes >> 20:,} MiB, which is the limit for one"
-
-
-def is_blob(field: pa.Field) -> bool:
-    return getattr(field.type, "extension_name", "") == "lance.blob.v2"
 
 
 def blob_field(name: str) -> pa.Field:

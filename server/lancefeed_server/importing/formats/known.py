@@ -1,4 +1,4 @@
-"""The formats by name. `names.py` says which files are theirs."""
+"""The formats by name. `storage/file_names.py` says which files are theirs."""
 
 from lancefeed_server.importing.formats.arrow import Arrow
 from lancefeed_server.importing.formats.format import Format

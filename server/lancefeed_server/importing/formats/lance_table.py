@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import lance
 import pyarrow as pa
 
+from lancefeed_core.columns.schemas import is_blob
 from lancefeed_server.importing.files import File
-from lancefeed_server.importing.formats.format import BATCH_BYTES, Span, blob_field, is_blob
+from lancefeed_server.importing.formats.format import BATCH_BYTES, Span, blob_field
 from lancefeed_server.importing.formats.typed import Typed, even_spans
 
 _MAX_BATCH_ROWS = 1 << 16
@@ -18,12 +19,7 @@ class LanceTable(Typed):
 
     def own_schema(self, file: File) -> pa.Schema:
         schema = _open(file).schema
-        fields = (
-            blob_field(field.name)
-            if is_blob(field) or b"lance-encoding:blob" in (field.metadata or {})
-            else field
-            for field in schema
-        )
+        fields = (blob_field(field.name) if is_blob(field) else field for field in schema)
         return pa.schema(fields, schema.metadata)
 
     def batches(self, span: Span, names: list[str]) -> Iterator[pa.RecordBatch]:

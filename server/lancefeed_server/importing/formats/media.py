@@ -81,7 +81,7 @@ class Sounds(Images):
 
     def measured(self, data: bytes, place: Place) -> dict[str, Any] | Broken:
         kind = self.fields[0].name
-        containers = needing("lancefeed_server.transforms.containers", kind, f"importing {kind}")
+        containers = needing("lancefeed_server.decoders.containers", kind, f"importing {kind}")
         try:
             return {"seconds": containers.seconds_of(io.BytesIO(data), kind)}
         except ValueError as error:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from lancefeed_server.importing import files, names
+from lancefeed_server.importing import files
 from lancefeed_server.importing.formats.format import (
     MAX_FILE_BYTES,
     Broken,
@@ -25,6 +25,7 @@ from lancefeed_server.importing.formats.format import (
     reason_of,
     too_large,
 )
+from lancefeed_server.storage import file_names
 
 _TYPES = {"cls": pa.int64(), "txt": pa.string(), "json": pa.string()}
 _NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]+)")
@@ -91,7 +92,7 @@ class WebDataset(Format):
                     name = info.name.removeprefix("./")
                     if (
                         info.isdir()
-                        or names.is_hidden(name)
+                        or file_names.is_hidden(name)
                         or not (parts := _NAME.fullmatch(name))
                     ):
                         continue
@@ -140,7 +141,7 @@ def _ending(column: str) -> str:
 
 
 def _field(column: str) -> pa.Field:
-    if names.format_of(f".{column}") == "video":
+    if file_names.format_of(f".{column}") == "video":
         return blob_field(column)
     return pa.field(
         column, pa.string() if column == "key" else _TYPES.get(_ending(column), pa.binary())

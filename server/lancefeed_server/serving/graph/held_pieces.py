@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from lancefeed_core.arrays import running_total
 from lancefeed_core.columns.schemas import batch_bytes
-from lancefeed_server.delivery.admission import Budget, Lease
-from lancefeed_server.delivery.held import Entry, Held
+from lancefeed_server.cache.once import Entry, Held
 from lancefeed_server.delivery.steps import Delivery
+from lancefeed_server.request.admission import Budget, Lease
 
 _KEEP_IF_WANTED_SECONDS, _KEEP_SECONDS = 3.0, 25.0
 _LINGER_SECONDS = 2.0  # for the calls that a piece's last one overtook
@@ -119,7 +119,7 @@ class HeldPieces:
             return self._budget.reserve(size, delivery.pieces.is_costly)
 
         read = partial(_read, delivery, first, stop, epoch)
-        self.held.fill(entry, (lambda: lease) if lease else reserve, read)
+        self.held.fill_under(entry, (lambda: lease) if lease else reserve, read)
         self.held.keep(entry, _KEEP_IF_WANTED_SECONDS, _KEEP_SECONDS)
 
 

@@ -19,12 +19,12 @@ from cachetools import TTLCache
 from lancefeed_core.arrays import ceil_div, running_total
 from lancefeed_core.columns.flatten import Layout, string_parts
 from lancefeed_core.columns.schemas import batch_bytes
-from lancefeed_server import callers
-from lancefeed_server.cancellation import Cancelled, cancelled_when
-from lancefeed_server.delivery.admission import Lease
-from lancefeed_server.delivery.held import Entry, Held
+from lancefeed_server.cache.once import Entry, Held
 from lancefeed_server.delivery.steps import Delivery
 from lancefeed_server.delivery.worker import Worker
+from lancefeed_server.request import callers
+from lancefeed_server.request.admission import Lease
+from lancefeed_server.request.cancellation import Cancelled, cancelled_when
 from lancefeed_server.serving.graph.held_pieces import HeldPieces, Piece
 from lancefeed_wire.errors import BusyError
 from lancefeed_wire.frames import MAX_PAYLOAD_BYTES, Bytes, window
@@ -92,7 +92,7 @@ class Pager:
     ) -> Page:
         steps = _Steps(request, split_index, epoch, first, stop)
         with self._lock:
-            task, source = self._chunks.get(steps), self._sources.get(steps[:2])
+            task, source = self._chunks.find(steps), self._sources.get(steps[:2])
         if source and not task:
             with suppress(_NotHeld):
                 chunk = self._chunk(source, steps, partial(self._held, steps))
@@ -127,7 +127,7 @@ class Pager:
                 return error, 0
 
         def run() -> None:
-            self._chunks.fill(task, partial(Lease, self._worker.budget, 0), load)
+            self._chunks.fill_under(task, partial(Lease, self._worker.budget, 0), load)
             self._chunks.keep(task, _FORSAKEN_SECONDS, _FORSAKEN_SECONDS)
 
         if len(self._chunks.entries) >= _MAX_TASKS:
@@ -147,11 +147,9 @@ class Pager:
         if request.order.HasField("split"):
             request.order.split.index = steps.split_index
         delivery = self._worker.prepare(request.query, request.order, is_paged=True)
-        if delivery.pieces.stripe:
-            raise ValueError("only Read takes a stripe")
         fills = {fill.name: fill.value for fill in request.fills}
         layout = Layout.of(
-            delivery.view.rows.columns.storage, fills, request.masks, delivery.pieces.order
+            delivery.rows.columns.storage, fills, request.masks, delivery.pieces.order
         )
         source = _Source(delivery, layout, request)
         with self._lock:
@@ -167,18 +165,15 @@ class Pager:
         if not 0 < stop - first <= pieces.max_chunk_steps:
             raise ValueError(f"a fetch covers 1 to {pieces.max_chunk_steps} steps of this order")
         batches: list[pa.RecordBatch] = []
-        step, may_defer = first, source.request.may_defer and stop - first > 1
+        step, size = first, 0
         while step < stop:
             piece = piece_of(step)
             if piece.error and step == piece.stop:
                 raise piece.error
-            batches += piece.slice(step, min(stop, piece.stop))
-            step = min(stop, piece.stop)
-            if (
-                may_defer
-                and sum(batch_bytes(batch) for batch in batches)
-                > _CHUNK_OVER_ESTIMATE * pieces.chunk_bytes
-            ):
+            more = piece.slice(step, min(stop, piece.stop))
+            batches += more
+            step, size = min(stop, piece.stop), size + sum(map(batch_bytes, more))
+            if stop - first > 1 and size > _CHUNK_OVER_ESTIMATE * pieces.chunk_bytes:
                 dtypes = source.layout.dtypes
                 return Page(bytes(8 * (1 + len(dtypes) + dtypes.count("string"))), [])
         element_rows = pieces.order.split_sizes(first, stop).ravel()

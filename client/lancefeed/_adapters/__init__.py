@@ -1,0 +1,1 @@
+"""A chain as each framework's arrays. An adapter takes a chain, and never imports `Feed`."""

@@ -1,0 +1,60 @@
+"""A chain as Arrow record batches."""
+
+import weakref
+from collections.abc import Iterator
+from itertools import pairwise
+
+import pyarrow as pa
+
+from lancefeed._adapters.reading import Chunks, reader_of, sources_of
+from lancefeed._chain.chain import Chain
+from lancefeed._reader.stats import Stats
+from lancefeed_core.arrays import Indices, running_total
+from lancefeed_core.columns.schemas import Columns
+
+
+def record_batches(chain: Chain, pass_number: int, stats: Stats) -> pa.RecordBatchReader:
+    form, batch = chain.form, chain.order.batch
+    is_padded = (batch and batch.is_padded) or chain.order.added_columns
+    if form.fills or form.pads or form.sparse or form.yield_fn or is_padded:
+        raise ValueError(
+            "to_arrow() gives the rows as they are stored: leave out fill_null(), pad(), "
+            "to_sparse(), pad_remainder, boundaries and yield_fn"
+        )
+    columns = Columns(chain.input.schema_message)
+    reader = reader_of(chain, sources_of(chain, stats), pass_number)
+    return pa.RecordBatchReader.from_batches(columns.typed, _Steps(chain, Chunks(reader), columns))
+
+
+class _Steps(Iterator[pa.RecordBatch]):
+    """Not a generator, which an error or Ctrl-C would end as if the rows had run out."""
+
+    def __init__(self, chain: Chain, chunks: Chunks, columns: Columns) -> None:
+        self._order, self._chunks, self._columns = chain.order, chunks, columns
+        self._ready: list[pa.RecordBatch] = []
+        self._given = self._next_step = 0
+        weakref.finalize(self, chunks.close)
+
+    def __next__(self) -> pa.RecordBatch:
+        while self._given == len(self._ready):
+            if self._next_step == self._order.steps:
+                raise StopIteration
+            batches, step_rows = self._chunks.read(self._next_step)
+            ready = self._by_step(batches, step_rows) if self._order.batch else batches
+            self._ready, self._given, self._next_step = ready, 0, self._next_step + len(step_rows)
+        batch = self._columns.to_typed(self._ready[self._given])
+        self._given += 1
+        return batch
+
+    def _by_step(self, batches: list[pa.RecordBatch], step_rows: Indices) -> list[pa.RecordBatch]:
+        table = pa.Table.from_batches(batches, self._columns.wire)
+        return [
+            pa.RecordBatch.from_arrays(
+                list(map(_whole, table[start:stop].columns)), schema=table.schema
+            )
+            for start, stop in pairwise(running_total(step_rows).tolist())
+        ]
+
+
+def _whole(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

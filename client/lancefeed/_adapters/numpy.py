@@ -1,0 +1,129 @@
+"""A chain as NumPy arrays."""
+
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import Any
+
+import pyarrow as pa
+
+from lancefeed._adapters.reading import Chunks, Reading
+from lancefeed._chain.chain import Chain
+from lancefeed._passes import Passes
+from lancefeed._reader.stats import Stats
+from lancefeed._state.position import Position
+from lancefeed_core.arrays import Indices, running_total
+from lancefeed_core.columns.assemble import Arrays, assemble, finish
+from lancefeed_core.columns.form import tuples
+
+
+class NumpyFeed:
+    def __init__(self, passes: Passes) -> None:
+        self.chain, self._passes = passes.chain, passes
+
+    @cached_property
+    def reading(self) -> Reading:
+        return Reading.of(self.chain, self._passes.family.stats)
+
+    def __iter__(self) -> "FeedIterator":
+        reading, number = self.reading, self._passes.begin_next()
+        return FeedIterator(reading, number, partial(self._passes.abandon, number))
+
+    def __len__(self) -> int:
+        if (steps := self.chain.order.steps) is None:
+            raise TypeError("an endless Feed has no length")
+        return steps
+
+
+def one_pass(chain: Chain, stats: Stats) -> "FeedIterator":
+    """For an adapter that counts the epochs itself."""
+    return FeedIterator(Reading.of(chain, stats), chain.stated_pass or 0, lambda: None)
+
+
+class FeedIterator(Iterator[Any]):
+    """One pass. A step that fails raises, and the next call goes on after it, as in tf.data."""
+
+    def __init__(
+        self, reading: Reading, pass_number: int, on_abandoned: Callable[[], None]
+    ) -> None:
+        if reading.chain.form.sparse & {leaf.name for leaf in reading.layout.leaves}:
+            raise ValueError("to_sparse() makes TensorFlow's sparse tensors: read it with to_tf()")
+        self._reading, self._pass_number = reading, pass_number
+        self._reader = Chunks(reading.reader(pass_number))
+        self._ready: dict[int, Arrays | ValueError] = {}  # by step
+        self.step = 0
+        self._has_failed = False
+        self._converting_seconds = 0.0  # told once for each chunk, since a step may be one row
+        self._abandoned = weakref.finalize(self, on_abandoned)
+        self._abandoned.atexit = False
+        weakref.finalize(self, self._reader.close)
+
+    def state(self) -> dict[str, Any]:
+        """The position after the elements given so far, for `resume`. A step that has just failed
+        is not among them."""
+        return self.state_at(self.step)
+
+    def state_at(self, step: int) -> dict[str, Any]:
+        return Position(self._reading.chain.at_pass(self._pass_number), step).state()
+
+    def __next__(self) -> Any:
+        element = self.peek()
+        self.step += 1  # last, so that Ctrl-C at any earlier line loses nothing
+        return element
+
+    def peek(self) -> Any:
+        """The element at `step`, which the caller then moves on."""
+        order = self._reading.chain.order
+        if self._has_failed:
+            self.step, self._has_failed = self.step + 1, False
+        if self.step == order.steps:
+            self._abandoned.detach()
+            raise StopIteration
+        try:
+            chunk = None if self.step in self._ready else self._reader.read(self.step)
+            started = time.perf_counter()
+            if chunk:
+                self._ready = dict(enumerate(self._steps(*chunk), self.step))
+            element = self._element(self._ready[self.step])
+            self._converting_seconds += time.perf_counter() - started
+        except Exception as error:
+            self._has_failed = not isinstance(error, ConnectionError)  # an outage skips nothing
+            raise
+        if self.step + 1 not in self._ready:
+            self._reading.stats.converted(self._converting_seconds)
+            self._converting_seconds, self._ready = 0.0, {}
+        if self.step + 1 == order.steps:
+            self._abandoned.detach()
+        return element
+
+    def _steps(
+        self, batches: list[pa.RecordBatch], step_rows: Indices
+    ) -> list[Arrays | ValueError]:
+        layout, edges = self._reading.layout, list(pairwise(running_total(step_rows).tolist()))
+        try:
+            arrays = assemble(layout, layout.flatten(batches, step_rows))
+        except ValueError as error:
+            if len(edges) == 1:
+                return [error]
+            table = pa.Table.from_batches(batches)
+            return [
+                self._steps(table[start:stop].to_batches(), step_rows[step : step + 1])[0]
+                for step, (start, stop) in enumerate(edges)
+            ]
+        return [
+            {path: array[start:stop] for path, array in arrays.items()} for start, stop in edges
+        ]
+
+    def _element(self, arrays: Arrays | ValueError) -> Any:
+        if isinstance(arrays, ValueError):
+            raise arrays
+        reading, form = self._reading, self._reading.form
+        arrays = finish(reading.layout, form, arrays, reading.padded_rows)
+        if not reading.chain.order.batch:
+            arrays = {path: array[0] for path, array in arrays.items()}
+        element = form.element(arrays)
+        if not form.yield_fn:
+            return element
+        return tuples(form.yield_fn(*element) if form.supervised[1:] else form.yield_fn(element))

@@ -1,0 +1,183 @@
+"""What iterating a chain needs, in any framework: its buffers' layout and the way to its rows."""
+
+import threading
+import warnings
+from dataclasses import dataclass, replace
+from functools import partial
+
+import pyarrow as pa
+
+from lancefeed._arguments import column_names
+from lancefeed._chain.chain import Chain
+from lancefeed._reader.fetch import Source
+from lancefeed._reader.mixing import MixReader
+from lancefeed._reader.read_ahead import Reader
+from lancefeed._reader.stats import Stats
+from lancefeed._reader.stripes import reader_for
+from lancefeed_core.arrays import Indices, ceil_div
+from lancefeed_core.columns.flatten import Layout
+from lancefeed_core.columns.form import Form, is_within
+from lancefeed_core.columns.pad import Pad
+from lancefeed_core.columns.schemas import read_storage_schema, wire_schema
+from lancefeed_core.messages import quoted
+from lancefeed_core.order.located import VALID
+from lancefeed_core.order.order import Order
+from lancefeed_core.planning.pieces import Pieces
+from lancefeed_core.query.select import Select
+
+_MIX_FETCHES_AT_ONCE = 24
+_MEASURED_SOURCES = 32  # for the sizes of pieces, on which no bound rests
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    chain: Chain
+    form: Form
+    layout: Layout
+    masks: tuple[str, ...]
+    sources: list[Source]
+
+    @classmethod
+    def of(cls, chain: Chain, stats: Stats, is_paged: bool = False) -> "Reading":
+        """Raises what could not be known until the chain was finished."""
+        form, schema = chain.form, chain.storage_schema
+        masks = tuple(
+            name for name in form.null_masks if any(is_within(name, c) for c in schema.names)
+        )
+        layout = Layout.of(schema, form.fills, masks, chain.order)
+        _check_added_names(chain, layout)
+        _check_valid_column(chain)
+        return cls(
+            chain,
+            _with_told_sizes(chain, layout),
+            layout,
+            masks,
+            sources_of(chain, stats, is_paged),
+        )
+
+    @property
+    def pieces(self) -> Pieces:
+        """Their sizes are the same for all the sources of a mix."""
+        return self.sources[0].pieces
+
+    @property
+    def stats(self) -> Stats:
+        return self.sources[0].stats
+
+    @property
+    def padded_rows(self) -> int | None:
+        """The rows that a short element is filled up to."""
+        batch = self.chain.order.batch
+        return self.static_rows if batch and batch.is_padded else None
+
+    @property
+    def static_rows(self) -> int | None:
+        batch, split = self.chain.order.batch, self.chain.order.split
+        return batch.rows // split.count if batch and batch.has_one_size else None
+
+    def reader(self, pass_number: int, end: int | None = None) -> Reader | MixReader:
+        return reader_of(self.chain, self.sources, pass_number, end)
+
+
+def sources_of(chain: Chain, stats: Stats, is_paged: bool = False) -> list[Source]:
+    for table in chain.tables:
+        if table.plan.unreadable and not any(isinstance(each, Select) for each in table.clauses):
+            names = list(table.plan.unreadable)
+            warnings.warn(
+                f"Lance cannot read names with backticks, so {names} are left out", stacklevel=2
+            )
+    stride = ceil_div(len(chain.tables), _MEASURED_SOURCES)
+    row_bytes = max(table.ask(measure=True).row_bytes for table in chain.tables[::stride])
+    is_costly = any(table.has_transforms for table in chain.tables)
+    row_seconds = max(table.plan.row_seconds for table in chain.tables)
+    sources = []
+    for table, clauses, order in chain.parts:
+        pieces = Pieces(
+            order,
+            row_bytes,
+            columns=len(chain.storage_schema),
+            is_costly=is_costly,
+            may_share=table.plan.shares_reads,
+            is_paged=is_paged,
+            row_seconds=row_seconds,
+        )
+        query, schema = table.query(clauses), _batch_schema(table.plan.schema, order)
+        sources.append(
+            Source(table.connection, query, pieces, schema, stats, table.plan.has_disk_cache)
+        )
+    return sources
+
+
+def _batch_schema(message: bytes, order: Order) -> pa.Schema:
+    return pa.schema([*wire_schema(read_storage_schema(message)), *order.added_columns.items()])
+
+
+def reader_of(
+    chain: Chain, sources: list[Source], pass_number: int, end: int | None = None
+) -> Reader | MixReader:
+    if not chain.mixture:
+        return reader_for(sources[0], pass_number, end)
+    turns = threading.Semaphore(_MIX_FETCHES_AT_ONCE)
+    readers = [reader_for(replace(source, turns=turns), pass_number, end) for source in sources]
+    owners = partial(chain.order.row_numbers, epoch=0)
+    return MixReader(
+        chain.order, _batch_schema(chain.input.schema_message, chain.order), readers, owners
+    )
+
+
+def _with_told_sizes(chain: Chain, layout: Layout) -> Form:
+    """The form, with a pad for the column that boundaries size."""
+    batch, pads = chain.order.batching[0], dict(chain.form.pads)
+    for leaf in layout.others if batch.padded_sizes else ():
+        if is_within(leaf.name, batch.measured_column or ""):
+            pad = pads.get(leaf.name) or Pad.of(leaf, None, 0, None, None)
+            if pad.sizes[0] is not None or leaf.name in chain.form.sparse:
+                raise ValueError(f"boundaries size column {leaf.name!r}: give pad() None for it")
+            pads[leaf.name] = replace(pad, told_size_or=batch.padded_sizes[-1])
+    return replace(chain.form, pads=pads)
+
+
+def _check_added_names(chain: Chain, layout: Layout) -> None:
+    """A select may have taken a mask's name since the mask was asked for."""
+    made = {leaf.name for leaf in layout.leaves}
+    for mask, column in chain.form.mask_columns.items():
+        if mask in chain.storage_schema.names and any(is_within(name, column) for name in made):
+            raise ValueError(
+                f"the mask would replace column {quoted(mask)}: rename that column with select()"
+            )
+
+
+def _check_valid_column(chain: Chain) -> None:
+    batch = chain.order.batch
+    is_padded = batch is not None and (batch.is_padded or batch.has_copies)
+    is_stored = VALID in chain.storage_schema.names
+    is_used = any(VALID in column_names(part) for part in chain.form.supervised)
+    if is_padded and is_stored:
+        raise ValueError(f"pad_remainder adds {VALID!r}: rename that column with select()")
+    if is_used and not (is_padded or is_stored):
+        raise ValueError(f"there is no column {VALID!r}: batch(..., pad_remainder=True) adds it")
+    if is_padded and chain.form.supervised[1:] and not is_used:
+        warnings.warn(
+            f"the model will train on padding rows: pass weights={VALID!r} to as_supervised()",
+            stacklevel=2,
+        )
+
+
+class Chunks:
+    """One pass's reader, for a caller that Ctrl-C may stop at any line."""
+
+    def __init__(self, reader: Reader | MixReader) -> None:
+        self.close, self._reader = reader.close, reader
+        self._is_reading = False
+
+    def read(self, step: int) -> tuple[list[pa.RecordBatch], Indices]:
+        if self._is_reading:  # it may have been stopped with its rows half taken
+            self._reader.close()
+        self._is_reading = True
+        try:
+            chunk = self._reader.read(step)
+        except Exception:
+            self._is_reading = False
+            raise
+        self._is_reading = False
+        return chunk

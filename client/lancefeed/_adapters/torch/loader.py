@@ -1,0 +1,153 @@
+"""`to_dataloader()`: a DataLoader that keeps its own position and its own split."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import distributed
+from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data._utils.pin_memory import pin_memory as pinned
+
+from lancefeed._adapters.torch import trainers
+from lancefeed._adapters.torch.cursor import Cursor, Pass
+from lancefeed._adapters.torch.tensors import tensors
+from lancefeed._chain.chain import Chain
+from lancefeed._reader.stats import Stats
+from lancefeed_core.order.split import Split
+
+
+class _Batches(IterableDataset):
+    """Frameworks rebuild a loader around its dataset, so all the work is done here."""
+
+    def __init__(self, cursor: Cursor, collate_fn: Callable | None, pin_memory: bool) -> None:
+        self.cursor, self._collate_fn = cursor, collate_fn
+        self._pins = pin_memory and torch.cuda.is_available()
+        self.is_prepared = False  # by accelerate
+
+    def __iter__(self) -> Iterator[Any]:
+        if torch.utils.data.get_worker_info():
+            raise ValueError("to_dataloader() reads ahead by itself: for workers, use to_torch()")
+        skipper = trainers.caller("accelerate.data_loader", "SkipDataLoader")
+        if skipper is not None and skipper.skip_batches and self.cursor.position.step:
+            raise ValueError("the loader has resumed by itself: leave skip_first_batches() out")
+        steps = self.cursor.chain.order.steps
+        elements = self.cursor.new_pass(
+            self._own_part, self._finished, lambda: trainers.keras_position(self, steps)
+        )
+        return self._telling_accelerate(elements) if self.is_prepared else elements
+
+    def set_trainers_epoch(self, epoch: int) -> None:
+        """Resumed at an epoch's end under `max_steps`, Lightning tells one more than it is in."""
+        real = trainers.lightning_epoch()
+        self.cursor.set_epoch(epoch if real is None else real)
+
+    def _own_part(self, chain: Chain) -> Chain:
+        if not chain.split and distributed.is_available() and distributed.is_initialized():
+            config = (
+                _accelerate().state.AcceleratorState().parallelism_config
+                if self.is_prepared
+                else None
+            )
+            alike = config.tp_size * config.cp_size if config else 1  # processes with one batch
+            hosts, host = distributed.get_world_size() // alike, distributed.get_rank() // alike
+            chain = chain.with_split(Split(hosts, host))
+        if chain.split:
+            trainers.refuse_second_split()
+        return chain
+
+    def _finished(self, arrays: Any) -> Any:
+        batch = self._collate_fn(tensors(arrays)) if self._collate_fn else tensors(arrays)
+        batch = pinned(batch) if self._pins else batch
+        if self.is_prepared:
+            device = _accelerate().PartialState().device
+            return _accelerate().utils.send_to_device(batch, device, non_blocking=self._pins)
+        return batch
+
+    def _telling_accelerate(self, elements: Pass) -> Iterator[Any]:
+        with known_to_accelerate(self.cursor.position.chain) as ending:
+            for batch in elements:
+                reached = self.cursor.position
+                ending.end_of_dataloader = reached.step == reached.steps
+                yield batch
+
+
+class _FiniteBatches(_Batches):
+    def __len__(self) -> int:
+        return self.cursor.start.chain.as_written.order.end
+
+
+class Ending:
+    """What accelerate asks of a loader, to step at its end and to drop padding from metrics."""
+
+    def __init__(self, chain: Chain) -> None:
+        batch, level = chain.order.batching
+        is_filled = (batch.is_padded or batch.has_copies) and not level.later
+        self.remainder = (level.inner.length or 0) % batch.rows if is_filled else 0
+        self.end_of_dataloader = False
+
+
+@contextmanager
+def known_to_accelerate(chain: Chain) -> Iterator[Ending]:
+    state, ending = _accelerate().state.GradientState(), Ending(chain)
+    state._add_dataloader(ending)
+    try:
+        yield ending
+    finally:
+        state._remove_dataloader(ending)
+
+
+def _accelerate() -> Any:
+    return sys.modules["accelerate"]
+
+
+def _as_it_is(batch: Any) -> Any:
+    return batch
+
+
+class FeedLoader(DataLoader):
+    """This process's part of each global batch."""
+
+    use_stateful_dataloader = True  # so that accelerate's checkpoints hold the position
+
+    def __init__(self, dataset: _Batches, **options: Any) -> None:
+        super().__init__(dataset, **options)
+        self.sampler.set_epoch = dataset.set_trainers_epoch  # where Lightning and Keras look
+
+    @classmethod
+    def of(
+        cls,
+        chain: Chain,
+        stats: Stats,
+        collate_fn: Callable | None,
+        pin_memory: bool,
+        allow_changes: bool,
+    ) -> "FeedLoader":
+        if not chain.order.batch:
+            raise ValueError("to_dataloader() splits global batches: call batch(global_size) first")
+        kind = _Batches if chain.order.steps is None else _FiniteBatches
+        dataset = kind(Cursor(chain, stats, allow_changes), collate_fn, pin_memory)
+        return cls(dataset, batch_size=None, collate_fn=_as_it_is)
+
+    def set_epoch(self, epoch: int) -> None:
+        """The epoch of the next pass. Only a loaded state's own epoch starts midway."""
+        self.dataset.cursor.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the batches given so far. It is the same in every process."""
+        return self.dataset.cursor.position.state()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Goes on from a state, which may come from another number of processes."""
+        self.dataset.cursor.load(state)
+
+    @property
+    def _is_accelerate_prepared(self) -> bool:
+        """`accelerator.prepare` asks, and then leaves us to do its part."""
+        self.dataset.is_prepared |= trainers.caller("accelerate", "Accelerator") is not None
+        return True
+
+    @_is_accelerate_prepared.setter
+    def _is_accelerate_prepared(self, _: bool) -> None:
+        pass

@@ -1,0 +1,95 @@
+"""The calls that `Feed` and `LanceDataset` share."""
+
+from typing import Any
+
+import pyarrow as pa
+
+from lancefeed._calls.as_supervised import as_supervised
+from lancefeed._calls.batch import batch
+from lancefeed._calls.chained import Chained
+from lancefeed._calls.consumed import consumed
+from lancefeed._calls.decode_audio import decode_audio
+from lancefeed._calls.decode_image import decode_image
+from lancefeed._calls.decode_video import decode_video
+from lancefeed._calls.epoch import epoch
+from lancefeed._calls.fill_null import fill_null
+from lancefeed._calls.filter import filter
+from lancefeed._calls.origins import origins
+from lancefeed._calls.pack import pack
+from lancefeed._calls.pad import pad
+from lancefeed._calls.random_split import random_split
+from lancefeed._calls.repeat import repeat
+from lancefeed._calls.resume import resume, state
+from lancefeed._calls.select import select, with_columns
+from lancefeed._calls.shuffle import shuffle
+from lancefeed._calls.slices import shard, skip, take
+from lancefeed._calls.split import split
+from lancefeed._calls.to_sparse import to_sparse
+from lancefeed._calls.transform import transform
+from lancefeed._calls.with_context import with_context
+from lancefeed._chain.explain import summary
+from lancefeed._chain.identity import fingerprint
+
+
+class Calls(Chained):
+    """Each method gives a new dataset of the same kind, and leaves this one as it is."""
+
+    filter = filter
+    select = select
+    with_columns = with_columns
+    random_split = random_split
+    pack = pack
+    with_context = with_context
+    transform = transform
+    decode_image = decode_image
+    decode_audio = decode_audio
+    decode_video = decode_video
+    shuffle = shuffle
+    batch_size = batch = batch
+    take = take
+    skip = skip
+    shard = shard
+    repeat = repeat
+    split = split
+    epoch = epoch
+    fill_null = fill_null
+    pad = pad
+    to_sparse = to_sparse
+    as_supervised = as_supervised
+    state = state
+    resume = resume
+    consumed = consumed
+    origins = origins
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {summary(self._chain)}>"
+
+    @property
+    def schema(self) -> pa.Schema:
+        """The Arrow schema of the selected columns."""
+        return self._chain.schema
+
+    @property
+    def version(self) -> int:
+        """The pinned version; in a mix, the first source's."""
+        return self._chain.tables[0].plan.version
+
+    @property
+    def num_rows(self) -> int:
+        """The rows that match the filters: sequences after `pack`, and all sources' in a mix."""
+        return sum(table.plan.rows for table in self._chain.tables)
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for datasets with the same rows in the same order, whatever their split."""
+        return fingerprint(self._chain)
+
+    def stats(self) -> dict[str, Any]:
+        """What this process has read of this dataset, and of those made from it, and why it waited.
+
+        Returns:
+            `rows`, `bytes`, `route` and `waited_seconds`; `waited`, with those seconds under
+            "storage", "transforms", "admission", "network" and "conversion"; and `workers`, with
+            the same for each address.
+        """
+        return self._passes.family.stats.as_dict()

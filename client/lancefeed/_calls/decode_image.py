@@ -1,0 +1,77 @@
+"""`decode_image`."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from lancefeed._arguments import (
+    unwrapped,
+)
+from lancefeed._calls.chained import Self
+from lancefeed._calls.transform import transformed
+from lancefeed._chain.chain import Chain
+from lancefeed_core.media import RATIO, SCALE, ImageSettings
+from lancefeed_core.query.select import meaning_of
+from lancefeed_core.query.transform import Transform
+
+
+def decode_image(
+    self: Self,
+    column: str,
+    size: int | Sequence[int],
+    *,
+    crop: str | None = "center",
+    flip: bool = False,
+    on_error: str = "raise",
+    scale: Sequence[float] = SCALE,
+    ratio: Sequence[float] = RATIO,
+    center_fraction: float = 1.0,
+    antialias: bool = False,
+    view: int | None = None,
+    mode: str = "rgb",
+    boxes: str | None = None,
+    shrink: int | None = None,
+) -> Self:
+    """Decodes images on the workers, to RGB `uint8 [height, width, 3]`.
+
+    Args:
+        column: Encoded bytes or a Hugging Face `{bytes, path}` struct, or a list of those.
+        size: (height, width), or one number for both.
+        crop: "center", "random" for a random resized crop, or None to stretch.
+        flip: Mirrors half of the images.
+        on_error: "raise" fails the step. "mask" gives zeros and a bool `<column>_valid`.
+        scale: The range of a random crop's share of the area.
+        ratio: The range of its width over its height.
+        center_fraction: A centre crop's share of the largest one; 0.875 is ImageNet's.
+        antialias: Resizes JPEGs exactly as Pillow does, at about half the speed.
+        view: Calls with the same one get the same crop and flip. None is 0.
+        mode: Or "gray", for `[h, w, 1]`; or "labels", for the stored values as `int32 [h, w]`.
+        boxes: A column of `[x0, y0, x1, y1]` in pixels, which follow into the output's.
+        shrink: First scales the short side down to this, a step that `--cache-dir` keeps.
+    """
+    given: Any = column, on_error, size, crop, flip, scale, ratio, center_fraction, antialias
+    settings = ImageSettings(*map(unwrapped, (*given, view, mode, boxes, shrink)))
+    if _has_twin(self._chain, settings.arguments):
+        self._passes.family.warn(
+            "two decode_image() calls on copies of one column get the same crop and flip. For "
+            "independent ones, pass view=0 and view=1. To keep them alike, pass view=0 to both"
+        )
+    return self._derive(transformed(self._chain, settings.name, settings.arguments, settings.call))
+
+
+def _has_twin(chain: Chain, arguments: dict[str, Any]) -> bool:
+    clauses = chain.tables[0].clauses
+    earlier = (
+        (json.loads(each.arguments), clauses[:at])
+        for at, each in enumerate(clauses)
+        if isinstance(each, Transform) and each.name == ImageSettings.name
+    )
+    own = meaning_of(arguments["column"], clauses)
+    return _is_random_by_default(arguments) and any(
+        _is_random_by_default(other) and meaning_of(other["column"], before) == own
+        for other, before in earlier
+    )
+
+
+def _is_random_by_default(arguments: dict[str, Any]) -> bool:
+    return "view" not in arguments and (arguments["crop"] == "random" or arguments["flip"])

@@ -1,0 +1,114 @@
+"""`mix`: several datasets as one."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from lancefeed._arguments import at_least, column_names, integer, shares
+from lancefeed._calls.chained import Chained, Self
+from lancefeed._calls.select import selected
+from lancefeed._chain.chain import Chain
+from lancefeed._chain.mixture import Blend, Mixture
+from lancefeed._chain.source import Name
+from lancefeed_core.columns.form import Form
+from lancefeed_core.messages import quoted, unknown
+from lancefeed_core.query.constant import Constant
+
+GivenWeights = Sequence[float] | Mapping[str, float]
+
+
+def mix(
+    sources: Iterable[Self] | Mapping[str, Self],
+    weights: GivenWeights,
+    *,
+    seed: int = 0,
+    schedule: Mapping[int, GivenWeights] | None = None,
+    source_column: str | None = None,
+) -> Self:
+    """Endless rows drawn from several datasets: `mix({"web": web, "code": code}, {"web": 7, ...})`.
+
+    Every global batch holds the proportions to within a row or two. Each source gives all its rows
+    before it repeats one.
+
+    Args:
+        sources: `Feed`s, or `LanceDataset`s, with the same columns: a list, or a dict by name.
+            Shuffle each before, and batch the mix after.
+        weights: For each source, its share of the rows. They need not add up to 1.
+        seed: Changes where in a batch each source's rows stand.
+        schedule: {rows: weights}. Those weights hold once the mix has given that many rows.
+        source_column: The name of a column to add, with each row's index among the sources.
+    """
+    named: dict[Any, Self] = {} if isinstance(sources, Chained) else _by_name(sources)
+    datasets, names = list(named.values()), list(named)
+    if len({type(each) for each in datasets}) != 1 or not isinstance(datasets[0], Chained):
+        raise ValueError(
+            "mix() takes a list of Feeds, or a list of LanceDatasets, or a dict of them"
+        )
+    if not isinstance(schedule, Mapping | None):
+        raise ValueError("a schedule is {rows: weights}, such as {1_000_000: [1, 1]}")
+    phases = {0: _in_order(weights, names)}
+    for rows, later in (schedule or {}).items():
+        phases[at_least(1, "the rows in a schedule", rows)] = _in_order(later, names)
+    first = datasets[0]._chain
+    chains = [_checked(name, each._chain, first) for name, each in named.items()]
+    kept = [at for at in range(len(names)) if any(each[at] for each in phases.values())]
+    for at in kept:
+        if chains[at].order.steps == 0:
+            raise ValueError(
+                f"source {names[at]!r} has no rows: leave it out, or give it a weight of 0"
+            )
+        if source_column is not None:
+            chains[at] = _with_constant(chains[at], column_names([source_column])[0], at)
+    (_, own), *changes = ((rows, tuple(phases[rows][at] for at in kept)) for rows in sorted(phases))
+    mixture = Mixture(
+        tuple(replace(chains[at].sources[0], name=names[at]) for at in kept),
+        Blend(own, integer("seed", seed), tuple(changes)),
+        tuple(names[at] for at in sorted({*range(len(names))} - {*kept})),
+    )
+    result = datasets[0]._derive(Chain(mixture, (mixture.stage,), form=first.form))
+    result._passes.family.stats.parent = None  # the first source has not read the others' rows
+    return result
+
+
+def _by_name(sources: Iterable[Self] | Mapping[str, Self]) -> dict[Any, Self]:
+    if not isinstance(sources, Mapping):
+        return dict(enumerate(sources))
+    for name in sources:
+        if not isinstance(name, str):
+            raise ValueError(f"a source's name is a string, not {name!r}")
+    return dict(sources)
+
+
+def _in_order(weights: Any, names: list[Name]) -> list[float]:
+    if isinstance(weights, Mapping):
+        if not isinstance(names[0], str):
+            raise ValueError("weights must be a list of numbers, unless the sources are a dict too")
+        if others := [str(name) for name in weights if name not in names]:
+            raise ValueError(f"weights: {unknown('source', others[0], map(str, names))}")
+        if missing := [str(name) for name in names if name not in weights]:
+            raise ValueError(f"weights: source {quoted(missing[0])} has none. 0 leaves it out")
+        weights = [weights[name] for name in names]
+    parts = shares("weights", weights)
+    if len(parts) != len(names) or not any(parts):
+        raise ValueError(f"mix() needs a weight for each of its {len(names)} sources, not all 0")
+    return parts
+
+
+def _checked(name: Name, chain: Chain, first: Chain) -> Chain:
+    if chain.order.batch or chain.mixture:
+        raise ValueError(
+            f"source {name!r} is batched or mixed: mix rows, and call batch() on the mix"
+        )
+    if chain.form != first.form:
+        raise ValueError("call fill_null(), pad(), to_sparse() and as_supervised() on the mix")
+    chain, names = replace(chain, form=Form()), first.storage_schema.names
+    own = chain.storage_schema.names
+    return selected(chain, names) if own != names and sorted(own) == sorted(names) else chain
+
+
+def _with_constant(chain: Chain, name: str, value: int) -> Chain:
+    if name in chain.storage_schema.names:
+        raise ValueError(f"source_column: there is a column {quoted(name)} already")
+    if any(clause.ends_sql for clause in chain.tables[0].clauses):
+        return chain.with_clause(Constant(name, value))
+    return selected(chain, {name: f"CAST({value} AS INT)"}, kept=chain.storage_schema.names)

@@ -1,0 +1,84 @@
+"""`pack`."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from lancefeed._arguments import (
+    at_least,
+    column_names,
+    flag,
+    plain_value,
+)
+from lancefeed._calls.chained import Columns, Self
+from lancefeed_core.columns.form import Form
+from lancefeed_core.messages import unknown
+from lancefeed_core.query.pack import Pack
+from lancefeed_wire.v1 import lancefeed_pb2 as pb
+
+_OVERLONG = {"raise": pb.Pack.REFUSE, "truncate": pb.Pack.TRUNCATE, "drop": pb.Pack.DROP}
+_OVERLONG |= {"split": pb.Pack.SPLIT}
+
+
+def pack(
+    self: Self,
+    column: Columns,
+    length: int,
+    *,
+    eos: Any = None,
+    whole: bool = False,
+    lengths: str | None = None,
+    overlong: str = "raise",
+    bos: Any = None,
+    padding: Any = 0,
+) -> Self:
+    """Joins documents into sequences: `pack("tokens", 4096, eos=2)`.
+
+    Each row then has `column`, `segment_ids` (from 1; 0 is padding) and `positions`.
+
+    Args:
+        column: A list of numbers, or several that are aligned.
+        length: The items in a sequence.
+        eos: Follows each document in the first column, where the others get their padding; or
+            {column: value}.
+        whole: Cuts no document, at the price of a little padding.
+        lengths: A stored column with the lists' lengths, which saves reading them to plan.
+        overlong: With `whole`, for a document that cannot fit: "raise", "split", "truncate" or
+            "drop".
+        bos: As `eos`, before each document.
+        padding: Fills a sequence up in the first column, where the others get 0; or
+            {column: value}, such as {"labels": -100}.
+    """
+    chain = self._chain
+    if chain.stages or chain.form != Form():
+        raise ValueError(
+            "pack() makes new rows, so put it before shuffle, batch, mix, take and the like"
+        )
+    if overlong not in _OVERLONG:
+        raise ValueError(f"overlong is 'raise', 'split', 'truncate' or 'drop', not {overlong!r}")
+    if not flag("whole", whole) and overlong != "raise":
+        raise ValueError("overlong needs whole=True")
+    names = column_names(column)
+    bos, eos = _by_column("bos", bos, names), _by_column("eos", eos, names)
+    pads = dict.fromkeys(names, "0") | _by_column("padding", padding, names)
+    has_padding = set(pads.values()) != {"0"}
+    clause = Pack(
+        columns=tuple(names),
+        length=at_least(1, "length", length),
+        eos=tuple((pads | eos)[name] for name in names) if eos else (),
+        whole=bool(whole),
+        lengths=None if lengths is None else column_names([lengths])[0],
+        overlong=_OVERLONG[overlong],
+        bos=tuple((pads | bos)[name] for name in names) if bos else (),
+        padding=tuple(pads[name] for name in names) if has_padding else (),
+    )
+    return self._derive(chain.with_clause(clause))
+
+
+def _by_column(mark: str, value: Any, names: list[str]) -> dict[str, str]:
+    """As JSON."""
+    if not isinstance(value, Mapping):
+        value = {} if value is None else dict.fromkeys(names[:1], value)
+    if others := [name for name in value if name not in names]:
+        raise ValueError(f"{mark}: {unknown('packed column', str(others[0]), names)}")
+    return {name: json.dumps(each, default=plain_value) for name, each in value.items()}

@@ -1,0 +1,31 @@
+"""`random_split`."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+from lancefeed._arguments import column_names, integer, shares
+from lancefeed._calls.chained import Self
+from lancefeed_core.query.sample import Sample
+
+
+def random_split(
+    self: Self, fractions: Sequence[float], *, seed: int = 0, by: str | None = None
+) -> list[Self]:
+    """Disjoint datasets that cover the rows: `train, test = feed.random_split([0.9, 0.1])`.
+
+    Args:
+        fractions: Their shares of the rows, which add up to 1.
+        seed: The same on every host.
+        by: A column whose value alone decides a row's side. That survives appends, and keeps
+            rows with one value together, but the shares hold only on average.
+    """
+    chain = self._chain
+    parts = shares("fractions", fractions)
+    if not math.isclose(sum(parts), 1, abs_tol=1e-6):
+        raise ValueError(f"fractions must add up to 1, not to {sum(parts):g}")
+    edges = [0.0, *(min(1.0, round(edge, 12)) for edge in accumulate(parts[:-1])), 1.0]
+    seed, by = integer("seed", seed), None if by is None else column_names([by])[0]
+    samples = (Sample(seed, start, stop, by) for start, stop in pairwise(edges))
+    clauses = (each.as_share_of(chain.tables[0].clauses) for each in samples)
+    return [self._derive(chain.with_clause(clause)) for clause in clauses]

@@ -1,0 +1,30 @@
+"""`state` and `resume`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from lancefeed._arguments import flag, integer
+from lancefeed._calls.chained import Chained, Self
+from lancefeed._state.formats import opened
+from lancefeed._state.position import Position
+from lancefeed._state.resume import resumed
+
+
+def state(self: Chained, step: int) -> dict[str, Any]:
+    """A JSON-ready dict for the position after `step` elements of this dataset."""
+    self._passes.check_state()
+    return Position.checked(self._chain, integer("step", step), "state()").state()
+
+
+def resume(self: Self, state: Mapping[str, Any] | None, *, allow_changes: bool = False) -> Self:
+    """This dataset from that position on, at the state's version and epoch.
+
+    Args:
+        state: None, for a job that has saved nothing yet, starts at the beginning.
+        allow_changes: The batch size may differ from the state's, and so may a transform's
+            arguments and a mix's weights, schedule and sources. Each source goes on from its own
+            next row.
+    """
+    if state is None:
+        return self._derive(self._chain)
+    return self._derive(resumed(self._chain, opened(state), flag("allow_changes", allow_changes)))

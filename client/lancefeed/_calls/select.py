@@ -1,0 +1,39 @@
+"""`select` and `with_columns`."""
+
+from collections.abc import Mapping, Sequence
+
+from lancefeed._arguments import column_names
+from lancefeed._calls.chained import Columns, Self
+from lancefeed._chain.chain import Chain
+from lancefeed_core.query.select import Select
+
+
+def select(self: Self, columns: Columns | Mapping[str, str]) -> Self:
+    """Keeps some columns, or makes new ones.
+
+    Args:
+        columns: Names, with "a.b" for a nested field; or {name: SQL expression}.
+    """
+    return self._derive(selected(self._chain, columns))
+
+
+def with_columns(self: Self, columns: Mapping[str, str]) -> Self:
+    """Adds columns to those selected, or replaces them: `with_columns({"n": "a + b"})`."""
+    if not isinstance(columns, Mapping):
+        raise ValueError('with_columns() takes {name: SQL expression}, such as {"n": "a + b"}')
+    return self._derive(selected(self._chain, columns, kept=self._chain.storage_schema.names))
+
+
+def selected(chain: Chain, columns: Columns | Mapping[str, str], kept: Sequence[str] = ()) -> Chain:
+    if chain.form.supervised:
+        raise ValueError("as_supervised() has chosen the columns: put select() before it")
+    names = column_names(columns)
+    texts = column_names(columns.values()) if isinstance(columns, Mapping) else None
+    select = Select(tuple(zip(names, texts, strict=True))) if texts else Select.of(names)
+    if (name := next(filter(chain.form.mentions, select.definitions), None)) is not None:
+        raise ValueError(
+            f"select() redefines {name!r}: put it before fill_null(), pad() and to_sparse()"
+        )
+    if kept:
+        select = Select(tuple((dict.fromkeys(kept) | dict(select.columns)).items()))
+    return chain.with_clause(select)

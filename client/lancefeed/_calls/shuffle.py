@@ -1,0 +1,63 @@
+"""`shuffle`."""
+
+from dataclasses import replace
+
+from lancefeed._arguments import flag, integer
+from lancefeed._calls.chained import Self
+from lancefeed._chain.chain import Chain
+from lancefeed_core.order.batch import Batch
+from lancefeed_core.order.repeat import Repeat
+from lancefeed_core.order.shuffle import Shuffle
+from lancefeed_core.order.spread import Spread
+from lancefeed_core.order.stage import Stage
+
+
+def shuffle(
+    self: Self,
+    buffer_size: int | None = None,
+    seed: int | None = None,
+    reshuffle_each_iteration: bool | None = True,
+    *,
+    exact: bool = False,
+    spread: int | None = None,
+) -> Self:
+    """Shuffles rows over the whole dataset: `shuffle(seed=7)`.
+
+    Args:
+        buffer_size: Taken for the sake of tf.data's habits. It changes nothing.
+        seed: The same on every host. The default is 0.
+        reshuffle_each_iteration: Whether each epoch has an order of its own.
+        exact: Uniform at any size, at the price of random reads.
+        spread: Each host's batch draws on about this many separate places of the table, or on
+            one for each of its rows. Set it for many hosts, or for sorted data.
+    """
+    if buffer_size is not None and self._chain.order.batch and not (exact or spread):
+        raise ValueError(
+            "in tf.data, a buffer_size after batch() shuffles whole batches: to shuffle rows, "
+            "write shuffle(seed=...)"
+        )
+    reshuffle = reshuffle_each_iteration is None or flag(
+        "reshuffle_each_iteration", reshuffle_each_iteration
+    )
+    seed = 0 if seed is None else integer("seed", seed)
+    window_rows = self._chain.tables[0].plan.window_rows
+    stage: Stage = Shuffle(seed, reshuffle, flag("exact", exact), window_rows)
+    if spread is not None:
+        if exact:
+            raise ValueError("exact=True draws each row from anywhere: leave spread out")
+        stage = Spread(seed, reshuffle, window_rows, integer("spread", spread))
+    return self._derive(_inserted(self._chain, stage))
+
+
+def _inserted(chain: Chain, stage: Stage) -> Chain:
+    """Before the batch, and inside any repeats, so that each epoch stays whole."""
+    at = len(chain.stages)
+    while at and isinstance(chain.stages[at - 1], Batch | Repeat):
+        at -= 1
+    if chain.change or any(isinstance(stage, Batch) for stage in chain.stages[:at]):
+        raise ValueError(
+            "rows cannot be shuffled after take, skip, shard or resume have counted batches: "
+            "put shuffle() before them"
+        )
+    stages = (*chain.stages[:at], stage, *chain.stages[at:])
+    return replace(chain, stages=stages, stages_before_resume=None)

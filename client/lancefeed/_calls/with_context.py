@@ -1,0 +1,42 @@
+"""`with_context`."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from itertools import islice
+
+from lancefeed._arguments import column_names, integer
+from lancefeed._calls.chained import Self
+from lancefeed_core.columns.form import Form
+from lancefeed_core.order.shuffle import with_window
+from lancefeed_core.query.context import MAX_OFFSETS, Context
+
+
+def with_context(
+    self: Self, offsets: Mapping[str, Iterable[int]], *, by: str | None = None
+) -> Self:
+    """Gives columns their values in neighbouring rows: `with_context({"action": range(16)})`.
+
+    Each gets an axis, and a bool `<column>_mask` that is false where the edge row stands in.
+
+    Args:
+        by: A column. No context reaches across a change of its value.
+    """
+    chain = self._chain
+    if not isinstance(offsets, Mapping) or not all(
+        isinstance(o, Iterable) for o in offsets.values()
+    ):
+        raise ValueError('with_context() takes {column: offsets}, such as {"action": range(16)}')
+    if chain.form != Form():
+        raise ValueError("put with_context() before fill_null(), pad() and as_supervised()")
+    listed = (
+        tuple(integer("an offset", each) for each in islice(own, MAX_OFFSETS + 1))
+        for own in offsets.values()
+    )
+    pairs = tuple(zip(column_names(offsets), listed, strict=True))
+    chain = chain.with_clause(Context(pairs, None if by is None else column_names([by])[0]))
+    if chain.mixture or chain.is_sliced:
+        return self._derive(chain)
+    rows = chain.tables[0].plan.window_rows  # which is smaller, for larger rows
+    return self._derive(
+        replace(chain, stages=tuple(with_window(stage, rows) for stage in chain.stages))
+    )

@@ -1,0 +1,123 @@
+"""How a state differs from the one that a chain would give."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lancefeed._chain.identity import files_id
+from lancefeed._chain.mixture import Blend
+from lancefeed._chain.source import Name, SavedSource
+from lancefeed_core.order.order import stage_to_dict
+from lancefeed_core.order.stage import Stage
+
+BATCH_SIZE = "batch size"
+_SETTINGS = {"seed": "seed", "reshuffle": "reshuffle_each_iteration", "exact": "shuffle's exact"}
+_SETTINGS |= {"spread": "spread", "rows": BATCH_SIZE}
+_SETTINGS |= {"remainder": "batch remainder (0 keep, 1 drop, 2 pad, 3 copy)"}
+
+
+@dataclass(frozen=True)
+class Difference:
+    what: str
+    reason: str
+    may_change: bool = False
+
+    def __str__(self) -> str:
+        return f"another {self.what}: {self.reason}"
+
+
+class Mismatch(ValueError):
+    def __init__(self, difference: Difference) -> None:
+        remedy = "Resume with what it had, or start a new run"
+        if difference.may_change:
+            remedy = "To go on with that change, pass allow_changes=True"
+        super().__init__(f"the state is from {difference}. {remedy}")
+        self.difference = difference
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ValueError, self.args
+
+
+def allowed(differences: Iterable[Difference], allow_changes: bool = False) -> list[Difference]:
+    """Raises at the first one that is not."""
+    found = []
+    for difference in differences:
+        if not (allow_changes and difference.may_change):
+            raise Mismatch(difference)
+        found.append(difference)
+    return found
+
+
+def in_value(what: str, saved: Any, own: Any, may_change: bool = False) -> Iterator[Difference]:
+    if saved != own:
+        yield Difference(what, f"{saved!r:.300} there, {own!r:.300} here", may_change)
+
+
+def in_calls(saved: SavedSource, own: SavedSource) -> Iterator[Difference]:
+    """These are known without a call to a worker."""
+    yield from in_value("filter", saved.filters, own.filters)
+    if saved.details is not None:
+        yield from in_value("definition of a column", saved.details, own.details)
+    if saved.context not in (None, own.context):
+        yield Difference("chain of calls", "with_context() stands elsewhere among its filters")
+    yield from in_stages(saved.stages, own.stages)
+    for name, version in own.transforms.items():
+        what = f"version of transform {name!r}"
+        yield from in_value(what, saved.transforms.get(name, version), version)
+        calls = ([given for n, given in each.arguments if n == name] for each in (saved, own))
+        for was, now in zip(*calls, strict=False):
+            for key in sorted({*was, *now}):
+                what = f"argument {key} of {name!r}"
+                yield from in_value(what, was.get(key), now.get(key), may_change=True)
+
+
+def in_data(saved: SavedSource, own: SavedSource) -> Iterator[Difference]:
+    """For one version."""
+    has_same_files = files_id(saved.snapshot) == files_id(own.snapshot)
+    if not has_same_files or saved.identity not in (None, own.identity):
+        yield Difference(
+            "snapshot",
+            f"version {saved.version} now holds other data, so this is a different dataset or "
+            "branch, or it was re-created",
+        )
+    yield from in_value("number of matching rows", saved.rows, own.rows)
+
+
+def in_stages(saved: Sequence[Stage], own: Sequence[Stage]) -> Iterator[Difference]:
+    """A shuffle's window is not among them, since a chain takes the state's."""
+    kinds = [[type(stage).__name__.lower() for stage in stages] for stages in (saved, own)]
+    yield from in_value("chain of calls", kinds[0], kinds[1])
+    for was, now in zip(saved, own, strict=True):
+        ((kind, settings),) = stage_to_dict(now).items()
+        call = "take, skip or shard" if kind == "slice" else kind
+        for key, value in settings.items():
+            if key != "window_rows":
+                what, theirs = _SETTINGS.get(key, f"{call} {key}"), stage_to_dict(was)[kind][key]
+                yield from in_value(what, theirs, value, may_change=what == BATCH_SIZE)
+
+
+def in_names(saved: list[Name], own: list[Name]) -> Iterator[Difference]:
+    yield from in_value("number of mixed sources", len(saved), len(own), may_change=True)
+    if isinstance(saved[0], str) and isinstance(own[0], str):
+        yield from in_value("list of sources", saved, own, may_change=True)
+
+
+def in_blend(saved: Blend, own: Blend) -> Iterator[Difference]:
+    def changed(what: str, was: str, now: str) -> Difference:
+        return Difference(what, f"{was:.300} there, {now:.300} here", may_change=True)
+
+    yield from in_value("seed of the mix", saved.seed, own.seed)
+    if saved.whole_weights != own.whole_weights:
+        total = sum(saved.weights) if saved.is_whole else 1
+        shown = [weight / total for weight in saved.weights]
+        yield changed("set of weights", _listed(shown), _listed(own.weights))
+    if saved.whole_schedule != own.whole_schedule:
+        was, now = (
+            ", ".join(f"{rows}: {_listed(weights)}" for rows, weights in blend.schedule)
+            for blend in (saved, own)
+        )
+        yield changed("schedule", f"{{{was}}}", f"{{{now}}}")
+
+
+def _listed(weights: Sequence[float]) -> str:
+    return f"[{', '.join(f'{weight:.6g}' for weight in weights)}]"

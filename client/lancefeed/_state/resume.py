@@ -1,0 +1,140 @@
+"""How a chain goes on from a state, with another batch size or mix if that is allowed."""
+
+import logging
+from dataclasses import replace
+from typing import NamedTuple
+
+from lancefeed._chain.chain import Chain, Change
+from lancefeed._chain.mixture import Handover
+from lancefeed._state.compare import Difference, Mismatch, allowed, in_blend, in_stages, in_value
+from lancefeed._state.sources import Match, matched
+from lancefeed._state.state import Since, State, peel
+from lancefeed_core.order.batch import Batch
+from lancefeed_core.order.order import Order
+from lancefeed_core.order.rebatch import Rebatch
+from lancefeed_core.order.repeat import Repeat
+from lancefeed_core.order.slice import Slice
+
+log = logging.getLogger("lancefeed")
+
+
+class _Resumed(NamedTuple):
+    written: Chain  # at the state's versions
+    going_on: Chain | None = None  # what stands for it, if the run has ever changed
+    steps_before: int = 0  # the run's steps before the first of that
+    changes: tuple[str, ...] = ()
+
+
+def resumed(chain: Chain, saved: State, allow_changes: bool) -> Chain:
+    chain = chain.unresumed[0].as_written
+    stages, span = peel(chain.stages)
+    chain, kinds = replace(chain, stages=stages), {True: "a mix", False: "one table"}
+    allowed(in_value("kind of dataset", kinds[bool(saved.blend)], kinds[bool(chain.mixture)]))
+    matches = matched(chain, saved, allow_changes)
+    found = _mix(chain, saved, matches, allow_changes) if saved.blend else _table(matches[0], saved)
+    if changes := [*(str(each) for match in matches for each in match.changes), *found.changes]:
+        log.warning("resuming at step %d with changes: %s", saved.step, "; ".join(changes)[:2000])
+    last = None if span.count is None else span.start + span.count
+    chain, done = found.written.then(span), saved.step - span.start
+    if going_on := found.going_on:
+        change = Change(chain.stages, found.steps_before, going_on.stages)
+        left = None if last is None else max(0, last - found.steps_before)
+        chain = replace(going_on, change=change).then(Slice(count=left))
+        done = saved.step - found.steps_before
+    if saved.epoch is not None:
+        chain = replace(chain, epoch=saved.epoch, earlier_passes=saved.earlier_passes)
+    if (
+        saved.step < span.start
+        or done > chain.order.end
+        or (last is not None and saved.step > last)
+    ):
+        raise ValueError(f"the state is at step {saved.step}, which take or skip leaves out here")
+    return replace(chain.then(Slice(done)), stages_before_resume=chain.stages, steps_resumed=done)
+
+
+def _table(match: Match, saved: State) -> _Resumed:
+    written, since, saved_rows = match.chain, saved.since or Since(), saved.batch_rows
+    old = _with_batch_size(written, saved_rows)
+    is_changed = old is not written
+    old = _rebatched(old, since.rows, since.batch) if since.batch else old
+    if not is_changed:
+        return _Resumed(written, old if saved.since else None, since.step)
+    batch, level = old.order.batching
+    if level.later[1:] or not all(isinstance(each, Repeat) for each in level.later):
+        reason = "that cannot change where shard, take or skip count batches"
+        raise Mismatch(Difference("batch size", reason))
+    cycles, within = 0, saved.step - since.step
+    if level.later and level.length:
+        cycles, within = divmod(within, level.length)
+    if not batch.measured_column:
+        once = Order(old.order.rows, old.stages[: len(old.stages) - len(level.later)])
+        start = cycles * (level.inner.length or 0) + once.rows_before(within)
+        return _Resumed(written, _rebatched(written, start, since.batch or batch.rows), saved.step)
+    if within not in (0, level.length):
+        reason = (
+            "bucket_by sorts each epoch's rows into batches of one size, so that can change "
+            f"only at an epoch's end, which is in {(level.length or 0) - within:,} steps"
+        )
+        raise Mismatch(Difference("batch size", reason))
+    epochs, steps = cycles + bool(within), written.order.batching[1].length or 0
+    return _Resumed(written, written, saved.step - epochs * steps)
+
+
+def _with_batch_size(chain: Chain, rows: int | None) -> Chain:
+    """Without its split, unless the size is its own, since that may not divide another."""
+    if not (rows and chain.order.batch) or chain.order.batch.rows == rows:
+        return chain
+    stages = (replace(s, rows=rows) if isinstance(s, Batch) else s for s in chain.stages)
+    return replace(chain, stages=tuple(stages), split=None)
+
+
+def _rebatched(chain: Chain, start: int, first_rows: int) -> Chain:
+    """A repeat of the batches moves before them, so that the first epoch can be a shorter one."""
+    batch, level = chain.order.batching
+    period = (level.inner.length or 0) if level.later else 0
+    rebatch = Rebatch(batch.rows, batch.remainder, start, first_rows, period)
+    return replace(
+        chain, stages=(*chain.stages[: chain.stages.index(batch)], *level.later, rebatch)
+    )
+
+
+def _mix(chain: Chain, saved: State, matches: list[Match], allow_changes: bool) -> _Resumed:
+    assert chain.mixture and saved.blend
+    sources = (
+        replace(source, table=match.chain.tables[0], stages=match.chain.stages)
+        for source, match in zip(chain.sources, matches, strict=True)
+    )
+    mixture = replace(chain.mixture, sources=tuple(sources))
+    written, later = replace(chain, input=mixture), chain.stages[1:]
+    differences = allowed(in_blend(saved.blend, mixture.blend), allow_changes)
+    differences += allowed(in_stages(saved.stages, later), allow_changes)
+    changes = *_of_sources(written, saved, matches), *map(str, differences)
+    if not (changes or saved.since):
+        return _Resumed(written)
+    entries, since = [*saved.sources, *saved.resting], saved.since or Since()
+    if changes:
+        if not all(isinstance(each, Batch | Repeat) for each in later):
+            reason = "it cannot change where shard, take or skip come before batch"
+            raise Mismatch(Difference("mix", reason))
+        more = (saved.step - since.step) * (saved.batch_rows or 1)
+        for place, count in enumerate(saved.blend.stage(since.rows).counts(more)):
+            entries[place] = replace(entries[place], given=entries[place].given + count)
+        since = Since(saved.step, since.rows + more)
+    places = {m.place: name for name, m in zip(mixture.names, matches, strict=True)}
+    given = {name: entries[place].given for place, name in places.items() if place is not None}
+    resting = tuple(entry for place, entry in enumerate(entries) if place not in places)
+    mixture = replace(mixture, handover=Handover(since.rows, given, resting))
+    going_on = replace(chain, input=mixture, stages=(mixture.stage, *later))
+    return _Resumed(written, going_on, since.step, changes)
+
+
+def _of_sources(chain: Chain, saved: State, matches: list[Match]) -> list[str]:
+    places, active = [match.place for match in matches], range(len(saved.sources))
+    pairs = list(zip(chain.sources, places, strict=True))
+    kinds = {
+        "new": [source.name for source, place in pairs if place is None],
+        "back": [source.name for source, place in pairs if (place or 0) not in active],
+        "left out": [saved.sources[place].name for place in sorted({*active} - {*places})],
+    }
+    changes = [f"{kind}: {', '.join(map(repr, names))}" for kind, names in kinds.items() if names]
+    return changes or ([] if places == list(active) else ["the order of the sources"])

@@ -1,0 +1,125 @@
+"""Finds each source of a chain in a state, and gives it the version and order that it had."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from lancefeed._chain.chain import Chain
+from lancefeed._chain.identity import fingerprint
+from lancefeed._chain.source import Name, SavedSource
+from lancefeed._chain.table import Table
+from lancefeed._state.compare import (
+    Difference,
+    Mismatch,
+    allowed,
+    in_calls,
+    in_data,
+    in_names,
+    in_value,
+)
+from lancefeed._state.state import State, saved_source
+from lancefeed_core.order.shuffle import with_window
+from lancefeed_core.query.stored import as_format_3_meant
+
+
+class Match(NamedTuple):
+    chain: Chain  # of the source alone
+    place: int | None = None  # among the state's sources and then its resting ones; None if new
+    changes: Sequence[Difference] = ()
+
+
+def matched(chain: Chain, saved: State, allow_changes: bool) -> list[Match]:
+    if not chain.mixture:
+        own, changes = _as_saved(chain, saved.sources[0], allow_changes)
+        return [Match(own, 0, changes)]
+    names, chains = chain.mixture.names, chain.source_chains
+    entries = [*saved.sources, *saved.resting]
+
+    def match(index: int, place: int) -> Match:
+        entry, source = entries[place], chains[index]
+        try:
+            allowed(
+                in_value("first epoch", entry.epoch, 0 if entry.format_2 else source.epoch or 0)
+            )
+            own, changes = _as_saved(source, entry, allow_changes)
+        except Mismatch as error:
+            found = error.difference
+            raise Mismatch(
+                replace(found, what=f"source {names[index]!r}", reason=str(found))
+            ) from None
+        return Match(own, place, changes)
+
+    if not allow_changes:
+        allowed(in_names([each.name for each in saved.sources], names))
+        return [match(index, index) for index in range(len(names))]
+    # Sources go by their names, and else by their rows, so that one that has been renamed or has
+    # moved in a list is still known.
+    named: dict[Name, int] = {e.name: at for at, e in enumerate(entries) if isinstance(e.name, str)}
+    found = {index: match(index, named[name]) for index, name in enumerate(names) if name in named}
+    free = sorted({*range(len(entries))} - {each.place for each in found.values()})
+    for index in sorted({*range(len(names))} - found.keys()):
+        likeliest = [place for place in free if entries[place].name == names[index]]
+        for place in [*likeliest, *free]:
+            with suppress(ValueError, FileNotFoundError):
+                found[index] = match(index, place)
+                free.remove(place)
+                break
+    new = [index for index in range(len(names)) if index not in found]
+    lost = [at for at in free if at < len(saved.sources) and not isinstance(entries[at].name, str)]
+    if new and lost:
+        try:
+            match(new[0], lost[0])
+        except Mismatch as error:
+            raise ValueError(
+                f"{error}. To put another source in its place, first resume with the sources in a "
+                "dict, by name"
+            ) from None
+    return [found.get(index, Match(own)) for index, own in enumerate(chains)]
+
+
+def _as_saved(
+    chain: Chain, saved: SavedSource, allow_changes: bool
+) -> tuple[Chain, list[Difference]]:
+    if saved.format_2:
+        return _as_fingerprinted(chain, saved), []
+    changes = allowed(in_calls(saved, saved_source(chain)), allow_changes)
+    if saved.details is None and chain.redefines_measured is not None:
+        raise ValueError(
+            "the state is from a release in which a select() after bucket_by reordered the "
+            "batches: to resume it, put that select() before batch()"
+        )
+    stages = (
+        with_window(own, getattr(theirs, "window_rows", 0))
+        for own, theirs in zip(chain.stages, saved.stages, strict=True)
+    )
+    table = _at_version(chain.tables[0], saved.version, saved.snapshot, saved.means_as_format_3)
+    chain = replace(chain, input=table, stages=tuple(stages))
+    allowed(in_data(saved, saved_source(chain)))
+    return chain, changes
+
+
+def _as_fingerprinted(chain: Chain, saved: SavedSource) -> Chain:
+    """It says nothing of its windows, which are nearly always those of its version."""
+    (table,), wanted = chain.tables, saved.format_2.partition(":")[2]
+    table = _at_version(table, saved.version, table.plan.snapshot, means_as_format_3=True)
+    rewindowed = tuple(with_window(each, table.plan.window_rows) for each in chain.stages)
+    for stages in (chain.stages, rewindowed):
+        if fingerprint(found := replace(chain, input=table, stages=stages), 2) == wanted:
+            return found
+    raise Mismatch(Difference("chain", "its data, filter, packing, transforms or shuffle differ"))
+
+
+def _at_version(table: Table, version: int, snapshot: str, means_as_format_3: bool) -> Table:
+    if table.asked_version is not None:
+        allowed(in_value("version", version, table.asked_version))
+    means_otherwise = means_as_format_3 and as_format_3_meant(table.clauses) != table.clauses
+    if (version, means_otherwise) == (table.plan.version, table.means_as_format_3):
+        return table
+    try:
+        table = replace(table, means_as_format_3=means_otherwise)
+        return table.at_version(version, snapshot.partition("@")[2])
+    except FileNotFoundError as error:
+        raise FileNotFoundError(
+            f"the state's snapshot was cleaned up, or the dataset re-created: {error}"
+        ) from None

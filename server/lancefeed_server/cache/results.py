@@ -1,0 +1,129 @@
+"""What takes a pass over a table's rows: computed once, and kept in memory and on disk."""
+
+import contextvars
+import io
+import logging
+import threading
+import time
+from collections.abc import Callable, Hashable, MutableMapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
+from typing import Any
+
+import numpy as np
+from cachetools import LRUCache
+
+from lancefeed_core.contexts import holding
+from lancefeed_server.cache.disk import DiskCache, key_of
+from lancefeed_server.cache.once import Once
+from lancefeed_server.request.admission import Budget
+from lancefeed_server.request.cancellation import cancelled_when
+from lancefeed_server.storage.scan import SCANNER_BYTES
+from lancefeed_wire.errors import BusyError
+
+_PATIENCE_SECONDS = 0.5
+_MAX_IN_BACKGROUND = 16
+_REBUILDS_TO_WARN = 3
+_GROUPS_BYTES = 96 << 20
+
+log = logging.getLogger("lancefeed.worker")
+_may_decline = contextvars.ContextVar("may_decline", default=False)
+# Inside, a pass that is not soon done goes on in the background, and raises `BusyError`.
+declining = partial(holding, _may_decline)
+
+
+class Results:
+    def __init__(self, budget: Budget, capacity_bytes: int, disk: DiskCache | None) -> None:
+        self.kept: Once[Any] = Once(capacity_bytes)
+        self.evaluations = 0
+        self._budget, self._disk = budget, disk
+        self._lock = threading.Lock()
+        self._threads = ThreadPoolExecutor(_MAX_IN_BACKGROUND, "lancefeed-plan")
+        self._running: dict[Hashable, tuple[Future, float]] = {}
+        self._builds: LRUCache[int, int] = LRUCache(4096)
+        self._groups: LRUCache = LRUCache(_GROUPS_BYTES, getsizeof=lambda group: group.nbytes)
+
+    def find(self, key: Hashable) -> Any:
+        entry = self.kept.find(key)
+        return entry and entry.value()
+
+    def get(self, key: Hashable, work_bytes: int, make: Callable[[], Any]) -> Any:
+        """`make` gives something that has `nbytes`, or a list of such."""
+        if (found := self.find(key)) is not None:
+            return found
+        load = partial(self._made, key, work_bytes, make)
+        if not _may_decline.get() or len(self._running) >= _MAX_IN_BACKGROUND:
+            return self.kept.get(key, load)
+
+        def in_background() -> Any:
+            try:
+                with declining(False), cancelled_when(lambda: False):
+                    return self.kept.get(key, load)
+            finally:
+                with self._lock:
+                    del self._running[key]
+
+        with self._lock:
+            if key not in self._running:
+                context = contextvars.copy_context()
+                self._running[key] = (
+                    self._threads.submit(context.run, in_background),
+                    time.monotonic(),
+                )
+            task, since = self._running[key]
+        if not wait([task], max(0, since + _PATIENCE_SECONDS - time.monotonic())).done:
+            raise BusyError("the worker is still planning this query")
+        return task.result()
+
+    def arrays(
+        self, key: Hashable, work_bytes: int, make: Callable[[], list[np.ndarray]]
+    ) -> list[np.ndarray]:
+        """As `get`, and they outlast the process. The key's `repr` must stand for it."""
+
+        def from_disk() -> list[np.ndarray]:
+            if not (disk := self._disk):
+                return make()
+            table = key_of(key)
+            if disk.held(table, [0]) and (data := disk.get(table, 0)) is not None:
+                return list(np.load(io.BytesIO(data)).values())
+            arrays, file = make(), io.BytesIO()
+            np.savez(file, *arrays)
+            disk.make_room(table, file.tell() + 1024)
+            disk.put(table, 0, file.getbuffer())
+            return arrays
+
+        return self.get(key, work_bytes, from_disk)
+
+    def groups_of(self, key: Hashable) -> MutableMapping[int, Any]:
+        """Room for a packing's groups, which all packings share."""
+        return _Part(self._groups, key, self._lock)
+
+    def _made(self, key: Hashable, work_bytes: int, make: Callable[[], Any]) -> tuple[Any, int]:
+        with self._budget.reserve(work_bytes + 2 * SCANNER_BYTES):
+            self.evaluations += 1
+            result = make()
+        parts = result if isinstance(result, list) else [result]
+        size = sum(each.nbytes for each in parts) + len(str(key)) + 1024
+        if size > self.kept.capacity_bytes:
+            raise ValueError(
+                f"the rows that this query chooses take {size >> 20} MiB to remember: the "
+                "operator must raise --cache-mib"
+            )
+        with self._lock:
+            builds = self._builds[hash(key)] = self._builds.get(hash(key), 0) + 1
+        if builds == _REBUILDS_TO_WARN:
+            log.warning("the queries in use keep pushing each other out: raise --cache-mib")
+        return result, size
+
+
+class _Part(dict):
+    def __init__(self, whole: LRUCache, key: Hashable, lock: threading.Lock) -> None:
+        self._whole, self._key, self._lock = whole, key, lock
+
+    def get(self, number: Any, default: Any = None) -> Any:
+        with self._lock:
+            return self._whole.get((self._key, number), default)
+
+    def __setitem__(self, number: int, group: Any) -> None:
+        with self._lock:
+            self._whole[self._key, number] = group

@@ -1,0 +1,1 @@
+"""The functions that are built in. Each has a file, named for the extra that it needs."""

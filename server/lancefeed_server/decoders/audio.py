@@ -1,0 +1,131 @@
+"""`decode_audio`."""
+
+import io
+import math
+from typing import Any
+
+import av
+import numpy as np
+import pyarrow as pa
+import soxr
+
+from lancefeed_core.arrays import running_total
+from lancefeed_core.media import MAX_SAMPLE_RATE, MAX_SOUND_SECONDS, AudioSettings
+from lancefeed_server.decoders.containers import opened
+from lancefeed_server.decoders.decoder import Decoder, built_in
+from lancefeed_server.decoders.encoded import Files, Starts, each_row, result
+
+_FILTER_SAMPLES = 256  # more than the resampler looks to either side
+_MISSING_SECONDS = 0.25
+_EXACT_FORMATS = {"wav", "flac", "mov"}  # whose headers do not estimate the duration
+_TOO_LONG = f"the sound is longer than {MAX_SOUND_SECONDS:,} s, which is the limit"
+
+
+class _AudioDecoder(Decoder):
+    settings_type = AudioSettings
+
+
+def decoder(arguments: dict[str, Any]) -> Decoder:
+    return _AudioDecoder(built_in(decode_audio), arguments)
+
+
+def decode_audio(
+    batch: pa.RecordBatch, seeds: np.ndarray, settings: AudioSettings
+) -> pa.RecordBatch:
+    name, rate, seconds = settings.column, settings.sample_rate, settings.seconds
+    files, starts = Files(name, batch[name], "sound"), Starts(settings.start, batch, seeds)
+    size = seconds and max(1, round(seconds * rate))
+    clips = [np.zeros(0, np.float32)] * len(batch)
+
+    def decode(row: int) -> None:
+        with opened(io.BytesIO(files[row]), "audio") as found:
+            sound, start = _Sound(*found), starts.fixed(row)
+            if start is None and sound.can_seek:
+                start = starts.within(row, sound.stated_seconds - (seconds or 0))
+            margin = _FILTER_SAMPLES / min(rate, sound.rate)
+            if start is None:
+                samples, skipped = sound.between(0, np.inf)
+                start = starts.within(row, len(samples) / sound.rate - (seconds or 0))
+            else:
+                until = start + (seconds or np.inf) + margin
+                samples, skipped = sound.between(start - margin, until)
+        first = round(start * rate)
+        if first and first * sound.rate >= (skipped + len(samples)) * rate:
+            raise ValueError(f"its start, {start:g} s, is past the end of the sound")
+        # Resampling begins where both rates have a sample, so a clip is a slice of the whole.
+        begin = sound.rate // math.gcd(rate, sound.rate)
+        begin *= max(0, int((start - margin) * sound.rate) // begin)
+        end = int((start + seconds + margin) * sound.rate) if seconds else skipped + len(samples)
+        samples = np.pad(samples, (max(0, skipped - begin), 0))[max(0, begin - skipped) :]
+        samples = samples[: end - begin]
+        if sound.rate != rate:
+            samples = soxr.resample(samples, sound.rate, rate)
+        clips[row] = samples[first - begin * rate // sound.rate :][: size or None].copy()
+
+    is_valid = each_row(settings, len(batch), decode)
+    lengths = np.array(list(map(len, clips)), np.int32)
+    if not size:
+        values = np.concatenate([np.zeros(0, np.float32), *clips])
+        return result(
+            settings,
+            {name: pa.LargeListArray.from_arrays(running_total(lengths), values)},
+            is_valid,
+        )
+    dense = np.zeros((len(batch), int(size)), np.float32)
+    for out, clip in zip(dense, clips, strict=True):
+        out[: len(clip)] = clip
+    column = pa.FixedSizeListArray.from_arrays(dense.reshape(-1), size)
+    return result(settings, {name: column, f"{name}_length": pa.array(lengths)}, is_valid)
+
+
+class _Sound:
+    def __init__(self, container: Any, stream: Any) -> None:
+        self._container, self._stream, self.rate = container, stream, stream.rate
+        if not 0 < (self.rate or 0) <= MAX_SAMPLE_RATE:
+            raise ValueError(f"the sound's rate is not from 1 to {MAX_SAMPLE_RATE:,}")
+        self.stated_seconds = float((stream.duration or 0) * stream.time_base)
+        kind, codec = container.format.name.partition(",")[0], stream.codec_context.name
+        self._is_exact = kind in _EXACT_FORMATS
+        is_lossless = codec == "flac" or codec.startswith("pcm_")
+        self.can_seek = kind in ("wav", "flac") and is_lossless and self.stated_seconds > 0
+
+    def between(self, start: float, until: float) -> tuple[np.ndarray, int]:
+        """The mean of the channels over at least these seconds, and the samples before it."""
+        until_stated, rate = min(self.stated_seconds, until), self.rate
+        if until_stated - start * self.can_seek > MAX_SOUND_SECONDS:
+            raise ValueError(_TOO_LONG)
+        if seeks := self.can_seek and start > 0:
+            at = min(start, max(0, self.stated_seconds - 1)) / self._stream.time_base
+            self._container.seek(int(at), stream=self._stream)
+        parts: list[np.ndarray] = []
+        count, skipped, form = 0, 0, None
+        for frame in self._container.decode(self._stream):
+            own = frame.rate, frame.layout.nb_channels, frame.format.is_planar
+            if (form := form or own) != own or frame.rate != rate:
+                raise ValueError("the sound's rate or channels change in its course")
+            if seeks and not parts and (skipped := round(frame.time * rate)) > start * rate + 1:
+                raise ValueError("the sound is damaged: a part of it is missing")
+            parts.append(_samples(frame))
+            if (count := count + frame.samples) > MAX_SOUND_SECONDS * rate:
+                raise ValueError(_TOO_LONG)
+            if skipped + count >= until * rate:
+                break
+        is_short = (skipped + count) / rate < until_stated - _MISSING_SECONDS
+        if form is None or (self._is_exact and is_short):
+            raise ValueError("the sound is empty, or has been cut short")
+        return _mono(np.concatenate(parts, axis=1), *form[1:]), skipped
+
+
+def _samples(frame: Any) -> np.ndarray:
+    """PyAV 17, the last for Python 3.10, crashes on the planes of eight channels or more."""
+    if frame.format.is_planar and (channels := frame.layout.nb_channels) >= 8:
+        (packed,) = av.AudioResampler(frame.format.packed).resample(frame)
+        return packed.to_ndarray().reshape(-1, channels).T
+    return frame.to_ndarray()
+
+
+def _mono(joined: np.ndarray, channels: int, is_planar: bool) -> np.ndarray:
+    first, *others = joined if is_planar else joined.reshape(-1, channels).T
+    samples = sum(others, first.astype(np.float32)).astype(np.float32, copy=False)
+    full = 1 if joined.dtype.kind == "f" else 1 << (8 * joined.itemsize - 1)
+    return samples * np.float32(1 / (full * channels)) - np.float32(joined.dtype.kind == "u")

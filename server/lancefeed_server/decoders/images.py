@@ -1,0 +1,176 @@
+"""`decode_image`: columns of images, and the boxes that follow them."""
+
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import cv2
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lancefeed_core.arrays import running_total
+from lancefeed_core.columns.flatten import string_parts
+from lancefeed_core.columns.schemas import is_list
+from lancefeed_core.media import ImageSettings
+from lancefeed_core.messages import quoted
+from lancefeed_server.decoders import pixels
+from lancefeed_server.decoders.crops import Box, Crop, crops_of
+from lancefeed_server.decoders.decoder import Decoder, built_in
+from lancefeed_server.decoders.encoded import Files, as_tensors, each_row, result
+from lancefeed_server.functions.errors import RowError
+
+# Before the pixels of a shrunk image: the upright image's width and height, and then their own.
+# If it could not be decoded, these are 0 and the reason follows.
+_HEADER = struct.Struct("<4I")
+_SHAPES: dict[str, tuple[int, ...]] = {"rgb": (3,), "gray": (1,), "labels": ()}
+# In place of what only the crop needs, so that runs with other crops share their shrunk images.
+_NO_CROP: dict[str, Any] = {"size": [1, 1], "crop": None, "flip": False, "view": None}
+_NO_CROP |= {"scale": [1, 1], "ratio": [1, 1], "center_fraction": 1}
+_NO_CROP |= {"boxes": None, "on_error": "raise"}
+
+Fill = Callable[[int, Crop, np.ndarray], Box]  # crops one of the column's images into an array
+
+
+class _ImageDecoder(Decoder):
+    settings_type = ImageSettings
+
+    def halves(self) -> tuple[Decoder, Decoder] | None:
+        if not self.settings.shrink:
+            return None
+        shrinking = _ImageDecoder(built_in(shrink_image, cache=True), self.arguments | _NO_CROP)
+        return shrinking, _ImageDecoder(built_in(crop_image), self.arguments)
+
+
+def decoder(arguments: dict[str, Any]) -> Decoder:
+    return _ImageDecoder(built_in(decode_image), arguments)
+
+
+def decode_image(
+    batch: pa.RecordBatch, seeds: np.ndarray, settings: ImageSettings
+) -> pa.RecordBatch:
+    files = Files(settings.column, _images(batch[settings.column]), "image")
+
+    def fill(image: int, crop: Crop, out: np.ndarray) -> Box:
+        if settings.shrink:
+            return _crop_shrunk(*pixels.shrunk(files[image], settings), settings, crop, out)
+        return pixels.cropped(files[image], settings, crop, out)
+
+    return _decoded(batch, seeds, settings, fill)
+
+
+def shrink_image(batch: pa.RecordBatch, _: np.ndarray, settings: ImageSettings) -> pa.RecordBatch:
+    """The half of `decode_image` that is the same in every epoch."""
+    images, values = _images(column := batch[settings.column]), []
+    files = Files(settings.column, images, "image")
+    for image in range(len(images)):
+        try:
+            small, size = pixels.shrunk(files[image], settings)
+            values.append(_HEADER.pack(*size, *small.shape[1::-1]) + small.tobytes())
+        except Exception as error:
+            values.append(bytes(_HEADER.size) + str(error).encode())
+    return pa.record_batch({settings.column: _as_rows(pa.array(values, pa.large_binary()), column)})
+
+
+def crop_image(batch: pa.RecordBatch, seeds: np.ndarray, settings: ImageSettings) -> pa.RecordBatch:
+    """The other half."""
+    images = _images(batch[settings.column]).cast(pa.large_binary())
+    edges, chunks = string_parts(pa.chunked_array([images]))
+
+    def fill(image: int, crop: Crop, out: np.ndarray) -> Box:
+        data = chunks[0][edges[image] : edges[image + 1]]  # pyarrow's scalar would be a copy
+        width, height, across, down = _HEADER.unpack_from(data)
+        if not width:
+            raise ValueError(bytes(data[_HEADER.size :]).decode())
+        small = np.frombuffer(data, out.dtype, offset=_HEADER.size).reshape(
+            down, across, *out.shape[2:]
+        )
+        return _crop_shrunk(small, (width, height), settings, crop, out)
+
+    return _decoded(batch, seeds, settings, fill)
+
+
+def _crop_shrunk(
+    small: np.ndarray, size: pixels.Size, settings: ImageSettings, crop: Crop, out: np.ndarray
+) -> Box:
+    left, top, right, bottom = pixels.crop_pixels(small, settings, crop, out)
+    across, down = size[0] / small.shape[1], size[1] / small.shape[0]
+    return left * across, top * down, right * across, bottom * down
+
+
+def _decoded(
+    batch: pa.RecordBatch, seeds: np.ndarray, settings: ImageSettings, fill: Fill
+) -> pa.RecordBatch:
+    """All the images of a row get its crop."""
+    column, crops = batch[settings.column], crops_of(settings, seeds, settings.view)
+    edges = running_total(_counts(column)).tolist()
+    dtype = np.int32 if settings.mode == "labels" else np.uint8
+    values = np.empty((edges[-1], *settings.size, *_SHAPES[settings.mode]), dtype)
+    colours = np.empty((*settings.size, 3), np.uint8) if settings.mode == "gray" else None
+    shown = np.zeros((len(batch), 4))
+
+    def decode(row: int) -> None:
+        for image in range(edges[row], edges[row + 1]):
+            out = values[image] if colours is None else colours
+            shown[row] = fill(image, crops[row], out)
+            if crops[row].is_flipped:
+                cv2.flip(out, 1, out)
+            if colours is not None:
+                values[image, ..., 0] = cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY)
+
+    is_valid = each_row(settings, len(batch), decode, Exception)  # decoders raise all kinds
+    for row in np.flatnonzero(~is_valid):
+        values[edges[row] : edges[row + 1]] = shown[row] = 0
+    columns = {settings.column: _as_rows(as_tensors(values), column)}
+    if settings.boxes:
+        is_flipped = np.array([crop.is_flipped for crop in crops], bool)
+        columns[settings.boxes] = _moved(batch[settings.boxes], shown, is_flipped, settings)
+    return result(settings, columns, is_valid)
+
+
+def _images(column: pa.Array) -> pa.Array:
+    return column.flatten() if is_list(column.type) else column
+
+
+def _counts(column: pa.Array) -> np.ndarray:
+    if is_list(column.type):
+        return pc.list_value_length(column).fill_null(0).to_numpy()
+    return np.ones(len(column), np.int64)
+
+
+def _as_rows(items: pa.Array, like: pa.Array) -> pa.Array:
+    """One for each row, or in the rows' lists."""
+    if not is_list(like.type):
+        return items
+    if pa.types.is_fixed_size_list(like.type):
+        if like.null_count:
+            raise RowError(like.is_null().index(True).as_py(), "its list is null")
+        return pa.FixedSizeListArray.from_arrays(items, like.type.list_size)
+    return pa.LargeListArray.from_arrays(running_total(_counts(like)), items)
+
+
+def _moved(
+    column: pa.Array, shown: np.ndarray, is_flipped: np.ndarray, settings: ImageSettings
+) -> pa.Array:
+    """A list of boxes for each row, or one box. Those of an image that failed have no area."""
+    column = getattr(column, "storage", column)
+    is_nested = is_list(column.type) and is_list(column.type.value_type)
+    boxes = column.flatten() if is_nested else column
+    kind = boxes.type.value_type if is_list(boxes.type) else pa.null()
+    if not (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
+        raise ValueError(
+            f"boxes: column {quoted(str(settings.boxes))} is {column.type}, not [x0, y0, x1, y1]"
+        )
+    rows = np.repeat(np.arange(len(column)), _counts(column) if is_nested else 1)
+    for box in np.flatnonzero(_counts(boxes) != 4)[:1]:
+        raise RowError(
+            rows[box], f"a box in column {quoted(str(settings.boxes))} is not [x0, y0, x1, y1]"
+        )
+    corners = boxes.flatten().to_numpy(zero_copy_only=False).astype(np.float64).reshape(-1, 2, 2)
+    origin, size = shown[rows, None, :2], np.array(settings.size[::-1])
+    extent = shown[rows, None, 2:] - origin
+    corners = np.clip((corners - origin) * size / np.where(extent > 0, extent, np.inf), 0, size)
+    flips = is_flipped[rows]
+    corners[flips, :, 0] = size[0] - corners[flips, ::-1, 0]
+    moved = pa.FixedSizeListArray.from_arrays(corners.astype(np.float32).reshape(-1), 4)
+    return _as_rows(moved, column) if is_nested else moved

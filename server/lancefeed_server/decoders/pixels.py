@@ -1,0 +1,170 @@
+"""From an image file to pixels. Each follows from the bytes, the settings and the crop."""
+
+import io
+import math
+import struct
+from contextlib import suppress
+
+import cv2
+import numpy as np
+import simplejpeg
+from PIL import ExifTags, Image
+
+from lancefeed_core.media import ImageSettings
+from lancefeed_server.decoders.crops import Box, Crop
+
+MAX_PIXELS = 50_000_000
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF")
+_START, _END = b"\xff\xd8", b"\xff\xd9"
+_BASELINE, _SCAN, _APP1 = 0xC0, 0xDA, 0xE1  # JPEG's markers. EXIF is in the last
+_HEIGHT_AT, _MCU_ROWS, _TRAILER_BYTES = 5, 16, 64
+_PNG, _PNG_PIXEL_CHUNKS = b"\x89PNG\r\n\x1a\n", (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
+_TURNS = "FLIP_LEFT_RIGHT ROTATE_180 FLIP_TOP_BOTTOM TRANSPOSE ROTATE_270 TRANSVERSE ROTATE_90"
+_TURN_BY_ORIENTATION = {at: Image.Transpose[name] for at, name in enumerate(_TURNS.split(), 2)}
+
+Size = tuple[int, int]  # width, height
+
+
+def cropped(data: bytes, settings: ImageSettings, crop: Crop, out: np.ndarray) -> Box:
+    """Fills `out` with RGB or labels, and gives the part of the upright image that it shows."""
+    if size := _plain_jpeg_size(data, settings):
+        with suppress(ValueError):
+            return _crop_jpeg(data, size, crop.box(*size), out)
+    image = _upright(data, settings)
+    box = crop.box(*image.size)
+    out[:] = image.resize(settings.size[::-1], _resampling(settings), box)
+    return box
+
+
+def shrunk(data: bytes, settings: ImageSettings) -> tuple[np.ndarray, Size]:
+    """The pixels with a short side of at most `shrink`, and the upright image's own size."""
+
+    def smaller(size: Size) -> Size:
+        scale = min(1, (settings.shrink or 0) / min(size))
+        return round(size[0] * scale), round(size[1] * scale)
+
+    if size := _plain_jpeg_size(data, settings):
+        with suppress(ValueError):
+            out = np.empty((*smaller(size)[::-1], 3), np.uint8)
+            _crop_jpeg(data, size, (0, 0, *size), out)
+            return out, size
+    image = _upright(data, settings)
+    return np.asarray(image.resize(smaller(image.size), _resampling(settings))), image.size
+
+
+def crop_pixels(pixels: np.ndarray, settings: ImageSettings, crop: Crop, out: np.ndarray) -> Box:
+    """As `cropped`, for what `shrunk` has given."""
+    box = crop.box(pixels.shape[1], pixels.shape[0])
+    if settings.antialias or settings.mode == "labels":
+        out[:] = Image.fromarray(pixels).resize(settings.size[::-1], _resampling(settings), box)
+        return box
+    return _resize(pixels, box, out, 1, 1)
+
+
+def _resampling(settings: ImageSettings) -> Image.Resampling:
+    return Image.Resampling.NEAREST if settings.mode == "labels" else Image.Resampling.BILINEAR
+
+
+def _plain_jpeg_size(data: bytes, settings: ImageSettings) -> Size | None:
+    """None leaves the image to Pillow."""
+    markers = {} if settings.antialias or settings.mode == "labels" else _markers(data)
+    if not markers or (_APP1 in markers and _turn(header_of(data)) is not None):
+        return None
+    with suppress(ValueError, KeyError):
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
+        if colours not in ("CMYK", "YCCK") and height * width <= MAX_PIXELS:
+            return width, height
+    return None
+
+
+def _crop_jpeg(data: bytes, size: Size, box: Box, out: np.ndarray) -> Box:
+    (width, height), markers = size, _markers(data)
+    # JPEG's decoder can shrink by 2, 4 or 8, which is fast and does not alias.
+    spare = min((box[3] - box[1]) / out.shape[0], (box[2] - box[0]) / out.shape[1])
+    factor = next((factor for factor in (8, 4, 2) if spare >= factor), 1)
+    # Told that the image ends below the crop, the decoder stops there. It then warns of the
+    # rest, so it must be lenient, and a file that was cut short must be told apart here.
+    needed = math.ceil(box[3] / _MCU_ROWS) * _MCU_ROWS
+    may_stop = needed < height and _BASELINE in markers and data.rfind(_END, -_TRAILER_BYTES) > 0
+    if may_stop:
+        at, height = markers[_BASELINE] + _HEIGHT_AT, needed
+        data = b"".join([data[:at], height.to_bytes(2, "big"), memoryview(data)[at + 2 :]])
+    least = {"min_height": math.ceil(height / factor), "min_width": math.ceil(width / factor)}
+    image = simplejpeg.decode_jpeg(data, "RGB", True, True, **least, strict=not may_stop)
+    return _resize(image, box, out, image.shape[1] / width, image.shape[0] / height)
+
+
+def _resize(image: np.ndarray, box: Box, out: np.ndarray, across: float, down: float) -> Box:
+    """The image has that many pixels for each of the box's. It gives the box after rounding."""
+    left, top = (
+        min(round(box[0] * across), image.shape[1] - 1),
+        min(round(box[1] * down), image.shape[0] - 1),
+    )
+    right, bottom = max(round(box[2] * across), left + 1), max(round(box[3] * down), top + 1)
+    cv2.resize(image[top:bottom, left:right], out.shape[1::-1], out, interpolation=cv2.INTER_LINEAR)
+    return left / across, top / down, right / across, bottom / down
+
+
+def _markers(data: bytes) -> dict[int, int]:
+    """Where each kind of segment before a JPEG's pixels starts; empty for anything else."""
+    found: dict[int, int] = {}
+    at = len(_START)
+    while data.startswith(_START) and at + 4 <= len(data) and data[at] == 0xFF:
+        if data[at + 1] == _SCAN:
+            return found
+        found[data[at + 1]] = at
+        at += 2 + int.from_bytes(data[at + 2 : at + 4], "big")
+    return {}
+
+
+def header_of(data: bytes) -> Image.Image:
+    """Reads the header alone."""
+    Image.init()
+    try:
+        image = Image.open(io.BytesIO(data), formats=[f for f in _FORMATS if f in Image.OPEN])
+    except Image.UnidentifiedImageError:
+        raise ValueError(
+            "the bytes are not a JPEG, PNG, WebP, BMP, GIF, TIFF or AVIF image"
+        ) from None
+    except Image.DecompressionBombError:
+        raise ValueError(f"the image has more than {MAX_PIXELS:,} pixels") from None
+    if image.width * image.height > MAX_PIXELS:
+        raise ValueError(f"the image has more than {MAX_PIXELS:,} pixels")
+    return image
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    with suppress(Exception):  # metadata that is damaged, in whatever way, says nothing
+        return _TURN_BY_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return None
+
+
+def _upright(data: bytes, settings: ImageSettings) -> Image.Image:
+    try:
+        (image := header_of(data)).load()
+    except (ValueError, SyntaxError):
+        if not data.startswith(_PNG):
+            raise
+        (image := header_of(_without_metadata(data))).load()
+    is_deep_tiff = image.format == "TIFF" and image.mode in ("I", "F")
+    if (turn := _turn(image)) is not None:
+        image = image.transpose(turn)
+    if settings.mode == "labels":
+        if len(image.getbands()) > 1 or image.mode == "F":
+            raise ValueError(f"labels are one channel of integers, and this image is {image.mode}")
+        return Image.fromarray(np.asarray(image).astype(np.int32))
+    if is_deep_tiff:
+        raise ValueError("the image has 32 bits a pixel, with no range to scale them by")
+    if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return (image.convert("RGBA") if image.mode == "P" else image).convert("RGB")
+
+
+def _without_metadata(png: bytes) -> bytes:
+    """Pillow refuses a whole file for a colour profile or a text that is large or damaged."""
+    kept, at = [_PNG], len(_PNG)
+    while at + 8 <= len(png):
+        size, kind = struct.unpack_from(">I4s", png, at)
+        kept += [png[at : at + size + 12]] * (kind in _PNG_PIXEL_CHUNKS)
+        at += size + 12
+    return b"".join(kept)

@@ -1,0 +1,100 @@
+"""The functions that this process's operator has installed."""
+
+import importlib
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from lancefeed_core.messages import quoted, unknown
+
+_MAX_THREADS = 256
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Registered:
+    """Its `repr` is a part of cache keys."""
+
+    name: str
+    version: str
+    function: Callable[..., Any] = field(repr=False)
+    inputs: tuple[str, ...] | None = None  # the only columns that it is given; None is all
+    cache: bool = False
+    threads: int = field(default=1, repr=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return find, (self.name, self.version)
+
+    def check_version(self, version: str) -> None:
+        if version not in ("", self.version):
+            raise ValueError(
+                f"transform {quoted(self.name)} has version {quoted(self.version)} on this "
+                f"worker and {quoted(version)} on another: install the same one on all"
+            )
+
+
+_functions: dict[str, Registered] = {}
+
+
+def transform(
+    version: int | str,
+    *,
+    inputs: Sequence[str] | None = None,
+    cache: bool = False,
+    threads: int = 1,
+) -> Callable[[Function], Function]:
+    """Registers a function under its name, for `Feed.transform` to run on workers.
+
+        @lancefeed.transform(version=1, inputs=["text"])
+        def lower(batch, seeds):
+            return pa.record_batch({"lower": pc.utf8_lower(batch["text"])})
+
+    It takes a `pyarrow.RecordBatch`, a `uint64` seed for each row and the caller's arguments, and
+    gives a record batch with as many rows. Each must depend on its own row and seed alone. A served
+    worker runs it in several processes, and an embedded one on several threads.
+
+    Args:
+        version: Change it when the results change. Workers and states must agree on it.
+        inputs: It gets only these columns, and those that it returns are added to the row's or
+            replace them. Without `inputs` it gets every selected column, and returns the whole row.
+        cache: Gives a row the same seed in every epoch, and lets `--cache-dir` keep the results.
+        threads: The calls at once in each process, for a function that mostly waits.
+    """
+    if callable(version):
+        raise TypeError("give the function a version: @lancefeed.transform(version=1)")
+    if not isinstance(threads, int) or not 1 <= threads <= _MAX_THREADS:
+        raise ValueError(f"threads is a number from 1 to {_MAX_THREADS}, not {threads!r}")
+    names = [inputs] if isinstance(inputs, str) else list(dict.fromkeys(inputs or ()))
+
+    def register(function: Function) -> Function:
+        name, known = function.__name__, _functions.get(function.__name__)
+        if known and known.function.__module__ != function.__module__:
+            raise ValueError(f"a transform {name!r} is already in {known.function.__module__}")
+        declared = None if inputs is None else tuple(names)
+        _functions[name] = Registered(name, str(version), function, declared, bool(cache), threads)
+        return function
+
+    return register
+
+
+def find(name: str, version: str = "") -> Registered:
+    if name not in _functions:
+        hint = "" if _functions else ": the worker has none. Start it with --transforms MODULE"
+        near, known = unknown("transform", name, _functions), ", ".join(sorted(_functions))
+        raise ValueError(f"{near} (it has {known})" if near.endswith("?") else near + hint)
+    _functions[name].check_version(version)
+    return _functions[name]
+
+
+def modules() -> list[str]:
+    """What another process must import to have the same functions."""
+    return sorted({each.function.__module__ for each in _functions.values()} - {"__main__"})
+
+
+def load(names: Iterable[str]) -> None:
+    for name in names:
+        if os.getcwd() not in sys.path:
+            sys.path.append(os.getcwd())
+        importlib.import_module(name)

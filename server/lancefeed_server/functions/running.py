@@ -1,0 +1,135 @@
+"""Runs a transformation on all the worker's cores, and gives its results in order."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from lancefeed_core.arrays import Indices, ceil_div
+from lancefeed_server.cache.disk import RowFiles
+from lancefeed_server.functions.errors import CallError, Crash, Overdue
+from lancefeed_server.functions.transformation import Transformation
+from lancefeed_server.functions.turns import Seat, Task, Turns
+
+_MIN_TASK_BYTES, _MAX_TASK_BYTES = 4 << 20, 12 << 20
+_MAX_TASK_ROWS = 8192
+_TASK_SECONDS = 0.08  # short enough for fair turns, and long enough to hide what a turn costs
+_MAX_NAMED_ROWS = 8
+
+Results = list[pa.RecordBatch | CallError]  # only the last may be an error
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some rows to be transformed, and what is known of each."""
+
+    batch: pa.RecordBatch | RowFiles
+    seeds: np.ndarray
+    places: Indices
+    step_starts: Indices  # among these rows
+
+    def __len__(self) -> int:
+        return len(self.batch)
+
+    def __getitem__(self, rows: slice) -> "Part":
+        starts = self.step_starts - rows.start
+        return Part(self.batch[rows], self.seeds[rows], self.places[rows], starts)
+
+    @property
+    def steps(self) -> list["Part"]:
+        first, stop = np.searchsorted(self.step_starts, [1, len(self)])
+        edges = [0, *np.unique(self.step_starts[first:stop]).tolist(), len(self)]
+        return [self[start:end] for start, end in pairwise(edges)]
+
+
+def needed_bytes(turns: Turns) -> int:
+    return 2 * turns.cores * _task_bytes(turns)
+
+
+def _task_bytes(turns: Turns) -> int:
+    """A whole step in one task is cheapest, but a piece must have tasks for all the cores."""
+    return max(_MIN_TASK_BYTES, _MAX_TASK_BYTES // ceil_div(turns.cores, 2))
+
+
+def run(
+    turns: Turns, transformation: Transformation, parts: Iterable[Part]
+) -> Iterator[pa.RecordBatch]:
+    """A `CallError` comes after all the steps before the one at fault."""
+    if not transformation.calls:
+        yield from (_applied(transformation, part, Seat()) for part in parts)
+        return
+    pending: deque[Task] = deque()
+    threads, rows = transformation.threads, _task_rows(transformation, _task_bytes(turns))
+
+    def finished(most_pending: int) -> Iterator[pa.RecordBatch]:
+        while pending and (len(pending) > most_pending or pending[0].future.done()):
+            for result in pending[0].result():
+                if isinstance(result, CallError):
+                    raise result
+                yield result
+            pending.popleft()
+
+    try:
+        for part in parts:
+            count = ceil_div(len(part), rows)
+            for start, stop in pairwise(len(part) * at // count for at in range(count + 1)):
+                work = partial(_by_steps, transformation, part[start:stop])
+                pending.append(
+                    turns.submit(Task(work, transformation.label, transformation, threads))
+                )
+                yield from finished(2 * turns.cores * threads - 1)
+        yield from finished(0)
+    finally:
+        for task in pending:
+            task.is_wanted = False
+
+
+def _task_rows(transformation: Transformation, most_bytes: int) -> int:
+    cost = transformation.cost
+    by_time = max(_TASK_SECONDS, 4 * cost.call_seconds) / max(1e-9, cost.row_seconds)
+    by_size = most_bytes // transformation.threads // max(1, transformation.row_bytes)
+    return max(1, min(_MAX_TASK_ROWS, by_size, int(by_time)))
+
+
+def _by_steps(transformation: Transformation, part: Part, seat: Seat) -> Results:
+    try:
+        return [_applied(transformation, part, seat)]
+    except Crash:
+        with seat.alone() as own:
+            return _by_rows(transformation, part, own)
+    except CallError as error:
+        steps, results = part.steps, []
+        for step in steps if steps[1:] else []:
+            results += _by_steps(transformation, step, seat)
+            if isinstance(results[-1], CallError):
+                return results
+        if isinstance(error, Overdue):  # steps that are each in time are fine
+            return results or [Overdue(f"{error}, on {_named(part.places)}")]
+        return [error]
+
+
+def _by_rows(transformation: Transformation, part: Part, seat: Seat) -> Results:
+    """If no row crashes by itself, the crash was another call's, or came of too many rows."""
+    results: Results = []
+    for row in range(len(part)):
+        try:
+            results.append(_applied(transformation, part[row : row + 1], seat))
+        except CallError as error:
+            named = CallError(f"{error}, on row {part.places[row]}")
+            named.__cause__ = error.__cause__
+            return [*results, named if isinstance(error, Crash | Overdue) else error]
+    return results
+
+
+def _applied(transformation: Transformation, part: Part, seat: Seat) -> pa.RecordBatch:
+    return seat.run(transformation.apply, part.batch, part.seeds, part.places)
+
+
+def _named(places: Indices) -> str:
+    listed = ", ".join(map(str, places[:_MAX_NAMED_ROWS]))
+    more = f" and {len(places) - _MAX_NAMED_ROWS:,} more" if places[_MAX_NAMED_ROWS:].size else ""
+    return f"rows {listed}{more}" if places[1:].size else f"row {listed}"

@@ -1,0 +1,1 @@
+"""Who is calling, whether they are still there, and what their call may use."""

@@ -1,0 +1,25 @@
+"""Rows while their query is still being folded."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+
+from lancefeed_core.query.clause import Clause
+from lancefeed_server.rows.rows import Rows
+
+Renamed = Mapping[str, str]  # from the names that a filter uses to those that the rows have
+
+
+class Draft(ABC):
+    """Later clauses may still want fewer rows or columns of it, so it has read nothing yet."""
+
+    @abstractmethod
+    def rows(self) -> Rows:
+        """Goes through the table if it must. After this, reading waits for no plan."""
+
+    @abstractmethod
+    def filtered(self, clause: Clause, renamed: Renamed) -> "Draft":
+        """With a filter handed down to storage."""
+
+    def narrowed(self, names: Sequence[str]) -> "Draft":
+        """With at least these columns."""
+        return self

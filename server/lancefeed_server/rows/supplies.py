@@ -1,0 +1,41 @@
+"""What all of a worker's rows draw on."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from lancefeed_server.cache.disk import DiskCache
+from lancefeed_server.cache.once import Once
+from lancefeed_server.cache.results import Results
+from lancefeed_server.functions.turns import Turns
+from lancefeed_server.request.admission import Budget
+from lancefeed_server.storage.scan import SCANNER_BYTES
+from lancefeed_server.storage.snapshot import Snapshot
+
+_PLANS_BYTES, _ENTRY_BYTES = 64 << 20, 16 << 10
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True, eq=False)
+class Supplies:
+    budget: Budget
+    results: Results
+    disk: DiskCache | None
+    turns: Turns
+    allow_outside: bool
+    # Each key starts with its snapshot, which the value keeps open.
+    plans: Once[Any] = field(default_factory=lambda: Once(_PLANS_BYTES))
+
+    def sampled(self, snapshot: Snapshot, key: Hashable, make: Callable[[], Value]) -> Value:
+        """Keeps something that reading a few rows tells."""
+
+        def sized() -> tuple[Value, int]:
+            with self.budget.reserve(SCANNER_BYTES):
+                return make(), _ENTRY_BYTES + len(repr(key))
+
+        return self.plans.get((snapshot, key), sized)
+
+    def forget(self, snapshot: Snapshot) -> None:
+        for entry in self.plans.entries:
+            if entry.key[0] is snapshot:
+                self.plans.drop(entry)

@@ -1,0 +1,38 @@
+"""Random chains of every public call agree with a plain model, whatever a cache holds."""
+
+from collections import Counter
+
+import pytest
+
+import lancefeed
+from support import model
+from support.processes import WorkerProcess
+
+SEEDS = range(100)
+
+
+def test_no_public_call_is_missing_from_the_model():
+    public = {name for name in dir(lancefeed.Feed) if not name.startswith("_")} | {"mix"}
+    in_frameworks = {call for calls in model.FRAMEWORKS.values() for call in calls}
+    assert public == {*model.CLAUSES, *model.STAGES, *model.FORMS, *model.READING, *in_frameworks}
+
+
+@pytest.fixture
+def caching(root, tmp_path):
+    started = WorkerProcess(root, "--transforms", "support.functions", "--cache-dir", tmp_path)
+    yield started
+    started.kill()
+
+
+def test_random_chains_on_a_cold_and_a_warm_cache(write, root, caching):
+    name, counting = map(write, model.tables())
+    counting, called, by_fingerprint = lancefeed.Feed(root / counting), Counter(), {}
+    for seed in SEEDS:
+        chain = model.random_chain(f"{caching.url}/{name}", counting, seed)
+        model.check_reading(chain)  # its first read fills the cache, and the later ones use it
+        called.update(call[0] for call in chain.calls)
+        if "id" in chain.names and not any(call[0] == "split" for call in chain.calls):
+            order = [element["id"] for element in model.as_elements(chain)]
+            assert by_fingerprint.setdefault(chain.feed.fingerprint, order) == order
+    assert min(called[call] for call in (*model.CLAUSES, *model.STAGES, *model.FORMS)) >= 3
+    assert caching.metric("disk_cache_hit_bytes_total") > 0

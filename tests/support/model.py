@@ -1,0 +1,458 @@
+"""Random chains of every public call, each beside a plain model of the rows that it must give.
+
+The choices are few, so that many chains are easy to confuse in a cache that they share.
+"""
+
+import io
+import json
+import random
+import re
+import wave
+from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+from PIL import Image
+
+import lancefeed
+from support.arrays import elements, flat, ids
+
+NUMBERS = ["a", "b", "c"]
+ROWS = [
+    {"id": i, "a": i * 7 % 11, "b": i * 5 % 13, "c": i // 6}
+    | {"gaps": None if i % 5 == 2 else i, "tokens": [100 * i + at + 3 for at in range(i % 4)]}
+    for i in range(24)
+]
+CLAUSES, STAGES, FORMS = {}, {}, {}
+
+
+def tables():
+    """The rows with their files, and a table that only counts."""
+
+    def png(grey):
+        Image.new("L", (4, 4), grey).save(file := io.BytesIO(), "PNG")
+        return file.getvalue()
+
+    def wav(level):
+        with wave.open(file := io.BytesIO(), "wb") as sound:
+            sound.setparams((1, 2, 8000, 0, "NONE", ""))
+            sound.writeframes(np.full(3, level, "<i2").tobytes())
+        return file.getvalue()
+
+    def gif(grey):
+        first, second = (Image.new("L", (4, 4), each) for each in (grey, 255))
+        first.save(file := io.BytesIO(), "GIF", save_all=True, append_images=[second], duration=100)
+        return file.getvalue()
+
+    files = [{"image": png(r["id"]), "audio": wav(r["id"]), "video": gif(r["id"])} for r in ROWS]
+    rows = [row | own for row, own in zip(ROWS, files, strict=True)]
+    return pa.Table.from_pylist(rows), pa.table({"id": range(2000)})
+
+
+@dataclass
+class Model:
+    feed: lancefeed.Feed
+    counting: lancefeed.Feed  # tells a shuffle's order and a mix's turns, which no model can
+    rng: random.Random
+    rows: list  # each has the names that are no longer selected too
+    names: list
+    made: set = field(default_factory=set)  # on the worker, so SQL cannot see them
+    ends_sql: bool = False
+    is_packed: bool = False
+    of_epoch: object = None  # from an epoch to its elements, once the order has begun
+    epoch: int = 0
+    batch_rows: int = 0
+    is_plain: bool = True  # every row comes once, as it is stored
+    has_form: bool = False
+    calls: list = field(default_factory=list)
+
+    def call(self, name, *arguments, **options):
+        self.calls.append((name, arguments, options))
+        self.feed = getattr(self.feed, name)(*arguments, **options)
+
+    def define(self, values_of):
+        self.rows = [row | values_of(row) for row in self.rows]
+
+    def add(self, *names):
+        self.names = list(dict.fromkeys([*self.names, *names]))
+        self.made |= {*names}
+        self.ends_sql = True
+
+    def then(self, change):
+        before = self.of_epoch
+        self.of_epoch = lambda epoch: change(before(epoch))
+
+    def refuses(self, name, *arguments, match, **options):
+        try:
+            getattr(self.feed, name)(*arguments, **options)
+        except ValueError as error:
+            assert re.search(match, str(error)), (error, self.calls)
+        else:
+            raise AssertionError(f"{name}{arguments} was not refused after {self.calls}")
+
+    @property
+    def numbers(self):
+        return [name for name in NUMBERS if name in self.names and name not in self.made]
+
+    @property
+    def expected(self):
+        return self.of_epoch(self.epoch)
+
+
+def among(kind, weight=1):
+    """Registers a step under its public call. It does nothing where that call cannot go."""
+
+    def register(step):
+        kind[step.__name__.strip("_")] = step, weight
+        return step
+
+    return register
+
+
+@among(CLAUSES, 4)
+def _filter(m):
+    if not m.is_packed and (names := [name for name in NUMBERS if name not in m.made]):
+        name = m.rng.choice(names)
+        m.call("filter", f"{name} % 3 > 0")
+        m.rows = [row for row in m.rows if row[name] % 3]
+    if not m.is_packed and (copies := sorted(m.made & {*NUMBERS} - {"c"})):
+        m.refuses("filter", f"{copies[0]} > 1", match="made on the worker|no column")
+
+
+@among(CLAUSES)
+def _random_split(m):
+    if m.is_packed or "id" in m.made:
+        return
+    by, side = m.rng.choice([None, "id"]), m.rng.randrange(2)
+    parts = m.feed.random_split([0.7, 0.3], by=by)
+    sides = [ids(part.select("id").epoch(0)) for part in parts]
+    assert sorted(flat(sides)) == [row["id"] for row in m.rows], m.calls
+    m.calls.append(("random_split", by, side))
+    m.feed, m.rows = parts[side], [row for row in m.rows if row["id"] in sides[side]]
+
+
+def _redefine(m, call, kept):
+    if not m.numbers or m.is_packed:
+        return
+    endings = [""] if m.ends_sql else ["", " * 3", " + a"]
+    names = m.rng.sample(NUMBERS[:2], m.rng.randint(1, 2))
+    new = {name: m.rng.choice(m.numbers) + m.rng.choice(endings) for name in names}
+    m.call(call, {name: name for name in kept if call == "select"} | new)
+    m.define(lambda row: {name: eval(sql, {}, row) for name, sql in new.items()})
+    m.names, m.made = list(dict.fromkeys([*kept, *new])), m.made - {*new}
+
+
+@among(CLAUSES, 2)
+def _select(m):
+    _redefine(m, "select", [name for name in m.names if name == "id" or m.rng.random() < 0.8])
+
+
+@among(CLAUSES, 2)
+def _with_columns(m):
+    _redefine(m, "with_columns", m.names)
+
+
+@among(CLAUSES, 4)
+def _with_context(m):
+    if m.ends_sql or "c" not in m.names:
+        return
+    offsets, by, rows = m.rng.choice([[0, 1], [-2]]), m.rng.choice([None, "c"]), m.rows
+    if not any(call[0] == "random_split" for call in m.calls):
+        m.call("with_context", {"c": offsets}, by=by)
+        m.rows = []
+        for at, row in enumerate(rows):
+            run = [n for n, other in enumerate(rows) if not by or other[by] == row[by]]
+            drawn = [min(run[-1], max(run[0], at + offset)) for offset in offsets]
+            masks = [n == at + offset for n, offset in zip(drawn, offsets, strict=True)]
+            m.rows.append(row | {"c": [rows[n]["c"] for n in drawn], "c_mask": masks})
+        m.add("c", "c_mask")
+
+
+@among(CLAUSES)
+def _pack(m):
+    if m.ends_sql or "tokens" not in m.names or not m.rows:
+        return
+    m.call("pack", "tokens", 5, eos=2)
+    items = [(t, row["id"]) for row in m.rows for t in [*row["tokens"], 2]]
+    m.rows = []
+    for start in range(0, len(items), 5):
+        tokens, documents = zip(*items[start : start + 5], strict=True)
+        segments = [len({*documents[: at + 1]}) for at in range(len(tokens))]
+        positions = [segments[:at].count(segment) for at, segment in enumerate(segments)]
+        own = {"tokens": tokens, "segment_ids": segments, "positions": positions}
+        m.rows.append({name: [*v, *[0] * (5 - len(v))] for name, v in own.items()})
+    m.names, m.is_packed = [], True
+    m.add(*m.rows[0])
+
+
+@among(CLAUSES, 4)
+def _transform(m):
+    """Both are kept in the cache."""
+    if "a" in m.numbers and m.rng.random() < 0.5:
+        times = m.rng.choice([2, 3])
+        m.call("transform", "b_from_a", times=times)
+        m.define(lambda row: {"b": row["a"] * times + 100})
+        m.add("b")
+    else:
+        m.call("transform", "same")
+        m.add()
+
+
+def _decode(m, call, column, *arguments, values_of, added=(), **options):
+    if column in m.names and column not in m.made:
+        if added and not m.ends_sql:
+            clashing = Model(m.feed.with_columns({added[0]: "id"}), *[None] * 4)
+            clashing.refuses(call, column, *arguments, **options, match=f"adds '{added[0]}'")
+        m.call(call, column, *arguments, **options)
+        m.define(lambda row: dict(zip([column, *added], values_of(row["id"]), strict=True)))
+        m.add(column, *added)
+
+
+@among(CLAUSES, 2)
+def _decode_image(m):
+    options = {"shrink": m.rng.choice([None, 2]), "on_error": "mask", "added": ["image_valid"]}
+    _decode(m, "decode_image", "image", 1, values_of=lambda i: ([[[i] * 3]], True), **options)
+
+
+@among(CLAUSES)
+def _decode_audio(m):
+    options = {"seconds": 4 / 8000, "added": ["audio_length"]}
+    _decode(
+        m, "decode_audio", "audio", 8000, values_of=lambda i: ([i / 2**15] * 3 + [0], 3), **options
+    )
+
+
+@among(CLAUSES)
+def _decode_video(m):
+    _decode(m, "decode_video", "video", 1, 1, fps=10, values_of=lambda i: [[[[[i] * 3]]]])
+
+
+@cache
+def _permutation(counting, rows, seed, epoch):
+    order = ids(counting.filter(f"id < {rows}").shuffle(seed=seed).epoch(epoch))
+    assert sorted(order) == list(range(rows))
+    return order
+
+
+@among(STAGES, 3)
+def _shuffle(m):
+    if not m.batch_rows and not any(call[0] == "repeat" for call in m.calls):
+        before, seed = m.of_epoch, m.rng.randrange(2)
+        m.call("shuffle", seed=seed)
+        m.of_epoch = lambda epoch: [
+            rows[at]
+            for rows in [before(epoch)]
+            for at in _permutation(m.counting, len(rows), seed, epoch)
+        ]
+
+
+def _slice(m, call, *arguments, kept):
+    m.call(call, *arguments)
+    m.then(lambda found: found[kept])
+    m.is_plain = False
+
+
+@among(STAGES)
+def _take(m):
+    _slice(m, "take", 7, kept=slice(7))
+
+
+@among(STAGES)
+def _skip(m):
+    _slice(m, "skip", 2, kept=slice(2, None))
+
+
+@among(STAGES)
+def _shard(m):
+    _slice(m, "shard", 2, 1, kept=slice(1, None, 2))
+
+
+@among(STAGES)
+def _repeat(m):
+    if not any(call[0] in ("repeat", "mix") for call in m.calls):
+        m.call("repeat", 2)
+        before, m.is_plain = m.of_epoch, False
+        m.of_epoch = lambda epoch: before(epoch) + before(epoch + 1)
+
+
+def _batched(rows, size):
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+@among(STAGES, 3)
+def _batch(m, call="batch"):
+    if not m.batch_rows:
+        m.batch_rows, drops = m.rng.choice([2, 4]), m.rng.random() < 0.3
+        m.call(call, m.batch_rows, drop_remainder=drops)
+        m.then(
+            lambda rows: [
+                b for b in _batched(rows, m.batch_rows) if b[m.batch_rows - 1 :] or not drops
+            ]
+        )
+        m.is_plain &= not drops
+
+
+@among(STAGES)
+def _batch_size(m):
+    _batch(m, "batch_size")
+
+
+@among(STAGES)
+def _split(m):
+    if m.batch_rows and not any(call[0] == "split" for call in m.calls):
+        m.call("split", 2, 1)
+        m.then(lambda batches: [batch[len(batch) // 2 :] for batch in batches])
+        m.is_plain = False
+
+
+@among(STAGES)
+def _mix(m):
+    if m.batch_rows or not m.expected or any(call[0] == "repeat" for call in m.calls):
+        return
+
+    def mixed(source):
+        return lancefeed.mix([source] * 2, [1, 2], source_column="source").batch(4).take(9)
+
+    turns, before = elements(mixed(m.counting).epoch(0)), m.of_epoch
+
+    def row_at(epoch, source, position):
+        cycle, place = divmod(position, len(before(0)))
+        return before(epoch + cycle)[place] | {"source": source}
+
+    m.of_epoch = lambda epoch: [
+        [row_at(epoch, *turn) for turn in zip(batch["source"], batch["id"], strict=True)]
+        for batch in turns
+    ]
+    m.calls.append(("mix",))
+    m.feed, m.batch_rows, m.is_plain = mixed(m.feed), 4, False
+    m.names = [*m.names, "source"]
+
+
+def _each_row(m, change):
+    m.then(lambda found: [list(map(change, e)) if m.batch_rows else change(e) for e in found])
+    m.has_form = True
+
+
+@among(FORMS)
+def _fill_null(m):
+    if "gaps" in m.names:
+        m.call("fill_null", {"gaps": -1}, mask=True)
+        m.names = [*m.names, "gaps_valid"]
+        _each_row(
+            m,
+            lambda r: (
+                r
+                | {
+                    "gaps": -1 if r["gaps"] is None else r["gaps"],
+                    "gaps_valid": r["gaps"] is not None,
+                }
+            ),
+        )
+
+
+@among(FORMS)
+def _pad(m):
+    if "tokens" in m.names and not m.is_packed:
+        m.call("pad", {"tokens": 2}, value=9, truncate=True)
+        _each_row(m, lambda row: row | {"tokens": [*row["tokens"], 9, 9][:2]})
+
+
+@among(FORMS)
+def _as_supervised(m):
+    m.names = m.rng.sample(m.names, m.rng.randint(1, len(m.names)))
+    m.call("as_supervised", m.names)
+
+
+def random_chain(uri, counting, seed, form_chance=0.5):
+    rng = random.Random(seed)
+    names = [*ROWS[0], *rng.sample(["image", "audio", "video"], rng.randrange(3))]
+    m = Model(lancefeed.Feed(uri, columns=names), counting, rng, ROWS, names)
+
+    def some(kind, count):
+        steps, weights = zip(*kind.values(), strict=True)
+        for step in rng.choices(steps, weights, k=count):
+            step(m)
+
+    some(CLAUSES, rng.randint(2, 6))
+    unusable = {"image", "audio", "video"} - m.made
+    if rng.random() > form_chance:
+        unusable.add("gaps")
+    if unusable & {*m.names}:
+        m.names = [name for name in m.names if name not in unusable]
+        m.call("select", m.names)
+    m.of_epoch = lambda epoch: m.rows
+    some(STAGES, rng.randrange(5))
+    m.epoch = rng.randrange(3)
+    m.call("epoch", m.epoch)
+    for name, (step, _) in FORMS.items():
+        if name == "fill_null" or rng.random() < form_chance:
+            step(m)
+    return m
+
+
+def as_elements(m):
+    if not m.batch_rows:
+        return [{name: row[name] for name in m.names} for row in m.expected]
+    return [{name: [row[name] for row in batch] for name in m.names} for batch in m.expected]
+
+
+def check_reading(m):
+    """The calls that read a Feed, or tell of it, with no framework."""
+    feed, expected = m.feed, as_elements(m)
+    assert elements(feed) == expected, m.calls
+    assert len(feed) == len(expected) and feed.version == 1
+    assert {*feed.schema.names} - {"gaps"} == {*m.names} - {"gaps", "gaps_valid"}
+    step = m.rng.randint(0, len(expected))
+    resumed = feed.resume(json.loads(json.dumps(feed.state(step))))
+    assert elements(resumed) == expected[step:], m.calls
+    rows = flat(m.expected) if m.batch_rows else m.expected
+    assert feed.stats()["rows"] >= len(rows) and f"{len(expected):,} steps" in feed.explain()
+    if m.is_plain:
+        assert feed.num_rows == len(rows) == feed.consumed(len(feed))[0]["rows"]
+    if expected and not m.is_packed and "c_mask" not in m.made:
+        first = m.expected[0] if m.batch_rows else m.expected[:1]
+        assert feed.origins(0)["_rowid"].to_pylist() == [row["id"] for row in first], m.calls
+    if not m.has_form and not m.made & {"image", "video"}:
+        found = feed.to_arrow().read_all().to_pylist()
+        assert found == [{name: row[name] for name in m.names} for row in rows], m.calls
+
+
+def check_framework(framework, uri, counting_uri, seeds):
+    """It runs in a process of its own, and gives the calls that it has tried."""
+    counting, tried = lancefeed.Feed(counting_uri), set()
+    for seed in seeds:
+        m = random_chain(uri, counting, seed)
+        is_ragged = "tokens" in m.names and not m.is_packed
+        is_ragged &= not any(call[0] == "pad" for call in m.calls)
+        ways = {"to_tf": m.feed.to_tf}
+        if framework == "torch":
+            ways = {"to_torch": m.feed.to_torch}
+            ways |= {"to_dataloader": m.feed.to_dataloader} if m.batch_rows else {}
+        elif framework == "jax":
+            ways = {} if is_ragged else {"to_jax": m.feed.to_jax}
+        elif is_ragged and m.batch_rows:
+            ways = {"to_sparse": lambda m=m: m.feed.to_sparse("tokens").to_tf()}
+        for name, way in ways.items():
+            assert list(map(_plain, way())) == as_elements(m), (name, m.calls)
+            tried.add(name)
+    return sorted(tried)
+
+
+def _plain(value):
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    if hasattr(value, "dense_shape"):
+        import tensorflow as tf
+
+        value = tf.RaggedTensor.from_sparse(value)
+    return value.to_list() if hasattr(value, "to_list") else np.asarray(value).tolist()
+
+
+READING = {"state", "resume", "consumed", "origins", "stats", "explain", "to_arrow", "epoch"}
+READING |= {"schema", "version", "num_rows", "fingerprint"}
+FRAMEWORKS = {
+    "tensorflow": ["to_sparse", "to_tf"],
+    "torch": ["to_dataloader", "to_torch"],
+    "jax": ["to_jax"],
+}

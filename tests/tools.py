@@ -1,0 +1,16 @@
+"""Installs the programs that the tests run, from conda-forge, into a folder. It needs no root."""
+
+import asyncio
+import sys
+
+import rattler
+
+
+async def install(folder):
+    machine = rattler.VirtualPackage.detect()
+    found = await rattler.solve(["conda-forge"], ["nginx", "prometheus"], virtual_packages=machine)
+    await rattler.install(found, folder, show_progress=False)
+
+
+if __name__ == "__main__":
+    asyncio.run(install(sys.argv[1]))
