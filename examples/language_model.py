@@ -90,6 +90,7 @@ def train(base: str, checkpoint: pathlib.Path, steps: int) -> None:
             draft.replace(checkpoint)
             digest = zlib.crc32(np.concatenate(parts))
             print(f"step {state['step']}: batch {digest:08x}, loss {loss.item():.2f}", flush=True)
+    del parallel  # if it outlives the group, PyTorch can hang as it exits
     distributed.destroy_process_group()
 
 

@@ -51,6 +51,7 @@ def main() -> None:
     if distributed.get_rank() == 0:
         torch.save({"model": model.state_dict(), "data": loader.state_dict()}, args.checkpoint)
         print(f"loss {loss.item():.4f}, weights {model.weight.abs().sum().item():.4f}")
+    del parallel  # if it outlives the group, PyTorch can hang as it exits
     distributed.destroy_process_group()
 
 

@@ -87,15 +87,13 @@ def epochs(uri, numbers):
 
 @pytest.mark.parametrize("back_end", ["jax", "torch"])
 def test_fit_takes_a_feed_or_a_dataset(uri, back_end):
-    from_feed, from_dataset = json.loads(
-        run_with("tensorflow", RECORDING + ONE_PROCESS, uri, back_end)
-    )
+    from_feed, from_dataset = json.loads(run_with("torch", RECORDING + ONE_PROCESS, uri, back_end))
     assert from_feed == epochs(uri, [0, 1, 2]) and from_dataset == epochs(uri, [1, 2])
 
 
 def test_keras_distribution_shards_a_plain_batch_and_not_a_split(uri):
     code, coordinator = JOINING + RECORDING + TWO_PROCESSES, f"127.0.0.1:{free_port()}"
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "framework": "tensorflow"}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "framework": "jax"}
     hosts = [python(code, uri, "jax", coordinator, index, **pipes) for index in range(2)]
     try:
         outputs = [host.communicate(timeout=180) for host in hosts]

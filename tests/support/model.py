@@ -169,7 +169,7 @@ def _with_context(m):
         m.add("c", "c_mask")
 
 
-@among(CLAUSES)
+@among(CLAUSES, 2)
 def _pack(m):
     if m.ends_sql or "tokens" not in m.names or not m.rows:
         return
@@ -215,7 +215,7 @@ def _decode_image(m):
     _decode(m, "decode_image", "image", 1, values_of=lambda i: ([[[i] * 3]], True), **options)
 
 
-@among(CLAUSES)
+@among(CLAUSES, 2)
 def _decode_audio(m):
     options = {"seconds": 4 / 8000, "added": ["audio_length"]}
     _decode(
@@ -223,7 +223,7 @@ def _decode_audio(m):
     )
 
 
-@among(CLAUSES)
+@among(CLAUSES, 2)
 def _decode_video(m):
     _decode(m, "decode_video", "video", 1, 1, fps=10, values_of=lambda i: [[[[[i] * 3]]]])
 

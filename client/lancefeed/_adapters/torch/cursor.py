@@ -32,8 +32,8 @@ class _Shared:
     """What a DataLoader's workers have in common with the cursor that they copied."""
 
     _NEXT, _CURRENT, _NUMBERS = slice(0, 4), slice(4, 8), 8
-    # Which pass is the current one, who reads it and how it has ended, and the states loaded.
-    TOKEN, WORKERS, IS_FINISHED, HOLDS_EPOCH, LOADS = range(_NUMBERS, _NUMBERS + 5)
+    # The current pass and its readers, the last pass that was finished, and the states loaded.
+    TOKEN, WORKERS, FINISHED, HOLDS_EPOCH, LOADS = range(_NUMBERS, _NUMBERS + 5)
 
     def __init__(self) -> None:
         self.numbers = torch.zeros(self.LOADS + 1, dtype=torch.int64).share_memory_()
@@ -45,7 +45,14 @@ class _Shared:
         self.numbers[place] = value
 
     @property
+    def is_finished(self) -> bool:
+        """By token, since a worker may finish a pass after the loop has left it for another."""
+        return 0 != self[self.TOKEN] == self[self.FINISHED]
+
+    @property
     def next(self) -> _Mark:
+        if self.is_finished:
+            return _Mark(self.current.epoch + (not self[self.HOLDS_EPOCH]))
         return _Mark(*self.numbers[self._NEXT].tolist())
 
     @next.setter
@@ -71,7 +78,7 @@ class Cursor:
         self._pass: Pass | None = None
         self._fetcher: Any = None  # Lightning's, which holds a batch back
         self._once: Position | None = None
-        self._loads = self.passes = self._looks = 0
+        self._loads = self.passes = self._looks = self._token = 0
         self._mark, self._is_split = _Mark(0), False  # of the pass that this process leads
         self.move_to(Position.of(chain))
 
@@ -110,7 +117,7 @@ class Cursor:
         if self._loaded.steps is None and not holds:
             return
         start = shared.current if self.has_begun else shared.next
-        if start.epoch != epoch or shared[_Shared.IS_FINISHED]:
+        if start.epoch != epoch or shared.is_finished:
             start = _Mark(epoch)
         self._restart(start._replace(is_stated=True))
         shared[_Shared.HOLDS_EPOCH] = holds
@@ -157,7 +164,7 @@ class Cursor:
         mark first, and takes the current one if that turns out to be of its own pass."""
         shared, worker, once, self._once = self.shared, get_worker_info(), self._once, None
         token = hash((worker.seed - worker.id if worker else 0, self.passes)) | 1
-        mark, is_unsure = shared.next, shared[_Shared.WORKERS] and not shared[_Shared.IS_FINISHED]
+        mark, is_unsure = shared.next, shared[_Shared.WORKERS] and not shared.is_finished
         if worker and worker.id and shared[_Shared.TOKEN] == token:
             mark = shared.current
         elif told:
@@ -179,10 +186,10 @@ class Cursor:
     def _lead(self, mark: _Mark, token: int, workers: int) -> None:
         shared, reached = self.shared, self._pass and self._pass.position
         self._looks = self._looks + 1 if reached and reached.step <= self._mark.step + 1 else 0
-        shared.current = mark = mark._replace(is_stated=False)
+        self._mark, self._token = mark._replace(is_stated=False), token
+        shared.next = mark = self._mark
+        shared[_Shared.FINISHED], shared.current = 0, mark
         shared[_Shared.TOKEN], shared[_Shared.WORKERS] = token, workers
-        shared[_Shared.IS_FINISHED], self._mark = False, mark
-        shared.next = mark
         if workers:  # they read ahead, so they cannot tell a look, nor how far the loop has come
             self._move_on(_Mark(mark.epoch + (1 if self._loaded.steps else ENDLESS_CYCLES)))
 
@@ -192,8 +199,7 @@ class Cursor:
             return
         mark, given = self._mark, reached.step - self._mark.step
         if is_finished := reached.step == reached.steps:
-            self.shared[_Shared.IS_FINISHED] = True
-            self._move_on(_Mark(mark.epoch + 1))
+            self.shared[_Shared.FINISHED] = self._token
         if worker or is_finished:
             return
         if reached.steps is None:
@@ -207,12 +213,10 @@ class Cursor:
     def _move_on(self, mark: _Mark) -> None:
         if not self.holds_epoch:
             self.shared.next = mark
-        elif self.shared[_Shared.IS_FINISHED]:
-            self.shared.next = _Mark(self._mark.epoch)
 
     def _restart(self, mark: _Mark) -> None:
         self.shared.next, self._pass, self._fetcher = mark, None, None
-        for place in (_Shared.TOKEN, _Shared.WORKERS, _Shared.IS_FINISHED):
+        for place in (_Shared.TOKEN, _Shared.WORKERS, _Shared.FINISHED):
             self.shared[place] = 0
 
     def _resumed(self, state: Mapping[str, Any]) -> Position:
