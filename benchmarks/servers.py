@@ -51,7 +51,7 @@ def running(*arguments: object, env: dict[str, str] | None = None) -> Iterator[S
 def worker(
     root: Path | str, *flags: object, data_port: bool = True, env: dict[str, str] | None = None
 ) -> contextlib.AbstractContextManager[Server]:
-    flags = ("--port", 0, *flags, *(["--data-port", 0] if data_port else []))
+    flags = ("--port", 0, *flags, *([] if data_port else ["--no-data-port"]))
     return running("lancefeed", "serve", root, *flags, env=env)
 
 

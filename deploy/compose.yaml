@@ -1,5 +1,5 @@
 # Two workers over one folder:
-#   LANCEFEED_DATA=/data LANCEFEED_TOKEN=... docker compose -f deploy/compose.yaml up
+#   export LANCEFEED_TOKEN=$(openssl rand -hex 32) LANCEFEED_DATA=/data && docker compose -f deploy/compose.yaml up
 # Read from both with grpc://HOST:7878,HOST:7879/name.
 # A data port is published under its own number, which is the one that the worker tells clients.
 name: lancefeed

@@ -10,7 +10,7 @@ from pathlib import Path
 @contextmanager
 def serving(root: str | Path, *flags: str) -> Iterator[str]:
     """Gives its URL."""
-    command = [sys.executable, "-m", "lancefeed", "serve", root, "--port", "0", "--data-port", "0"]
+    command = [sys.executable, "-m", "lancefeed", "serve", root, "--port", "0"]
     here = Path(__file__).parent  # where it looks for modules of transforms
     with subprocess.Popen(
         [*command, *flags], stdout=subprocess.PIPE, text=True, cwd=here

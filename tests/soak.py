@@ -139,7 +139,7 @@ def main():
 
     def start(port=0):
         has_data_port = rng.random() < 0.5  # the others' rows go through the proxies
-        flags = ["--memory-mib", 256, *(["--data-port", 0] if has_data_port else [])]
+        flags = ["--memory-mib", 256, *([] if has_data_port else ["--no-data-port"])]
         flags += ["--transforms", "support.functions", "--transform-seconds", 5, "--host", host]
         return WorkerProcess("s3://bucket", *flags, port=port, env=store.env)
 

@@ -47,7 +47,7 @@ GIVES = {
     "images-2": (1, [(64, 224, 224, 3)] * 2),
     "language-models-1": (None, [(128, 4096)] * 3),
     "language-models-2": (1, [(2048,)] * 4),
-    "language-models-3": (1843, [(), (), (), (2,)]),
+    "language-models-3": (1838, [(), (), (), (2,)]),
     "multi-host-0": (None, reviews_in(16)),
     "multi-host-1": (2, reviews_in(1024)),
     "position-0": (2, reviews_in(1024)),

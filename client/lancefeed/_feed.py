@@ -13,7 +13,7 @@ from lancefeed._adapters.numpy import FeedIterator, NumpyFeed
 from lancefeed._calls.calls import Calls
 from lancefeed._chain.chain import Chain
 from lancefeed._chain.explain import explain
-from lancefeed._passes import Family, Passes
+from lancefeed._passes import Passes
 from lancefeed._reader.connection import DEFAULT_TIMEOUT_SECONDS, FilePath, connect
 
 if TYPE_CHECKING:
@@ -36,7 +36,8 @@ class Feed(Calls):
         filter: As `filter`. It sees the dataset's own columns.
         version: A number or a tag. Without one, the latest version is pinned now.
         batch_size: As `batch`.
-        token: The workers' token. The default is `LANCEFEED_TOKEN`.
+        token: The workers' token. The default is the last line of the file that
+            `LANCEFEED_TOKEN_FILE` names, or else `LANCEFEED_TOKEN`.
         timeout: Seconds to keep retrying while no worker answers.
         compression: "lz4" or "zstd", for slow links.
         tls_ca: A PEM file of the authorities to trust, in place of the public ones.
@@ -74,7 +75,7 @@ class Feed(Calls):
             feed = feed.select(columns)
         if batch_size is not None:
             feed = feed.batch(batch_size)
-        self._chain, self._passes = feed._chain, feed._passes
+        self._passes = feed._passes
 
     def __reduce__(self) -> tuple[Any, ...]:
         return feed_of, (self._chain,)
@@ -97,14 +98,14 @@ class Feed(Calls):
         check_installed("tensorflow")
         from lancefeed._adapters.tensorflow.dataset import LanceDataset
 
-        return LanceDataset(self._chain, transport, self._passes.family.derived())
+        return LanceDataset(self._passes.derived(self._chain, transport), transport)
 
     def to_torch(self) -> "TorchFeed":
         """As a PyTorch `IterableDataset`, for `DataLoader(..., batch_size=None)`."""
         check_installed("torch")
         from lancefeed._adapters.torch.dataset import dataset_of
 
-        return dataset_of(self._chain, self._passes.family.stats)
+        return dataset_of(self._chain, self._passes.stats)
 
     def to_dataloader(
         self,
@@ -126,7 +127,7 @@ class Feed(Calls):
         check_installed("torch")
         from lancefeed._adapters.torch.loader import FeedLoader
 
-        stats = self._passes.family.stats
+        stats = self._passes.stats
         return FeedLoader.of(self._chain, stats, collate_fn, pin_memory, allow_changes)
 
     def to_jax(self, sharding: Any = None) -> "JaxFeed":
@@ -138,17 +139,17 @@ class Feed(Calls):
 
     def to_arrow(self) -> pa.RecordBatchReader:
         """One pass, with a record batch for each batch."""
-        return record_batches(self._chain, self._passes.begin_next(), self._passes.family.stats)
+        return record_batches(self._passes)
 
     @cached_property
     def _arrays(self) -> NumpyFeed:
         return NumpyFeed(self._passes)
 
-    def _derive(self, chain: Chain) -> "Feed":
-        return feed_of(chain, self._passes.family.derived())
+    def _with(self, passes: Passes) -> "Feed":
+        feed = Feed.__new__(Feed)
+        feed._passes = passes
+        return feed
 
 
-def feed_of(chain: Chain, family: Family | None = None) -> Feed:
-    feed = Feed.__new__(Feed)
-    feed._chain, feed._passes = chain, Passes(chain, family or Family())
-    return feed
+def feed_of(chain: Chain) -> Feed:
+    return Feed.__new__(Feed)._with(Passes(chain))

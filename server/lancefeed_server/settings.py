@@ -29,13 +29,24 @@ class Settings:
     memory_mib: int
     cache_mib: int
     allow_outside_root: bool
-    data_port: int | None = None
+    token_file: Path | None = None  # which is read in place of `token`
+    no_auth: bool = False
+    data_port: int | None = None  # None is the one after `port`, or else any
+    no_data_port: bool = False
     transforms: tuple[str, ...] = ()
     cache_dir: Path | None = None
     cache_dir_gib: float = DEFAULT_CACHE_DIR_GIB
     transform_seconds: float = DEFAULT_TRANSFORM_SECONDS
     access_file: Path | None = None
     data_secret: str = field(default_factory=secrets.token_urlsafe, repr=False)
+
+    def data_ports_beside(self, port: int) -> list[int]:
+        """To try in turn, where gRPC has got that port."""
+        if self.no_data_port:
+            return []
+        if self.data_port is not None:
+            return [self.data_port]
+        return [port + 1, 0] if 0 < self.port < 65535 else [0]
 
     @property
     def address(self) -> str:

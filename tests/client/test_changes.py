@@ -208,8 +208,10 @@ def test_a_source_column_of_stored_rows_can_be_used_in_sql(sources):
 def test_packing_for_fine_tuning(feed):
     table = pa.table({"x": [[5, 6], [7] * 7, []], "labels": [[-100, 6], [7] * 7, []]})
     rows, options = feed(table), {"whole": True, "eos": 2, "overlong": "split"}
-    with pytest.warns(UserWarning, match="learn to predict 0 there: pass padding={'labels': -100}"):
-        rows.pack(["x", "labels"], 6, **options)
+    targets = rows.select({"x": "x", "y": "labels"})
+    with pytest.raises(ValueError, match="predict a padding of 0: pass padding={'y': -100}"):
+        targets.pack(["x", "y"], 6, **options)
+    assert elements(targets.pack(["x", "y"], 6, padding={"y": 0}, **options))[0]["y"][-1] == 0
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         packed = rows.pack(["x", "labels"], 6, bos=1, padding={"x": 9, "labels": -100}, **options)

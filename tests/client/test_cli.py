@@ -143,3 +143,11 @@ def test_only_tf_data_needs_tensorflow_and_says_what_to_install(served):
     """
     printed = run_python(code, f"{served.url}/team/reviews")
     assert all(part in printed for part in ["ragged int32", "rows/s", "lancefeed[tensorflow]"])
+
+
+def test_bench_and_head_read_nulls_and_pass_over_what_lance_cannot(served):
+    lance.write_dataset(
+        pa.table({"n": [1, None], "b": [None, True], "it`s": [1, 2]}), served.root / ".odd"
+    )
+    assert any(line.startswith("2 rows in") for line in lines("bench", f"{served.url}/.odd"))
+    assert "null True" in lines("head", f"{served.url}/.odd")

@@ -4,6 +4,7 @@ import http.client
 import signal
 import socket
 import ssl
+from contextlib import ExitStack, suppress
 
 import grpc
 import pytest
@@ -16,7 +17,7 @@ from lancefeed_wire import data_port
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 from lancefeed_wire.v1.lancefeed_pb2_grpc import FeedStub
 from support.arrays import elements, flat, ids
-from support.processes import uri_of, wait_until
+from support.processes import free_port, uri_of, wait_until
 from support.proxy import CuttingProxy
 from support.tables import embeddings, numbered, pinned
 
@@ -146,9 +147,33 @@ def test_it_listens_on_each_address_that_the_name_has(monkeypatch):
     settings = Settings("", "name", 0, 1, None, None, None, 1, 1, False, data_port=0)
     with monkeypatch.context() as patch:
         patch.setattr(socket, "getaddrinfo", both)
-        port = DataPort(settings, None)
+        port = DataPort(settings, None, 0)
     for host in ("127.0.0.1", "127.0.0.3"):
         connection = http.client.HTTPConnection(host, port.port)
         connection.request("HEAD", "/")
         assert connection.getresponse().status == 200
     port.stop_accepting()
+
+
+@pytest.mark.parametrize("processes", [1, 2])
+def test_it_is_on_by_default_and_takes_the_next_port_or_any(start_worker, write, processes):
+    name, port = write(numbered(3)), free_port()
+    with ExitStack() as stack:
+        with suppress(OSError):  # then it is taken already
+            stack.enter_context(socket.create_server(("127.0.0.1", port + 1)))
+        crowded = start_worker("--processes", processes, port=port, by_grpc=False)
+        assert crowded.data_port != port + 1
+        assert warmed(lancefeed.Feed(f"{crowded.url}/{name}"), crowded).stats()["fallback"] is None
+    assert Settings("", "", 7878, 1, None, None, None, 1, 1, False).data_ports_beside(7878) == [
+        7879,
+        0,
+    ]
+
+
+def test_stats_say_that_it_is_out_of_reach(start_worker, write):
+    worker = start_worker(by_grpc=False)
+    front = CuttingProxy(worker.port, 0, 0, "127.0.0.2")
+    feed = lancefeed.Feed(f"grpc://{front.address}/{write(numbered(3))}")
+    wait_until(lambda: ids(feed) == [0, 1, 2] and feed.stats()["fallback"])
+    assert feed.stats()["route"] == "grpc"
+    assert feed.stats()["fallback"] == f"the data port 127.0.0.2:{worker.data_port} does not answer"

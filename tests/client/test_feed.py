@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pyarrow as pa
@@ -107,12 +108,23 @@ def test_a_feed_pickles_as_a_recipe(rows, tmp_path):
     assert ids(copy.deepcopy(chain)) == ids(chain)
 
 
-def test_a_token_is_pickled_only_if_it_was_passed(start_worker, write, monkeypatch):
+def test_a_pickle_has_no_secret_unless_it_is_for_a_child_process(
+    start_worker, write, store, monkeypatch
+):
     uri = f"{start_worker(env={'LANCEFEED_TOKEN': 's3cret'}).url}/{write(numbered(2))}"
-    assert ids(pickle.loads(pickle.dumps(lancefeed.Feed(uri, token="s3cret")))) == [0, 1]
+    served = lancefeed.Feed(uri, token="s3cret")
+    stored = lancefeed.Feed("s3://bucket/sets/déjà/rows", storage_options=store.options).take(2)
+    pickles = list(map(pickle.dumps, (served, stored)))
+    assert not any(
+        word in each for word in (b"s3cret", b"secret", b"access_key") for each in pickles
+    )
+    assert all(ids(pickle.loads(ForkingPickler.dumps(each))) == [0, 1] for each in (served, stored))
+    with pytest.raises(PermissionError, match="set LANCEFEED_TOKEN"):
+        ids(pickle.loads(pickles[0]))
     monkeypatch.setenv("LANCEFEED_TOKEN", "s3cret")
-    pickled = pickle.dumps(lancefeed.Feed(uri))
-    assert b"s3cret" not in pickled and ids(pickle.loads(pickled)) == [0, 1]
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(name, store.env[name])
+    assert all(ids(pickle.loads(each)) == [0, 1] for each in pickles)
 
 
 FORKING = """

@@ -186,17 +186,13 @@ def test_metadata_never_fails_pixels_that_decode(feed):
         assert np.abs(row["image"] - by_pillow(form, "center")).mean() < 3
 
 
-def test_views_are_independent_and_twins_warn(feed):
+def test_views_are_independent(feed):
     rows = feed(pa.table({"a": [JPEG] * 4})).with_columns({"b": "a", "c": "a"}).batch(4)
     first = rows.decode_image("a", 8, crop="random")
-    with pytest.warns(UserWarning, match="view=0 and view=1") as caught:
-        (same,) = first.decode_image("b", 8, crop="random").decode_image("c", 8, crop="random")
     (views,) = first.decode_image("b", 8, crop="random", view=1).decode_image(
         "c", 8, crop="random", view=0
     )
-    assert len(caught) == 1 and all(
-        np.array_equal(same["a"], each) for each in (same["b"], views["c"])
-    )
+    assert np.array_equal(views["a"], views["c"])
     assert all((a != b).any() for a, b in zip(views["a"], views["b"], strict=True))
 
 

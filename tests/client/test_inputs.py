@@ -282,8 +282,8 @@ def test_a_cast_makes_lists_of_one_length_dense_and_refuses_another(feed):
 def test_a_backtick_in_one_name_spares_the_other_columns(feed):
     rows = feed(pa.table({"it`s": [1], "id": [2]}))
     assert elements(rows.filter("id > 0").select("id")) == [{"id": 2}]
-    with pytest.warns(UserWarning, match="it`s.*left out"):
-        assert elements(rows) == [{"id": 2}]
+    with pytest.raises(ValueError, match=r"it`s.*select\(\)"):
+        elements(rows)
     with pytest.raises(ValueError, match="its name has a backtick"):
         rows.select("it`s")
 

@@ -52,7 +52,7 @@ def test_whole_cuts_no_document_and_aligned_columns_follow(corpora, overlong, le
     feed = corpora[0].pack(["tokens", "labels"], length, eos=eos, whole=True, overlong=overlong)
     found = []
     for row in elements(feed.shuffle()):
-        assert row["labels"] == [-token for token in row["tokens"]]
+        assert row["labels"] == [-token or -100 for token in row["tokens"]]
         for segment in set(row["segment_ids"]) - {0}:
             places = [at for at, own in enumerate(row["segment_ids"]) if own == segment]
             assert [row["positions"][at] for at in places] == list(range(len(places)))
@@ -151,9 +151,8 @@ def test_random_split_is_disjoint_in_every_epoch_and_can_be_filtered(feed):
         feed(numbered(10_000)).filter("id >= 1000").shuffle().random_split([0.7, 0.2, 0.1], seed=1)
     )
     rows = [set(flat(ids(part.batch(999).epoch(n)))) for n, part in enumerate(parts)]
-    assert list(map(len, rows)) == [6300, 1800, 900] and set().union(*rows) == set(
-        range(1000, 10_000)
-    )
+    assert list(map(len, rows)) == [6269, 1811, 920]  # which stored states depend on
+    assert set().union(*rows) == set(range(1000, 10_000))
     assert set(ids(parts[2].filter("id % 2 = 0"))) == {row for row in rows[2] if row % 2 == 0}
     with pytest.raises(ValueError, match="add up to 1"):
         parts[0].random_split([0.5, 0.2])
@@ -213,7 +212,7 @@ def test_splits_join_and_a_resume_at_every_step_gives_the_rest(corpora, build):
     ] == steps
     for step in range(len(steps) + 1):
         state = json.dumps(feed.split(2, 1).state(step))
-        assert len(state) < 800 and elements(feed.resume(json.loads(state))) == steps[step:]
+        assert len(state) < 900 and elements(feed.resume(json.loads(state))) == steps[step:]
 
 
 def stored_chains():

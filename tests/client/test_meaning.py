@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 import pytest
 
 import lancefeed
+from lancefeed._chain.earlier import as_format_3
+from lancefeed._feed import feed_of
 from support import functions  # noqa: F401 (for embedded workers)
 from support.arrays import elements, ids
 from support.stored import STORED, format_2_chains
@@ -101,9 +103,8 @@ def test_a_format_2_state_resumes_and_its_fingerprint_stays(name):
     for state in (saved["state"], chain.resume(saved["state"]).state(0)):
         rest = elements(chain.resume(state))
         assert [{key: batch[key] for key in saved["rest"][0]} for batch in rest] == saved["rest"]
-    assert (chain.fingerprint == saved["fingerprint"]) == (
-        name not in ("made_bucket", "mixed_grown")
-    )
+    is_same = feed_of(as_format_3(chain._chain)).fingerprint == saved["fingerprint"]
+    assert is_same == (name not in ("made_bucket", "mixed_grown"))
 
 
 def test_a_mix_has_one_schema_that_holds_each_sources_values(feed):
@@ -138,10 +139,9 @@ def test_no_trial_decides_what_is_read(rare):
     assert elements(declared)[1] == {"x": 2, "y": 1000, "z": 1, "given": 1}
 
 
-def test_a_filter_after_a_function_warns_unless_its_column_is_untouched(rare):
-    with pytest.warns(UserWarning, match="stored values of column 'y'.*'clip'") as caught:
-        clipped = rare.transform("clip").filter("y >= 0").select("y")
-    assert len(caught) == 1 and elements(clipped).count({"y": 5}) == 10
+def test_a_filter_after_a_function_is_refused_unless_its_column_is_untouched(rare):
+    with pytest.raises(ValueError, match="stored values of column 'y'.*'clip'"):
+        rare.transform("clip").filter("y >= 0")
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert rare.transform("double_x").filter("y > 0").num_rows == 10

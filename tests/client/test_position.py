@@ -1,7 +1,7 @@
 """The epoch is stated, and states hold it."""
 
 import json
-import warnings
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -85,24 +85,51 @@ PROGRAMS = [peek_on_one_host, state_in_the_second_pass, take_inside_the_loop, sp
 
 
 @pytest.mark.parametrize("program", PROGRAMS)
-def test_counting_misleads_with_one_warning(shuffled, program):
-    with pytest.warns(UserWarning, match=r"ds\.epoch\(epoch\)") as caught:
-        assert not program(shuffled.batch(100), lambda chain, epoch: chain)
-    assert len(caught) == 1
+@pytest.mark.parametrize("stated", [lancefeed.Feed.epoch, lambda chain, epoch: chain])
+def test_the_obvious_program_gets_the_right_rows(shuffled, program, stated):
+    assert program(shuffled.batch(100), stated)
 
 
-@pytest.mark.parametrize("program", PROGRAMS)
-def test_stating_the_epoch_gives_the_right_rows_and_no_warning(shuffled, program):
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert program(shuffled.batch(100), lancefeed.Feed.epoch)
+def test_a_state_is_of_the_pass_that_a_split_or_a_take_is_in(shuffled, epochs):
+    batches = shuffled.batch(100)
+    for epoch in range(3):
+        assert ids(batches.resume(batches.state(0))) == epochs[epoch]
+        for step, _ in enumerate(batches.split(2, 1), 1):
+            if step == 4:
+                assert ids(batches.resume(batches.state(step))) == epochs[epoch][4:]
+                assert batches.origins(4)["_rowid"].to_pylist() == epochs[epoch][4]
+    going = iter(batches.epoch(4).take(5))
+    next(going)
+    assert ids(batches.resume(batches.state(1))) == epochs[4][1:]
 
 
-def test_whole_passes_over_one_split_are_not_warned_of(shuffled):
-    own = shuffled.batch(100).split(2, 0)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert ids(own) != ids(own)
+def test_a_pass_that_is_left_early_is_followed_by_the_next_epoch(shuffled, epochs):
+    batches = shuffled.batch(100)
+    assert [ids(islice(batches, 2)) for _ in range(3)] == [epoch[:2] for epoch in epochs[:3]]
+    assert [ids(islice(batches, 1))[0] for _ in range(4)] == [epochs[n][0] for n in (3, 3, 3, 4)]
+    first, second = zip(*zip(pairs := shuffled.batch(500), pairs, strict=True), strict=True)
+    assert ids(first) != ids(second)
+    own = batches.split(2, 0)
+    ids(islice(own, 2))
+    with pytest.raises(ValueError, match=r"left early.*ds\.epoch\(epoch\)"):
+        iter(own)
+
+
+@pytest.mark.parametrize("way", ["numpy", "arrow"])
+def test_later_passes_over_a_resumed_feed_are_whole(shuffled, epochs, way):
+    def read(feed):
+        return ids(feed) if way == "numpy" else [b["id"].to_pylist() for b in feed.to_arrow()]
+
+    batches = shuffled.batch(100)
+    resumed = batches.resume(state := batches.state(7))
+    assert len(resumed) == 3 and next(iter(resumed))["id"].tolist() == epochs[0][7]
+    assert [read(resumed) for _ in range(3)] == [epochs[0][7:], *epochs[1:3]] and len(resumed) == 10
+    assert [read(resumed.epoch(n)) for n in range(3)] == [epochs[0][7:], *epochs[1:3]]
+    assert read(batches.resume(state).repeat(3)) == flat(epochs[:3])[7:]
+    taken = batches.resume(state).take(5)
+    assert [read(taken), read(taken)] == [epochs[0][7:], epochs[1][:5]]
+    with pytest.raises(ValueError, match=r"repeat\(\) before resume"):
+        taken.repeat()
 
 
 @pytest.mark.parametrize("name", ["epoch", "repeated", "second_pass"])
@@ -124,13 +151,7 @@ def test_ctrl_c_inside_next_loses_and_repeats_nothing(shuffled, epochs, way, mon
     assert flat(np.asarray(batch["id"]).tolist() for batch in found) == flat(epochs[0])
 
 
-def test_a_peek_at_a_mix_warns_as_at_any_endless_feed(feed):
-    rows = feed(numbered(20)).shuffle()
-    for make in (
-        lambda: lancefeed.mix([rows, rows], [1, 1]),
-        lambda: feed(numbered(9)).shuffle().repeat(),
-    ):
-        endless = make().batch(4)
-        next(iter(endless))
-        with pytest.warns(UserWarning, match=r"other batches than skip\(step\)"):
-            iter(endless)
+def test_a_peek_at_an_endless_feed_moves_nothing(shuffled):
+    for endless in (lancefeed.mix([shuffled] * 2, [1, 1]).batch(4), shuffled.batch(4).repeat()):
+        next(held := iter(endless))
+        assert ids(islice(endless, 3)) == ids(endless.epoch(0).take(3)) and held

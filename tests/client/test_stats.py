@@ -65,7 +65,7 @@ def test_a_paused_worker_leaves_its_trace(name, worker, start_worker, caplog, mo
     assert found[paused.address]["waited"]["network"] > 2 and len(found) == 2
     assert found[paused.address]["waited_seconds"] > found[worker.address]["waited_seconds"]
     (line,) = [each for each in caplog.messages if "bottleneck" in each]
-    assert "most on network" in line and "--data-port" in line
+    assert "most on network" in line and "data ports" in line
 
 
 def test_slow_storage_is_named(store, start_worker):

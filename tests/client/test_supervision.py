@@ -1,8 +1,11 @@
 """No function takes a worker, another step or another job down."""
 
+import os
+import sys
 import threading
 import time
 from collections import Counter
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -204,3 +207,42 @@ def test_an_embedded_worker_leaves_opencv_alone_and_runs_functions_from_main(roo
         print(len(list(lancefeed.Feed(sys.argv[1]).transform("own"))), cv2.getNumThreads())
     """
     assert run_with(None, code, root / name).split() == ["400", "3"]
+
+
+EDITED = """
+import os, subprocess, sys, lancefeed, pyarrow as pa
+import edited_helper
+
+@lancefeed.transform(version=1, inputs=["id"])
+def made(batch, seeds, file):
+    if 203 in batch["id"].to_pylist():
+        code = f"import os, time; open({file!r}, 'a').write(f'{{os.getpid()}} '); time.sleep(600)"
+        subprocess.run([sys.executable, "-c", code])
+    return pa.record_batch({"made": [10 * OWN + edited_helper.VALUE] * len(batch)})
+
+OWN = %d
+"""
+
+
+def test_a_replaced_process_leaves_no_child_and_runs_the_code_that_it_had(
+    start_worker, name, tmp_path
+):
+    def write_modules(value):
+        (tmp_path / "edited.py").write_text(EDITED % value)
+        (tmp_path / "edited_helper.py").write_text(f"VALUE = {value}")
+
+    write_modules(1)
+    env = {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path]), "LOKY_MAX_CPU_COUNT": "1"}
+    worker = start_worker("--transforms", "edited", "--transform-seconds", 1.5, env=env)
+    write_modules(22)
+    feed = lancefeed.Feed(f"{worker.url}/{name}").transform("made", file=str(tmp_path / "children"))
+    with pytest.raises(ValueError, match="was ended after"):
+        list(feed.skip(203).take(1))
+    children = list(map(int, (tmp_path / "children").read_text().split()))
+
+    def is_alive(pid):
+        with suppress(psutil.NoSuchProcess):
+            return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+
+    wait_until(lambda: children and not any(map(is_alive, children)))
+    assert {int(row["made"]) for row in feed.take(5)} == {11}

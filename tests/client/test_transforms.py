@@ -27,7 +27,7 @@ def rows(request, name, worker, root):
 
 
 def test_new_columns_are_known_at_the_call(rows):
-    made = rows.transform("letters", offset=np.int64(1)).filter("id > 8")
+    made = rows.filter("id > 8").transform("letters", offset=np.int64(1))
     assert made.schema.names == ["id", "text", "tokens", "letters"]
     pairs = made.take(2).pad({"letters": 6}).as_supervised("letters", "id").batch(2)
     assert elements(pairs)[0] == (
@@ -56,7 +56,9 @@ def test_a_rows_seed_follows_from_the_shuffles_seed_and_its_epoch(rows):
     first, second = (seeds(made.shuffle(seed=3).batch(64).epoch(epoch)) for epoch in (0, 1))
     assert len({*first.values(), *second.values()}) == 800
     assert seeds(made.shuffle(seed=3).batch(10).repeat(2).skip(40)) == second
-    part = seeds(made.filter("id > 99").shuffle(seed=3).batch(8).split(4, 1).epoch(1))
+    part = seeds(
+        rows.filter("id > 99").transform("seeded").shuffle(seed=3).batch(8).split(4, 1).epoch(1)
+    )
     assert len(part) > 70 and part.items() <= second.items()
     assert seeds(made.shuffle(seed=4).batch(64)) != first
     assert seeds(made.batch(400).epoch(0)) != seeds(made.batch(400).repeat(2).skip(1))

@@ -56,6 +56,15 @@ ONE_PROCESS = """
         assert fitted(make(feed), epochs=3) == from_feed
         assert fitted(make(feed), epochs=3, initial_epoch=1) == from_dataset
         assert fitted(make(feed.repeat()), epochs=4, steps_per_epoch=3, initial_epoch=1) == from_feed[3:]
+    import lance, tempfile
+    path = tempfile.mkdtemp()
+    rows = lancefeed.Feed(sys.argv[1]).to_arrow().read_all()
+    for epochs in (1, 3):  # with an append between the two
+        lance.write_dataset(rows, path + "/rows", mode="append" if epochs > 1 else "create")
+        backup = keras.callbacks.BackupAndRestore(path + "/backup", delete_checkpoint=False)
+        growing = lancefeed.Feed(path + "/rows").shuffle(seed=1).batch(8).as_supervised("x", "id")
+        last = fitted(growing.to_dataloader(), backup, epochs=epochs)
+    assert last == from_dataset
     print(json.dumps([from_feed, from_dataset]))
 """
 JOINING = """

@@ -130,6 +130,13 @@ STATEFUL = """
         assert ids(islice(loader, 2)) == epochs[1][3:5]
         loader.dataset.set_epoch(2)
         assert ids(loader) == epochs[2]
+        for steps in (3, 9):  # the loader goes on with its second worker
+            loader = loaded(make, 1, steps)
+            loader.dataset.set_epoch(2)
+            assert ids(islice(loader, 4)) == epochs[2][:4]
+            later = make()
+            later.load_state_dict(loader.state_dict())
+            assert ids(later) == epochs[2][4:]
 
     loader = loaded(feed.to_dataloader, 1, 3)
     assert next(iter(loader)) and len(loader) == 9 and ids(loader) == epochs[1][3:]

@@ -15,6 +15,7 @@ from lancefeed._reader.read_ahead import Reader
 from lancefeed_server.request.callers import Caller
 from lancefeed_server.serving import metrics
 from lancefeed_server.serving.access import Access
+from lancefeed_server.settings import Settings
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 from lancefeed_wire.v1 import tensorflow_rpc_pb2 as rpc
 from support.processes import WorkerProcess, wait_until
@@ -75,7 +76,7 @@ def test_other_names_get_one_answer_whether_they_exist_or_not(shared):
 
 @pytest.mark.parametrize("name", ["vision/link", "vision/clone", "vision/inner", "twin.lance"])
 def test_no_name_of_its_own_leads_to_anothers_files(shared, name):
-    with pytest.raises(FileNotFoundError) as refusal:
+    with pytest.raises(PermissionError, match="refers to a dataset that the token") as refusal:
         opened(shared, name)
     assert not any(word in str(refusal.value) for word in ("speech", "closed", "vision2"))
 
@@ -129,6 +130,32 @@ def test_the_file_is_read_again_and_a_bad_one_changes_nothing(shared):
         list(feed)
 
 
+@pytest.mark.parametrize("flag", ["--access-file", "--token-file"])
+def test_a_token_is_replaced_under_a_running_job(start_worker, write, tmp_path, monkeypatch, flag):
+    def accept(*tokens):
+        teams = {"team": {"token": tokens, "datasets": ["*"]}}
+        text = json.dumps(teams) if flag == "--access-file" else "\r\n".join(tokens)
+        draft.write_text(text)
+        draft.replace(workers_file)
+
+    workers_file, own_file, draft = (tmp_path / name for name in ("workers", "own", "draft"))
+    accept("old")
+    own_file.write_text("old\n")
+    monkeypatch.setenv("LANCEFEED_TOKEN_FILE", str(own_file))
+    worker = start_worker(flag, workers_file, by_grpc=False, env={"LANCEFEED_TOKEN_FILE": ""})
+    feed = lancefeed.Feed(uri := f"{worker.url}/{write(numbered(3))}")
+    wait_until(lambda: list(feed) and feed.stats()["route"] == "data port")
+    accept("old", "new")
+    wait_until(lambda: worker.log.count("again") == 1)
+    assert len(list(feed)) == len(list(lancefeed.Feed(uri, token="new"))) == 3
+    own_file.write_text("new\n")
+    accept("new")
+    wait_until(lambda: worker.log.count("again") == 2)
+    assert len(list(feed)) == 3 and feed.stats()["route"] == "data port"
+    with pytest.raises(PermissionError, match="token is wrong"):
+        lancefeed.Feed(uri, token="old")
+
+
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
@@ -136,6 +163,7 @@ def test_the_file_is_read_again_and_a_bad_one_changes_nothing(shared):
         ("[]", "must look like"),
         ('{"a": {"token": "x"}}', "must have just"),
         ('{"a": {"token": " ", "datasets": []}}', "not empty"),
+        ('{"a": {"token": ["x", 1], "datasets": []}}', "or a list"),
         ('{"a": {"token": "x", "datasets": "v/*"}}', "list of patterns"),
         ('{"a": {"token": "admin", "datasets": []}}', "already in use"),
         ('{"a": {}, "a": {}}', "'a' stands in it twice"),
@@ -144,7 +172,9 @@ def test_the_file_is_read_again_and_a_bad_one_changes_nothing(shared):
 def test_a_bad_file_is_refused_with_its_reason(tmp_path, text, reason):
     (tmp_path / "file").write_text(text)
     with pytest.raises(ValueError, match=reason):
-        Access("admin", tmp_path / "file")
+        Access(
+            Settings("", "", 0, 1, None, "admin", None, 1, 1, False, access_file=tmp_path / "file")
+        )
 
 
 def test_only_so_many_jobs_have_labels_at_a_time(monkeypatch):

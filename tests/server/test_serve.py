@@ -1,16 +1,21 @@
+import os
 import signal
+from subprocess import PIPE
 
 import grpc
 import psutil
 import pytest
+from click.testing import CliRunner
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
 import lancefeed
+from lancefeed._cli import main
 from lancefeed_server.serving.serve import is_open_to_anyone
 from lancefeed_server.settings import Settings
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 from lancefeed_wire.v1.lancefeed_pb2_grpc import FeedStub
+from support.forks import Child
 from support.processes import wait_until
 from support.tables import numbered, pinned
 
@@ -87,7 +92,7 @@ def test_processes_share_a_port_and_metrics_and_are_replaced(start_worker, write
 
 
 @pytest.mark.parametrize(
-    ("host", "token", "is_warned"),
+    ("host", "token", "is_open"),
     [
         ("0.0.0.0", None, True),
         ("::", None, True),
@@ -95,6 +100,28 @@ def test_processes_share_a_port_and_metrics_and_are_replaced(start_worker, write
         ("localhost", None, False),
     ],
 )
-def test_a_worker_open_to_the_network_without_a_token_is_warned_of(host, token, is_warned):
+def test_which_workers_are_open_to_anyone(host, token, is_open):
     settings = Settings("/data", host, 7878, 1, None, token, None, 1, 1, False)
-    assert is_open_to_anyone(settings) == is_warned
+    assert is_open_to_anyone(settings) == is_open
+
+
+def test_an_open_worker_starts_only_if_that_is_meant(root, monkeypatch):
+    started = []
+    monkeypatch.setattr(
+        "lancefeed_server.serving.process.run", lambda *given: started.append(given)
+    )
+    monkeypatch.setattr("lancefeed_server.serving.process.stop_signal", lambda: None)
+    monkeypatch.setattr("lancefeed_server.serving.process.configure_logging", lambda: None)
+    command = ["serve", str(root), "--host", "0.0.0.0"]  # nothing listens, since `run` is replaced
+    refused = CliRunner().invoke(main, command)
+    assert refused.exit_code == 1 and "--no-auth" in refused.output and not started
+    assert CliRunner().invoke(main, [*command, "--no-auth"]).exit_code == 0 and started
+
+
+def test_an_http_store_names_its_remedy(store):
+    options = store.options | {"aws_allow_http": "false"}
+    with pytest.raises(ValueError, match="AWS_ALLOW_HTTP=true"):
+        lancefeed.Feed("s3://bucket/sets/déjà/rows", storage_options=options)
+    env = os.environ | store.env | {"AWS_ALLOW_HTTP": "false"}
+    child = Child("-m", "lancefeed", "serve", "s3://bucket/sets", "--port", 0, env=env, stderr=PIPE)
+    assert "AWS_ALLOW_HTTP=true" in child.communicate(60)[1] and child.returncode == 1

@@ -58,6 +58,7 @@ class Model:
     rows: list  # each has the names that are no longer selected too
     names: list
     made: set = field(default_factory=set)  # on the worker, so SQL cannot see them
+    touched: set = field(default_factory=set)  # by a function that might have changed them
     ends_sql: bool = False
     is_packed: bool = False
     of_epoch: object = None  # from an epoch to its elements, once the order has begun
@@ -65,6 +66,8 @@ class Model:
     batch_rows: int = 0
     is_plain: bool = True  # every row comes once, as it is stored
     has_form: bool = False
+    unsplit: list = None  # the stored rows that no filter has left out
+    seed: int = None  # of the last shuffle
     calls: list = field(default_factory=list)
 
     def call(self, name, *arguments, **options):
@@ -73,6 +76,8 @@ class Model:
 
     def define(self, values_of):
         self.rows = [row | values_of(row) for row in self.rows]
+        if not self.ends_sql:
+            self.unsplit = [row | values_of(row) for row in self.unsplit]
 
     def add(self, *names):
         self.names = list(dict.fromkeys([*self.names, *names]))
@@ -112,19 +117,21 @@ def among(kind, weight=1):
 
 @among(CLAUSES, 4)
 def _filter(m):
-    if not m.is_packed and (names := [name for name in NUMBERS if name not in m.made]):
+    hidden = m.made | m.touched
+    if not m.is_packed and (names := [name for name in NUMBERS if name not in hidden]):
         name = m.rng.choice(names)
         m.call("filter", f"{name} % 3 > 0")
         m.rows = [row for row in m.rows if row[name] % 3]
-    if not m.is_packed and (copies := sorted(m.made & {*NUMBERS} - {"c"})):
-        m.refuses("filter", f"{copies[0]} > 1", match="made on the worker|no column")
+        m.unsplit = [row for row in m.unsplit if m.ends_sql or row[name] % 3]
+    if not m.is_packed and (copies := sorted(hidden & {*NUMBERS} - {"c"})):
+        m.refuses("filter", f"{copies[0]} > 1", match="made on the worker|no column|may make")
 
 
 @among(CLAUSES)
 def _random_split(m):
     if m.is_packed or "id" in m.made:
         return
-    by, side = m.rng.choice([None, "id"]), m.rng.randrange(2)
+    by, side = m.rng.choice([None, None if m.touched else "id"]), m.rng.randrange(2)
     parts = m.feed.random_split([0.7, 0.3], by=by)
     sides = [ids(part.select("id").epoch(0)) for part in parts]
     assert sorted(flat(sides)) == [row["id"] for row in m.rows], m.calls
@@ -141,6 +148,7 @@ def _redefine(m, call, kept):
     m.call(call, {name: name for name in kept if call == "select"} | new)
     m.define(lambda row: {name: eval(sql, {}, row) for name, sql in new.items()})
     m.names, m.made = list(dict.fromkeys([*kept, *new])), m.made - {*new}
+    m.touched = m.touched - {*new} | {name for name, sql in new.items() if sql in m.touched}
 
 
 @among(CLAUSES, 2)
@@ -158,15 +166,17 @@ def _with_context(m):
     if m.ends_sql or "c" not in m.names:
         return
     offsets, by, rows = m.rng.choice([[0, 1], [-2]]), m.rng.choice([None, "c"]), m.rows
-    if not any(call[0] == "random_split" for call in m.calls):
-        m.call("with_context", {"c": offsets}, by=by)
-        m.rows = []
-        for at, row in enumerate(rows):
-            run = [n for n, other in enumerate(rows) if not by or other[by] == row[by]]
-            drawn = [min(run[-1], max(run[0], at + offset)) for offset in offsets]
-            masks = [n == at + offset for n, offset in zip(drawn, offsets, strict=True)]
-            m.rows.append(row | {"c": [rows[n]["c"] for n in drawn], "c_mask": masks})
-        m.add("c", "c_mask")
+    places = {row["id"]: at for at, row in enumerate(m.unsplit)}
+    # Equal along a run that no held-out row cuts.
+    runs = [(places[row["id"]] - at, by and row[by]) for at, row in enumerate(rows)]
+    m.call("with_context", {"c": offsets}, by=by)
+    m.rows = []
+    for at, row in enumerate(rows):
+        run = [n for n, other in enumerate(runs) if other == runs[at]]
+        drawn = [min(run[-1], max(run[0], at + offset)) for offset in offsets]
+        masks = [n == at + offset for n, offset in zip(drawn, offsets, strict=True)]
+        m.rows.append(row | {"c": [rows[n]["c"] for n in drawn], "c_mask": masks})
+    m.add("c", "c_mask")
 
 
 @among(CLAUSES, 2)
@@ -196,6 +206,7 @@ def _transform(m):
         m.add("b")
     else:
         m.call("transform", "same")
+        m.touched |= {*m.names}
         m.add()
 
 
@@ -240,6 +251,7 @@ def _shuffle(m):
     if not m.batch_rows and not any(call[0] == "repeat" for call in m.calls):
         before, seed = m.of_epoch, m.rng.randrange(2)
         m.call("shuffle", seed=seed)
+        m.seed = seed
         m.of_epoch = lambda epoch: [
             rows[at]
             for rows in [before(epoch)]
@@ -247,10 +259,22 @@ def _shuffle(m):
         ]
 
 
+@cache
+def _reordering(counting, rows, seed, epoch):
+    part = counting.filter(f"id < {rows}").shuffle(seed=seed).take(rows + 1)
+    first, order = ids(part.epoch(0)), ids(part.epoch(epoch))
+    assert sorted(order) == list(range(rows))
+    return list(map(first.index, order))
+
+
 def _slice(m, call, *arguments, kept):
+    last = next((call[0] for call in reversed(m.calls) if call[0] not in ("take", "skip")), None)
     m.call(call, *arguments)
-    m.then(lambda found: found[kept])
     m.is_plain = False
+    if last != "shuffle" or call == "shard":
+        return m.then(lambda found: found[kept])
+    rows, seed = m.of_epoch(0)[kept], m.seed
+    m.of_epoch = lambda epoch: [rows[at] for at in _reordering(m.counting, len(rows), seed, epoch)]
 
 
 @among(STAGES)
@@ -367,7 +391,7 @@ def _as_supervised(m):
 def random_chain(uri, counting, seed, form_chance=0.5):
     rng = random.Random(seed)
     names = [*ROWS[0], *rng.sample(["image", "audio", "video"], rng.randrange(3))]
-    m = Model(lancefeed.Feed(uri, columns=names), counting, rng, ROWS, names)
+    m = Model(lancefeed.Feed(uri, columns=names), counting, rng, ROWS, names, unsplit=ROWS)
 
     def some(kind, count):
         steps, weights = zip(*kind.values(), strict=True)

@@ -68,9 +68,11 @@ def peak_mib(pid):
 class WorkerProcess:
     is_scaled = False
 
-    def __init__(self, root, *flags, port=0, env=None):
+    def __init__(self, root, *flags, port=0, env=None, by_grpc=True):
         self.root = root
         self._log = tempfile.NamedTemporaryFile("w+")  # noqa: SIM115 (it lives as long as we do)
+        if "--data-port" not in flags and by_grpc:  # the rows would go round the tests' proxies
+            flags = [*flags, "--no-data-port"]
         flags = ["--port", port, "--metrics-port", 0, *flags]
         self.process = Child(
             *("-m", "lancefeed", "serve", root, *flags),

@@ -68,3 +68,23 @@ def context_chains(root=STORED):
         "context_renamed": swapped.filter("id % 3 = 0"),
     }
     return {name: chain.shuffle(seed=1).batch(2).epoch(1) for name, chain in chains.items()}
+
+
+def format_3_meanings(root=STORED, version=None):
+    """Calls that have meant something else since. The first one's state is from version 1."""
+    rows = lancefeed.Feed(f"{root}/format1/rows", columns="id")
+    grown = lancefeed.Feed(f"{root}/format2/grown", columns="id", version=version)
+    twice = rows.random_split([0.7, 0.3])[0].random_split([0.7, 0.3])[0]
+    photos = lancefeed.Feed(f"{root}/format3/photos").select({"a": "image", "b": "image"})
+    for name in "ab":
+        photos = photos.decode_image(name, 1, crop="random")
+    gaps = rows.with_columns({"gaps": "nullif(id % 3, 0)"}).fill_null(7)
+    return {
+        "by_position": grown.random_split([0.7, 0.3])[0].shuffle(seed=1).batch(4),
+        "split_context": twice.with_context({"id": [0, 1]}).batch(2),
+        "skipped_rows": rows.shuffle(seed=2).skip(9).batch(4),
+        "taken_rows": rows.shuffle(seed=2).take(20),
+        "buffer_size": rows.shuffle(500).batch(4),
+        "filled": gaps.filter("gaps > 1").with_columns({"x": "gaps + id"}).batch(2),
+        "twins": photos.batch(1),
+    }

@@ -1,12 +1,16 @@
 """The stated epoch, in tf.data and in Keras's fit."""
 
 import warnings
+from itertools import islice
 
 import keras
+import lance
 import pyarrow as pa
 import pytest
 import tensorflow as tf
 
+from lancefeed._feed import feed_of
+from support import arrays
 from support.arrays import flat
 from support.tensors import ids
 
@@ -17,7 +21,7 @@ def batches(feed):
 
 
 def epochs_of(dataset, numbers):
-    return flat(ids(dataset.epoch(number)) for number in numbers)
+    return flat(arrays.ids(feed_of(dataset._chain).epoch(number)) for number in numbers)
 
 
 @pytest.mark.both_transports
@@ -34,25 +38,87 @@ def test_an_iterator_has_a_state_while_python_reads_it(batches, tmp_path):
     iterator = iter(batches)
     next(iterator)
     state = iterator.state()
-    assert ids(batches.resume(state)) == ids(batches.epoch(1))[1:]
+    assert ids(batches.resume(state)) == epochs_of(batches, [1])[1:]
     tf.function(lambda each: next(each))(iterator)
     with pytest.raises(ValueError, match="read inside a graph"):
         iterator.state()
-    ids(batches.map(lambda batch: batch))
-    with pytest.raises(ValueError, match="state the epoch"):
-        iter(batches).state()
+    mapped = iter(batches.map(same))
+    next(mapped)
+    assert mapped.state() == batches.epoch(2).state(1)
+    with pytest.raises(ValueError, match="regrouped"):
+        iter(batches.unbatch()).state()
+
+
+def same(batch):
+    return batch
+
+
+def in_a_graph(dataset):
+    return [batch["id"].numpy().tolist() for (batch,) in tf.data.Dataset.zip((dataset,))]
 
 
 @pytest.mark.both_transports
-def test_counting_is_warned_of(batches):
-    own = batches.split(2, 0)
-    next(iter(own))
-    with pytest.warns(UserWarning, match="left unfinished"):
-        ids(own)
-    with pytest.warns(UserWarning, match="names no epoch"):
-        own.state(1)
-    with pytest.warns(UserWarning, match="made afresh"):
-        ids(batches.split(2, 0))
+def test_a_peek_moves_nothing(batches):
+    own, endless = batches.split(2, 0), batches.map(same).repeat()
+    mapped = own.map(same).prefetch(9)
+    next(iter(own)), next(iter(mapped)), next(iter(endless))
+    found = [
+        ids(mapped),
+        in_a_graph(own),
+        ids(batches.split(2, 0)),
+        in_a_graph(batches.split(2, 0)),
+    ]
+    assert flat(found) == epochs_of(own, range(4))
+    assert batches.state(2)["epoch"] == 3
+    assert ids(endless.take(12)) == epochs_of(batches, range(3))[:12]
+    list(islice(own, 2))
+    with pytest.raises(ValueError, match="left early"):
+        iter(own)
+
+
+def test_later_passes_over_a_resumed_dataset_are_whole(batches, transport):
+    state, expected = batches.state(3), epochs_of(batches, range(3))[3:]
+    mapped = batches.resume(state).map(same)
+    assert len(mapped) == 2 and flat(ids(mapped) for _ in range(3)) == expected
+    if transport == "stream":
+        assert fitted(batches.resume(state).map(same), epochs=3) == expected
+        assert ids(batches.resume(state).map(same).repeat(3)) == expected
+    zipped = tf.data.Dataset.zip((batches.resume(state),))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="start midway again"):
+        list(zipped.repeat(2))
+
+
+def test_tf_datas_repeat_goes_on_from_a_stated_epoch(batches):
+    assert ids(batches.epoch(1).map(same).repeat(2)) == epochs_of(batches, [1, 2])
+    with pytest.raises(ValueError, match="again and again"):
+        batches.epoch(1).unbatch().repeat()
+
+
+@pytest.mark.both_transports
+def test_a_checkpoint_near_an_epochs_end_keeps_the_count(feed, tmp_path):
+    rows = feed(pa.table({"id": range(40)}))
+    before, after = (rows.shuffle(seed=1).batch(8).map(same) for _ in range(2))
+    ids(before), ids(before)
+    iterator, restored = iter(before), iter(after)
+    list(islice(iterator, 4))
+    path = tf.train.Checkpoint(data=iterator).write(str(tmp_path / "data"))
+    tf.train.Checkpoint(data=restored).read(path).assert_consumed()
+    assert restored.state() == iterator.state()
+    assert [ids(restored), ids(after)] == [ids(iterator), ids(before)]
+
+
+def test_a_distributed_iterator_has_a_state_and_counts_its_passes(batches):
+    def joined(steps):
+        return [tf.concat(step["id"].values, 0).numpy().tolist() for step in steps]
+
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    distributed = batches.distribute(strategy)
+    next(iter(distributed))
+    assert joined(distributed) == ids(batches.epoch(0))
+    iterator = iter(batches.distribute(strategy))
+    assert joined(islice(iterator, 2)) == ids(batches.epoch(1))[:2]
+    resumed = batches.resume(iterator.state()).distribute(strategy)
+    assert joined(resumed) + joined(resumed) == epochs_of(batches, [1, 2])[2:]
 
 
 class Recorder(keras.Model):
@@ -110,24 +176,36 @@ class Crash(keras.callbacks.Callback):
             raise InterruptedError
 
 
-def test_a_restart_from_a_backup_trains_on_the_batches_of_a_whole_run(batches, tmp_path):
-    def backup():
-        return keras.callbacks.BackupAndRestore(tmp_path, delete_checkpoint=False)
+@pytest.mark.parametrize("has_callback", [True, False])
+def test_a_restart_from_a_backup_keeps_the_tables_version(
+    write, root, open_dataset, tmp_path, has_callback
+):
+    def run(*more):
+        batches = open_dataset(name).shuffle(seed=1).batch(8)
+        callbacks = [keras.callbacks.BackupAndRestore(tmp_path / "backup"), *more]
+        callbacks += [batches.keras_callback()] if has_callback else []
+        return fitted(batches.map(same), *callbacks, epochs=4)
 
+    name = write(pa.table({"id": range(40)}))
+    first = open_dataset(name).shuffle(seed=1).batch(8)
     with pytest.raises(InterruptedError):
-        fitted(batches, backup(), batches.keras_callback(), Crash(), epochs=4)
-    restarted = batches.take(-1)
-    found = fitted(restarted, backup(), restarted.keras_callback(), epochs=3)
-    assert found == epochs_of(batches, [2])
-    with pytest.warns(UserWarning, match=r"keras_callback\(\)") as caught:
-        fitted(batches.take(-1).map(lambda batch: batch), backup(), epochs=5)
-    assert len(caught) == 1
+        run(Crash())
+    lance.write_dataset(pa.table({"id": range(40, 60)}), root / name, mode="append").delete(
+        "id < 30"
+    )
+    assert run() == epochs_of(first, [2, 3])
+    assert sorted(flat(run())) == sorted([*range(30, 60)] * 4)
 
 
-@pytest.mark.both_transports
-def test_a_late_start_without_the_callback_is_warned_of(batches):
-    with pytest.warns(UserWarning, match=r"keras_callback\(\)"):
-        fitted(batches.repeat(), epochs=3, initial_epoch=2, steps_per_epoch=2)
+def test_fit_needs_no_callback_to_start_late(batches, transport):
+    expected = epochs_of(batches, range(6))
+    assert fitted(batches.map(same), epochs=4, initial_epoch=2) == expected[10:20]
+    assert fitted(batches, epochs=2) == expected[20:]
+    late = {"epochs": 4, "initial_epoch": 2, "steps_per_epoch": 3}
+    assert fitted(batches.repeat(), **late) == expected[6:12]
+    endless = batches.repeat(9)
+    callbacks = [endless.keras_callback()] if transport == "graph" else []  # nothing of ours runs
+    assert fitted(tf.data.Dataset.zip((endless,)).map(same), *callbacks, **late) == expected[6:12]
 
 
 def test_two_ways_of_setting_the_position_are_refused(batches):

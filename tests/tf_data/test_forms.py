@@ -176,8 +176,8 @@ def test_a_python_yield_fn_gets_numpy(write, root):
     assert elements(dataset.batch(2))[0] == (([[], [2]], [b"#0", b"#1"]), [0, 1])
 
 
-def test_padding_that_the_model_would_train_on_is_warned_of(rows):
-    with pytest.warns(UserWarning, match="weights='_valid'"):
+def test_padding_that_the_model_would_train_on_is_refused(rows):
+    with pytest.raises(ValueError, match="weights='_valid'"):
         iter(rows.batch(2, pad_remainder=True).as_supervised("tokens", "id"))
 
 

@@ -22,14 +22,14 @@ def name(write):
 
 def test_a_state_from_every_step_gives_all_that_follows(name, open_dataset):
     dataset = chain(open_dataset(name))
-    expected = elements(dataset)
+    expected = elements(dataset.epoch(0))
     for step in range(len(expected) + 1):
         state = json.loads(json.dumps(dataset.state(step)))
         assert elements(dataset.resume(state)) == expected[step:]
 
 
 def test_a_resumed_dataset_gives_states_that_the_original_takes(name, open_dataset):
-    dataset = chain(open_dataset(name)).shard(2, 1).take(3)
+    dataset = chain(open_dataset(name)).shard(2, 1).take(3).epoch(0)
     state = dataset.resume(dataset.state(1)).state(1)
     assert state == dataset.state(2) and ids(dataset.resume(state)) == ids(dataset)[2:]
 

@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 
 import lancefeed
+from lancefeed._chain.earlier import as_format_3
 from lancefeed._feed import feed_of
 from support import arrays
 from support.processes import REPOSITORY, WorkerProcess
@@ -40,14 +41,14 @@ def next_ids(iterator, steps):
     return taken().to_list()
 
 
-def as_feed(dataset):
-    return feed_of(dataset._chain)
+def as_feed(dataset, change=lambda chain: chain):
+    return feed_of(change(dataset._chain))
 
 
 def test_a_format_1_state_resumes():
     state = json.loads((STORED / "state.json").read_text())
     assert ids(chain(STORED / "rows").resume(state).take(3)) == AFTER_STEP_20
-    assert chain(STORED / "rows", version=2).fingerprint == FINGERPRINT
+    assert as_feed(chain(STORED / "rows", version=2), as_format_3).fingerprint == FINGERPRINT
 
 
 @pytest.mark.parametrize("written_with", ["stream", "graph"])
@@ -57,7 +58,9 @@ def test_a_stored_iterator_checkpoint_restores(stored_worker, written_with):
     tf.train.Checkpoint(data=iterator).read(str(STORED / written_with)).assert_consumed()
     steps = 6000  # past all that the checkpoint had buffered
     found = next_ids(iterator, steps)
-    assert found[:3] == AFTER_STEP_20 and found == arrays.ids(as_feed(dataset).skip(20).take(steps))
+    assert found[:3] == AFTER_STEP_20 and found == arrays.ids(
+        as_feed(dataset).epoch(0).skip(20).take(steps)
+    )
 
 
 @pytest.mark.parametrize("written_with", ["stream", "graph"])

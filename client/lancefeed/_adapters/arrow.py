@@ -7,13 +7,13 @@ from itertools import pairwise
 import pyarrow as pa
 
 from lancefeed._adapters.reading import Chunks, reader_of, sources_of
-from lancefeed._chain.chain import Chain
-from lancefeed._reader.stats import Stats
+from lancefeed._passes import Pass, Passes
 from lancefeed_core.arrays import Indices, running_total
 from lancefeed_core.columns.schemas import Columns
 
 
-def record_batches(chain: Chain, pass_number: int, stats: Stats) -> pa.RecordBatchReader:
+def record_batches(passes: Passes) -> pa.RecordBatchReader:
+    chain = passes.chain
     form, batch = chain.form, chain.order.batch
     is_padded = (batch and batch.is_padded) or chain.order.added_columns
     if form.fills or form.pads or form.sparse or form.yield_fn or is_padded:
@@ -21,16 +21,18 @@ def record_batches(chain: Chain, pass_number: int, stats: Stats) -> pa.RecordBat
             "to_arrow() gives the rows as they are stored: leave out fill_null(), pad(), "
             "to_sparse(), pad_remainder, boundaries and yield_fn"
         )
-    columns = Columns(chain.input.schema_message)
-    reader = reader_of(chain, sources_of(chain, stats), pass_number)
-    return pa.RecordBatchReader.from_batches(columns.typed, _Steps(chain, Chunks(reader), columns))
+    columns, own = Columns(chain.input.schema_message), passes.begin()
+    reader = reader_of(own.chain, sources_of(own.chain, passes.stats), own.number)
+    return pa.RecordBatchReader.from_batches(columns.typed, _Steps(own, Chunks(reader), columns))
 
 
 class _Steps(Iterator[pa.RecordBatch]):
     """Not a generator, which an error or Ctrl-C would end as if the rows had run out."""
 
-    def __init__(self, chain: Chain, chunks: Chunks, columns: Columns) -> None:
-        self._order, self._chunks, self._columns = chain.order, chunks, columns
+    def __init__(self, own: Pass, chunks: Chunks, columns: Columns) -> None:
+        self._order, self._chunks, self._columns = own.chain.order, chunks, columns
+        self._pass = own
+        weakref.finalize(self, own.close)
         self._ready: list[pa.RecordBatch] = []
         self._given = self._next_step = 0
         weakref.finalize(self, chunks.close)
@@ -43,6 +45,8 @@ class _Steps(Iterator[pa.RecordBatch]):
             ready = self._by_step(batches, step_rows) if self._order.batch else batches
             self._ready, self._given, self._next_step = ready, 0, self._next_step + len(step_rows)
         batch = self._columns.to_typed(self._ready[self._given])
+        waiting = len(self._ready) - self._given - 1 if self._order.batch else 0
+        self._pass.given = self._next_step - waiting
         self._given += 1
         return batch
 

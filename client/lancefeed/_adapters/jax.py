@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from lancefeed._adapters.numpy import FeedIterator, NumpyFeed
+from lancefeed._passes import Pass
 from lancefeed_core.messages import quoted
 from lancefeed_core.order.split import Split
 
@@ -36,7 +37,9 @@ class JaxFeed:
 
     def __iter__(self) -> "JaxIterator":
         device = jax.config.jax_default_device or self._device  # each thread has its own
-        return JaxIterator(iter(self._feed), partial(self._on_devices, device))
+        own = self._feed.passes.begin()
+        ahead = FeedIterator(self._feed.reading_of(own.chain), Pass(own.chain, None))
+        return JaxIterator(ahead, own, partial(self._on_devices, device))
 
     def _on_devices(self, device: Any, element: Any) -> Any:
         element = jax.tree_util.tree_map_with_path(_narrowed, element)
@@ -95,8 +98,9 @@ class JaxIterator(Iterator[Any]):
     """A thread keeps a few steps on the devices. It stops at an error, and the next call takes
     over from there, so that an outage counts only while a step is needed."""
 
-    def __init__(self, arrays: FeedIterator, on_devices: Callable[[Any], Any]) -> None:
-        self._arrays, self._on_devices = arrays, on_devices
+    def __init__(self, arrays: FeedIterator, own: Pass, on_devices: Callable[[Any], Any]) -> None:
+        self._arrays, self._pass, self._on_devices = arrays, own, on_devices
+        weakref.finalize(self, own.close)
         self._step = 0
         self._ahead = _Ahead()
         weakref.finalize(self, self._ahead.close)
@@ -109,6 +113,7 @@ class JaxIterator(Iterator[Any]):
         ahead, number = self._ahead, self._ahead.taken
         was_early = number in ahead.ready
         element, error, step = ahead.wait(self._arrays, self._on_devices)
+        self._pass.given = step
         self._step, ahead.taken = step, number + 1  # last, so that Ctrl-C loses nothing
         if error is None:
             return element

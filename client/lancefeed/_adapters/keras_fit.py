@@ -1,5 +1,6 @@
 """A call of Keras's `fit`, which tells neither its data nor its callbacks where it is."""
 
+import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -14,8 +15,10 @@ from lancefeed_core.arrays import ceil_div
 class Fit:
     data: Any = None
     steps_per_epoch: int | None = None  # as Keras really takes them
-    first_epoch: int | None = None  # these two are None until it has begun
-    epoch: int | None = None
+    epoch: int | None = None  # None until it has begun
+    initial_epoch: int = 0  # as it was called
+    backup: str | None = None  # the folder of its BackupAndRestore
+    call: Any = None  # an object that only this call has
 
     def position(self, epoch: int, steps: int | None, knows_length: bool) -> tuple[int, int]:
         """The pass and the step at which that epoch starts, over data of that many steps."""
@@ -50,6 +53,15 @@ def running_fit() -> Fit | None:
                 if steps and package == "keras":  # which rounds an epoch up to whole executions
                     at_once = getattr(names["self"], "steps_per_execution", 1)
                     steps = ceil_div(steps, at_once) * at_once
-                first_epoch = None if epoch is None else names.get("initial_epoch")
-                return Fit(names.get("x"), steps, first_epoch, epoch)
+                call = names.get("epoch_iterator", names.get("data_handler"))
+                initial, backup = names.get("initial_epoch", 0), _backup(names.get("callbacks"))
+                return Fit(names.get("x"), steps, epoch, initial, backup, call)
+    return None
+
+
+def _backup(callbacks: Any) -> str | None:
+    listed = getattr(callbacks, "callbacks", callbacks) or ()
+    for callback in listed if isinstance(listed, list | tuple) else [listed]:
+        if any(kind.__name__ == "BackupAndRestore" for kind in type(callback).__mro__):
+            return os.fspath(callback.backup_dir)
     return None

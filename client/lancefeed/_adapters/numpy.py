@@ -2,8 +2,7 @@
 
 import time
 import weakref
-from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -11,7 +10,7 @@ import pyarrow as pa
 
 from lancefeed._adapters.reading import Chunks, Reading
 from lancefeed._chain.chain import Chain
-from lancefeed._passes import Passes
+from lancefeed._passes import Pass, Passes
 from lancefeed._reader.stats import Stats
 from lancefeed._state.position import Position
 from lancefeed_core.arrays import Indices, running_total
@@ -21,43 +20,53 @@ from lancefeed_core.columns.form import tuples
 
 class NumpyFeed:
     def __init__(self, passes: Passes) -> None:
-        self.chain, self._passes = passes.chain, passes
+        self.passes = passes
+        self._reading: Reading | None = None
 
-    @cached_property
+    @property
+    def chain(self) -> Chain:
+        return self.passes.chain
+
+    @property
     def reading(self) -> Reading:
-        return Reading.of(self.chain, self._passes.family.stats)
+        return self.reading_of(self.passes.current)
+
+    def reading_of(self, chain: Chain) -> Reading:
+        """It is the same for all whole epochs."""
+        known = self._reading
+        if not known or (known.chain.input, known.chain.order) != (chain.input, chain.order):
+            known = self._reading = Reading.of(chain, self.passes.stats)
+        return known
 
     def __iter__(self) -> "FeedIterator":
-        reading, number = self.reading, self._passes.begin_next()
-        return FeedIterator(reading, number, partial(self._passes.abandon, number))
+        self.reading  # noqa: B018 (a mistake raises before a pass is counted)
+        own = self.passes.begin()
+        return FeedIterator(self.reading_of(own.chain), own)
 
     def __len__(self) -> int:
-        if (steps := self.chain.order.steps) is None:
+        if (steps := self.passes.current.order.steps) is None:
             raise TypeError("an endless Feed has no length")
         return steps
 
 
 def one_pass(chain: Chain, stats: Stats) -> "FeedIterator":
     """For an adapter that counts the epochs itself."""
-    return FeedIterator(Reading.of(chain, stats), chain.stated_pass or 0, lambda: None)
+    return FeedIterator(Reading.of(chain, stats), Passes(chain.at_pass(0)).begin())
 
 
 class FeedIterator(Iterator[Any]):
     """One pass. A step that fails raises, and the next call goes on after it, as in tf.data."""
 
-    def __init__(
-        self, reading: Reading, pass_number: int, on_abandoned: Callable[[], None]
-    ) -> None:
+    def __init__(self, reading: Reading, own: Pass) -> None:
         if reading.chain.form.sparse & {leaf.name for leaf in reading.layout.leaves}:
             raise ValueError("to_sparse() makes TensorFlow's sparse tensors: read it with to_tf()")
-        self._reading, self._pass_number = reading, pass_number
-        self._reader = Chunks(reading.reader(pass_number))
+        self._reading, self._pass = reading, own
+        self._reader = Chunks(reading.reader(own.number))
         self._ready: dict[int, Arrays | ValueError] = {}  # by step
         self.step = 0
         self._has_failed = False
         self._converting_seconds = 0.0  # told once for each chunk, since a step may be one row
-        self._abandoned = weakref.finalize(self, on_abandoned)
-        self._abandoned.atexit = False
+        weakref.finalize(self, own.close)
         weakref.finalize(self, self._reader.close)
 
     def state(self) -> dict[str, Any]:
@@ -66,10 +75,11 @@ class FeedIterator(Iterator[Any]):
         return self.state_at(self.step)
 
     def state_at(self, step: int) -> dict[str, Any]:
-        return Position(self._reading.chain.at_pass(self._pass_number), step).state()
+        return Position(self._pass.chain, step).state()
 
     def __next__(self) -> Any:
         element = self.peek()
+        self._pass.given = self.step + 1
         self.step += 1  # last, so that Ctrl-C at any earlier line loses nothing
         return element
 
@@ -79,7 +89,7 @@ class FeedIterator(Iterator[Any]):
         if self._has_failed:
             self.step, self._has_failed = self.step + 1, False
         if self.step == order.steps:
-            self._abandoned.detach()
+            self._pass.has_ended = True
             raise StopIteration
         try:
             chunk = None if self.step in self._ready else self._reader.read(self.step)
@@ -94,8 +104,6 @@ class FeedIterator(Iterator[Any]):
         if self.step + 1 not in self._ready:
             self._reading.stats.converted(self._converting_seconds)
             self._converting_seconds, self._ready = 0.0, {}
-        if self.step + 1 == order.steps:
-            self._abandoned.detach()
         return element
 
     def _steps(

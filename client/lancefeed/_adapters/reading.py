@@ -1,7 +1,6 @@
 """What iterating a chain needs, in any framework: its buffers' layout and the way to its rows."""
 
 import threading
-import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -81,10 +80,12 @@ class Reading:
 
 def sources_of(chain: Chain, stats: Stats, is_paged: bool = False) -> list[Source]:
     for table in chain.tables:
+        table.check_sides_last()
         if table.plan.unreadable and not any(isinstance(each, Select) for each in table.clauses):
             names = list(table.plan.unreadable)
-            warnings.warn(
-                f"Lance cannot read names with backticks, so {names} are left out", stacklevel=2
+            raise ValueError(
+                f"Lance cannot read the columns {names}, since their names have backticks: rename "
+                "them in the table, or name the columns that you want with select()"
             )
     stride = ceil_div(len(chain.tables), _MEASURED_SOURCES)
     row_bytes = max(table.ask(measure=True).row_bytes for table in chain.tables[::stride])
@@ -115,6 +116,7 @@ def _batch_schema(message: bytes, order: Order) -> pa.Schema:
 def reader_of(
     chain: Chain, sources: list[Source], pass_number: int, end: int | None = None
 ) -> Reader | MixReader:
+    chain.check_cuts(pass_number)
     if not chain.mixture:
         return reader_for(sources[0], pass_number, end)
     turns = threading.Semaphore(_MIX_FETCHES_AT_ONCE)
@@ -130,7 +132,7 @@ def _with_told_sizes(chain: Chain, layout: Layout) -> Form:
     batch, pads = chain.order.batching[0], dict(chain.form.pads)
     for leaf in layout.others if batch.padded_sizes else ():
         if is_within(leaf.name, batch.measured_column or ""):
-            pad = pads.get(leaf.name) or Pad.of(leaf, None, 0, None, None)
+            pad = pads.get(leaf.name) or Pad.of(leaf, None, None, None, None)
             if pad.sizes[0] is not None or leaf.name in chain.form.sparse:
                 raise ValueError(f"boundaries size column {leaf.name!r}: give pad() None for it")
             pads[leaf.name] = replace(pad, told_size_or=batch.padded_sizes[-1])
@@ -156,10 +158,11 @@ def _check_valid_column(chain: Chain) -> None:
         raise ValueError(f"pad_remainder adds {VALID!r}: rename that column with select()")
     if is_used and not (is_padded or is_stored):
         raise ValueError(f"there is no column {VALID!r}: batch(..., pad_remainder=True) adds it")
-    if is_padded and chain.form.supervised[1:] and not is_used:
-        warnings.warn(
-            f"the model will train on padding rows: pass weights={VALID!r} to as_supervised()",
-            stacklevel=2,
+    has_zero_weights = bool(batch and batch.is_padded and chain.form.supervised[2:])
+    if is_padded and chain.form.supervised[1:] and not (is_used or has_zero_weights):
+        raise ValueError(
+            f"the model would train on the padding rows: pass weights={VALID!r} to "
+            "as_supervised(), or use drop_remainder=True"
         )
 
 

@@ -48,7 +48,9 @@ def as_supervised(
     needed = [masks.get(name, name) for name in names if name != VALID or VALID in stored]
     needed = list(dict.fromkeys(_column_holding(name, stored, name in names) for name in needed))
     for name in needed:
-        if name not in stored and not any(is_within(name, column) for column in stored):
+        if name not in (*stored, "_rowid", "_rowaddr") and not any(
+            is_within(name, column) for column in stored
+        ):
             raise ValueError(unknown("column", name, [*stored, *masks]))
     form = replace(
         chain.form, supervised=supervised, yield_fn=yield_fn, output_signature=output_signature

@@ -88,8 +88,8 @@ class Calls(Chained):
         """What this process has read of this dataset, and of those made from it, and why it waited.
 
         Returns:
-            `rows`, `bytes`, `route` and `waited_seconds`; `waited`, with those seconds under
-            "storage", "transforms", "admission", "network" and "conversion"; and `workers`, with
-            the same for each address.
+            `rows`, `bytes` and `route`; `fallback`, which says why a data port is not in use;
+            `waited_seconds`; `waited`, with those seconds under "storage", "transforms",
+            "admission", "network" and "conversion"; and `workers`, with the same for each address.
         """
-        return self._passes.family.stats.as_dict()
+        return self._passes.stats.as_dict()

@@ -11,9 +11,15 @@ Self = TypeVar("Self", bound="Chained")
 
 
 class Chained:
-    _chain: Chain
     _passes: Passes
 
-    def _derive(self: Self, chain: Chain) -> Self:
-        """A new dataset of the same kind."""
+    @property
+    def _chain(self) -> Chain:
+        return self._passes.chain
+
+    def _derive(self: Self, chain: Chain, is_new_run: bool = False) -> Self:
+        """A new dataset of the same kind. A new run counts its epochs from the start."""
+        return self._with(self._passes.derived(chain, is_new_run=is_new_run))
+
+    def _with(self: Self, passes: Passes) -> Self:
         raise NotImplementedError

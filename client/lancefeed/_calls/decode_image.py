@@ -44,30 +44,30 @@ def decode_image(
         ratio: The range of its width over its height.
         center_fraction: A centre crop's share of the largest one; 0.875 is ImageNet's.
         antialias: Resizes JPEGs exactly as Pillow does, at about half the speed.
-        view: Calls with the same one get the same crop and flip. None is 0.
+        view: Calls with the same one get the same crop and flip. None is 0, or for a further
+            copy of one column the next number.
         mode: Or "gray", for `[h, w, 1]`; or "labels", for the stored values as `int32 [h, w]`.
         boxes: A column of `[x0, y0, x1, y1]` in pixels, which follow into the output's.
         shrink: First scales the short side down to this, a step that `--cache-dir` keeps.
     """
     given: Any = column, on_error, size, crop, flip, scale, ratio, center_fraction, antialias
     settings = ImageSettings(*map(unwrapped, (*given, view, mode, boxes, shrink)))
-    if _has_twin(self._chain, settings.arguments):
-        self._passes.family.warn(
-            "two decode_image() calls on copies of one column get the same crop and flip. For "
-            "independent ones, pass view=0 and view=1. To keep them alike, pass view=0 to both"
-        )
-    return self._derive(transformed(self._chain, settings.name, settings.arguments, settings.call))
+    chain, arguments = self._chain, settings.arguments
+    twins = _twins(chain, arguments)
+    own = arguments | {"view": twins} if twins else arguments
+    return self._derive(transformed(chain, settings.name, own, settings.call, arguments))
 
 
-def _has_twin(chain: Chain, arguments: dict[str, Any]) -> bool:
-    clauses = chain.tables[0].clauses
+def _twins(chain: Chain, arguments: dict[str, Any]) -> int:
+    """How many earlier calls crop a copy of the same column at random, and name no view."""
+    clauses = chain.tables[0].clauses_in_format_3
     earlier = (
         (json.loads(each.arguments), clauses[:at])
         for at, each in enumerate(clauses)
         if isinstance(each, Transform) and each.name == ImageSettings.name
     )
     own = meaning_of(arguments["column"], clauses)
-    return _is_random_by_default(arguments) and any(
+    return _is_random_by_default(arguments) and sum(
         _is_random_by_default(other) and meaning_of(other["column"], before) == own
         for other, before in earlier
     )

@@ -65,8 +65,8 @@ def mix(
         Blend(own, integer("seed", seed), tuple(changes)),
         tuple(names[at] for at in sorted({*range(len(names))} - {*kept})),
     )
-    result = datasets[0]._derive(Chain(mixture, (mixture.stage,), form=first.form))
-    result._passes.family.stats.parent = None  # the first source has not read the others' rows
+    result = datasets[0]._derive(Chain(mixture, (mixture.stage,), form=first.form), is_new_run=True)
+    result._passes.stats.parent = None  # the first source has not read the others' rows
     return result
 
 

@@ -16,11 +16,8 @@ _CALLS_AT_ONCE = 16
 def origins(self: Chained, step: int) -> pa.Table:
     """A line for each stored row that a step draws on: `row`, its place in this batch, and
     its `source`, `epoch` and `_rowid`."""
-    self._passes.check_state()
-    chain, step = (
-        self._chain,
-        Position.checked(self._chain, integer("step", step), "origins()").step,
-    )
+    chain = self._passes.counting_steps(None)
+    step = Position.checked(chain, integer("step", step), "origins()").step
     chain.order.check_steps(step, step + 1)
     mixture, epoch = chain.mixture, chain.stated_pass or 0
     names = pa.array([source.name for source in chain.sources])

@@ -4,6 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+import pyarrow as pa
+
 from lancefeed._arguments import (
     at_least,
     column_names,
@@ -11,9 +13,14 @@ from lancefeed._arguments import (
     plain_value,
 )
 from lancefeed._calls.chained import Columns, Self
+from lancefeed._calls.sql import types_of
+from lancefeed._chain.chain import Chain
+from lancefeed_core.columns.describe import IGNORED_LABEL, are_labels
 from lancefeed_core.columns.form import Form
+from lancefeed_core.columns.schemas import is_list
 from lancefeed_core.messages import unknown
 from lancefeed_core.query.pack import Pack
+from lancefeed_core.query.select import quote_name
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 _OVERLONG = {"raise": pb.Pack.REFUSE, "truncate": pb.Pack.TRUNCATE, "drop": pb.Pack.DROP}
@@ -30,7 +37,7 @@ def pack(
     lengths: str | None = None,
     overlong: str = "raise",
     bos: Any = None,
-    padding: Any = 0,
+    padding: Any = None,
 ) -> Self:
     """Joins documents into sequences: `pack("tokens", 4096, eos=2)`.
 
@@ -46,8 +53,8 @@ def pack(
         overlong: With `whole`, for a document that cannot fit: "raise", "split", "truncate" or
             "drop".
         bos: As `eos`, before each document.
-        padding: Fills a sequence up in the first column, where the others get 0; or
-            {column: value}, such as {"labels": -100}.
+        padding: Fills a sequence up in the first column; or {column: value}. The default is 0,
+            and -100 for `labels`.
     """
     chain = self._chain
     if chain.stages or chain.form != Form():
@@ -60,8 +67,9 @@ def pack(
         raise ValueError("overlong needs whole=True")
     names = column_names(column)
     bos, eos = _by_column("bos", bos, names), _by_column("eos", eos, names)
-    pads = dict.fromkeys(names, "0") | _by_column("padding", padding, names)
-    has_padding = set(pads.values()) != {"0"}
+    given = _by_column("padding", padding, names)
+    labels = {name: str(IGNORED_LABEL) for name in names if _holds_labels(chain, name)}
+    pads = dict.fromkeys(names, "0") | labels | given
     clause = Pack(
         columns=tuple(names),
         length=at_least(1, "length", length),
@@ -70,9 +78,20 @@ def pack(
         lengths=None if lengths is None else column_names([lengths])[0],
         overlong=_OVERLONG[overlong],
         bos=tuple((pads | bos)[name] for name in names) if bos else (),
-        padding=tuple(pads[name] for name in names) if has_padding else (),
+        padding=tuple((labels | given).get(name, "null") for name in names),
     )
     return self._derive(chain.with_clause(clause))
+
+
+def _holds_labels(chain: Chain, name: str) -> bool:
+    (kind,) = (
+        types_of(chain, [quote_name(name)]) if name.lower().endswith("labels") else [pa.null()]
+    )
+    # An unsigned one is refused by the worker, since -100 does not fit it.
+    is_unsigned = (
+        name == "labels" and is_list(kind) and pa.types.is_unsigned_integer(kind.value_type)
+    )
+    return is_unsigned or (is_list(kind) and are_labels(name, kind.value_type))
 
 
 def _by_column(mark: str, value: Any, names: list[str]) -> dict[str, str]:

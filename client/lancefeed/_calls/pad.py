@@ -8,13 +8,14 @@ from lancefeed._arguments import column_names, flag, unwrapped
 from lancefeed._calls.chained import Self
 from lancefeed._calls.leaves import check_free, ragged_leaves_of
 from lancefeed_core.columns.pad import Pad
+from lancefeed_core.messages import unknown
 
 
 def pad(
     self: Self,
     sizes: Mapping[str, int | Sequence[int | None] | None],
     *,
-    value: Any = 0,
+    value: Any = None,
     truncate: bool | str = False,
     mask: bool = False,
 ) -> Self:
@@ -22,7 +23,8 @@ def pad(
 
     Args:
         sizes: For each column, a size for each ragged dimension. None is the batch's longest.
-        value: What the added places hold.
+        value: What the added places hold, or {column: value}. The default is 0, and -100 for
+            `labels`. Beside other columns, `labels` takes a value only from a dict.
         truncate: Cuts a longer row, which is otherwise an error. True and "right" keep its
             first items, and "left" its last.
         mask: Adds a bool `<column>_mask`.
@@ -34,12 +36,17 @@ def pad(
         side = "right" if flag("truncate", truncate) else None
     elif (side := truncate) not in ("left", "right"):
         raise ValueError(f"truncate is True, False, 'left' or 'right', not {truncate!r}")
-    pads, value = dict(chain.form.pads), unwrapped(value)
+    pads = dict(chain.form.pads)
+    if isinstance(value, Mapping) and (others := [name for name in value if name not in sizes]):
+        raise ValueError(f"value: {unknown('padded column', str(others[0]), sizes)}")
     for name in column_names(sizes.keys()):
         check_free(chain, [f"{name}_mask"] if mask else [])
         for index, leaf in enumerate(ragged_leaves_of(chain, name)):
             mask_name = f"{name}_mask" if mask and index == 0 else None
-            pads[leaf.name] = Pad.of(leaf, _sizes(sizes[name]), value, side, mask_name)
+            own = value.get(name) if isinstance(value, Mapping) else value
+            if leaf.blank and len(sizes) > 1 and not isinstance(value, Mapping):
+                own = None
+            pads[leaf.name] = Pad.of(leaf, _sizes(sizes[name]), unwrapped(own), side, mask_name)
     return self._derive(replace(chain, form=replace(chain.form, pads=pads)))
 
 

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate, pairwise
 
 from lancefeed._arguments import column_names, integer, shares
 from lancefeed._calls.chained import Self
+from lancefeed._chain.chain import Chain
 from lancefeed_core.query.sample import Sample
 
 
@@ -14,11 +16,12 @@ def random_split(
 ) -> list[Self]:
     """Disjoint datasets that cover the rows: `train, test = feed.random_split([0.9, 0.1])`.
 
+    A row's side depends on its id and the seed alone, so it stays as the table changes.
+
     Args:
-        fractions: Their shares of the rows, which add up to 1.
+        fractions: Their shares of the rows on average, which add up to 1.
         seed: The same on every host.
-        by: A column whose value alone decides a row's side. That survives appends, and keeps
-            rows with one value together, but the shares hold only on average.
+        by: A column whose value decides the side instead. Rows with one value stay together.
     """
     chain = self._chain
     parts = shares("fractions", fractions)
@@ -26,6 +29,10 @@ def random_split(
         raise ValueError(f"fractions must add up to 1, not to {sum(parts):g}")
     edges = [0.0, *(min(1.0, round(edge, 12)) for edge in accumulate(parts[:-1])), 1.0]
     seed, by = integer("seed", seed), None if by is None else column_names([by])[0]
-    samples = (Sample(seed, start, stop, by) for start, stop in pairwise(edges))
-    clauses = (each.as_share_of(chain.tables[0].clauses) for each in samples)
-    return [self._derive(chain.with_clause(clause)) for clause in clauses]
+
+    def part(sample: Sample) -> Chain:
+        own = sample.as_share_of(chain.tables[0].clauses)
+        earlier = replace(sample, by_position=True) if by is None else own
+        return chain.with_clause(own, in_format_3=earlier)
+
+    return [self._derive(part(Sample(seed, start, stop, by))) for start, stop in pairwise(edges)]

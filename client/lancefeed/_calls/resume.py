@@ -11,13 +11,15 @@ from lancefeed._state.resume import resumed
 
 
 def state(self: Chained, step: int) -> dict[str, Any]:
-    """A JSON-ready dict for the position after `step` elements of this dataset."""
-    self._passes.check_state()
-    return Position.checked(self._chain, integer("step", step), "state()").state()
+    """A JSON-ready dict for the position after `step` elements of this dataset's current pass."""
+    step = integer("step", step)
+    return Position.checked(self._passes.counting_steps(step), step, "state()").state()
 
 
 def resume(self: Self, state: Mapping[str, Any] | None, *, allow_changes: bool = False) -> Self:
     """This dataset from that position on, at the state's version and epoch.
+
+    Later passes over it are the next epochs, whole.
 
     Args:
         state: None, for a job that has saved nothing yet, starts at the beginning.
@@ -26,5 +28,6 @@ def resume(self: Self, state: Mapping[str, Any] | None, *, allow_changes: bool =
             next row.
     """
     if state is None:
-        return self._derive(self._chain)
-    return self._derive(resumed(self._chain, opened(state), flag("allow_changes", allow_changes)))
+        return self._derive(self._chain, is_new_run=True)
+    chain = resumed(self._chain, opened(state), flag("allow_changes", allow_changes))
+    return self._derive(chain, is_new_run=True)

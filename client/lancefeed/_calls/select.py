@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from lancefeed._arguments import column_names
 from lancefeed._calls.chained import Columns, Self
+from lancefeed._calls.sql import with_fills
 from lancefeed._chain.chain import Chain
 from lancefeed_core.query.select import Select
 
@@ -36,4 +37,9 @@ def selected(chain: Chain, columns: Columns | Mapping[str, str], kept: Sequence[
         )
     if kept:
         select = Select(tuple((dict.fromkeys(kept) | dict(select.columns)).items()))
-    return chain.with_clause(select)
+    definitions = select.definitions
+    filled = (
+        (name, with_fills(chain, sql) if sql and name in definitions else sql)
+        for name, sql in select.columns
+    )
+    return chain.with_clause(Select(tuple(filled)), in_format_3=select)

@@ -14,24 +14,28 @@ from lancefeed_core.order.stage import Stage
 
 def shuffle(
     self: Self,
-    buffer_size: int | None = None,
+    first: int | None = None,
+    /,
     seed: int | None = None,
     reshuffle_each_iteration: bool | None = True,
     *,
+    buffer_size: int | None = None,
     exact: bool = False,
     spread: int | None = None,
 ) -> Self:
     """Shuffles rows over the whole dataset: `shuffle(seed=7)`.
 
     Args:
-        buffer_size: Taken for the sake of tf.data's habits. It changes nothing.
+        first: The seed. Beside `seed`, it is taken for tf.data's `buffer_size`.
         seed: The same on every host. The default is 0.
         reshuffle_each_iteration: Whether each epoch has an order of its own.
+        buffer_size: Taken for the sake of tf.data's habits. It changes nothing.
         exact: Uniform at any size, at the price of random reads.
         spread: Each host's batch draws on about this many separate places of the table, or on
             one for each of its rows. Set it for many hosts, or for sorted data.
     """
-    if buffer_size is not None and self._chain.order.batch and not (exact or spread):
+    chain = self._chain
+    if (first, buffer_size) != (None, None) and chain.order.batch and not (exact or spread):
         raise ValueError(
             "in tf.data, a buffer_size after batch() shuffles whole batches: to shuffle rows, "
             "write shuffle(seed=...)"
@@ -39,14 +43,17 @@ def shuffle(
     reshuffle = reshuffle_each_iteration is None or flag(
         "reshuffle_each_iteration", reshuffle_each_iteration
     )
+    if seed is None and first is not None and not chain.mixture:
+        (table,), seed = chain.tables, integer("seed", first)
+        chain = replace(chain, input=replace(table, ignored_seeds=table.ignored_seeds | {seed}))
     seed = 0 if seed is None else integer("seed", seed)
-    window_rows = self._chain.tables[0].plan.window_rows
+    window_rows = chain.tables[0].plan.window_rows
     stage: Stage = Shuffle(seed, reshuffle, flag("exact", exact), window_rows)
     if spread is not None:
         if exact:
             raise ValueError("exact=True draws each row from anywhere: leave spread out")
         stage = Spread(seed, reshuffle, window_rows, integer("spread", spread))
-    return self._derive(_inserted(self._chain, stage))
+    return self._derive(_inserted(chain, stage), is_new_run=True)
 
 
 def _inserted(chain: Chain, stage: Stage) -> Chain:
@@ -54,10 +61,14 @@ def _inserted(chain: Chain, stage: Stage) -> Chain:
     at = len(chain.stages)
     while at and isinstance(chain.stages[at - 1], Batch | Repeat):
         at -= 1
-    if chain.change or any(isinstance(stage, Batch) for stage in chain.stages[:at]):
+    if (
+        chain.change
+        or (chain.steps_resumed and chain.whole_stages is not None)
+        or any(isinstance(stage, Batch) for stage in chain.stages[:at])
+    ):
         raise ValueError(
-            "rows cannot be shuffled after take, skip, shard or resume have counted batches: "
-            "put shuffle() before them"
+            "rows cannot be shuffled after take, skip or shard have counted batches, or after "
+            "resume: put shuffle() before them"
         )
     stages = (*chain.stages[:at], stage, *chain.stages[at:])
-    return replace(chain, stages=stages, stages_before_resume=None)
+    return replace(chain, stages=stages, stages_before_resume=None, whole_stages=None)

@@ -1,14 +1,25 @@
 """`take`, `skip` and `shard`."""
 
+from dataclasses import replace
+from typing import Any
+
 from lancefeed._arguments import at_least, integer
 from lancefeed._calls.chained import Self
+from lancefeed._chain.chain import Chain, followed_by
+from lancefeed._chain.cut import Cut
+from lancefeed_core.order.reorder import Reorder
+from lancefeed_core.order.shuffle import Shuffling
 from lancefeed_core.order.slice import Slice
+from lancefeed_core.order.stage import Stage
 
 
 def take(self: Self, count: int) -> Self:
-    """Keeps the first `count` elements; -1 is all."""
+    """Keeps the first `count` elements; -1 is all.
+
+    Straight after `shuffle`, they are the same rows in every epoch, and `skip` has all the others.
+    """
     count = at_least(-1, "count", count)
-    return self._derive(self._chain.then(Slice(count=None if count == -1 else count)))
+    return _cut(self, "take", Slice(count=None if count == -1 else count))
 
 
 def skip(self: Self, count: int) -> Self:
@@ -17,7 +28,7 @@ def skip(self: Self, count: int) -> Self:
     steps = self._chain.order.steps if count == -1 else count
     if steps is None:
         raise ValueError("skip(-1) would never end on an endless dataset")
-    return self._derive(self._chain.then(Slice(steps)))
+    return _cut(self, "skip", Slice(steps))
 
 
 def shard(self: Self, num_shards: int, index: int) -> Self:
@@ -26,3 +37,38 @@ def shard(self: Self, num_shards: int, index: int) -> Self:
     if not 0 <= own < shards:
         raise ValueError(f"shard() needs 0 <= index < num_shards, not index {own} of {shards}")
     return self._derive(self._chain.then(Slice(own, shards)))
+
+
+def _cut(self: Self, call: str, part: Slice) -> Self:
+    chain = self._chain
+    is_moving = chain.epoch is None and chain.order.varies_by_epoch and not chain.repeats
+    if part == Slice() or not is_moving:
+        return self._derive(chain.then(part))
+    if stages := _held_still(chain):
+        *before, reorder = stages
+        return self._derive(replace(chain, stages=(*followed_by(tuple(before), part), reorder)))
+    count = part.start or part.count or 0
+    cut = self._passes.cuts.setdefault(count, Cut(count))
+    cut.calls.add(call)
+    return self._derive(replace(chain.then(part), cuts=(*chain.cuts, cut)))
+
+
+def _held_still(chain: Chain) -> tuple[Stage, ...]:
+    """Its stages as shuffles that are alike in every epoch, and then one that reorders their rows.
+    Empty if it does not end in shuffled rows."""
+    last = chain.stages[-1]
+    if isinstance(last, Reorder):
+        return chain.stages
+    if not isinstance(last, Shuffling) or chain.tables[0].means_as_format_3:
+        return ()
+    stages: list[Any] = []
+    for at, stage in enumerate(chain.stages):
+        is_still = any(isinstance(each, Reorder) for each in chain.stages[at:])
+        if isinstance(stage, Shuffling) and (stage.reshuffle or is_still):
+            shuffle: Any = stage
+            stages.append(replace(shuffle, reshuffle=False))
+        elif isinstance(stage, Slice):
+            stages.append(stage)
+        elif not isinstance(stage, Reorder):
+            return ()
+    return *stages, Reorder(last.seed)

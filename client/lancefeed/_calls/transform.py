@@ -23,7 +23,13 @@ def transform(self: Self, name: str, /, **arguments: Any) -> Self:
     return self._derive(transformed(self._chain, name, arguments, "transform()"))
 
 
-def transformed(chain: Chain, name: str, arguments: Mapping[str, Any], call: str) -> Chain:
+def transformed(
+    chain: Chain,
+    name: str,
+    arguments: Mapping[str, Any],
+    call: str,
+    in_format_3: Mapping[str, Any] | None = None,
+) -> Chain:
     if chain.form != Form():
         raise ValueError(
             f"{call} works on stored rows: put it before fill_null(), pad(), to_sparse() and "
@@ -31,8 +37,14 @@ def transformed(chain: Chain, name: str, arguments: Mapping[str, Any], call: str
         )
     if not isinstance(name, str):
         raise ValueError(f"a transform is given by the name that workers know, not as {name!r}")
+    own, earlier = (
+        Transform(name, _text(each, call)) for each in (arguments, in_format_3 or arguments)
+    )
+    return chain.with_clause(own, in_format_3=earlier)
+
+
+def _text(arguments: Mapping[str, Any], call: str) -> str:
     try:
-        text = json.dumps(arguments, sort_keys=True, allow_nan=False, default=plain_value)
+        return json.dumps(arguments, sort_keys=True, allow_nan=False, default=plain_value)
     except (TypeError, ValueError) as error:
         raise ValueError(f"the arguments of {call} must be JSON values: {error}") from None
-    return chain.with_clause(Transform(name, text))

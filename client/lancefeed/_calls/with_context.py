@@ -9,6 +9,7 @@ from lancefeed._calls.chained import Self
 from lancefeed_core.columns.form import Form
 from lancefeed_core.order.shuffle import with_window
 from lancefeed_core.query.context import MAX_OFFSETS, Context
+from lancefeed_core.query.sample import Sample
 
 
 def with_context(
@@ -19,7 +20,8 @@ def with_context(
     Each gets an axis, and a bool `<column>_mask` that is false where the edge row stands in.
 
     Args:
-        by: A column. No context reaches across a change of its value.
+        by: A column. No context reaches across a change of its value, nor ever across rows that
+            `random_split` has held out.
     """
     chain = self._chain
     if not isinstance(offsets, Mapping) or not all(
@@ -33,7 +35,9 @@ def with_context(
         for own in offsets.values()
     )
     pairs = tuple(zip(column_names(offsets), listed, strict=True))
-    chain = chain.with_clause(Context(pairs, None if by is None else column_names([by])[0]))
+    clause = Context(pairs, None if by is None else column_names([by])[0])
+    is_split = any(isinstance(each, Sample) for table in chain.tables for each in table.clauses)
+    chain = chain.with_clause(clause, in_format_3=replace(clause, spans_samples=is_split))
     if chain.mixture or chain.is_sliced:
         return self._derive(chain)
     rows = chain.tables[0].plan.window_rows  # which is smaller, for larger rows

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from lancefeed._chain.cut import Cut
 from lancefeed._chain.mixture import Handover, Mixture
 from lancefeed._chain.source import Source
 from lancefeed._chain.table import Table
@@ -50,6 +51,9 @@ class Chain:
     earlier_passes: int = 0  # over a chain that repeats, as a state has counted them
     stages_before_resume: tuple[Stage, ...] | None = None
     steps_resumed: int = 0
+    whole_stages: tuple[Stage, ...] | None = None  # after a resume, those of the later passes
+    counts_on: bool = False  # the epoch is a state's, so it holds only for the first pass
+    cuts: tuple[Cut, ...] = ()
     change: Change | None = None
     clauses_before_batch: int = 0  # these define the column that it measures
 
@@ -153,7 +157,7 @@ class Chain:
     @property
     def counts_epochs(self) -> bool:
         """Whether the batches depend on how often the dataset has been iterated."""
-        return self.epoch is None and self.varies_by_epoch
+        return self.counts_on or (self.epoch is None and self.varies_by_epoch)
 
     @property
     def varies_by_epoch(self) -> bool:
@@ -170,11 +174,17 @@ class Chain:
     def at_epoch(self, epoch: int) -> "Chain":
         """The steps that a state skips belong to the state's own epoch."""
         if epoch == self.epoch:
-            return self
-        chain = replace(self, epoch=epoch, earlier_passes=0)
-        if self.epoch is None or self.stages_before_resume is None:
-            return chain
-        return chain.unresumed[0].as_written
+            return replace(self, counts_on=False) if self.counts_on else self
+        chain = self if self.whole_stages is None else self.whole
+        return replace(chain, epoch=epoch, earlier_passes=0, counts_on=False)
+
+    @property
+    def whole(self) -> "Chain":
+        """As it would be if it had not been resumed."""
+        if self.whole_stages is None:
+            return self.as_written
+        stages = self.whole_stages
+        return replace(self.as_written, stages=stages, whole_stages=None, stages_before_resume=None)
 
     @property
     def as_written(self) -> "Chain":
@@ -191,21 +201,29 @@ class Chain:
         """Without the skip that `resume` added, and the steps of that."""
         if self.stages_before_resume is None:
             return self, 0
-        whole = replace(self, stages=self.stages_before_resume, stages_before_resume=None)
-        return whole, self.steps_resumed
+        stages = self.stages_before_resume
+        whole = replace(self, stages=stages, stages_before_resume=None, whole_stages=None)
+        return replace(whole, counts_on=False), self.steps_resumed
 
-    def at_pass(self, number: int) -> "Chain":
-        """States the epoch that counting has come to."""
+    def at_pass(self, index: int) -> "Chain":
+        """With the epoch stated that it has after that many counted passes."""
+        if self.epoch is not None and not self.counts_on:
+            return self
+        chain, number = self.whole if index else self, (self.stated_pass or 0) + index
         if self.repeats:
-            return replace(self, epoch=self.epoch or 0, earlier_passes=number)
-        return replace(self, epoch=number)
+            return replace(chain, epoch=self.epoch or 0, earlier_passes=number, counts_on=False)
+        return replace(chain, epoch=number, counts_on=False)
+
+    def check_cuts(self, pass_number: int) -> None:
+        """Before a pass."""
+        for cut in self.cuts:
+            cut.is_of_stored_run |= self.tables[0].means_as_format_3
+            cut.check(self.order.first_epoch + pass_number, self.repeats)
 
     def then(self, stage: Stage) -> "Chain":
-        stages = self.stages
-        if isinstance(stage, Slice) and stages and isinstance(last := stages[-1], Slice):
-            stages, stage = stages[:-1], last.then(stage)
-        stages = stages if stage in (Slice(), Repeat(1)) else (*stages, stage)
-        return replace(self, stages=stages, stages_before_resume=None)
+        whole = None if self.whole_stages is None else followed_by(self.whole_stages, stage)
+        stages = followed_by(self.stages, stage)
+        return replace(self, stages=stages, whole_stages=whole, stages_before_resume=None)
 
     def with_split(self, split: Split) -> "Chain":
         if not self.order.batch:
@@ -214,10 +232,16 @@ class Chain:
             raise ValueError("the dataset is already split: use one split() or one distribute()")
         return replace(self, split=split)
 
-    def with_clause(self, clause: Clause) -> "Chain":
+    def with_clause(self, clause: Clause, in_format_3: Clause | None = None) -> "Chain":
         if clause.is_filter and self.is_sliced and not self.mixture:
             raise ValueError(
                 f"{clause.call} would change which elements take, skip, shard or resume keep: "
                 f"put {clause.call} before them. To hold rows out, use random_split()"
             )
-        return replace(self, input=self.input.with_clause(clause))
+        return replace(self, input=self.input.with_clause(clause, in_format_3))
+
+
+def followed_by(stages: tuple[Stage, ...], stage: Stage) -> tuple[Stage, ...]:
+    if isinstance(stage, Slice) and stages and isinstance(last := stages[-1], Slice):
+        stages, stage = stages[:-1], last.then(stage)
+    return stages if stage in (Slice(), Repeat(1)) else (*stages, stage)

@@ -7,6 +7,7 @@ from typing import Any
 from lancefeed._chain.chain import Chain
 from lancefeed_core.order.order import stage_to_dict
 from lancefeed_core.query.description import Description
+from lancefeed_core.query.stored import as_format_3_meant
 
 FORMAT = 4
 
@@ -43,7 +44,8 @@ def fingerprint(chain: Chain, as_format: int = FORMAT) -> str:
         identity.append({"details": description.details})
     if description.filters_before_context is not None and as_format > 3:
         identity.append({"context": description.filters_before_context})
-    if lead.tables[0].means_as_format_3 and as_format > 3:
+    clauses = lead.tables[0].clauses
+    if lead.tables[0].means_as_format_3 and as_format > 3 and as_format_3_meant(clauses) != clauses:
         identity.append({"format": 3})
     text = json.dumps(identity, sort_keys=True)
     return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()

@@ -88,10 +88,13 @@ class Mixture:
             schema = pa.schema(fields, schema.metadata)
         return schema.serialize().to_pybytes()
 
-    def with_clause(self, clause: Clause) -> "Mixture":
+    def with_clause(self, clause: Clause, in_format_3: Clause | None = None) -> "Mixture":
         if clause.is_filter:
             raise ValueError(f"put {clause.call} on the sources, before mix()")
-        sources = (replace(each, table=each.table.with_clause(clause)) for each in self.sources)
+        sources = (
+            replace(each, table=each.table.with_clause(clause, in_format_3))
+            for each in self.sources
+        )
         return replace(self, sources=tuple(sources))
 
 

@@ -3,17 +3,27 @@
 import numbers
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lancefeed._arguments import unwrapped
 from lancefeed._reader.connection import Connection
 from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.clauses import Clauses, extended
+from lancefeed_core.query.sample import Sample
 from lancefeed_core.query.stored import as_format_3_meant
 from lancefeed_core.query.transform import Transform
 from lancefeed_wire.protocol import OURS
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
+
+
+@dataclass(eq=False)
+class Opening:
+    """What the tables that come of one `Feed(uri)` must keep to, once a stored run has gone on."""
+
+    split_at: tuple[int, str] | None = None  # the version and branch of a part of a `random_split`
+    splits_as_format_3: bool = False
+    is_format_3: bool = False  # in all that it means
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +32,12 @@ class Table:
     plan: pb.PlanResponse  # of the snapshot and the clauses
     asked_version: int | None
     clauses: Clauses = ()
-    means_as_format_3: bool = False  # only a stored state sets it
+    is_pinned: bool = False  # by the user or a state, so that no restart finds another version
+    opening: Opening = field(default_factory=Opening)
+    # What the same calls meant in the releases that wrote formats 1 to 3.
+    clauses_in_format_3: Clauses = ()
+    ignored_seeds: frozenset[int] = frozenset()
+    means_as_format_3: bool = False  # only what was stored sets it
 
     @classmethod
     def open(cls, connection: Connection, version: int | str | None) -> "Table":
@@ -34,7 +49,7 @@ class Table:
         elif version is not None:
             raise ValueError(f"version is a number from 1 up, or a tag, not {version!r}")
         asked = query.version if query.HasField("version") else None
-        return cls(connection, connection.plan(query), asked)
+        return cls(connection, connection.plan(query), asked, is_pinned=version is not None)
 
     @property
     def schema_message(self) -> bytes:
@@ -43,6 +58,10 @@ class Table:
     @property
     def has_transforms(self) -> bool:
         return any(isinstance(clause, Transform) for clause in self.clauses)
+
+    @property
+    def splits_by_id(self) -> bool:
+        return any(isinstance(each, Sample) and each.by is None for each in self.clauses)
 
     def query(self, clauses: Sequence[Clause] | None = None) -> pb.Query:
         """Pinned to the snapshot, and with these clauses in place of its own."""
@@ -64,15 +83,31 @@ class Table:
             warnings.warn(warning, stacklevel=6)
         return plan
 
-    def with_clause(self, clause: Clause) -> "Table":
-        clauses = extended(self.clauses, clause)
-        plan = replace(self, clauses=clauses).ask(clause.is_slow_to_plan)
-        if isinstance(clause, Transform):
-            clauses = (*self.clauses, replace(clause, version=plan.transform_versions[-1]))
-        return replace(self, clauses=clauses, plan=plan)
+    def with_clause(self, clause: Clause, in_format_3: Clause | None = None) -> "Table":
+        earlier = in_format_3 or clause
+        clause = earlier if self.means_as_format_3 else clause
+        plan = replace(self, clauses=extended(self.clauses, clause)).ask(clause.is_slow_to_plan)
+        if isinstance(clause, Transform) and isinstance(earlier, Transform):
+            version = plan.transform_versions[-1]
+            clause, earlier = replace(clause, version=version), replace(earlier, version=version)
+        return replace(
+            self,
+            plan=plan,
+            clauses=(*self.clauses, clause),
+            clauses_in_format_3=(*self.clauses_in_format_3, earlier),
+        )
 
     def at_version(self, version: int, branch: str) -> "Table":
         """An empty `branch` is the one that the URI names."""
         query = self.query()
         query.version, query.snapshot, query.identity = version, branch and f"@{branch}", ""
-        return replace(self, plan=self.connection.plan(query))
+        return replace(self, plan=self.connection.plan(query), is_pinned=True)
+
+    def check_sides_last(self) -> None:
+        """Not at the call, since a `resume` after that may pin a version."""
+        if self.plan.has_moved_rows and not self.is_pinned:
+            raise ValueError(
+                f"random_split() goes by row ids, and {self.connection.uri} has no stable ones: "
+                "compaction or an update may have moved held-out rows into training. Pass by= with "
+                f"a column that names each row, or pin the table with version={self.plan.version}"
+            )

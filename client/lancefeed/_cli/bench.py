@@ -9,9 +9,11 @@ from tqdm import tqdm
 from lancefeed._cli.flags import (
     POSITIVE,
     client_flags,
+    readable,
     token_in,
 )
 from lancefeed._feed import Feed
+from lancefeed_core.columns.describe import describe_column
 from lancefeed_core.columns.ragged import Ragged
 
 
@@ -33,6 +35,7 @@ def bench(uri: str, columns: tuple[str, ...], shuffle: bool, seconds: float, **f
     """Read URI into arrays, and report the speed and where the time went."""
     token, transport = token_in(flags.pop("token_file")), flags.pop("transport")
     feed = Feed(uri, columns=columns or None, token=token, **flags)
+    feed = _without_nulls(feed if columns else readable(feed))
     if shuffle:
         feed = feed.shuffle()
     if transport:
@@ -66,6 +69,14 @@ def bench(uri: str, columns: tuple[str, ...], shuffle: bool, seconds: float, **f
         click.echo(f"route: {stats['route']}")
         for cause, part in waited.items():
             click.echo(f"{cause:>12} {part:.3f} s {part / sum(waited.values()):4.0%}")
+
+
+def _without_nulls(feed: Feed) -> Feed:
+    """Only the speed matters here, so any value will do where an array cannot hold a null."""
+    schema = feed._chain.storage_schema
+    leaves = (leaf for at in range(len(schema)) for leaf in describe_column(schema, at).leaves)
+    names = [leaf.name for leaf in leaves if "int" in leaf.dtype or leaf.dtype == "bool"]
+    return feed.fill_null(dict.fromkeys(names, 0))
 
 
 def _rows_and_bytes(value: Any) -> tuple[int, int]:

@@ -1,7 +1,6 @@
 """What the commands have in common."""
 
 import functools
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import click
 
 from lancefeed._feed import Feed
-from lancefeed_wire.tokens import clean_token
+from lancefeed_wire.tokens import tokens_in
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 PORT = click.IntRange(0, 65535)
@@ -35,15 +34,7 @@ def client_flags(command: Callable) -> Callable:
 
 
 def token_in(file: Path | None) -> str | None:
-    if file is None:
-        return clean_token(os.environ.get("LANCEFEED_TOKEN", ""))
-    try:
-        token = clean_token(file.read_text("utf-8"))
-    except ValueError:
-        raise ValueError(f"{file} must hold one line of printable ASCII, saved as UTF-8") from None
-    if token is None:
-        raise ValueError(f"{file} holds no token")
-    return token
+    return tokens_in(file)[-1] if file else None
 
 
 def open_feed(
@@ -51,4 +42,11 @@ def open_feed(
 ) -> Feed:
     revision = int(version) if version and version.isdecimal() else version
     feed = Feed(uri, version=revision, token=token_in(token_file), **flags)
-    return functools.reduce(Feed.filter, filters, feed)
+    return readable(functools.reduce(Feed.filter, filters, feed))
+
+
+def readable(feed: Feed) -> Feed:
+    if not (left_out := list(feed._chain.tables[0].plan.unreadable)):
+        return feed
+    click.echo(f"Lance cannot read names with backticks, so {left_out} are left out", err=True)
+    return feed.select(feed.schema.names)

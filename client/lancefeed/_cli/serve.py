@@ -1,5 +1,6 @@
 """`lancefeed serve`."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,6 @@ from lancefeed._cli.flags import (
     PORT,
     POSITIVE,
     flag,
-    token_in,
 )
 from lancefeed._reader.uri import DEFAULT_PORT
 from lancefeed_server.settings import (
@@ -21,17 +21,20 @@ from lancefeed_server.settings import (
     Settings,
     Tls,
 )
+from lancefeed_wire.tokens import clean_token
 
 
 @click.command()
 @click.argument("root", envvar="LANCEFEED_ROOT")
 @flag("--host", "The address to listen on; 0.0.0.0 is every one.", default="127.0.0.1")
 @flag("--port", "0 picks a free one.", type=PORT, default=DEFAULT_PORT)
-@flag("--data-port", "A faster second port for rows. 0 picks a free one.", type=PORT)
+@flag("--data-port", "A faster second port for rows. The default is --port plus one.", type=PORT)
+@flag("--no-data-port", "Send the rows by gRPC alone.", is_flag=True)
 @flag("--processes", "Serving processes behind the port.", type=POSITIVE, default=1)
 @flag("--metrics-port", "Serve Prometheus metrics here.", type=PORT)
-@flag("--token-file", "Require this file's token. LANCEFEED_TOKEN can hold it instead.", type=FILE)
+@flag("--token-file", "Require a token from this file, or else LANCEFEED_TOKEN.", type=FILE)
 @flag("--access-file", "JSON that gives each team a token and its datasets.", type=FILE)
+@flag("--no-auth", "Let anyone who can reach the worker read every dataset.", is_flag=True)
 @flag("--tls-cert", "A PEM certificate chain.", type=FILE)
 @flag("--tls-key", "Its key.", type=FILE)
 @flag("--tls-client-ca", "Require client certificates from these authorities.", type=FILE)
@@ -59,7 +62,6 @@ from lancefeed_server.settings import (
 )
 @flag("--allow-outside-root", "Follow links, clones and blobs that leave ROOT.", is_flag=True)
 def serve(
-    token_file: Path | None,
     tls_cert: Path | None,
     tls_key: Path | None,
     tls_client_ca: Path | None,
@@ -77,7 +79,10 @@ def serve(
     if source != click.core.ParameterSource.DEFAULT and not flags["cache_dir"]:
         raise click.UsageError("--cache-dir-gib needs --cache-dir")
     flags["host"] = flags["host"].strip("[]")
-    settings = Settings(token=token_in(token_file), tls=tls, **flags)
+    if flags["no_data_port"] and flags["data_port"] is not None:
+        raise click.UsageError("give --data-port or --no-data-port, not both")
+    token = None if flags["token_file"] else clean_token(os.environ.get("LANCEFEED_TOKEN", ""))
+    settings = Settings(token=token, tls=tls, **flags)
     from lancefeed_server.serving.serve import serve as run  # here, since it loads Lance
 
     run(settings)

@@ -2,27 +2,29 @@
 
 import functools
 import os
+import re
 import socket
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 from lancefeed._arguments import unwrapped
-from lancefeed._reader.endpoints import Credentials
+from lancefeed._reader.credentials import Credentials
 from lancefeed._reader.progress import plan_with_progress
 from lancefeed._reader.routes import Workers, workers_at
 from lancefeed._reader.tries import Tries
 from lancefeed._reader.uri import Uri, parse
 from lancefeed_wire.frames import CODECS
-from lancefeed_wire.tokens import MAX_JOB_CHARACTERS, clean_token
+from lancefeed_wire.tokens import MAX_JOB_CHARACTERS
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 DEFAULT_TIMEOUT_SECONDS = 60.0
 
 FilePath = str | os.PathLike[str]
 _host_name = functools.cache(socket.gethostname)
+_HARMLESS = re.compile("endpoint|region|allow_http|timeout|retr|account_name|skip_sig|style", re.I)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,17 +41,14 @@ class Connection:
     credentials: Credentials = field(init=False)
 
     def __post_init__(self) -> None:
-        token = self.given_token
-        if token is None and self.uri.addresses:
-            token = os.environ.get("LANCEFEED_TOKEN")
-        tls = tuple(Path(path).read_bytes() or None if path else None for path in self.tls_files)
-        credentials = Credentials(clean_token(token or ""), tls or None, self.tls_files)
-        object.__setattr__(self, "credentials", credentials)
+        token = self.given_token if self.uri.addresses else ""
+        object.__setattr__(self, "credentials", Credentials.of(token, self.tls_files))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The environment's token and the TLS files are read again where this is loaded."""
-        settings = self.given_token, self.tls_files, self.storage_options, self.job
-        return Connection, (self.uri, self.timeout, self.compression, *settings)
+        """A pickle may end up in a checkpoint or a log, so it has no token and no storage keys. The
+        environment's token and the TLS files are read where it is loaded."""
+        options = frozenset(each for each in self.storage_options if _HARMLESS.search(each[0]))
+        return _remade(self, None, options)
 
     def __deepcopy__(self, memo: dict) -> "Connection":
         return self
@@ -77,6 +76,15 @@ class Connection:
     def tries(self, cancelled: threading.Event | None = None) -> Tries:
         label = ", ".join(map(str, self.uri.addresses)) or self.uri.name
         return Tries(self.workers, label, self.timeout, cancelled)
+
+
+def _remade(own: Connection, token: str | None, options: frozenset) -> tuple[Any, ...]:
+    settings = token, own.tls_files, options, own.job
+    return Connection, (own.uri, own.timeout, own.compression, *settings)
+
+
+# What goes straight to a DataLoader's workers, or any process of `multiprocessing`, keeps them.
+ForkingPickler.register(Connection, lambda own: _remade(own, own.given_token, own.storage_options))
 
 
 def connect(

@@ -17,6 +17,7 @@ from typing import Any, cast
 
 import pyarrow as pa
 
+from lancefeed._reader.credentials import Credentials
 from lancefeed._reader.stats import Trace
 from lancefeed._reader.uri import Address
 from lancefeed._reader.watchdog import Watched, watching
@@ -74,13 +75,12 @@ def _heard(call: Watched | None, size: int) -> int:
 
 
 class DataPort:
-    def __init__(
-        self, host: str, name: str, token: str | None, tls_files: tuple[str | None, ...]
-    ) -> None:
+    def __init__(self, host: str, name: str, credentials: Credentials) -> None:
         """`host` is what `name` resolved to."""
         self.is_usable = False
-        self._host, self._name, self._tls_files = host, name, tls_files
-        self._authorization = {"authorization": f"Bearer {token}"} if token else {}
+        self._host, self._name, self._tls_files = host, name, credentials.tls_files
+        self._credentials = credentials
+        self.failure: str | None = None  # why rows come by gRPC, though the worker has this port
         self._port, self._secret = 0, ""
         self._next_try_at = 0.0
         self._has_warned = False
@@ -97,6 +97,7 @@ class DataPort:
         threading.Thread(target=self._try, name="lancefeed-probe", daemon=True).start()
 
     def failed(self) -> None:
+        self.failure = f"the data port {Address(self._host, self._port)} failed in a read"
         self.is_usable, self._next_try_at = False, time.monotonic() + _RETRY_SECONDS
 
     def read(
@@ -106,7 +107,7 @@ class DataPort:
         on_open: Callable[[Callable], None],
         trace: Trace,
     ) -> Generator[pa.RecordBatch, None, None]:
-        trace.route = "data port"
+        trace.route, trace.fallback = "data port", None
         connection, is_reusable = self._connection(), False
         hang_up = partial(_hang_up, connection.sock)
         call = Watched(self._is_answering, hang_up, _PROBE_AFTER_SECONDS, _GIVE_UP_AFTER_SECONDS)
@@ -114,7 +115,7 @@ class DataPort:
         try:
             on_open(hang_up)
             with watching(call):
-                headers = {data_port.SECRET_KEY: self._secret, **self._authorization}
+                headers = {data_port.SECRET_KEY: self._secret, **self._credentials.headers}
                 connection.request(
                     "POST", data_port.READ_PATH, request.SerializeToString(), headers
                 )
@@ -141,10 +142,11 @@ class DataPort:
 
     def _try(self) -> None:
         self.is_usable = self._is_answering()
-        if not (self.is_usable or self._has_warned):
+        address = Address(self._host, self._port)
+        self.failure = None if self.is_usable else f"the data port {address} does not answer"
+        if self.failure and not self._has_warned:
             self._has_warned = True
-            address = Address(self._host, self._port)
-            log.warning("the data port %s does not answer, so rows come by gRPC", address)
+            log.warning("%s, so rows come by gRPC", self.failure)
 
     def _is_answering(self) -> bool:
         with suppress(*FAILURES), closing(self._connect()) as connection:

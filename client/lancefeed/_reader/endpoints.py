@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
@@ -15,6 +15,7 @@ from google.protobuf.message import Message
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from lancefeed._reader.channels import Channel, Forked
+from lancefeed._reader.credentials import Credentials
 from lancefeed._reader.data_port import FAILURES, DataPort, Refusal
 from lancefeed._reader.stats import Trace
 from lancefeed._reader.uri import Address
@@ -87,13 +88,6 @@ class Sole:
         return attempt(self)
 
 
-@dataclass(frozen=True)
-class Credentials:
-    token: str | None = field(repr=False)
-    tls: tuple[bytes | None, ...] | None = field(repr=False)  # authorities, key, certificate
-    tls_files: tuple[str | None, ...] = ()
-
-
 class RemoteEndpoint:
     def __init__(
         self, address: Address, named: Address, credentials: Credentials, port: DataPort
@@ -107,9 +101,11 @@ class RemoteEndpoint:
             options.append(("grpc.ssl_target_name_override", named.host))
             secure = grpc.ssl_channel_credentials(*credentials.tls)
             self._channel = Channel(partial(grpc.secure_channel, str(address), secure, options))
-        self._metadata = (
-            [("authorization", f"Bearer {credentials.token}")] if credentials.token else []
-        )
+        self._credentials = credentials
+
+    @property
+    def _metadata(self) -> tuple[tuple[str, str], ...]:
+        return tuple(self._credentials.headers.items())
 
     def list(self, request: pb.ListRequest) -> pb.ListResponse:
         return self._unary("List", request)
@@ -157,7 +153,7 @@ class RemoteEndpoint:
         def told(report: str) -> None:
             trace.tell(seconds.decode(report))
 
-        trace.route = "grpc"
+        trace.route, trace.fallback = "grpc", self._port.failure
         with self._channel.in_use() as channel, _calling(request, f"worker {self.address}: "):
             read = channel.unary_stream("/lancefeed.v1.Feed/Read", pb.ReadRequest.SerializeToString)
             call = read(request, metadata=self._metadata)

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from lancefeed._reader.channels import Forked
+from lancefeed._reader.credentials import Credentials
 from lancefeed._reader.data_port import DataPort
 from lancefeed._reader.endpoints import (
-    Credentials,
     Endpoint,
     Errand,
     RemoteEndpoint,
@@ -172,7 +172,7 @@ class Fleet:
 
     def _member(self, address: Address, name: Address) -> _Member:
         credentials, count = self._credentials, _CONNECTIONS_PER_WORKER
-        port = DataPort(address.host, name.host, credentials.token, credentials.tls_files)
+        port = DataPort(address.host, name.host, credentials)
         endpoints = [RemoteEndpoint(address, name, credentials, port) for _ in range(count)]
         return _Member(endpoints, Pace(str(address), self._lock))
 

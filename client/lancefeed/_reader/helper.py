@@ -34,7 +34,7 @@ def _answer(line: Connection) -> None:
 
     def report() -> bool:
         trace.ask()
-        return send((trace.worker, trace.route, trace.seconds))
+        return send((trace.worker, trace.route, trace.fallback, trace.seconds))
 
     def keep_reporting() -> None:
         while not is_done.wait(_REPORT_SECONDS) and report():

@@ -26,10 +26,6 @@ class MixReader:
         self._position = 0
         self._has_begun = self._has_given = False
 
-    @property
-    def is_midway(self) -> bool:
-        return self._readers[0].is_midway
-
     def wait(self, first: int, stop: int, seconds: float) -> int:
         self._position = first
         if len(self._readers) > _MANY_READERS and not self._has_begun:

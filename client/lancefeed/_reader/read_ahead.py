@@ -31,10 +31,6 @@ class Reader:
         self._position, self._is_closed = 0, False
         self._fitting_steps = self._end  # what one fetch has turned out to hold
 
-    @property
-    def is_midway(self) -> bool:
-        return self._position < self._end
-
     def wait(self, first: int, stop: int, seconds: float) -> int:
         """The step up to which [first, stop) can be taken, after waiting a while for them all."""
         self._seek(first)

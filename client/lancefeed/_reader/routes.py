@@ -11,7 +11,8 @@ from typing import Any, Protocol
 
 from cachetools import LRUCache
 
-from lancefeed._reader.endpoints import Credentials, Endpoint, Errand, Result
+from lancefeed._reader.credentials import Credentials
+from lancefeed._reader.endpoints import Endpoint, Errand, Result
 from lancefeed._reader.fleet import Fleet
 from lancefeed._reader.relay import Helper, RelayedEndpoint
 from lancefeed._reader.uri import Address

@@ -13,7 +13,7 @@ REMEDIES = {
     "storage": "add workers or select fewer columns; on an object store, give workers --cache-dir",
     "transforms": "add workers, or give them more cores",
     "admission": "add workers, or raise their --memory-mib",
-    "network": "check that the workers are up and have --data-port; on slow links, compress",
+    "network": "check that the workers are up and their data ports open; on slow links, compress",
     "conversion": "use larger batches or fewer columns, or move work into a transform",
 }
 JUDGED_SECONDS = 30.0
@@ -41,6 +41,7 @@ class Trace:
 
     worker: str = ""
     route: str | None = None
+    fallback: str | None = None  # why that is not the data port, if the worker has one
     seconds: dict[str, float] = field(default_factory=dict)  # as the worker last told them
     started: float = field(default_factory=time.perf_counter)
     told_at: float = 0.0
@@ -67,13 +68,13 @@ class Stats:
     def __init__(self, parent: "Stats | None" = None) -> None:
         self.parent = parent
         self._counts: dict[str, Counter] = {}  # for each worker; "" is none in particular
-        self._routes: dict[str, str] = {}
-        self._latest_route: str | None = None
+        self._traces: dict[str, Trace] = {}  # the latest
+        self._latest = Trace()
         self._judged: tuple[float, Counter] | None = None
         self._warned_at = -_QUIET_SECONDS
 
     def received(self, trace: Trace, rows: int, size: int) -> None:
-        self._add(trace.worker, {"rows": rows, "bytes": size}, trace.route)
+        self._add(trace.worker, {"rows": rows, "bytes": size}, trace)
 
     def waited(self, worker: str, seconds: Mapping[str, float]) -> None:
         """Negative ones take back what was put down to the wrong cause."""
@@ -85,11 +86,11 @@ class Stats:
     def as_dict(self) -> dict[str, Any]:
         with _lock:
             workers = {
-                name: _told(counts, self._routes.get(name))
+                name: _told(counts, self._traces.get(name, Trace()))
                 for name, counts in self._counts.items()
                 if name
             }
-            return _told(self._total(), self._latest_route) | {"workers": workers}
+            return _told(self._total(), self._latest) | {"workers": workers}
 
     def _total(self) -> Counter:
         return sum(self._counts.values(), Counter())
@@ -100,7 +101,7 @@ class Stats:
             yield stats
             stats = stats.parent
 
-    def _add(self, worker: str, amounts: Mapping[str, Any], route: str | None = None) -> None:
+    def _add(self, worker: str, amounts: Mapping[str, Any], trace: Trace | None = None) -> None:
         for stats in self._lineage():
             with _lock:
                 name = (
@@ -109,8 +110,10 @@ class Stats:
                 if name not in stats._counts:
                     stats._counts[name] = Counter()
                 stats._counts[name].update(amounts)
-                if route:
-                    stats._routes[name] = stats._latest_route = route
+                if trace:
+                    stats._traces[name] = stats._latest = Trace(
+                        route=trace.route, fallback=trace.fallback
+                    )
         stats._judge()  # the first of the line, which outlasts epochs
 
     def _judge(self) -> None:
@@ -138,10 +141,14 @@ class Stats:
             )
 
 
-def _told(counts: Counter, route: str | None) -> dict[str, Any]:
+def _told(counts: Counter, trace: Trace) -> dict[str, Any]:
     waited = {cause: max(0.0, float(counts[cause])) for cause in REMEDIES}
-    found = {"rows": counts["rows"], "bytes": counts["bytes"], "route": route}
-    return found | {"waited_seconds": sum(waited.values()), "waited": waited}
+    found = {"rows": counts["rows"], "bytes": counts["bytes"], "route": trace.route}
+    return found | {
+        "fallback": trace.fallback,
+        "waited_seconds": sum(waited.values()),
+        "waited": waited,
+    }
 
 
 class Waits:

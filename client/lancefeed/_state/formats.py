@@ -13,6 +13,7 @@ from lancefeed_core.order.mix import Mix
 from lancefeed_core.order.order import stage_from_dict, stage_to_dict
 from lancefeed_core.order.stage import MAX_POSITION, Stage
 
+STATE_FILE = "lancefeed_state.json"  # beside a trainer's own checkpoint
 _REQUIRED = object()
 _OF_TABLE = {"version": int, "snapshot": str, "filters": list, "rows": int}
 _LEFT_OUT_IF_EMPTY: dict[str, type] = {"details": list, "transforms": dict, "arguments": list}

@@ -39,7 +39,7 @@ class Position:
 
     def at_epoch(self, epoch: int) -> "Position":
         """Only its own epoch starts midway."""
-        return self if epoch == self.epoch else Position(self.chain.as_written.at_epoch(epoch))
+        return self if epoch == self.epoch else Position(self.chain.whole.at_epoch(epoch))
 
     def after(self, steps: int) -> "Position":
         return Position(self.chain, min(self.step + steps, self.chain.order.end))

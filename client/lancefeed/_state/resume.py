@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from lancefeed._chain.chain import Chain, Change
+from lancefeed._chain.earlier import as_format_3
 from lancefeed._chain.mixture import Handover
 from lancefeed._state.compare import Difference, Mismatch, allowed, in_blend, in_stages, in_value
 from lancefeed._state.sources import Match, matched
@@ -26,7 +27,9 @@ class _Resumed(NamedTuple):
 
 
 def resumed(chain: Chain, saved: State, allow_changes: bool) -> Chain:
-    chain = chain.unresumed[0].as_written
+    chain = replace(chain.unresumed[0].as_written, whole_stages=None)
+    if not (saved.blend or chain.mixture) and saved.sources[0].means_as_format_3:
+        chain = as_format_3(chain)  # before its last take or skip is looked for
     stages, span = peel(chain.stages)
     chain, kinds = replace(chain, stages=stages), {True: "a mix", False: "one table"}
     allowed(in_value("kind of dataset", kinds[bool(saved.blend)], kinds[bool(chain.mixture)]))
@@ -34,14 +37,18 @@ def resumed(chain: Chain, saved: State, allow_changes: bool) -> Chain:
     found = _mix(chain, saved, matches, allow_changes) if saved.blend else _table(matches[0], saved)
     if changes := [*(str(each) for match in matches for each in match.changes), *found.changes]:
         log.warning("resuming at step %d with changes: %s", saved.step, "; ".join(changes)[:2000])
+    _take_note(chain, found.written)
     last = None if span.count is None else span.start + span.count
     chain, done = found.written.then(span), saved.step - span.start
+    whole = chain.stages
     if going_on := found.going_on:
         change = Change(chain.stages, found.steps_before, going_on.stages)
         left = None if last is None else max(0, last - found.steps_before)
         chain = replace(going_on, change=change).then(Slice(count=left))
         done = saved.step - found.steps_before
-    if saved.epoch is not None:
+    if saved.epoch is None:
+        chain = replace(chain, epoch=chain.epoch or 0)
+    else:
         chain = replace(chain, epoch=saved.epoch, earlier_passes=saved.earlier_passes)
     if (
         saved.step < span.start
@@ -49,7 +56,26 @@ def resumed(chain: Chain, saved: State, allow_changes: bool) -> Chain:
         or (last is not None and saved.step > last)
     ):
         raise ValueError(f"the state is at step {saved.step}, which take or skip leaves out here")
-    return replace(chain.then(Slice(done)), stages_before_resume=chain.stages, steps_resumed=done)
+    return replace(
+        chain.then(Slice(done)),
+        stages_before_resume=chain.stages,
+        steps_resumed=done,
+        whole_stages=whole,
+        counts_on=True,
+    )
+
+
+def _take_note(opened: Chain, resumed: Chain) -> None:
+    stale = []
+    for latest, table in zip(opened.tables, resumed.tables, strict=True):
+        if table.splits_by_id:
+            table.opening.split_at = table.plan.version, table.plan.snapshot.partition("@")[2]
+            table.opening.splits_as_format_3 |= table.means_as_format_3
+        if latest.plan.version > table.plan.version:
+            versions = f"version {table.plan.version}, and version {latest.plan.version} is newer"
+            stale.append(f"{table.connection.uri} stays at the state's {versions}")
+    if stale:
+        log.warning("resuming: %s", "; ".join(stale)[:2000])
 
 
 def _table(match: Match, saved: State) -> _Resumed:

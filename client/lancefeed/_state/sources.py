@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from lancefeed._chain.chain import Chain
+from lancefeed._chain.earlier import as_format_3
 from lancefeed._chain.identity import fingerprint
 from lancefeed._chain.source import Name, SavedSource
 from lancefeed._chain.table import Table
@@ -20,7 +21,6 @@ from lancefeed._state.compare import (
 )
 from lancefeed._state.state import State, saved_source
 from lancefeed_core.order.shuffle import with_window
-from lancefeed_core.query.stored import as_format_3_meant
 
 
 class Match(NamedTuple):
@@ -81,6 +81,8 @@ def matched(chain: Chain, saved: State, allow_changes: bool) -> list[Match]:
 def _as_saved(
     chain: Chain, saved: SavedSource, allow_changes: bool
 ) -> tuple[Chain, list[Difference]]:
+    if saved.means_as_format_3 or saved.format_2:
+        chain = as_format_3(chain)
     if saved.format_2:
         return _as_fingerprinted(chain, saved), []
     changes = allowed(in_calls(saved, saved_source(chain)), allow_changes)
@@ -93,7 +95,7 @@ def _as_saved(
         with_window(own, getattr(theirs, "window_rows", 0))
         for own, theirs in zip(chain.stages, saved.stages, strict=True)
     )
-    table = _at_version(chain.tables[0], saved.version, saved.snapshot, saved.means_as_format_3)
+    table = _at_version(chain.tables[0], saved.version, saved.snapshot)
     chain = replace(chain, input=table, stages=tuple(stages))
     allowed(in_data(saved, saved_source(chain)))
     return chain, changes
@@ -102,7 +104,7 @@ def _as_saved(
 def _as_fingerprinted(chain: Chain, saved: SavedSource) -> Chain:
     """It says nothing of its windows, which are nearly always those of its version."""
     (table,), wanted = chain.tables, saved.format_2.partition(":")[2]
-    table = _at_version(table, saved.version, table.plan.snapshot, means_as_format_3=True)
+    table = _at_version(table, saved.version, table.plan.snapshot)
     rewindowed = tuple(with_window(each, table.plan.window_rows) for each in chain.stages)
     for stages in (chain.stages, rewindowed):
         if fingerprint(found := replace(chain, input=table, stages=stages), 2) == wanted:
@@ -110,14 +112,12 @@ def _as_fingerprinted(chain: Chain, saved: SavedSource) -> Chain:
     raise Mismatch(Difference("chain", "its data, filter, packing, transforms or shuffle differ"))
 
 
-def _at_version(table: Table, version: int, snapshot: str, means_as_format_3: bool) -> Table:
+def _at_version(table: Table, version: int, snapshot: str) -> Table:
     if table.asked_version is not None:
         allowed(in_value("version", version, table.asked_version))
-    means_otherwise = means_as_format_3 and as_format_3_meant(table.clauses) != table.clauses
-    if (version, means_otherwise) == (table.plan.version, table.means_as_format_3):
-        return table
+    if version == table.plan.version:
+        return replace(table, is_pinned=True)
     try:
-        table = replace(table, means_as_format_3=means_otherwise)
         return table.at_version(version, snapshot.partition("@")[2])
     except FileNotFoundError as error:
         raise FileNotFoundError(

@@ -1,6 +1,5 @@
 """Flat buffers to NumPy arrays."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -35,7 +34,7 @@ def finish(layout: Layout, form: Form, arrays: Arrays, padded_rows: int | None) 
     if padded_rows is not None:
         rows = len(next(iter(arrays.values())))
         arrays = {
-            leaf.path: _extended(arrays[leaf.path], leaf.dims, padded_rows - rows)
+            leaf.path: _extended(arrays[leaf.path], leaf.dims, padded_rows - rows, leaf.blank)
             for leaf in layout.leaves
         }
         arrays[VALID,] = np.arange(padded_rows) < rows
@@ -64,8 +63,8 @@ def _values(buffer: np.ndarray | pa.ChunkedArray, dtype: str) -> Any:
     return np.require(values.view(numpy_dtype(dtype)), requirements="W")
 
 
-def _extended(array: Any, dims: tuple[int | None, ...], missing: int) -> Any:
-    """With `missing` more rows, of zeros and empty values."""
+def _extended(array: Any, dims: tuple[int | None, ...], missing: int, blank: int) -> Any:
+    """With `missing` more rows, of blanks and empty values."""
     if not missing:
         return array
     if isinstance(array, Ragged):
@@ -73,8 +72,6 @@ def _extended(array: Any, dims: tuple[int | None, ...], missing: int) -> Any:
         splits = np.append(
             array.row_splits, array.row_splits[-1] + width * np.arange(1, missing + 1)
         )
-        return Ragged(_extended(array.values, dims[1:], missing * width), splits)
-    blank = np.full(
-        missing * math.prod(array.shape[1:]), b"" if array.dtype == object else 0, array.dtype
-    )
-    return np.concatenate([array, blank.reshape(missing, *array.shape[1:])])
+        return Ragged(_extended(array.values, dims[1:], missing * width, blank), splits)
+    value = b"" if array.dtype == object else blank
+    return np.concatenate([array, np.full((missing, *array.shape[1:]), value, array.dtype)])

@@ -27,6 +27,8 @@ _SHAPED = ("arrow.fixed_shape_tensor", "lance.arrow.fixed_shape_image_tensor")
 _RAY_FIXED = ("ray.data.arrow_tensor", "ray.data.arrow_tensor_v2")
 _HUGGING_FACE = tuple(f"datasets.features.features.Array{n}DExtensionType" for n in range(2, 6))
 _SCALAR_EXTENSIONS = {"lance.bfloat16": "bfloat16", "arrow.bool8": "bool"}
+_FLOAT_DIGITS = 15
+IGNORED_LABEL = -100  # which the losses of PyTorch and transformers leave out
 _BYTES_TYPES = (
     pa.string(),
     pa.large_string(),
@@ -47,6 +49,7 @@ class Leaf:
     arrow_type: pa.DataType | None = None  # of the values
     fill: bytes | None = None  # one encoded value that stands in for nulls
     is_mask: bool = False  # gives "is not null" instead of the values
+    masked_dtype: str = ""  # of those values, if they are single numbers
 
     @property
     def name(self) -> str:
@@ -56,6 +59,11 @@ class Leaf:
     def ragged_rank(self) -> int:
         """Dimensions up to the last ragged one are row partitions; the rest are dense."""
         return max((axis + 1 for axis, dim in enumerate(self.dims) if dim is None), default=0)
+
+    @property
+    def blank(self) -> int:
+        """What stands in its lists where there is no item."""
+        return IGNORED_LABEL if self.dims and are_labels(self.path[-1], self.arrow_type) else 0
 
     def describe(self) -> str:
         shape = ", ".join(["B", *map(str, self.dims)])
@@ -69,6 +77,15 @@ class Leaf:
 class Column:
     leaves: tuple[Leaf, ...]
     masks: tuple[Leaf, ...]  # one for the column and for each named field in it
+
+
+def are_labels(name: str, item: pa.DataType | None) -> bool:
+    """For a list. 0 is a token or a class there, so it cannot be the padding."""
+    return (
+        name.lower().rpartition("_")[2] == "labels"
+        and item is not None
+        and pa.types.is_signed_integer(item)
+    )
 
 
 def numpy_dtype(dtype: str) -> np.dtype:
@@ -141,8 +158,8 @@ def _dtype(kind: pa.DataType) -> str:
         return str(kind)
     if pa.types.is_floating(kind):
         return f"float{kind.bit_width}"
-    if pa.types.is_decimal(kind):
-        return "float64"
+    if pa.types.is_decimal(kind):  # whole numbers that a float could round are mostly ids
+        return "int64" if kind.scale == 0 and kind.precision > _FLOAT_DIGITS else "float64"
     if pa.types.is_temporal(kind) and not pa.types.is_interval(kind):
         return f"int{kind.bit_width}"
     raise _NoTensorForm(f"no dtype holds {kind}")

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 
 from lancefeed_core.arrays import Indices, running_total
 from lancefeed_core.columns.descent import Level, Mask, ShapeError
-from lancefeed_core.columns.describe import Leaf, describe_column
+from lancefeed_core.columns.describe import Leaf, describe_column, numpy_dtype
 from lancefeed_core.columns.schemas import wire_schema
 from lancefeed_core.messages import quoted, unknown
 from lancefeed_core.order.order import Order
@@ -57,7 +58,9 @@ class Layout:
         for name in dict.fromkeys(masks):
             if name not in offered:
                 raise ValueError(unknown("column", name, offered))
-            leaves.append(replace(offered[name], path=(f"{name}_valid",)))
+            mask = offered[name]
+            same = (each.dtype for each in leaves if (each.name, each.moves) == (name, mask.moves))
+            leaves.append(replace(mask, path=(f"{name}_valid",), masked_dtype=next(same, "")))
         return cls(wire_schema(storage_schema), tuple(leaves))
 
     @cached_property
@@ -117,7 +120,8 @@ def string_parts(strings: pa.ChunkedArray) -> tuple[Indices, list[memoryview]]:
 
 def _scalars(leaf: Leaf, columns: Sequence[pa.Array], kind: pa.DataType) -> pa.Array:
     column = columns[leaf.column]
-    if leaf.dtype != "bool" and column.type == kind and not column.null_count:
+    may_lack = column.null_count or (leaf.fill and "float" in leaf.dtype)
+    if leaf.dtype != "bool" and column.type == kind and not may_lack:
         return column  # the common case, and wide tables feel every microsecond of it
     return _numbers(leaf, _descend(leaf, columns))
 
@@ -159,6 +163,11 @@ def _strings(leaf: Leaf, level: Level) -> pa.Array:
 
 def _numbers(leaf: Leaf, level: Level) -> pa.Array:
     array, nulls = level.array, level.nulls()
+    dtype = leaf.masked_dtype or leaf.dtype
+    if "float" in dtype and (leaf.fill or leaf.is_mask) and not pa.types.is_decimal(array.type):
+        # pandas writes a missing number as NaN.
+        is_nan = np.isnan(_view(array, numpy_dtype(dtype)))
+        nulls = is_nan if nulls is None else nulls | is_nan
     if leaf.is_mask:
         valid = np.ones(len(array), bool) if nulls is None else ~nulls
         return pa.array(valid.view(np.uint8))
@@ -167,12 +176,26 @@ def _numbers(leaf: Leaf, level: Level) -> pa.Array:
         if leaf.dtype == "bool":
             array = array.cast(pa.bool_()).cast(wanted)
         elif pa.types.is_decimal(array.type):
-            array = array.cast(wanted, safe=False)
+            array = _from_decimal(leaf, array if nulls is None else pc.if_else(nulls, None, array))
         else:
             array = array.view(wanted)
     if nulls is None or not nulls.any():
         return array
     return pa.array(_filled(leaf, array, nulls))
+
+
+def _from_decimal(leaf: Leaf, array: pa.Array) -> pa.Array:
+    if leaf.dtype == "int64":
+        with suppress(pa.ArrowInvalid):
+            return array.cast(pa.int64())
+    else:
+        floats = array.cast(pa.float64(), safe=False)
+        if not (pc.max(pc.abs(floats)).as_py() or 0) >= 2**53:
+            return floats
+    raise ValueError(
+        f"column {quoted(leaf.name)} has a decimal that {leaf.dtype} cannot hold: cast it to "
+        "string with select(), or to double if it may be rounded"
+    )
 
 
 def _filled(leaf: Leaf, array: pa.Array, nulls: Mask) -> np.ndarray:

@@ -27,6 +27,13 @@ class Pad:
     def of(
         cls, leaf: Leaf, sizes: Any, value: Any, truncate: str | None, mask: str | None
     ) -> "Pad":
+        if value is None:
+            value = leaf.blank
+            if leaf.path[-1] == "labels" and leaf.dtype.startswith("uint"):
+                raise ValueError(
+                    f"column {quoted(leaf.name)} is padded with -100, which {leaf.dtype} cannot "
+                    "hold: store it as a signed integer, or give pad() a value"
+                )
         if leaf.dtype == "string" and not fill.suits(value, leaf):
             value = b""
         return cls(_padded_shape(leaf, sizes), fill.encode(value, leaf), truncate, mask)

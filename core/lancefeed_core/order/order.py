@@ -19,6 +19,7 @@ from lancefeed_core.order.located import ADDED_TYPES, Located
 from lancefeed_core.order.mix import OTHERS, Mix
 from lancefeed_core.order.permutation import derive_key
 from lancefeed_core.order.rebatch import Rebatch
+from lancefeed_core.order.reorder import Reorder
 from lancefeed_core.order.repeat import Repeat
 from lancefeed_core.order.schedule import Schedule
 from lancefeed_core.order.shuffle import Shuffle, Shuffling
@@ -31,7 +32,7 @@ from lancefeed_wire.v1 import lancefeed_pb2 as pb
 MAX_STAGES = 32
 _KINDS: dict[str, Any] = {
     kind.__name__.lower(): kind
-    for kind in (Slice, Repeat, Shuffle, Spread, Batch, Mix, Bucket, Schedule, Rebatch)
+    for kind in (Slice, Repeat, Shuffle, Spread, Batch, Mix, Bucket, Schedule, Rebatch, Reorder)
 }
 
 

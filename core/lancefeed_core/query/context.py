@@ -14,6 +14,7 @@ MAX_OFFSETS, MAX_DISTANCE = 4096, 1 << 16
 class Context(Clause):
     offsets: tuple[tuple[str, tuple[int, ...]], ...]  # for each column
     by: str | None
+    spans_samples: bool = False  # as in formats 1 to 3
 
     call, ends_sql = "with_context()", True
 
@@ -29,11 +30,13 @@ class Context(Clause):
     @classmethod
     def from_proto(cls, body: pb.Context) -> "Context":
         offsets = tuple((each.name, tuple(each.offsets)) for each in body.columns)
-        return cls(offsets, body.by if body.HasField("by") else None)
+        return cls(offsets, body.by if body.HasField("by") else None, body.spans_samples)
 
     def to_proto(self) -> pb.Clause:
         columns = [{"name": name, "offsets": own} for name, own in self.offsets]
-        return pb.Clause(context={"columns": columns, "by": self.by})
+        return pb.Clause(
+            context={"columns": columns, "by": self.by, "spans_samples": self.spans_samples}
+        )
 
     def check_after(self, earlier: Sequence[Clause]) -> None:
         super().check_after(earlier)
@@ -44,5 +47,7 @@ class Context(Clause):
 
     def add_to(self, description: Description) -> None:
         description.has_context = True
+        if description.has_sample and not self.spans_samples:
+            description.details.append(["context stops at held-out rows"])
         listed = ", ".join(f"{name} at {list(own)}" for name, own in self.offsets)
         description.lines.append(f"with_context {listed}" + (f", by {self.by}" if self.by else ""))

@@ -17,6 +17,7 @@ class Description:
     # What decides the rows too, but was not in format 2. It is empty for most queries.
     details: list[Any] = field(default_factory=list)
     has_context: bool = False
+    has_sample: bool = False
     filters_before_context: int | None = None  # among `rows`, if others follow it
     _selects: list[list[Definition]] = field(default_factory=list)  # that nothing has used yet
 

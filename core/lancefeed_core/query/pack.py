@@ -8,8 +8,6 @@ from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.description import Description
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
-_MARKS = "bos", "eos", "padding"
-
 
 @dataclass(frozen=True)
 class Pack(Clause):
@@ -81,9 +79,10 @@ class Pack(Clause):
             raise ValueError("pack() makes new rows: put filter() and random_split() before it")
 
     def add_to(self, description: Description) -> None:
+        marks = {"bos": self.bos, "eos": self.eos, "padding": self.padding}
         parts = [
             f"pack {', '.join(self.columns)} into {self.length}",
-            *(f"{name} {' '.join(getattr(self, name))}" for name in _MARKS if getattr(self, name)),
+            *(f"{name} {' '.join(own)}" for name, own in marks.items() if {*own} - {"null"}),
             f"whole, overlong {pb.Pack.Overlong.Name(self.overlong).lower()}" if self.whole else "",
             f"lengths from {self.lengths}" if self.lengths else "",
         ]

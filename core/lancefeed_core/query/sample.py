@@ -16,7 +16,8 @@ class Sample(Clause):
     seed: int
     start: float
     stop: float
-    by: str | None
+    by: str | None  # None is the row's id
+    by_position: bool = False  # as formats 1 to 3 went, where there was no `by`
 
     call = "random_split()"
     is_slow_to_plan = is_filter = True
@@ -27,23 +28,25 @@ class Sample(Clause):
 
     @classmethod
     def from_proto(cls, body: pb.Sample) -> "Sample":
-        return cls(body.seed, body.start, body.stop, body.by if body.HasField("by") else None)
+        by = body.by if body.HasField("by") else None
+        return cls(body.seed, body.start, body.stop, by, body.by_position)
 
     def to_proto(self) -> pb.Clause:
         return pb.Clause(sample=asdict(self))
 
+    @property
+    def goes_by_id(self) -> bool:
+        return self.by in (None, "_rowid") and not self.by_position
+
     def as_share_of(self, earlier: Sequence[Clause]) -> "Sample":
         """One column and seed give the same places again, and only a range of those is left."""
         for index, other in reversed(list(enumerate(earlier))):
-            if (
-                isinstance(other, Sample)
-                and other.seed == self.seed
-                and self.by is not None
-                and other.by is not None
-                and meaning_of(other.by, earlier[:index]) == meaning_of(self.by, earlier)
-            ):
+            if isinstance(other, Sample) and other._key(earlier[:index]) == self._key(earlier):
                 return replace(self, start=other._at(self.start), stop=other._at(self.stop))
         return self
+
+    def _key(self, earlier: Sequence[Clause]) -> tuple:
+        return self.seed, self.by_position, self.by and meaning_of(self.by, earlier)
 
     def _at(self, share: float) -> float:
         return self.stop if share == 1 else self.start + share * (self.stop - self.start)
@@ -53,4 +56,8 @@ class Sample(Clause):
         description.lines.append(
             f"random_split from {self.start:g} to {self.stop:g}, seed {self.seed}{by}"
         )
-        description.decide(["random_split", self.seed, self.start, self.stop, self.by or ""])
+        by_id = ["by id"] if self.by is None and not self.by_position else []
+        description.has_sample = True
+        description.decide(
+            ["random_split", self.seed, self.start, self.stop, self.by or "", *by_id]
+        )

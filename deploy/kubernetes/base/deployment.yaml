@@ -30,7 +30,6 @@ spec:
           envFrom:
             - configMapRef: {name: lancefeed}
           env:
-            - {name: LANCEFEED_DATA_PORT, value: "7879"}
             - {name: LANCEFEED_METRICS_PORT, value: "9090"}
             - {name: LANCEFEED_TOKEN_FILE, value: /run/lancefeed/token}
             - {name: LANCEFEED_CACHE_DIR, value: /cache}

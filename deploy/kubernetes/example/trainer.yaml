@@ -34,8 +34,11 @@ spec:
               value: >-
                 {"cluster": {"worker": ["trainer-0.trainer:2222", "trainer-1.trainer:2222"]},
                 "task": {"type": "worker", "index": $(INDEX)}}
-            - name: LANCEFEED_TOKEN
-              valueFrom:
-                secretKeyRef: {name: lancefeed-token, key: token}
+            - {name: LANCEFEED_TOKEN_FILE, value: /run/lancefeed/token}
           resources:
             requests: {cpu: "2", memory: 4Gi}
+          volumeMounts:
+            - {name: token, mountPath: /run/lancefeed, readOnly: true}
+      volumes:
+        - name: token
+          secret: {secretName: lancefeed-token}

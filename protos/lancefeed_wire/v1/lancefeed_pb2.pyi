@@ -85,16 +85,18 @@ class Protocol(_message.Message):
     def __init__(self, number: _Optional[int] = ..., release: _Optional[str] = ...) -> None: ...
 
 class Sample(_message.Message):
-    __slots__ = ("seed", "start", "stop", "by")
+    __slots__ = ("seed", "start", "stop", "by", "by_position")
     SEED_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
     STOP_FIELD_NUMBER: _ClassVar[int]
     BY_FIELD_NUMBER: _ClassVar[int]
+    BY_POSITION_FIELD_NUMBER: _ClassVar[int]
     seed: int
     start: float
     stop: float
     by: str
-    def __init__(self, seed: _Optional[int] = ..., start: _Optional[float] = ..., stop: _Optional[float] = ..., by: _Optional[str] = ...) -> None: ...
+    by_position: bool
+    def __init__(self, seed: _Optional[int] = ..., start: _Optional[float] = ..., stop: _Optional[float] = ..., by: _Optional[str] = ..., by_position: bool = ...) -> None: ...
 
 class Pack(_message.Message):
     __slots__ = ("columns", "length", "eos", "whole", "lengths", "overlong", "bos", "padding")
@@ -127,7 +129,7 @@ class Pack(_message.Message):
     def __init__(self, columns: _Optional[_Iterable[str]] = ..., length: _Optional[int] = ..., eos: _Optional[_Iterable[str]] = ..., whole: bool = ..., lengths: _Optional[str] = ..., overlong: _Optional[_Union[Pack.Overlong, str]] = ..., bos: _Optional[_Iterable[str]] = ..., padding: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Context(_message.Message):
-    __slots__ = ("columns", "by")
+    __slots__ = ("columns", "by", "spans_samples")
     class Column(_message.Message):
         __slots__ = ("name", "offsets")
         NAME_FIELD_NUMBER: _ClassVar[int]
@@ -137,9 +139,11 @@ class Context(_message.Message):
         def __init__(self, name: _Optional[str] = ..., offsets: _Optional[_Iterable[int]] = ...) -> None: ...
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     BY_FIELD_NUMBER: _ClassVar[int]
+    SPANS_SAMPLES_FIELD_NUMBER: _ClassVar[int]
     columns: _containers.RepeatedCompositeFieldContainer[Context.Column]
     by: str
-    def __init__(self, columns: _Optional[_Iterable[_Union[Context.Column, _Mapping]]] = ..., by: _Optional[str] = ...) -> None: ...
+    spans_samples: bool
+    def __init__(self, columns: _Optional[_Iterable[_Union[Context.Column, _Mapping]]] = ..., by: _Optional[str] = ..., spans_samples: bool = ...) -> None: ...
 
 class Constant(_message.Message):
     __slots__ = ("name", "value")
@@ -191,7 +195,7 @@ class PlanRequest(_message.Message):
     def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., measure: bool = ..., explain: bool = ..., lengths_of: _Optional[str] = ..., progress: bool = ..., origins_of: _Optional[_Union[ReadRequest, _Mapping]] = ..., may_decline: bool = ...) -> None: ...
 
 class PlanResponse(_message.Message):
-    __slots__ = ("version", "snapshot", "schema", "rows", "window_rows", "row_bytes", "explanation", "indexes", "identity", "branch", "transform_versions", "progress", "unreadable", "warnings", "row_seconds", "origins", "packed_items", "shares_reads", "has_disk_cache")
+    __slots__ = ("version", "snapshot", "schema", "rows", "window_rows", "row_bytes", "explanation", "indexes", "identity", "branch", "transform_versions", "progress", "unreadable", "warnings", "row_seconds", "origins", "packed_items", "shares_reads", "has_disk_cache", "has_moved_rows")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
@@ -211,6 +215,7 @@ class PlanResponse(_message.Message):
     PACKED_ITEMS_FIELD_NUMBER: _ClassVar[int]
     SHARES_READS_FIELD_NUMBER: _ClassVar[int]
     HAS_DISK_CACHE_FIELD_NUMBER: _ClassVar[int]
+    HAS_MOVED_ROWS_FIELD_NUMBER: _ClassVar[int]
     version: int
     snapshot: str
     schema: bytes
@@ -230,7 +235,8 @@ class PlanResponse(_message.Message):
     packed_items: int
     shares_reads: bool
     has_disk_cache: bool
-    def __init__(self, version: _Optional[int] = ..., snapshot: _Optional[str] = ..., schema: _Optional[bytes] = ..., rows: _Optional[int] = ..., window_rows: _Optional[int] = ..., row_bytes: _Optional[int] = ..., explanation: _Optional[str] = ..., indexes: _Optional[_Iterable[str]] = ..., identity: _Optional[str] = ..., branch: _Optional[str] = ..., transform_versions: _Optional[_Iterable[str]] = ..., progress: _Optional[float] = ..., unreadable: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., row_seconds: _Optional[float] = ..., origins: _Optional[bytes] = ..., packed_items: _Optional[int] = ..., shares_reads: bool = ..., has_disk_cache: bool = ...) -> None: ...
+    has_moved_rows: bool
+    def __init__(self, version: _Optional[int] = ..., snapshot: _Optional[str] = ..., schema: _Optional[bytes] = ..., rows: _Optional[int] = ..., window_rows: _Optional[int] = ..., row_bytes: _Optional[int] = ..., explanation: _Optional[str] = ..., indexes: _Optional[_Iterable[str]] = ..., identity: _Optional[str] = ..., branch: _Optional[str] = ..., transform_versions: _Optional[_Iterable[str]] = ..., progress: _Optional[float] = ..., unreadable: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., row_seconds: _Optional[float] = ..., origins: _Optional[bytes] = ..., packed_items: _Optional[int] = ..., shares_reads: bool = ..., has_disk_cache: bool = ..., has_moved_rows: bool = ...) -> None: ...
 
 class Order(_message.Message):
     __slots__ = ("stages", "split", "first_epoch")
@@ -243,7 +249,7 @@ class Order(_message.Message):
     def __init__(self, stages: _Optional[_Iterable[_Union[Stage, _Mapping]]] = ..., split: _Optional[_Union[Split, _Mapping]] = ..., first_epoch: _Optional[int] = ...) -> None: ...
 
 class Stage(_message.Message):
-    __slots__ = ("slice", "repeat", "shuffle", "batch", "mix", "bucket", "spread", "schedule", "rebatch")
+    __slots__ = ("slice", "repeat", "shuffle", "batch", "mix", "bucket", "spread", "schedule", "rebatch", "reorder")
     SLICE_FIELD_NUMBER: _ClassVar[int]
     REPEAT_FIELD_NUMBER: _ClassVar[int]
     SHUFFLE_FIELD_NUMBER: _ClassVar[int]
@@ -253,6 +259,7 @@ class Stage(_message.Message):
     SPREAD_FIELD_NUMBER: _ClassVar[int]
     SCHEDULE_FIELD_NUMBER: _ClassVar[int]
     REBATCH_FIELD_NUMBER: _ClassVar[int]
+    REORDER_FIELD_NUMBER: _ClassVar[int]
     slice: Slice
     repeat: Repeat
     shuffle: Shuffle
@@ -262,7 +269,8 @@ class Stage(_message.Message):
     spread: Spread
     schedule: Schedule
     rebatch: Rebatch
-    def __init__(self, slice: _Optional[_Union[Slice, _Mapping]] = ..., repeat: _Optional[_Union[Repeat, _Mapping]] = ..., shuffle: _Optional[_Union[Shuffle, _Mapping]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., mix: _Optional[_Union[Mix, _Mapping]] = ..., bucket: _Optional[_Union[Bucket, _Mapping]] = ..., spread: _Optional[_Union[Spread, _Mapping]] = ..., schedule: _Optional[_Union[Schedule, _Mapping]] = ..., rebatch: _Optional[_Union[Rebatch, _Mapping]] = ...) -> None: ...
+    reorder: Reorder
+    def __init__(self, slice: _Optional[_Union[Slice, _Mapping]] = ..., repeat: _Optional[_Union[Repeat, _Mapping]] = ..., shuffle: _Optional[_Union[Shuffle, _Mapping]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., mix: _Optional[_Union[Mix, _Mapping]] = ..., bucket: _Optional[_Union[Bucket, _Mapping]] = ..., spread: _Optional[_Union[Spread, _Mapping]] = ..., schedule: _Optional[_Union[Schedule, _Mapping]] = ..., rebatch: _Optional[_Union[Rebatch, _Mapping]] = ..., reorder: _Optional[_Union[Reorder, _Mapping]] = ...) -> None: ...
 
 class Slice(_message.Message):
     __slots__ = ("start", "stride", "count")
@@ -303,6 +311,12 @@ class Spread(_message.Message):
     window_rows: int
     spread: int
     def __init__(self, seed: _Optional[int] = ..., reshuffle: bool = ..., window_rows: _Optional[int] = ..., spread: _Optional[int] = ...) -> None: ...
+
+class Reorder(_message.Message):
+    __slots__ = ("seed",)
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    seed: int
+    def __init__(self, seed: _Optional[int] = ...) -> None: ...
 
 class Stripe(_message.Message):
     __slots__ = ("rows", "count", "index")

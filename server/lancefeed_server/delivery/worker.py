@@ -11,6 +11,7 @@ from lancefeed_core.order.order import Order
 from lancefeed_core.planning.pieces import Pieces
 from lancefeed_core.planning.stripe import Stripe
 from lancefeed_core.query.clauses import Clauses, clauses_of
+from lancefeed_core.query.sample import Sample
 from lancefeed_server.cache.disk import DiskCache
 from lancefeed_server.cache.results import Results, declining
 from lancefeed_server.delivery.origins import origins
@@ -30,7 +31,9 @@ from lancefeed_server.rows.supplies import Supplies
 from lancefeed_server.settings import DEFAULT_CACHE_MIB, DEFAULT_MEMORY_MIB
 from lancefeed_server.sql.scope import is_readable
 from lancefeed_server.storage.catalog import Catalog
+from lancefeed_server.storage.history import may_have_moved_rows
 from lancefeed_server.storage.root import Anywhere, Root
+from lancefeed_server.storage.snapshot import Snapshot
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 # A stream that nobody reads gives up its memory, and reads those rows again if they are wanted.
@@ -95,6 +98,7 @@ class Worker:
             unreadable=[name for name in snapshot.storage_schema.names if not is_readable(name)],
             transform_versions=[call.registered.version for call in (made.calls if made else ())],
             warnings=warnings,
+            has_moved_rows=self._has_moved_rows(snapshot, clauses),
         )
         if request.HasField("origins_of"):
             order = _order(table, clauses, rows, request.origins_of.order)
@@ -159,6 +163,11 @@ class Worker:
                         lease.withdraw()
             if not lease.was_taken_back:
                 return
+
+    def _has_moved_rows(self, snapshot: Snapshot, clauses: Clauses) -> bool:
+        if not any(isinstance(each, Sample) and each.goes_by_id for each in clauses):
+            return False
+        return self.supplies.sampled(snapshot, "moved", lambda: may_have_moved_rows(snapshot))
 
     def _row_bytes(self, rows: Rows) -> int:
         """Before a transform or after it, whichever is more."""

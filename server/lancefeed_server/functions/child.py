@@ -9,29 +9,30 @@ import socket
 import sys
 import threading
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 from lancefeed_server.allocator import keep_freed_memory
-from lancefeed_server.functions import registry
 from lancefeed_server.functions.calls import Call, watcher
 from lancefeed_server.functions.errors import CallError
 from lancefeed_server.functions.line import Line
+from lancefeed_server.functions.modules import Modules
 
 _GRACE_SECONDS = 10
 _turns: dict[str, threading.Semaphore] = {}  # for each function
 
 
-def serve(control: socket.socket, modules: Sequence[str], limit_seconds: float) -> None:
+def serve(control: socket.socket, modules: Modules, limit_seconds: float) -> None:
+    os.setpgid(0, 0)  # so that what a function starts is ended with us
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)  # the worker needs us while it drains
     faulthandler.enable()
     keep_freed_memory(64 << 20)
     with suppress(OSError):  # when memory runs out, the kernel is to end us and not the worker
         Path("/proc/self/oom_score_adj").write_text("1000")
-    registry.load(modules)
+    modules.load()
     if "cv2" in sys.modules:
         sys.modules["cv2"].setNumThreads(0)  # there is a process for each core already
     while True:
@@ -39,7 +40,7 @@ def serve(control: socket.socket, modules: Sequence[str], limit_seconds: float) 
         signal.alarm(math.ceil(limit_seconds) + _GRACE_SECONDS)
         if select.select([control], [], [], 1)[0]:
             if not (descriptors := socket.recv_fds(control, 1, 2)[1]):
-                os._exit(0)
+                os.killpg(0, signal.SIGKILL)
             threading.Thread(target=_answer, args=[Line(*descriptors)], daemon=True).start()
 
 

@@ -5,6 +5,7 @@ Pool libraries fail every task when one process dies, or cannot end a single cal
 
 import logging
 import multiprocessing
+import os
 import signal
 import socket
 import threading
@@ -20,6 +21,7 @@ from lancefeed_core.contexts import contextmanager
 from lancefeed_server.functions import child
 from lancefeed_server.functions.errors import Crash, Overdue
 from lancefeed_server.functions.line import Line, shared_memory
+from lancefeed_server.functions.modules import Modules
 from lancefeed_server.functions.turns import Seat
 from lancefeed_server.request.cancellation import Cancelled, check_cancelled
 
@@ -41,7 +43,7 @@ def preload(modules: Iterable[str]) -> None:
 
 
 class ProcessSeat(Seat):
-    def __init__(self, modules: Sequence[str], limits: Limits) -> None:
+    def __init__(self, modules: Modules, limits: Limits) -> None:
         self._modules, self._limits = modules, limits
         self._process: _Process | None = None
         self._lock = threading.Lock()
@@ -65,7 +67,7 @@ class ProcessSeat(Seat):
 
 
 class _Process:
-    def __init__(self, modules: Sequence[str], limits: Limits) -> None:
+    def __init__(self, modules: Modules, limits: Limits) -> None:
         # Forks of a process that has done nothing but import start in milliseconds.
         context = multiprocessing.get_context("forkserver")
         self._control, theirs = socket.socketpair()
@@ -78,7 +80,7 @@ class _Process:
         self._idle: list[Line] = []
         self._calls = self._allowed_bytes = 0
         self._has_run: set[str] = set()
-        self._is_retired = False
+        self._is_retired = self._is_killed = False
 
     @property
     def is_usable(self) -> bool:
@@ -168,3 +170,7 @@ class _Process:
             self._is_retired = True
             if self._child.is_alive():
                 self._child.kill()
+            if self._child.pid and not self._is_killed:  # only once, since ids are used again
+                self._is_killed = True
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self._child.pid, signal.SIGKILL)

@@ -171,7 +171,9 @@ def _commit(
         raise FileExistsError(f"something else has made a table at {quoted(dest)} meanwhile")
     # From version 0, Lance too refuses to replace a table.
     creating = lance.LanceOperation.Overwrite(schema, fragments)
-    table = lance.LanceDataset.commit(dest, creating, read_version=0, max_retries=0)
+    table = lance.LanceDataset.commit(
+        dest, creating, read_version=0, max_retries=0, enable_stable_row_ids=True
+    )
     kept = {file.path.partition(".")[0] for fragment in fragments for file in fragment.files}
     for name, info in files.listing(f"{dest}/data", False).items():
         if name.partition(".")[0] not in kept:  # of a part that was killed

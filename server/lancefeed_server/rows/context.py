@@ -59,7 +59,9 @@ class Contextual(Rows):
 
         centres, clause, needed = draft.centres.stored(), draft.clause, draft.needed
         self.inner, self._clause = centres, clause
-        self._number_at = draft.neighbours.stored().numbers_at
+        self._neighbours = draft.neighbours.stored()
+        unsampled = None if clause.spans_samples else draft.neighbours.unsampled
+        self._unsampled = unsampled and unsampled.stored()
         self._offsets, names = dict(clause.offsets), centres.columns.names
         for name in self._offsets:
             if name not in names:
@@ -148,18 +150,28 @@ class Contextual(Rows):
     def _bounds(self, numbers: Indices) -> tuple[Indices, Indices, Indices]:
         """Among the neighbours: each row's own number, and the first and last that it may use."""
         distinct, places = distinct_and_places(numbers)
-        own = self._number_at(self.inner.places(distinct))
+        own = self._neighbours.numbers_at(self.inner.places(distinct))
         last = next(iter(self._reads.values())).count - 1
-        if self._by is None:
+        if not (self._by or self._unsampled):
             return own[places], np.zeros_like(places), np.full_like(places, last)
         reach = [0, *(offset for offsets in self._reads for offset in offsets)]
         stops = np.minimum(own + max(reach), last) + 1
         starts = np.maximum(own + min(reach), np.append(0, stops[:-1]))
         between = ranges(starts, stops - starts)
-        batches = self._by.read(Wanted(between, batch_rows_for(self._by)))
-        values = pa.concat_arrays([batch[0] for batch in batches])
-        codes = pc.dictionary_encode(values, "encode").indices.to_numpy()
-        firsts = np.flatnonzero(np.diff(codes, prepend=-1) | np.diff(between, prepend=-1) - 1)
+        firsts = np.flatnonzero(self._begins_run(between))
         runs = firsts.searchsorted(between.searchsorted(own), "right") - 1
         low, high = between[firsts[runs]], between[np.append(firsts[1:], len(between))[runs] - 1]
         return own[places], low[places], high[places]
+
+    def _begins_run(self, numbers: Indices) -> np.ndarray:
+        """For ascending neighbours: whether each does not follow on from the one before."""
+        counted = numbers
+        if self._unsampled:
+            counted = self._unsampled.numbers_at(self._neighbours.places(numbers))
+        begins = np.diff(counted, prepend=-2) != 1
+        if self._by:
+            batches = self._by.read(Wanted(numbers, batch_rows_for(self._by)))
+            values = pa.concat_arrays([batch[0] for batch in batches])
+            codes = pc.dictionary_encode(values, "encode").indices.to_numpy()
+            begins |= np.diff(codes, prepend=-1) != 0
+        return begins

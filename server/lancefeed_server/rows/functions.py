@@ -55,12 +55,11 @@ class FunctionsDraft(Draft):
             made = self._transformed(rows.uncached, self._tried(steady, rows.uncached))
             rows = _Kept(made, self.supplies.disk, 1 << made.transformation.row_bytes.bit_length())
             each_epoch = self._tried(rest or [Pick.of(Select.of(rows.columns.names))], rows)
-        warnings = list(summary.warnings)
         for clause, works_before in self.filters:
-            warnings += check_stored(clause.call, names_used(clause), whole.steps[:works_before])
+            check_stored(clause.call, names_used(clause), whole.steps[:works_before])
         seconds = each_epoch.cost.row_seconds / each_epoch.threads
         rounded = seconds and 2.0 ** round(math.log2(seconds))
-        own = Summary(tuple(warnings), summary.packed_items, whole, rounded)
+        own = Summary(summary.warnings, summary.packed_items, whole, rounded)
         return replace(self._transformed(rows, each_epoch), own_summary=own)
 
     def _transformed(self, rows: Rows, transformation: Transformation) -> Transformed:
@@ -122,8 +121,8 @@ def _may_pass(decoder: Decoder, earlier: Sequence[Work]) -> bool:
 
 
 def check_stored(call: str, names: set[str], steps: Sequence[Step]) -> list[str]:
-    """A filter or a bucket goes by stored values. This refuses the columns that these steps are
-    known to make, and warns of those that they may."""
+    """A filter or a bucket goes by stored values. This refuses the columns that these steps may
+    make. A bucket only orders rows, so unless they are seen to make its column it is warned."""
     is_bucket, warnings = call == "bucket_by", []
     remedy = f"put {call} before transform() or decode_image()"
     if is_bucket:
@@ -140,9 +139,12 @@ def check_stored(call: str, names: set[str], steps: Sequence[Step]) -> list[str]
                     f"{remedy}"
                 )
             if name.lower() in heads and isinstance(step.work, Call):
-                warnings.append(
+                doubt = (
                     f"{call} sees the stored values of column {quoted(name)}, not what "
                     f"{step.work.label} may make of them. If that is meant, {remedy}, or register "
                     "the function with inputs=[...] and return only what it changes"
                 )
+                if not is_bucket:
+                    raise ValueError(doubt)
+                warnings.append(doubt)
     return warnings

@@ -5,6 +5,7 @@ from collections.abc import Iterator, MutableMapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -59,7 +60,7 @@ def special_items(documents: Columns, clause: Pack) -> list[pa.Array]:
 
 def _item(mark: str, text: str, field: pa.Field) -> pa.Array:
     with suppress(ValueError, TypeError, OverflowError, pa.ArrowException):
-        value = json.loads(text)
+        value = 0 if (mark, text) == ("padding", "null") else json.loads(text)
         items = pa.array([value + 0]).cast(field.type.value_type)
         if items[0].as_py() == value or pa.types.is_floating(items.type):
             return items
@@ -112,20 +113,18 @@ def doubts(documents: Rows, clause: Pack, totals: Totals) -> list[str]:
             f"({totals.lost / totals.items:.1%}), from {totals.overlong:,} of {documents.count:,} "
             'documents. overlong="split" keeps them all'
         )
-    pads = [items[-1].as_py() for items in special_items(documents.columns, clause)]
-    for name, pad in zip(clause.columns, pads, strict=True):
+    for name, padding in zip(clause.columns, clause.padding or repeat("null"), strict=False):
         is_labels = name != clause.columns[0] or "label" in name
-        if is_labels and not pad and _has_negatives(documents, name):
-            found.append(
-                f"pack() fills column {quoted(name)} with 0 at padding, and at each eos that it "
-                "has no value for. The column has negative labels, so a model would learn to "
-                f"predict 0 there: pass padding={{{quoted(name)}: -100}}"
+        if is_labels and padding == "null" and _has_negatives(documents, name):
+            raise ValueError(
+                f"column {quoted(name)} has negative labels, so a model would learn to predict a "
+                f"padding of 0: pass padding={{{quoted(name)}: -100}}, or 0 if that is meant"
             )
     return found
 
 
 def _has_negatives(documents: Rows, name: str) -> bool:
-    """By a sample, which is enough for a warning."""
+    """By a sample, which can only refuse a query, and never changes a value."""
     if not pa.types.is_signed_integer(documents.columns.wire.field(name).type.value_type):
         return False
     batches = (b for some in spread_over(documents.count) for b in documents.read(Wanted(some, 16)))

@@ -17,9 +17,10 @@ _NULL = np.uint64(derive_key("null"))
 
 
 def sampled(rows: Rows, sample: Share) -> Iterator[Indices]:
-    """The offsets of the rows that stay. With `by`, that is the only column of `rows`."""
+    """The offsets of the rows that stay. The only column of `rows` is `by`, or their ids."""
     key = derive_key(sample.seed, "sample")
-    if sample.by:
+    if not sample.by_position:
+        key = key if sample.by else derive_key(key, "id")  # a column may count as the ids do
         for numbers, column in whole_column(rows):
             places = (scramble(scramble(_bits(column), key), key) >> np.uint64(11)) * 2.0**-53
             yield rows.places(numbers[(sample.start <= places) & (places < sample.stop)])

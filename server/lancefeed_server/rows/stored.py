@@ -9,6 +9,7 @@ import pyarrow as pa
 from lancefeed_core.arrays import Indices, ascends, distinct_and_places
 from lancefeed_core.columns.schemas import Columns
 from lancefeed_core.query.clause import Clause
+from lancefeed_core.query.sample import Sample
 from lancefeed_core.query.select import Select
 from lancefeed_server.rows.arranged import Arranged
 from lancefeed_server.rows.cached import Cached
@@ -87,6 +88,12 @@ class StoredDraft(Draft):
 
     def narrowed(self, names: Sequence[str]) -> "StoredDraft":
         return self.selected(Select.of(names))
+
+    @property
+    def unsampled(self) -> "StoredDraft | None":
+        """With the rows that `random_split` has left out, if it has."""
+        kept = tuple(each for each in self.clauses if not isinstance(each, Sample))
+        return None if kept == self.clauses else replace(self, clauses=kept)
 
     def rows(self) -> Rows:
         rows, disk = self.stored(), self.supplies.disk

@@ -9,10 +9,11 @@ import socketserver
 import ssl
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
-from typing import Any
+from typing import Any, TypeVar
 
 from lancefeed_server.request.callers import Caller
 from lancefeed_server.request.cancellation import Cancelled, cancelled_when
@@ -30,14 +31,23 @@ _SEND_BYTES = 4 << 20
 _MAX_PARTS_PER_SEND = 1024
 _POLL_SECONDS = 0.25
 
+Bound = TypeVar("Bound")
 log = logging.getLogger("lancefeed.worker")
+
+
+def first_free(ports: list[int], bind: Callable[[int], Bound]) -> Bound | None:
+    """Only the last one's failure is an error."""
+    for port in ports[:-1]:
+        with suppress(OSError):
+            return bind(port)
+    return bind(ports[-1]) if ports else None
 
 
 class DataPort:
     """It listens wherever gRPC does: on all of a name's addresses, and on both kinds of "any"."""
 
-    def __init__(self, settings: Settings, servicer: Servicer) -> None:
-        self.port = settings.data_port or 0
+    def __init__(self, settings: Settings, servicer: Servicer, port: int) -> None:
+        self.port = port
         self._listeners: list[_Listener] = []
         host = None if settings.host in ("0.0.0.0", "::") else settings.host
         found = socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
@@ -47,6 +57,7 @@ class DataPort:
             except OSError as error:
                 if self._listeners and error.errno in (errno.EAFNOSUPPORT, errno.EADDRNOTAVAIL):
                     continue  # the machine has no IPv6
+                self.stop_accepting()
                 raise OSError(f"cannot listen on port {self.port}: {error.strerror}") from None
             self._listeners.append(listener)
             self.port = listener.server_address[1]

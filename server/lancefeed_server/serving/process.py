@@ -19,11 +19,11 @@ from lancefeed_server.allocator import keep_freed_memory
 from lancefeed_server.cache.disk import DiskCache
 from lancefeed_server.decoders import known
 from lancefeed_server.delivery.worker import Worker
-from lancefeed_server.functions import registry
+from lancefeed_server.functions.modules import Modules
 from lancefeed_server.functions.processes import Limits, ProcessSeat, preload
 from lancefeed_server.serving import metrics
 from lancefeed_server.serving.access import Access
-from lancefeed_server.serving.data_port import DataPort
+from lancefeed_server.serving.data_port import DataPort, first_free
 from lancefeed_server.serving.servicer import SERVICE, Servicer
 from lancefeed_server.settings import Settings
 from lancefeed_server.storage.root import Root, normal_location
@@ -61,20 +61,22 @@ def stop_signal() -> threading.Event:
     return stop
 
 
-def run(settings: Settings, stop: threading.Event, on_ready: Callable[[int], None]) -> None:
+def run(
+    settings: Settings, modules: Modules, stop: threading.Event, on_ready: Callable[[int], None]
+) -> None:
     """Serves until `stop` is set, and then ends the process. `on_ready` gets the port."""
     keep_freed_memory(256 << 20)
     root = Root(normal_location(settings.root), allow_outside=settings.allow_outside_root)
-    registry.load(settings.transforms)
+    modules.load()
     preload(known.MODULES.values())
     cores = ceil_div(joblib.cpu_count(), settings.processes)
     disk_bytes = int(settings.cache_dir_gib * 2**30)
     disk = DiskCache(settings.cache_dir, disk_bytes) if settings.cache_dir else None
     memory_bytes = settings.memory_mib << 20
     limits = Limits(settings.transform_seconds, max(_MIN_GROWTH_BYTES, memory_bytes // cores))
-    seat = partial(ProcessSeat, settings.transforms, limits)
+    seat = partial(ProcessSeat, modules, limits)
     worker = Worker(root, memory_bytes, settings.cache_mib << 20, cores, disk, seat)
-    servicer = Servicer(worker, Access(settings.token, settings.access_file))
+    servicer = Servicer(worker, Access(settings))
     options = {**_OPTIONS, "grpc.so_reuseport": int(settings.processes > 1)}
     server = grpc.server(
         ThreadPoolExecutor(_SPARE_THREADS), servicer.handlers(), options=list(options.items())
@@ -86,7 +88,7 @@ def run(settings: Settings, stop: threading.Event, on_ready: Callable[[int], Non
         [SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server
     )
     port = _listen(server, settings)
-    fast = None if settings.data_port is None else DataPort(settings, servicer)
+    fast = first_free(settings.data_ports_beside(port), partial(DataPort, settings, servicer))
     if fast:
         secret = (data_port.SECRET_KEY, settings.data_secret)
         servicer.advertised = (data_port.PORT_KEY, str(fast.port)), secret

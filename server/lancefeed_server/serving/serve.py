@@ -9,9 +9,11 @@ from dataclasses import replace
 
 from prometheus_client import CollectorRegistry, multiprocess, start_http_server
 
+from lancefeed_server.functions.modules import Modules
 from lancefeed_server.serving import metrics, process, supervisor
 from lancefeed_server.serving.access import Access
 from lancefeed_server.settings import Settings
+from lancefeed_server.storage.lance_errors import plain_text
 from lancefeed_server.storage.root import Root, normal_location
 from lancefeed_wire import protocol
 
@@ -22,33 +24,38 @@ def serve(settings: Settings) -> None:
     process.configure_logging()
     log.info("lancefeed %s, protocol %d", protocol.__version__, protocol.NUMBER)
     stop = process.stop_signal()
-    _check_root(settings.root)
-    Access(settings.token, settings.access_file)  # which refuses a bad file
-    if is_open_to_anyone(settings):
-        log.warning(
-            "anyone who can reach %s can read every dataset: set --token-file or LANCEFEED_TOKEN",
-            settings.address,
+    Access(settings)  # which refuses a bad file
+    if is_open_to_anyone(settings) and not settings.no_auth:
+        raise ValueError(
+            f"anyone who can reach {settings.address} could read every dataset: set "
+            "LANCEFEED_TOKEN, --token-file, --access-file or --tls-client-ca, or pass --no-auth"
         )
+    _check_root(settings.root)
+    modules = Modules.read(settings.transforms)
 
     def announce(port: int) -> None:
         print(f"serving {settings.root} on {replace(settings, port=port).url}", flush=True)
 
     if settings.processes == 1:
         _export_metrics(settings, metrics.REGISTRY)
-        process.run(settings, stop, announce)
+        process.run(settings, modules, stop, announce)
         return
     with tempfile.TemporaryDirectory(prefix="lancefeed-metrics-") as folder:
         registry = CollectorRegistry()
         multiprocess.MultiProcessCollector(registry, folder)
         _export_metrics(settings, registry)
-        supervisor.run(settings, stop, announce, folder)
+        supervisor.run(settings, modules, stop, announce, folder)
 
 
 def _check_root(text: str) -> None:
     root = Root(normal_location(text))
     if root.is_local and not os.path.isdir(root.location):
         raise FileNotFoundError(f"{text} is not a folder")
-    if root.names(max_folders=1):
+    try:
+        is_dataset = bool(root.names(max_folders=1))
+    except OSError as error:
+        raise type(error)(f"{error} ({plain_text(str(error.__cause__))})") from None
+    if is_dataset:
         raise ValueError(f"{text} is itself a dataset: serve the folder that holds it")
 
 
@@ -58,7 +65,7 @@ def is_open_to_anyone(settings: Settings) -> bool:
     except socket.gaierror:
         raise OSError(f"cannot listen on {settings.address}: the host is unknown") from None
     is_loopback = all(ipaddress.ip_address(entry[4][0]).is_loopback for entry in found)
-    has_tokens = settings.token or settings.access_file
+    has_tokens = settings.token or settings.token_file or settings.access_file
     return not (is_loopback or has_tokens or (settings.tls and settings.tls.client_ca))
 
 

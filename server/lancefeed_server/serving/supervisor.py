@@ -13,7 +13,9 @@ from multiprocessing.process import BaseProcess
 
 from prometheus_client import multiprocess
 
+from lancefeed_server.functions.modules import Modules
 from lancefeed_server.serving import process
+from lancefeed_server.serving.data_port import first_free
 from lancefeed_server.settings import Settings
 
 _CHECK_SECONDS = 0.5
@@ -23,7 +25,11 @@ log = logging.getLogger("lancefeed.worker")
 
 
 def run(
-    settings: Settings, stop: threading.Event, on_ready: Callable[[int], None], metrics_folder: str
+    settings: Settings,
+    modules: Modules,
+    stop: threading.Event,
+    on_ready: Callable[[int], None],
+    metrics_folder: str,
 ) -> None:
     os.environ["PROMETHEUS_MULTIPROC_DIR"] = metrics_folder  # read by each child as it starts
     with ExitStack() as reservations:
@@ -33,9 +39,10 @@ def run(
                 _reserve_port(replace(settings, port=port))
             ).getsockname()[1]
 
-        data_port = None if settings.data_port is None else reserved(settings.data_port)
-        settings = replace(settings, port=reserved(settings.port), data_port=data_port)
-        started = [_start(settings) for _ in range(settings.processes)]
+        port = reserved(settings.port)
+        data_port = first_free(settings.data_ports_beside(port), reserved)
+        settings = replace(settings, port=port, data_port=data_port)
+        started = [_start(settings, modules) for _ in range(settings.processes)]
         children = [child for child, _ in started]
         try:
             for _, ready in started:
@@ -46,7 +53,7 @@ def run(
                     if not child.is_alive():
                         log.warning("replacing process %s, exit code %s", child.pid, child.exitcode)
                         multiprocess.mark_process_dead(child.pid, metrics_folder)
-                        started[index] = _start(settings)
+                        started[index] = _start(settings, modules)
                         children[index] = started[index][0]
         except EOFError:
             raise OSError("a serving process could not start") from None
@@ -71,15 +78,15 @@ def _reserve_port(settings: Settings) -> socket.socket:
     return reservation
 
 
-def _start(settings: Settings) -> tuple[BaseProcess, Connection]:
+def _start(settings: Settings, modules: Modules) -> tuple[BaseProcess, Connection]:
     ready, signal_ready = _SPAWN.Pipe(duplex=False)
-    child = _SPAWN.Process(target=_child, args=(settings, signal_ready))
+    child = _SPAWN.Process(target=_child, args=(settings, modules, signal_ready))
     child.start()
     signal_ready.close()
     return child, ready
 
 
-def _child(settings: Settings, ready: Connection) -> None:
+def _child(settings: Settings, modules: Modules, ready: Connection) -> None:
     process.configure_logging()
     stop = process.stop_signal()
     parent = multiprocessing.parent_process()
@@ -90,4 +97,4 @@ def _child(settings: Settings, ready: Connection) -> None:
         stop.set()
 
     threading.Thread(target=follow_parent, daemon=True).start()
-    process.run(settings, stop, ready.send)
+    process.run(settings, modules, stop, ready.send)

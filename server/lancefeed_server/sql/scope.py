@@ -75,7 +75,7 @@ class _Scope:
             return self._predicate(clause.sql)
         assert isinstance(clause, Sample)
         by = None if clause.by is None else self.named(clause.by)
-        return Share(clause.seed, clause.start, clause.stop, by)
+        return Share(clause.seed, clause.start, clause.stop, by, clause.by_position)
 
     def _predicate(self, text: str) -> str:
         subject = f"filter {quoted(text)}"

@@ -179,7 +179,7 @@ class Catalog:
         if fence.patterns is not None and not all(
             map(fence.holds, self.root.reached(name, location))
         ):
-            raise FileNotFoundError(
+            raise PermissionError(
                 f"{quoted(name)} refers to a dataset that the token does not open"
             )
         self.root.confine(name, location)

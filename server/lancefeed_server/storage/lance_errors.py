@@ -85,6 +85,11 @@ def _storage_error(subject: str, text: str) -> Exception:
             f"{subject}: a file is missing. The version was cleaned up, or the dataset was "
             "moved or written anew"
         )
+    if _STORE_FAULT.search(text) and "builder error" in text:
+        return ValueError(
+            f"{subject}: the store's address was refused. For an http:// endpoint, set "
+            "AWS_ALLOW_HTTP=true where the table is read"
+        )
     if _REFUSED.search(text):
         return PermissionError(f"{subject}: storage refused the worker access")
     if _STORE_FAULT.search(text) or _PASSING.search(text):

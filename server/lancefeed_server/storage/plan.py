@@ -42,7 +42,8 @@ class Share:
     seed: int
     start: float
     stop: float
-    by: Output | None
+    by: Output | None  # None is the row's id
+    by_position: bool
 
 
 @dataclass(frozen=True)

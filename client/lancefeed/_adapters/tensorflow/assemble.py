@@ -84,7 +84,8 @@ def _tensor(
     if span:
         values = values[span[0] : span[1]]
     if missing is not None:
-        values = tf.pad(values, [[0, missing]], constant_values=tf.zeros([], values.dtype))
+        blank = tf.constant(leaf.blank, values.dtype) if leaf.blank else tf.zeros([], values.dtype)
+        values = tf.pad(values, [[0, missing]], constant_values=blank)
     values = tf.reshape(
         _from_carrier(values, leaf.dtype), [dense_rows, *leaf.dims[leaf.ragged_rank :]]
     )

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any, TypeAlias
 
 import pyarrow.compute as pc
@@ -10,22 +9,22 @@ import tensorflow as tf
 
 from lancefeed._adapters.tensorflow import pipeline, rpc_ops
 from lancefeed._adapters.tensorflow.distribute import distribute
+from lancefeed._adapters.tensorflow.followed import Followed
 from lancefeed._adapters.tensorflow.graph.transport import obstacle, obstacle_in_uri
-from lancefeed._adapters.tensorflow.iterator import LanceIterator
-from lancefeed._adapters.tensorflow.private import LazyDataset, global_seed
-from lancefeed._adapters.tensorflow.start import Start, Steering
+from lancefeed._adapters.tensorflow.private import global_seed
+from lancefeed._adapters.tensorflow.source import Source
 from lancefeed._arguments import flag, integer
 from lancefeed._calls.calls import Calls
 from lancefeed._chain.chain import Chain
 from lancefeed._chain.explain import explain
-from lancefeed._passes import Family, Passes
+from lancefeed._passes import Passes
 from lancefeed._reader.uri import Uri
 from lancefeed_core.order.split import Split
 
 Dataset: TypeAlias = tf.data.Dataset
 
 
-class LanceDataset(Calls, LazyDataset):
+class LanceDataset(Calls, Followed):
     """A pinned snapshot of a Lance dataset, as a `tf.data.Dataset`. `from_lance` makes one.
 
     It is immutable. The methods here give a new `LanceDataset`. Any other tf.data method gives a
@@ -34,40 +33,29 @@ class LanceDataset(Calls, LazyDataset):
 
     def __init__(
         self,
-        chain: Chain,
+        passes: Passes,
         transport: str = "stream",
-        family: Family | None = None,
         traced_split_index: tf.Tensor | None = None,  # replaces the chain's when the graph runs
-        steering: Steering | None = None,
     ) -> None:
+        chain, in_graph = passes.chain, transport == "graph"
         check_transport(transport, chain.tables[0].connection.uri)
-        in_graph = transport == "graph"
         if in_graph:
             _refuse_graph(obstacle(chain))
             rpc_ops.load()
         elif traced_split_index is not None:
             raise ValueError('a split index that is a traced tensor needs transport="graph"')
-        passes = Passes(chain, family or Family())
-        start = Start(chain, passes, steering or Steering())
-        start.steering.has_graph_readers |= in_graph
-        LazyDataset.__init__(
+        batch = chain.order.batch
+        Followed.__init__(
             self,
-            partial(pipeline.build, chain, in_graph, traced_split_index, start),
             pipeline.options(chain, in_graph),
-            in_graph,
-            batch.rows // chain.order.split.count if (batch := chain.order.batch) else None,
+            batch.rows // chain.order.split.count if batch else None,
         )
-        self._chain, self._passes, self._start = chain, passes, start
+        self._passes, self._source = passes, Source(passes, in_graph, traced_split_index)
+        self._start = self._source.start
         self._transport, self._traced_split_index = transport, traced_split_index
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LanceDataset, (self._chain, self._transport)
-
-    def __iter__(self) -> Any:
-        if not tf.executing_eagerly():
-            return super().__iter__()
-        with self._iterating():
-            return LanceIterator(self)
+        return _unpickled, (self._chain, self._transport)
 
     def explain(self) -> str:
         """What was pushed down, and Lance's plan for it."""
@@ -87,7 +75,8 @@ class LanceDataset(Calls, LazyDataset):
         return self._with_dense_lists().bucket_by_sequence_length(*arguments, **options)
 
     def cardinality(self) -> tf.Tensor:
-        return tf.constant(pipeline.cardinality(self._chain), tf.int64)
+        chain = self._source.whole_for_fit() or self._passes.current
+        return tf.constant(pipeline.cardinality(chain), tf.int64)
 
     def keras_callback(self) -> Any:
         """A callback for `fit`, with which Keras's epoch k reads epoch k, wherever `fit` starts.
@@ -99,23 +88,25 @@ class LanceDataset(Calls, LazyDataset):
             epoch_callback,  # here: it loads Keras
         )
 
-        return epoch_callback(self._start)
+        return epoch_callback(self._source)
 
     def distribute(
         self,
         strategy: tf.distribute.Strategy,
         transform: Callable[[Dataset], Dataset] | None = None,
     ) -> tf.distribute.DistributedDataset:
-        """After `batch`: each replica gets its split. `transform` adds stages to each pipeline."""
-        make = partial(LanceDataset, family=self._passes.family, steering=self._start.steering)
-        return distribute(self._chain, self._transport, strategy, make, transform)
+        """After `batch`: each replica gets its split. `transform` adds stages to each pipeline.
+
+        Its iterators have `state()`.
+        """
+        return distribute(self._passes, self._transport, strategy, LanceDataset, transform)
 
     def filter(
         self, predicate: str | pc.Expression | Callable[..., Any], name: str | None = None
     ) -> Dataset:
         """Keeps the rows that match Lance SQL. A function filters as in tf.data."""
         if callable(predicate):
-            return Dataset.filter(self, predicate, name)
+            return Followed.filter(self, predicate, name)
         return super().filter(predicate)
 
     def shuffle(
@@ -135,11 +126,13 @@ class LanceDataset(Calls, LazyDataset):
         known_seed = _constant("seed", (global_seed() or 0) if seed is None else seed)
         try:
             known_seed = _known("seed", known_seed)
-            return super().shuffle(buffer_size, known_seed, reshuffle_each_iteration, **options)
+            return super().shuffle(
+                None, known_seed, reshuffle_each_iteration, buffer_size=buffer_size, **options
+            )
         except ValueError:
             if buffer_size is None or any(options.values()):
                 raise
-        return Dataset.shuffle(self, buffer_size, seed, reshuffle_each_iteration, name)
+        return Followed.shuffle(self, buffer_size, seed, reshuffle_each_iteration, name)
 
     def batch(
         self,
@@ -159,29 +152,29 @@ class LanceDataset(Calls, LazyDataset):
             option for option, value in options.items() if value is not None and value is not False
         ]:
             raise ValueError(f"{given[0]} works on the first batch(), with a constant size")
-        return Dataset.batch(
+        return Followed.batch(
             self, batch_size, drop_remainder, num_parallel_calls, deterministic, name
         )
 
     batch_size = batch
 
     def take(self, count: int, name: str | None = None) -> Dataset:
-        return self._pushed(Calls.take, count) or Dataset.take(self, count, name)
+        return self._pushed(Calls.take, count) or Followed.take(self, count, name)
 
     def skip(self, count: int, name: str | None = None) -> Dataset:
-        return self._pushed(Calls.skip, count) or Dataset.skip(self, count, name)
+        return self._pushed(Calls.skip, count) or Followed.skip(self, count, name)
 
     def repeat(self, count: int | None = None, name: str | None = None) -> Dataset:
         pushed = self._pushed(Calls.repeat, -1 if count is None else count)
-        return pushed or Dataset.repeat(self, count, name)
+        return pushed or Followed.repeat(self, count, name)
 
     def shard(self, num_shards: int, index: int, name: str | None = None) -> Dataset:
         shards, own = _constant("num_shards", num_shards), _constant("index", index)
         if shards is None or own is None or shards == tf.data.experimental.SHARD_HINT:
-            return Dataset.shard(self, num_shards, index, name)
+            return Followed.shard(self, num_shards, index, name)
         if not 0 <= own < shards:
             return super().shard(shards, own)  # for its message
-        return self._pushed(Calls.shard, shards, own) or Dataset.shard(self, shards, own, name)
+        return self._pushed(Calls.shard, shards, own) or Followed.shard(self, shards, own, name)
 
     def split(self, count: int, index: int) -> "LanceDataset":
         """After `batch`: part `index` of every global batch, cut into `count` equal parts."""
@@ -189,24 +182,22 @@ class LanceDataset(Calls, LazyDataset):
         if own is not None:
             return super().split(parts, own)
         chain = self._chain.with_split(Split(parts))
-        return LanceDataset(chain, self._transport, self._passes.family, index)
+        return LanceDataset(self._passes.derived(chain), self._transport, index)
 
     def epoch(self, n: int) -> "LanceDataset":
         """Starts every iterator at epoch `n`, from 0. `repeat` goes on with n + 1."""
         return super().epoch(_known("the epoch", _constant("the epoch", n)))
 
     def state(self, step: int) -> dict[str, Any]:
-        """A JSON-ready dict for the position after `step` elements of this dataset."""
+        """A JSON-ready dict for the position after `step` elements of the current pass."""
         return super().state(_known("step", _constant("step", step)))
 
     def _with_dense_lists(self) -> Dataset:
         """tf.data cannot pad a row's list, whose spec is ragged, until a map has seen it."""
         return self.map(lambda *parts: parts if parts[1:] else parts[0])
 
-    def _derive(self, chain: Chain) -> "LanceDataset":
-        return LanceDataset(
-            chain, self._transport, self._passes.family.derived(), self._traced_split_index
-        )
+    def _with(self, passes: Passes) -> "LanceDataset":
+        return LanceDataset(passes, self._transport, self._traced_split_index)
 
     def _pushed(self, call: Callable[..., Dataset], *arguments: Any) -> Dataset | None:
         """None if tf.data has to do it: with traced arguments, or past the protocol's limits."""
@@ -216,6 +207,10 @@ class LanceDataset(Calls, LazyDataset):
             with suppress(ValueError):
                 return call(self, *numbers)
         return None
+
+
+def _unpickled(chain: Chain, transport: str) -> LanceDataset:
+    return LanceDataset(Passes(chain), transport)
 
 
 def check_transport(transport: str, uri: Uri) -> None:

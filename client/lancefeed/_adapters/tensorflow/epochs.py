@@ -1,4 +1,4 @@
-"""Counts a dataset's iterators inside the graph, so that iterating again gives the next epoch.
+"""Counts a pipeline's iterators inside the graph, for those that Python does not see.
 
 tf.data has no such counter, but a re-randomized dataset starts each iterator on a new random
 number, and checkpoints remember where it is. A table turns those numbers back into 0, 1, 2, ...

@@ -18,16 +18,23 @@ from lancefeed._adapters.tensorflow.epochs import epoch_of, tickets
 from lancefeed._adapters.tensorflow.graph.transport import GraphTransport
 from lancefeed._adapters.tensorflow.present import only_row, present, yielding
 from lancefeed._adapters.tensorflow.private import map_inline
-from lancefeed._adapters.tensorflow.start import Start
+from lancefeed._adapters.tensorflow.steering import Steering
 from lancefeed._adapters.tensorflow.stream import StreamTransport
 from lancefeed._chain.chain import Chain
 from lancefeed._chain.identity import FORMAT, fingerprint
-from lancefeed_core.query.stored import as_format_3_meant
 
 Dataset: TypeAlias = tf.data.Dataset
 _PREFETCH_CHUNKS = 2
 _PREFETCH_ELEMENTS = 2  # any of them may be huge, or fail in an outage
 _DEFERRED = -1  # in place of the first element's start, which is zero
+_FOREIGN = (
+    "the iterator checkpoint is from another version, filter, seed, batch size or split. Give "
+    "from_lance the version that was used then, or use state() and resume()"
+)
+_MIDWAY_AGAIN = (
+    "a resumed dataset is read for a second time inside a graph, where it would start midway "
+    "again: call repeat() before resume(), or state the epoch with epoch(n)"
+)
 
 
 def options(chain: Chain, in_graph: bool) -> tf.data.Options:
@@ -44,12 +51,12 @@ def cardinality(chain: Chain) -> int:
     return tf.data.INFINITE_CARDINALITY if order.steps is None else order.steps * order.split.width
 
 
-def build(chain: Chain, in_graph: bool, split_index: tf.Tensor | None, start: Start) -> Dataset:
-    reading = Reading.of(chain, start.passes.family.stats, is_paged=in_graph)
-    transport = (
-        GraphTransport(reading, start, split_index) if in_graph else StreamTransport(reading, start)
-    )
-    dataset = _Pipeline(reading, transport).elements()
+def build(
+    chain: Chain, in_graph: bool, split_index: tf.Tensor | None, steering: Steering
+) -> Dataset:
+    reading = Reading.of(chain, steering.start.passes.stats, is_paged=in_graph)
+    transport = GraphTransport(reading, split_index) if in_graph else StreamTransport(reading)
+    dataset = _Pipeline(reading, transport, steering).elements()
     if chain.form.yield_fn:
         dataset = dataset.map(yielding(chain.form))
     dataset = _with_cardinality(dataset, cardinality(chain))
@@ -62,6 +69,7 @@ def build(chain: Chain, in_graph: bool, split_index: tf.Tensor | None, start: St
 class _Pipeline:
     reading: Reading
     transport: GraphTransport | StreamTransport
+    steering: Steering
 
     def elements(self) -> Dataset:
         reading, is_whole = self.reading, self._is_whole
@@ -102,21 +110,23 @@ class _Pipeline:
         end, chunk_steps = chain.order.end, self.reading.pieces.chunk_steps
         identities = _identities(chain)
 
-        def start(ticket: tf.Tensor) -> tuple[tf.Tensor, str]:
-            stated = chain.stated_pass
-            number = epoch_of(ticket) if stated is None else tf.constant(stated, tf.int64)
-            return number, identities[0]
+        is_counted = self.steering.start.passes.chain.counts_epochs
+        is_midway = chain.whole_stages not in (None, chain.stages) and chain.order.steps is not None
 
-        def open_pass(number: tf.Tensor, saved_identity: tf.Tensor) -> Dataset:
+        def start(ticket: tf.Tensor) -> tuple[tf.Tensor, str]:
+            """tf.data runs this far ahead, so it cannot ask where to start."""
+            first = tf.constant(chain.stated_pass or 0, tf.int64)
+            return first + epoch_of(ticket) if is_counted else first, identities[0]
+
+        def open_pass(counted: tf.Tensor, saved_identity: tf.Tensor) -> Dataset:
             # Restoring a checkpoint runs this again, on the values that were saved.
-            message = (
-                "the iterator checkpoint is from another version, filter, seed, batch size or "
-                "split. Give from_lance the version that was used then, or use state() and resume()"
-            )
             is_ours = tf.reduce_any(saved_identity == identities)
-            with tf.control_dependencies([tf.Assert(is_ours, [message])]):
-                number, step = tf.unstack(transport.start(tf.identity(number)), 2)
-            return Dataset.from_tensors((number, step, transport.open(number, end))).repeat()
+            with tf.control_dependencies([tf.Assert(is_ours, [_FOREIGN])]):
+                number, step = tf.unstack(self.steering.position(tf.identity(counted)), 2)
+            checks = [tf.Assert(number == chain.stated_pass, [_MIDWAY_AGAIN])] if is_midway else []
+            with tf.control_dependencies(checks):
+                handle = transport.open(tf.identity(number), end)
+            return Dataset.from_tensors((number, step, handle)).repeat()
 
         def fetch(first: tf.Tensor, opened: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, ...]:
             number, skipped, handle = opened
@@ -150,12 +160,9 @@ def _identities(chain: Chain) -> list[str]:
     if not chain.repeats:  # the checkpoint holds the epoch
         chain = replace(chain, epoch=None)
     split = chain.order.split
-    is_as_it_was = all(
-        table.means_as_format_3 or as_format_3_meant(table.clauses) == table.clauses
-        for table in chain.tables
-    )
-    formats = range(FORMAT, 0, -1) if is_as_it_was else [FORMAT]
-    prints = [fingerprint(chain, as_format) for as_format in formats]
+    is_earlier = all(table.means_as_format_3 for table in chain.tables)
+    prints = [fingerprint(replace(chain, earlier_passes=0))]
+    prints += [fingerprint(chain, as_format) for as_format in range(1, FORMAT) if is_earlier]
     return [f"{each}/{split.index}+{split.width}/{split.count}" for each in prints]
 
 

@@ -2,8 +2,8 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cached_property
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import tensorflow as tf
@@ -49,76 +49,93 @@ def traced_once(function: Callable[..., Any]) -> Callable[..., Any]:
     return tf.function(inline, autograph=False)
 
 
-class LazyDataset(dataset_ops.DatasetV2):
-    """A dataset whose pipeline is traced when it is first needed, so that chains are cheap."""
+class StandIn(dataset_ops.DatasetV2):
+    """A dataset that is whichever `_current` is at the time."""
 
     _options_attr: tf.data.Options
 
-    def __init__(
-        self,
-        build: Callable[[], tf.data.Dataset],
-        options: tf.data.Options,
-        is_portable: bool,
-        batch_rows: int | None,
-    ) -> None:
-        """A portable pipeline is built where the dataset was made, which may be a remote host or
-        a traced function. Any other is built eagerly, here, and keeps its count of epochs."""
+    def __init__(self, options: tf.data.Options, batch_rows: int | None = None) -> None:
         super().__init__(None)
-        self._build_pipeline = build
         self._batch_rows = batch_rows
-        self._is_iterating = False
-        self._has_other_readers = False  # such as a `map` of it, whose iterators we do not see
-        self._is_traced = is_portable and not tf.executing_eagerly()
-        self._device = context.context().device_name if is_portable else None
         self._options_attr = self._options_attr.merge(options)
         self._options_attr._set_mutable(False)
 
-    @cached_property
-    def _pipeline(self) -> tf.data.Dataset:
-        if self._is_traced:
-            with self._graph.as_default():
-                return self._build_pipeline()
-        with tf.init_scope(), tf.device(None), tf.device(self._device):
-            return self._build_pipeline()
+    @property
+    def _current(self) -> tf.data.Dataset:
+        raise NotImplementedError
+
+    def _before_unseen_reader(self) -> None:
+        """Something that is not ours is being made of it."""
 
     @property
     def _variant_tensor(self) -> tf.Tensor:
         # Keras's automatic sharding looks for a Batch op, and checkpoints forbid adding one.
         if self._batch_rows and sys._getframe(1).f_code.co_name == "compute_batch_size":
             return tf.data.Dataset.range(0).batch(self._batch_rows)._variant_tensor
-        self._has_other_readers |= not self._is_iterating
-        return self._pipeline._variant_tensor
-
-    @contextmanager
-    def _iterating(self) -> Iterator[None]:
-        self._is_iterating = True
-        try:
-            with ops.colocate_with(self._variant_tensor):
-                yield
-        finally:
-            self._is_iterating = False
+        self._before_unseen_reader()
+        return self._current._variant_tensor
 
     @property
     def element_spec(self) -> Any:
-        return self._pipeline.element_spec
+        return self._current.element_spec
 
     def _inputs(self) -> list[tf.data.Dataset]:
         return []
 
 
+def options_of(dataset: tf.data.Dataset) -> tf.data.Options:
+    return dataset._options_attr
+
+
+def builder_here(is_portable: bool) -> Callable[[Callable[[], tf.data.Dataset]], tf.data.Dataset]:
+    """Builds a pipeline later on. A portable one is built where we are now, which may be a remote
+    host or a traced function. Any other is built eagerly, in this process."""
+    graph = ops.get_default_graph() if is_portable and not tf.executing_eagerly() else None
+    device = context.context().device_name if is_portable else None
+
+    def built(build: Callable[[], tf.data.Dataset]) -> tf.data.Dataset:
+        if graph:
+            with graph.as_default():
+                return build()
+        with tf.init_scope(), tf.device(None), tf.device(device):
+            return build()
+
+    return built
+
+
 class CountingIterator(iterator_ops.OwnedIterator):
-    """Counts the elements that Python takes from it, until something else may have moved it."""
+    """Counts the elements that Python takes from it, until something else may have moved it. Its
+    checkpoints can hold a note."""
 
     def __init__(self, dataset: tf.data.Dataset) -> None:
-        super().__init__(dataset)
-        self._taken: int | None = 0
+        with ops.colocate_with(dataset._variant_tensor):
+            super().__init__(dataset)
         self._has_failed = self._is_reading = False
+
+    _taken: int | None
+
+    def _before_use(self) -> None:
+        raise NotImplementedError
+
+    def _end(self) -> None:
+        raise NotImplementedError
 
     def _rest(self, taken: int) -> tf.data.Dataset | None:
         """The elements after that many, if there is a way to them."""
-        return None
+        raise NotImplementedError
+
+    def _note(self) -> str:
+        raise NotImplementedError
+
+    def _restore(self, note: str | None, load: Callable[[], Any]) -> Any:
+        raise NotImplementedError
+
+    def _read_instead(self, dataset: tf.data.Dataset) -> None:
+        if dataset is not self._dataset:
+            self._create_iterator(dataset)
 
     def _next_internal(self) -> Any:
+        self._before_use()
         if self._taken is None or not tf.executing_eagerly():
             self._taken = None
             return super()._next_internal()
@@ -128,33 +145,89 @@ class CountingIterator(iterator_ops.OwnedIterator):
         self._is_reading = True
         try:
             element = super()._next_internal()
+        except tf.errors.OutOfRangeError:
+            self._is_reading = False
+            self._end()
+            raise
         except tf.errors.OpError as error:
             self._is_reading = "Ctrl-C" in error.message
-            self._has_failed = not (
-                self._is_reading or isinstance(error, tf.errors.OutOfRangeError)
-            )
+            self._has_failed = not self._is_reading
             raise
         self._taken, self._is_reading = self._taken + 1, False
         return element
 
     @property
     def _type_spec(self) -> Any:
+        self._before_use()
         self._taken = None  # it is on its way into a tf.function
         return super()._type_spec
 
     def get_next_as_optional(self) -> Any:
+        self._before_use()
         self._taken = None
         return super().get_next_as_optional()
 
-    def _restore_from_tensors(self, restored_tensors: Any) -> Any:
-        self._taken = None
-        self._dataset._has_other_readers = True  # a checkpoint holds the count of passes
-        return super()._restore_from_tensors(restored_tensors)
+    def _serialize_to_tensors(self) -> dict[str, tf.Tensor]:
+        """The note is one more part of the state, since a key of its own would fail older files."""
+        state = super()._serialize_to_tensors()["_STATE"]
+        if tf.executing_eagerly():
+            with tf.device("CPU"):
+                note = tf.raw_ops.OptionalFromValue(components=[self._note()])
+                state = tf.stack([*tf.unstack(state), note])
+        return {"_STATE": state}
+
+    def _restore_from_tensors(self, restored_tensors: dict[str, tf.Tensor]) -> Any:
+        state, note, load = restored_tensors["_STATE"], None, super()._restore_from_tensors
+        if not tf.executing_eagerly():
+            return load(restored_tensors)
+        with tf.device("CPU"), suppress(tf.errors.InvalidArgumentError):
+            *parts, last = tf.unstack(state)
+            (text,) = tf.raw_ops.OptionalGetValue(
+                optional=last, output_types=[tf.string], output_shapes=[[]]
+            )
+            state, note = tf.stack(parts), text.numpy().decode()
+        return self._restore(note, lambda: load({"_STATE": state}))
+
+
+def watched(
+    iterator: Any,
+    on_step: Callable[[], None],
+    on_lost: Callable[[], None],
+    on_end: Callable[[], None],
+) -> None:
+    """Has a strategy's iterator tell of each element, of going into a graph, and of its end."""
+    iterator._watchers = on_step, on_lost, on_end
+    iterator.__class__ = _watching(iterator.__class__)
+
+
+@cache
+def _watching(kind: Any) -> type:
+    class Watched(kind):
+        def get_next(self, name: str | None = None) -> Any:
+            on_step, on_lost, on_end = self._watchers
+            try:
+                element = super().get_next(name)
+            except tf.errors.OutOfRangeError:
+                on_end()
+                raise
+            (on_step if tf.executing_eagerly() else on_lost)()
+            return element
+
+        def get_next_as_optional(self) -> Any:
+            self._watchers[1]()
+            return super().get_next_as_optional()
+
+        @property
+        def _type_spec(self) -> Any:
+            self._watchers[1]()
+            return super()._type_spec
+
+    return Watched
 
 
 def sources(dataset: Any) -> Iterator[Any]:
     """The dataset and all that it is made from, as far as tf.data keeps track."""
     if isinstance(dataset, tf.data.Dataset):
         yield dataset
-        for each in dataset._inputs():
+        for each in [dataset._parent] if hasattr(dataset, "_parent") else dataset._inputs():
             yield from sources(each)

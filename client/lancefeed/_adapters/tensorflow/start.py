@@ -1,92 +1,85 @@
-"""Where a dataset's next iterator starts: as Keras steers it, as stated, or as counted."""
+"""Where a dataset's next pass starts: as it is stated or counted, or as Keras's `fit` needs it."""
 
-import itertools
-from dataclasses import dataclass, field
+import weakref
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
-import tensorflow as tf
-
+from lancefeed._adapters.keras_backup import as_backed_up, backed_up_epoch
 from lancefeed._adapters.keras_fit import Fit, running_fit
-from lancefeed._adapters.tensorflow import rpc_ops
 from lancefeed._adapters.tensorflow.private import sources
-from lancefeed._chain.chain import Chain
-from lancefeed._passes import Passes
+from lancefeed._passes import Pass, Passes
 from lancefeed_core.order.slice import Slice
-
-_names = (f"steering {number}" for number in itertools.count())
 
 
 def starts_in(fit: Fit) -> list["Start"]:
-    found = (getattr(dataset, "_start", None) for dataset in sources(fit.data))
-    return [start for start in found if isinstance(start, Start)]
+    found = (getattr(each, "_start", None) for each in (fit.data, *sources(fit.data)))
+    return list(dict.fromkeys(start for start in found if isinstance(start, Start)))
 
 
-@dataclass(eq=False)
-class Steering:
-    """A position from outside. A graph without Python reads it from a variable of this name."""
-
-    name: str = field(default_factory=lambda: next(_names))
-    position: tuple[int, int] | None = None  # the pass and the step
-    moves_on: bool = False  # whether the iterator after the next one gets the next pass
-    has_graph_readers: bool = False
-
-    def steer(self, position: tuple[int, int] | None, moves_on: bool = False) -> None:
-        self.position, self.moves_on = position, moves_on
-        if self.has_graph_readers:
-            for device in tf.config.list_logical_devices("CPU"):  # of every host in the cluster
-                with tf.device(device.name):
-                    value = tf.constant([*(position or (-1, 0)), moves_on], tf.int64)
-                    rpc_ops.assign(self._variable(), value)
-
-    def take(self) -> tuple[int, int] | None:
-        position = self.position
-        if position and self.moves_on:
-            self.position = position[0] + 1, 0
-        return position
-
-    def take_in_graph(self, otherwise: tf.Tensor) -> tf.Tensor:
-        variable = self._variable()
-
-        def take() -> tf.Tensor:
-            number, step, moves_on = tf.unstack(rpc_ops.read(variable, tf.int64), 3)
-            following = tf.stack([number + moves_on, step * (1 - moves_on), moves_on])
-            with tf.control_dependencies([rpc_ops.assign(variable, following)]):
-                return tf.where(number < 0, otherwise, tf.stack([number, step]))
-
-        return tf.cond(rpc_ops.is_set(variable), take, lambda: otherwise)
-
-    def _variable(self) -> tf.Tensor:
-        return rpc_ops.shared_variable(self.name, [], tf.int64, [3])
-
-
-@dataclass(frozen=True, eq=False)
 class Start:
-    chain: Chain
-    passes: Passes
-    steering: Steering
+    def __init__(self, passes: Passes) -> None:
+        self.passes = passes
+        self.follows_keras = False  # also where `fit` starts at epoch 0 for a second time
+        self._fit_call: Callable[[], Any] = lambda: None
+        self._epochs_ahead = 0  # of that fit's
+        self._backup: str | None = None
 
-    def position(self, number: int) -> tuple[int, int]:
-        """The pass and the step for an iterator that would start pass `number`."""
-        self.notice(number)
-        return self.steering.take() or (number, 0)
+    def own_fit(self) -> Fit | None:
+        """The one that trains on this dataset."""
+        fit = running_fit()
+        return fit if fit and self in starts_in(fit) else None
 
-    def position_in_graph(self, number: tf.Tensor) -> tf.Tensor:
-        return self.steering.take_in_graph(tf.stack([number, 0]))
+    def keep_to_backup(self) -> None:
+        fit = running_fit()
+        if not (fit and fit.backup):
+            self._backup = None
+        elif fit.backup != self._backup and fit.epoch is None and self in starts_in(fit):
+            self._backup = fit.backup
+            self.passes.chain = as_backed_up(self.passes.chain, fit.backup)
 
-    def notice(self, number: int) -> None:
-        """Warns if counting passes is about to mislead."""
-        chain, fit = self.chain, running_fit()
-        if fit is None or self not in starts_in(fit):
-            self.passes.begin(number)
-            return
+    def begin(self, is_seen: bool = True) -> tuple[Pass, int]:
+        """The pass, and the step in it. One that Python does not see may never be read."""
+        passes, fit = self.passes, running_fit()
+        if fit is None:
+            return passes.begin(), 0
+        if self not in starts_in(fit):
+            return passes.begin(passes.upcoming), 0  # Keras leaves passes alike on all hosts
+        if fit.epoch is None:  # it is looking at the shapes
+            return Pass(passes.chain.at_pass(passes.upcoming), None), 0
+        index, step = passes.upcoming, 0
+        if fit.call is not self._fit_call():
+            self._fit_call = weakref.ref(fit.call)
+            index, step = self.first_under(fit, fit.epoch)
+            self._epochs_ahead = index - fit.epoch
+        elif not fit.steps_per_epoch and not is_seen and not self._is_being_read:
+            index = fit.epoch + self._epochs_ahead
+        if self.follows_keras and not fit.steps_per_epoch and is_seen:
+            index = fit.epoch
+        if self.follows_keras and not passes.chain.counts_epochs and passes.chain.epoch is not None:
+            return Pass(replace(passes.chain, epoch=None).at_pass(index), None), step
+        return passes.begin(index), step
+
+    def first_under(self, fit: Fit, epoch: int | None = None) -> tuple[int, int]:
+        """The pass and the step for the epoch at which `fit` starts."""
+        if epoch is None:
+            epoch = (backed_up_epoch(fit.backup) if fit.backup else 0) or fit.initial_epoch
+        chain = self.passes.chain
         is_placed = chain.epoch is not None or any(
-            isinstance(stage, Slice) and stage.start for stage in chain.stages
+            isinstance(stage, Slice) and stage.start for stage in chain.stages[-1:]
         )
-        if is_placed or self.steering.position or fit.first_epoch is None:
-            return
-        if fit.first_epoch and (chain.varies_by_epoch or fit.steps_per_epoch):
-            self.passes.family.warn(
-                "fit() starts after its first epoch, but the dataset does not know that, and may "
-                "repeat batches that were trained on. Add `callbacks=[ds.keras_callback()]`"
+        if not self.follows_keras and (is_placed or not epoch):
+            return self.passes.upcoming, 0
+        if fit.steps_per_epoch and not chain.order.batch:
+            raise ValueError(
+                "with steps_per_epoch, the dataset must count batches to start at a later epoch: "
+                "call batch() on the LanceDataset, before any map()"
             )
-        else:
-            self.passes.begin(number)
+        steps, cardinality = chain.order.steps, getattr(fit.data, "cardinality", None)
+        known = cardinality() if callable(cardinality) else cardinality
+        return fit.position(epoch, steps, knows_length=bool(steps) and known == steps)
+
+    @property
+    def _is_being_read(self) -> bool:
+        """Then a pass that opens unseen is the next cycle of tf.data's own `repeat`."""
+        return bool(self.passes.latest and self.passes.latest.is_open)

@@ -13,12 +13,10 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from lancefeed._adapters.keras_fit import running_fit
 from lancefeed._adapters.reading import Reading
 from lancefeed._adapters.tensorflow import interrupt
 from lancefeed._adapters.tensorflow.assemble import cut_strings
 from lancefeed._adapters.tensorflow.private import traced_once
-from lancefeed._adapters.tensorflow.start import Start
 from lancefeed._reader.fetch import THREAD_NAME
 from lancefeed._reader.mixing import MixReader
 from lancefeed._reader.read_ahead import Reader
@@ -38,7 +36,6 @@ _NO_OFFSETS = np.zeros(0, np.int64)
 class _Pass:
     transport: "StreamTransport"
     reader: Reader | MixReader
-    number: int
     needed_since: float | None = None
     interrupted_polls: int = 0
 
@@ -52,17 +49,9 @@ _last_call = 0.0
 class StreamTransport:
     parallel_calls = 0
 
-    def __init__(self, reading: Reading, start: Start) -> None:
-        self._reading, self._start = reading, start
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
         self._nothing = [np.zeros(0, numpy_dtype(dtype)) for dtype in _parts(reading.layout.dtypes)]
-
-    def start(self, pass_number: tf.Tensor) -> tf.Tensor:
-        """The pass and the step at which a new iterator starts."""
-
-        def position(number: np.ndarray) -> np.ndarray:
-            return np.array(self._start.position(int(number)), np.int64)
-
-        return tf.numpy_function(position, [pass_number], tf.int64, stateful=False)
 
     def open(self, pass_number: tf.Tensor, end: tf.Tensor | int) -> tf.Tensor:
         """Gives the handle for fetching this pass's steps before `end`, in order."""
@@ -81,17 +70,11 @@ class StreamTransport:
         """The number of a new reader. TensorFlow shares an aligned array instead of copying it, and
         drops it with the iterator, which is the only notice of that that we get."""
         number, reader = next(_lease_numbers), self._reading.reader(int(pass_number), int(end))
-        _passes[number] = _Pass(self, reader, int(pass_number))
+        _passes[number] = _Pass(self, reader)
         lease = np.frombuffer(pa.allocate_buffer(8), np.int64)
         lease[0] = number
-        weakref.finalize(lease, self._close, number).atexit = False
+        weakref.finalize(lease, lambda: _passes.pop(number).reader.close()).atexit = False
         return lease
-
-    def _close(self, lease_number: int) -> None:
-        ended = _passes.pop(lease_number)
-        if ended.reader.is_midway and not running_fit():
-            self._start.passes.abandon(ended.number)
-        ended.reader.close()
 
     def poll(self, current: _Pass, first: int, stop: int, may_defer: bool) -> list:
         needed_since, current.needed_since = current.needed_since or time.monotonic(), None

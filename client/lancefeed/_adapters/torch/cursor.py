@@ -1,15 +1,18 @@
 """The one position of a PyTorch dataset or loader, and its passes."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
 from torch.utils.data import get_worker_info
 
+from lancefeed._adapters.keras_backup import as_backed_up
 from lancefeed._adapters.numpy import FeedIterator, one_pass
 from lancefeed._adapters.torch import trainers
 from lancefeed._arguments import at_least
 from lancefeed._chain.chain import Chain
+from lancefeed._chain.earlier import in_step_with_opening
 from lancefeed._passes import is_look
 from lancefeed._reader.stats import Stats
 from lancefeed._state.formats import opened
@@ -17,6 +20,8 @@ from lancefeed._state.position import Position
 from lancefeed._state.resume import resumed
 from lancefeed_core.order.repeat import ENDLESS_CYCLES
 from lancefeed_core.order.slice import Slice
+
+_MAX_WORKERS = 1024
 
 
 class _Mark(NamedTuple):
@@ -37,6 +42,7 @@ class _Shared:
 
     def __init__(self) -> None:
         self.numbers = torch.zeros(self.LOADS + 1, dtype=torch.int64).share_memory_()
+        self.turns = torch.zeros(_MAX_WORKERS, dtype=torch.int64).share_memory_()  # as loaded
 
     def __getitem__(self, place: int) -> int:
         return int(self.numbers[place])
@@ -78,7 +84,7 @@ class Cursor:
         self._pass: Pass | None = None
         self._fetcher: Any = None  # Lightning's, which holds a batch back
         self._once: Position | None = None
-        self._loads = self.passes = self._looks = self._token = 0
+        self._loads = self.passes = self._looks = self._token = self._turn = 0
         self._mark, self._is_split = _Mark(0), False  # of the pass that this process leads
         self.move_to(Position.of(chain))
 
@@ -97,6 +103,11 @@ class Cursor:
             return reached.after(-len(self._fetcher.batches)) if self._fetcher else reached
         worker = get_worker_info()
         return self._once or self._at(self.shared.next).after(worker.id if worker else 0)
+
+    @property
+    def turn(self) -> int:
+        """This worker's next step, also past the end. The lowest is of the one to be asked next."""
+        return self._turn + self._pass.steps_on if self._pass else self._turn or self.position.step
 
     @property
     def holds_epoch(self) -> bool:
@@ -125,10 +136,21 @@ class Cursor:
     def load(self, state: Mapping[str, Any]) -> None:
         self.move_to(self._resumed(state))
 
+    def keep_to_backup(self, dataset: Any) -> None:
+        """Of a Keras `fit` that is about to train on this cursor's dataset."""
+        fit = trainers.keras_fit(dataset)
+        if not (fit and fit.backup) or fit.epoch is not None or get_worker_info():
+            return
+        if (chain := as_backed_up(self.chain, fit.backup)) is not self.chain:
+            self.chain = chain
+            self.move_to(Position.of(chain))
+
     def load_into_pass(self, state: Mapping[str, Any]) -> None:
         """A worker's own position, for the pass that is about to begin."""
         self._once = self._loaded = self._resumed(state)
-        self._pass = None
+        self._pass, self._turn = None, state.get("turn", self._once.step)
+        if worker := get_worker_info():
+            self.shared.turns[worker.id] = self._turn
 
     def move_to(self, position: Position) -> None:
         self._loaded = position
@@ -181,7 +203,12 @@ class Cursor:
             self._lead(mark, token, worker.num_workers if worker else 0)
         if once and once.epoch == mark.epoch:
             return once
-        return self._at(mark).after(worker.id if worker else 0)
+        if not worker:
+            return self._at(mark)
+        # A loader that has loaded a state goes on with the worker whose turn it was.
+        first = int(shared.turns[: worker.num_workers].argmin()) if once else 0
+        self._turn = mark.step + (worker.id - first) % worker.num_workers
+        return self._at(mark).after(self._turn - mark.step)
 
     def _lead(self, mark: _Mark, token: int, workers: int) -> None:
         shared, reached = self.shared, self._pass and self._pass.position
@@ -223,8 +250,9 @@ class Cursor:
         return Position.of(resumed(self.chain, opened(state), self._allow_changes))
 
     def _at(self, mark: _Mark) -> Position:
+        self._loaded = replace(self._loaded, chain=in_step_with_opening(self._loaded.chain))
         chain = self._loaded.chain
-        chain = chain if mark.is_loaded else chain.as_written
+        chain = chain if mark.is_loaded else chain.whole
         return Position(chain.at_epoch(mark.epoch), mark.step)
 
 
@@ -252,7 +280,11 @@ class Pass(Iterator[Any]):
 
     @property
     def position(self) -> Position | None:
-        return self._begun and self._begun[0].after(self._begun[1].step * self.stride)
+        return self._begun and self._begun[0].after(self.steps_on)
+
+    @property
+    def steps_on(self) -> int:
+        return self._begun[1].step * self.stride if self._begun else 0
 
     def __next__(self) -> Any:
         self._begun = self._begun or self._begin()

@@ -24,10 +24,11 @@ class TorchFeed(IterableDataset):
 
     def __init__(self, chain: Chain, stats: Stats) -> None:
         self._cursor = Cursor(chain, stats)
-        if chain.epoch is not None and chain.stages_before_resume is None:
+        if chain.epoch is not None and chain.whole_stages is None:
             self._cursor.set_epoch(chain.epoch, holds=True)
 
     def __iter__(self) -> Iterator[Any]:
+        self._cursor.keep_to_backup(self)
         return self._cursor.new_pass(_checked, tensors, self._trainers_place)
 
     def set_epoch(self, epoch: int) -> None:
@@ -57,7 +58,8 @@ class TorchFeed(IterableDataset):
                 "a DataLoader's workers read ahead of the training loop: call state_dict(steps) "
                 "with the batches taken in this pass, or use torchdata's StatefulDataLoader"
             )
-        return self._cursor.position.state()
+        state, turn = self._cursor.position.state(), self._cursor.turn
+        return state | {"turn": turn} if get_worker_info() else state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes on from a state, which may come from another number of hosts."""
@@ -83,7 +85,8 @@ class TorchFeed(IterableDataset):
 class _FiniteFeed(TorchFeed):
     def __len__(self) -> int:
         """Of a whole pass, since trainers keep the first that they see."""
-        return self._cursor.start.chain.as_written.order.end
+        self._cursor.keep_to_backup(self)
+        return self._cursor.start.chain.whole.order.end
 
 
 def _checked(chain: Chain) -> Chain:

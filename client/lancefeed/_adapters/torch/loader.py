@@ -32,6 +32,7 @@ class _Batches(IterableDataset):
         skipper = trainers.caller("accelerate.data_loader", "SkipDataLoader")
         if skipper is not None and skipper.skip_batches and self.cursor.position.step:
             raise ValueError("the loader has resumed by itself: leave skip_first_batches() out")
+        self.cursor.keep_to_backup(self)
         steps = self.cursor.chain.order.steps
         elements = self.cursor.new_pass(
             self._own_part, self._finished, lambda: trainers.keras_position(self, steps)
@@ -75,7 +76,8 @@ class _Batches(IterableDataset):
 
 class _FiniteBatches(_Batches):
     def __len__(self) -> int:
-        return self.cursor.start.chain.as_written.order.end
+        self.cursor.keep_to_backup(self)
+        return self.cursor.start.chain.whole.order.end
 
 
 class Ending:

@@ -1,7 +1,6 @@
 """`lancefeed.Trainer`."""
 
 import json
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -25,12 +24,10 @@ from lancefeed._adapters.torch.cursor import Cursor
 from lancefeed._adapters.torch.loader import known_to_accelerate
 from lancefeed._calls.calls import Calls
 from lancefeed._chain.chain import Chain
-from lancefeed._state.position import Position
+from lancefeed._state.formats import STATE_FILE
 from lancefeed_core.arrays import ceil_div
 from lancefeed_core.order.located import VALID
 from lancefeed_core.order.split import Split
-
-STATE_FILE = "lancefeed_state.json"
 
 
 class _Filled(dict):
@@ -54,7 +51,7 @@ class _Loader:
         self.hosts, self._host = trainer._data_parallel
         global_size = batch_size * self.hosts * batching.pop("parts", 1)
         self.batched = feed.batch(global_size, **batching)._chain
-        self.stats = feed._passes.family.stats
+        self.stats = feed._passes.stats
         packed = None if trainer._has_collator else packed_collator(chain)
         self.is_packed = packed is not None
         self.collate = packed or trainer._get_collator_with_removed_columns(trainer.data_collator)
@@ -82,7 +79,7 @@ class _TrainLoader(_Loader):
         self.set_epoch = self.cursor.set_epoch
 
     def __len__(self) -> int:
-        whole = self.cursor.start.chain.as_written
+        whole = self.cursor.start.chain.whole
         if (steps := whole.order.steps) is None:
             raise TypeError("an endless Feed has no length")
         return steps and (steps - 1) * self.parts + self._parts_in(whole, steps - 1)
@@ -225,13 +222,12 @@ class Trainer(transformers.Trainer):
             return epochs, batches
         position = loader.cursor.position
         if not self._state_file:
-            if batches:
-                warnings.warn(
-                    f"the checkpoint has no {STATE_FILE}: going by its step", stacklevel=2
+            if not self.args.ignore_data_skip:
+                raise ValueError(
+                    f"the checkpoint has no {STATE_FILE}, so it does not say which rows were "
+                    "trained on. To start its epoch again, set ignore_data_skip=True"
                 )
-            loader.cursor.move_to(
-                Position(position.at_epoch(epochs).chain, batches // loader.parts)
-            )
+            loader.cursor.move_to(position.at_epoch(epochs))
         elif position.steps is not None:
             left = position.steps - position.step
             return (

@@ -6,7 +6,7 @@ None of them tells a dataset its epoch, what it has prefetched, or that it shard
 import sys
 from typing import Any
 
-from lancefeed._adapters.keras_fit import frames_from, running_fit
+from lancefeed._adapters.keras_fit import Fit, frames_from, running_fit
 
 
 def caller(module: str, *classes: str) -> Any:
@@ -27,12 +27,16 @@ def stateful_iterator() -> Any:
     return caller("torchdata", "_StatefulBaseDataLoaderIter")
 
 
+def keras_fit(dataset: Any) -> Fit | None:
+    """The one that is training on a loader of this dataset."""
+    fit = running_fit()
+    return fit if fit and getattr(fit.data, "dataset", None) is dataset else None
+
+
 def keras_position(dataset: Any, steps: int | None) -> tuple[int, int] | None:
     """The epoch and the step at which Keras's `fit` needs this dataset now."""
-    fit = running_fit()
-    if fit is None or getattr(fit.data, "dataset", None) is not dataset:
-        return None
-    return fit.position(fit.epoch or 0, steps, knows_length=True)
+    fit = keras_fit(dataset)
+    return fit.position(fit.epoch or 0, steps, knows_length=True) if fit else None
 
 
 def lightning_epoch() -> int | None:

@@ -9,7 +9,6 @@ from lancefeed._adapters.reading import Reading
 from lancefeed._adapters.tensorflow.assemble import cut_strings
 from lancefeed._adapters.tensorflow.graph.failover import fetch_page, has_page
 from lancefeed._adapters.tensorflow.graph.mixing import interleaved
-from lancefeed._adapters.tensorflow.start import Start
 from lancefeed._chain.chain import Chain
 from lancefeed._reader.uri import Uri
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
@@ -50,9 +49,8 @@ def obstacle_in_uri(uri: Uri) -> str | None:
 class GraphTransport:
     """It has the methods of `StreamTransport`."""
 
-    def __init__(self, reading: Reading, start: Start, split_index: tf.Tensor | None) -> None:
+    def __init__(self, reading: Reading, split_index: tf.Tensor | None) -> None:
         chain, layout, order = reading.chain, reading.layout, reading.chain.order
-        self.start = start.position_in_graph
         self._layout = layout
         self._split_index = order.split.index if split_index is None else split_index
         self._width, self._is_mix = order.split.width, bool(chain.mixture)
