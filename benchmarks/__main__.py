@@ -33,6 +33,7 @@ PER_WORKLOAD = {
     "waiting": conditions.waiting,
     "links": conditions.links,
     "scale": scale.measure,
+    "alone": hosts.alone,
 }
 # To keep a whole run short, lesser sections have fewer workloads and repeats.
 ONLY = {
@@ -42,6 +43,7 @@ ONLY = {
     "waiting": ["embeddings", "tokens"],
     "links": ["embeddings", "tokens"],
     "scale": ["tokens"],
+    "alone": MAIN,
 }
 MOST_REPEATS = {"forms": 3, "loaders": 3, "shuffling": 3, "waiting": 3, "scale": 1, "import": 1}
 MOST_REPEATS |= {"decoding": 3, "media": 3}
@@ -56,7 +58,7 @@ WHOLE = {
     "import": importing.measure,
     "store": object_store.measure,
 }
-SECTIONS = ["throughput", *WHOLE, "loaders", "forms", "links", "waiting", "scale"]
+SECTIONS = ["throughput", *WHOLE, "alone", "loaders", "forms", "links", "waiting", "scale"]
 
 
 def in_new_process(function, *arguments):

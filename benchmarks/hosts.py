@@ -1,15 +1,18 @@
 """What all the hosts of a job make their workers read, over the bytes that they are given."""
 
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
 import lance
 import numpy as np
+import psutil
 import pyarrow as pa
 
 import lancefeed
 from benchmarks import servers
+from benchmarks.workloads import Workload
 
 _ROWS, _COLUMNS, _BATCH = 3_000_000, 17, 4096
 CHAINS = {
@@ -31,10 +34,6 @@ CHAINS = {
         1024,
         lambda feed, i: feed.shuffle().batch(16 * _BATCH).split(1024, i),
     ),
-    "`shuffle(spread=256)`, `split(64)`": (
-        64,
-        lambda feed, i: feed.shuffle(spread=256).batch(_BATCH).split(64, i),
-    ),
 }
 
 
@@ -51,6 +50,17 @@ def _one_epoch(workers: list[servers.Server], hosts: int, build) -> list[float]:
         )
     read = _read_bytes(workers) - before
     return [read.sum() / (rows * 8 * _COLUMNS), read.max() / read.sum()]
+
+
+def alone(workload: Workload, folder: Path, _: int) -> list[float]:
+    """What one host of 8 and one of 64 read from a path, over their share of the table."""
+    feed, own, read = lancefeed.Feed(workload.lance_path(folder)), psutil.Process(), []
+    splits = (feed.shuffle().batch(workload.batch).split(hosts, 1) for hosts in (8, 64))
+    for batches in [feed.batch(workload.batch), *splits]:
+        before = own.io_counters().read_chars
+        deque(batches.to_arrow(), 0)
+        read.append(own.io_counters().read_chars - before)
+    return [8 * read[1] / read[0], 64 * read[2] / read[0]]
 
 
 def measure(folder: Path, repeats: int) -> dict:

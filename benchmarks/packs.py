@@ -4,6 +4,7 @@ import re
 import shutil
 import time
 import urllib.request
+from itertools import product
 from pathlib import Path
 
 import lance
@@ -25,18 +26,30 @@ def _write_documents(path: Path, count: int) -> None:
         lance.write_dataset(pa.table({"tokens": tokens, "n": lengths}), path, mode="append")
 
 
-def _index(folder: Path, name: str, whole: bool) -> list[float]:
-    """Its bytes as the worker keeps it, and the seconds to plan at first and after a restart."""
+def _peak_mib(worker: servers.Server) -> float:
+    status = Path(f"/proc/{worker.process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
+
+
+def _index(folder: Path, name: str, whole: bool, anew: bool) -> list[float]:
+    """Its bytes as the worker keeps it; the seconds to plan at first and after a restart, and to
+    find the documents of an epoch's first step; and the worker's memory."""
     cache, seconds, port = folder / "index-cache", [], servers.free_port()
     shutil.rmtree(cache, ignore_errors=True)
+    steps, peaks = [], []
     for _ in range(2):
         with servers.worker(folder, "--cache-dir", cache, "--metrics-port", port) as worker:
             rows, started = lancefeed.Feed(f"grpc://{worker.address}/{name}"), time.perf_counter()
-            rows.pack("tokens", 4096, eos=1, whole=whole, lengths="n")
+            rows = rows.shuffle() if anew else rows
+            rows = rows.pack("tokens", 4096, eos=1, whole=whole, lengths="n")
             seconds.append(time.perf_counter() - started)
+            started = time.perf_counter()
+            (rows if anew else rows.shuffle()).batch(256).epoch(len(seconds)).origins(0)
+            steps.append(time.perf_counter() - started)
+            peaks.append(_peak_mib(worker))
             with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as page:
                 size = re.search(rb'cache_bytes{cache="selections"} (\S+)', page.read())[1]
-    return [float(size), *seconds]
+    return [float(size), *seconds, steps[0], peaks[0]]
 
 
 def _many_sources(folder: Path) -> list[float]:
@@ -64,8 +77,8 @@ def measure(folder: Path, _: int) -> dict:
     for millions in (10, 100):
         if not (path := folder / f"documents{millions}").exists():
             _write_documents(path, millions * 10**6)
-        for whole in (False, True):
-            size, *seconds = _index(folder, path.name, whole)
-            label = f"{millions}M documents{', whole' * whole}"
+        for anew, whole in product((False, True), repeat=2):
+            size, *seconds = _index(folder, path.name, whole, anew)
+            label = f"{millions}M documents{', whole' * whole}{', anew' * anew}"
             results[label] = [size * 1000 / millions / 2**20, *seconds]
     return {"packs": results, "sources": _many_sources(folder)}

@@ -226,13 +226,20 @@ def importing(results: dict) -> str:
 
 def packs(results: dict) -> str:
     headers = ["packed", "index, MiB for a billion", "first plan, s", "after a restart, s"]
+    headers += ["an epoch's first step, s", "worker's peak, MiB"]
     rows = [[name, *found] for name, found in results["packs"].items()]
     first, step = results["sources"]
     last = f"1,000 sources: {first:.1f} CPU-seconds for the first batch, and {step:.3f} for a step"
     return f"{tabulate(rows, headers, 'github', floatfmt='.2f')}\n\n{last}"
 
 
+def alone(results: dict) -> str:
+    lines = {f"one of {count}": lambda r, at=at: f"{r[at]:.2f}" for at, count in enumerate((8, 64))}
+    return table("bytes read over its share", results, lines)
+
+
 TABLES = {
+    "alone": alone,
     "packs": packs,
     "import": importing,
     "throughput": throughput,

@@ -47,7 +47,7 @@ def main() -> None:
     trainer = lancefeed.Trainer(
         model,
         args,
-        train_dataset=train.pack("tokens", 64, eos=EOS).shuffle(seed=1),
+        train_dataset=train.shuffle(seed=1).pack("tokens", 64, eos=EOS),
         eval_dataset=held_out.pack("tokens", 64, eos=EOS).take(4),
     )
     trainer.train(resume_from_checkpoint=get_last_checkpoint(run))

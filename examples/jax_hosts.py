@@ -49,7 +49,7 @@ def main() -> None:
     saved = json.loads(args.checkpoint.read_text()) if args.checkpoint.exists() else {}
     feed = (
         lancefeed.Feed(args.uri)
-        .shuffle(seed=0, spread=256)
+        .shuffle(seed=0)
         .batch(GLOBAL_BATCH, drop_remainder=True)
         .repeat()
         .as_supervised("pixels", "label")

@@ -31,7 +31,7 @@ def main() -> None:
     strategy = tf.distribute.MultiWorkerMirroredStrategy()
     dataset = (
         lancefeed.from_lance(args.uri, version=args.version)
-        .shuffle(seed=args.seed, spread=256)
+        .shuffle(seed=args.seed)
         .batch(GLOBAL_BATCH, pad_remainder=True)
         .as_supervised("pixels", "label", "_valid")
     )

@@ -28,7 +28,7 @@ def main() -> None:
     distributed.init_process_group("gloo")
     loader = (
         lancefeed.Feed(args.uri)
-        .shuffle(seed=0, spread=256)
+        .shuffle(seed=0)
         .batch(GLOBAL_BATCH, drop_remainder=True)
         .repeat()
         .as_supervised("pixels", "label")

@@ -143,7 +143,7 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [heading.lower().strip("`").replace(" ", "-") for heading in headings]
 
 
 def test_every_flag_and_metric_is_documented():

@@ -1,6 +1,6 @@
 """Which documents make up each packed sequence. Stored states depend on this arithmetic."""
 
-from collections.abc import Callable, Iterable, Iterator, MutableMapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, MutableMapping
 from dataclasses import dataclass
 from itertools import chain
 
@@ -9,7 +9,6 @@ import numpy as np
 from lancefeed_core.arrays import Indices, ceil_div, groups, ranges, running_total
 
 MAX_LENGTH = 1 << 24
-_BLOCK_DOCUMENTS = 256
 _GROUP_SEQUENCES, _MAX_GROUP_DOCUMENTS = 256, 1 << 15
 _GROUPS_AT_ONCE, _MAX_HELD_DOCUMENTS = 512, 1 << 21
 _WINDOW_TOKENS, _MIN_WINDOW_ROWS, _MAX_WINDOW_ROWS = 1 << 23, 1024, 1 << 19
@@ -34,6 +33,11 @@ class Segments:
     def __getitem__(self, part: slice | Indices) -> "Segments":
         return Segments(*(each[part] for each in vars(self).values()))
 
+    @classmethod
+    def joined(cls, parts: Iterable["Segments"]) -> "Segments":
+        whole = cls(*map(np.concatenate, zip(*(vars(p).values() for p in parts), strict=True)))
+        return whole[np.argsort(whole.sequences, kind="stable")]
+
 
 @dataclass(frozen=True)
 class Joined:
@@ -43,13 +47,14 @@ class Joined:
 
     length: int
     marks: int  # the items that are added to each document
+    block: int = 256
 
     def index(self, lengths: Iterable[Indices]) -> Indices:
         sums, rest = [], np.zeros(0, np.int64)
         for part in lengths:
             sizes = np.append(rest, part + self.marks)
-            whole = len(sizes) - len(sizes) % _BLOCK_DOCUMENTS
-            sums.append(sizes[:whole].reshape(-1, _BLOCK_DOCUMENTS).sum(axis=1))
+            whole = len(sizes) - len(sizes) % self.block
+            sums.append(sizes[:whole].reshape(-1, self.block).sum(axis=1))
             rest = sizes[whole:]
         return running_total(np.concatenate([*sums, [rest.sum()]]))
 
@@ -64,7 +69,7 @@ class Joined:
         stops = np.minimum(firsts + self.length, index[-1])
         low, high = (index.searchsorted(at, "right") - 1 for at in (firsts, stops - 1))
         blocks = np.unique(ranges(low, high + 1 - low))
-        numbers = (blocks[:, None] * _BLOCK_DOCUMENTS + np.arange(_BLOCK_DOCUMENTS)).ravel()
+        numbers = (blocks[:, None] * self.block + np.arange(self.block)).ravel()
         sizes, there = np.zeros_like(numbers), numbers[numbers < documents]
         sizes[: len(there)] = lengths_of(there) + self.marks
         ends = (sizes.reshape(len(blocks), -1).cumsum(1) + index[blocks, None]).ravel()
@@ -84,7 +89,7 @@ class Group:
 
     order: np.ndarray  # their places in the group, by sequence
     starts: Indices  # of each sequence in that
-    lengths: Indices
+    lengths: np.ndarray
 
     @property
     def nbytes(self) -> int:
@@ -106,9 +111,8 @@ class Whole:
     def index(self, lengths: Iterable[Indices]) -> Indices:
         counts = [np.zeros((1, 2), np.int64)]
         for some, edges in self._in_groups(lengths):
-            packed = [len(group.starts) - 1 for group in self._packed(some, edges)]
-            filled = np.add.reduceat(self._filled(some), edges[:-1])
-            counts.append(np.stack([np.diff(edges), packed + filled], axis=1))
+            sequences = self.sequences_in(some, edges) + self._filled_in(some, edges)
+            counts.append(np.stack([np.diff(edges), sequences], axis=1))
         return np.concatenate(counts).cumsum(axis=0)
 
     def count(self, index: Indices) -> int:
@@ -120,24 +124,36 @@ class Whole:
         sequences: Indices,
         _: int,
         lengths_of: LengthsOf,
-        kept: MutableMapping[int, Group],
+        kept: MutableMapping[Hashable, Group],
     ) -> Segments:
         holders = index[:, 1].searchsorted(sequences, "right") - 1
-        found = {number: kept.get(number) for number in np.unique(holders).tolist()}
+        found = {number: kept.get((self, number)) for number in np.unique(holders).tolist()}
         missing = np.array([number for number, group in found.items() if not group], np.int64)
         for first in range(0, len(missing), _GROUPS_AT_ONCE):
             some = missing[first : first + _GROUPS_AT_ONCE]
-            sizes = index[some + 1, 0] - index[some, 0]
-            packed = self._packed(lengths_of(ranges(index[some, 0], sizes)), running_total(sizes))
+            sizes, counts = (index[some + 1] - index[some]).T
+            lengths, edges = lengths_of(ranges(index[some, 0], sizes)), running_total(sizes)
+            packed = self.packed_into(counts - self._filled_in(lengths, edges), lengths, edges)
             for number, group in zip(some.tolist(), packed, strict=True):
-                found[number] = kept[number] = group
+                found[number] = kept[self, number] = group
         parts, by_group = [], np.argsort(holders, kind="stable")
         for number, part in groups(holders[by_group]):
             (first_document, first_sequence), asked = index[number], by_group[part]
             own, places, *rest = self._in_group(found[number], sequences[asked] - first_sequence)
-            parts.append([asked[own], first_document + places, *rest])
-        joined = Segments(*map(np.concatenate, zip(*parts, strict=True)))
-        return joined[np.argsort(joined.sequences, kind="stable")]
+            parts.append(Segments(asked[own], first_document + places, *rest))
+        return Segments.joined(parts)
+
+    def sequences_in(self, lengths: Indices, edges: Indices) -> Indices:
+        """Of each group, without those that split documents fill."""
+        return np.array([len(group.starts) - 1 for group in self.packed(lengths, edges)])
+
+    def packed_into(self, counts: Indices, lengths: Indices, edges: Indices) -> list[Group]:
+        """With as many sequences as `sequences_in` gave."""
+        return self.packed(lengths, edges)
+
+    def weights(self, documents: int) -> Indices | None:
+        """For each place in a group, what its size is multiplied by to decide its turn."""
+        return None
 
     def sizes(self, lengths: Indices) -> Indices:
         """What is packed of each document."""
@@ -150,6 +166,9 @@ class Whole:
         """The sequences that each document fills by itself, before its last part."""
         return np.maximum(0, lengths + self.marks - 1) // self.length * (self.overlong == "split")
 
+    def _filled_in(self, lengths: Indices, edges: Indices) -> Indices:
+        return np.add.reduceat(self._filled(lengths), edges[:-1])
+
     def _in_group(self, group: Group | None, sequences: Indices) -> list[Indices]:
         assert group
         beyond = sequences - (len(group.starts) - 1)
@@ -157,14 +176,15 @@ class Whole:
         starts = group.starts[sequences[packed]]
         counts = group.starts[sequences[packed] + 1] - starts
         places = group.order[ranges(starts, counts)].astype(np.int64)
-        owners, lengths = np.repeat(packed, counts), group.lengths[places]
+        owners, own = np.repeat(packed, counts), group.lengths.astype(np.int64)
+        lengths = own[places]
         found = [owners, places, self._filled(lengths) * self.length, self.sizes(lengths), lengths]
         if not len(filled):
             return found
-        before = running_total(self._filled(group.lengths))
+        before = running_total(self._filled(own))
         places = before.searchsorted(beyond[filled], "right") - 1
         starts = (beyond[filled] - before[places]) * self.length
-        more = [filled, places, starts, np.full_like(filled, self.length), group.lengths[places]]
+        more = [filled, places, starts, np.full_like(filled, self.length), own[places]]
         return list(map(np.concatenate, zip(found, more, strict=True)))
 
     def _in_groups(self, lengths: Iterable[Indices]) -> Iterator[tuple[Indices, Indices]]:
@@ -186,29 +206,38 @@ class Whole:
                 yield held[some[0] : some[-1]], some - some[0]
             held = held[edges[-1] :]
 
-    def _packed(self, lengths: Indices, edges: Indices) -> list[Group]:
+    def packed(self, lengths: Indices, edges: Indices) -> list[Group]:
         sizes = self.sizes(lengths)
-        order, counts = _first_fit(sizes, edges, self.length)
+        order, counts = _first_fit(
+            sizes, edges, self.length, self.weights(int(np.diff(edges).max()))
+        )
         starts, kept = running_total(counts), running_total(np.sign(sizes))[edges]
-        firsts = starts.searchsorted(kept)
+        firsts, narrow = (
+            starts.searchsorted(kept),
+            lengths.astype(np.min_scalar_type(lengths.max())),
+        )
         return [
             Group(
                 (order[kept[at] : kept[at + 1]] - edges[at]).astype(np.uint16),
                 starts[firsts[at] : firsts[at + 1] + 1] - kept[at],
-                lengths[edges[at] : edges[at + 1]].copy(),
+                narrow[edges[at] : edges[at + 1]].copy(),
             )
             for at in range(len(edges) - 1)
         ]
 
 
-def _first_fit(sizes: np.ndarray, edges: Indices, length: int) -> tuple[Indices, Indices]:
+def _first_fit(
+    sizes: np.ndarray, edges: Indices, length: int, weights: Indices | None
+) -> tuple[Indices, Indices]:
     """The documents by sequence, and how many each sequence has. The groups go side by side."""
     counts = np.diff(edges)
     groups, most = np.arange(len(counts)), int(counts.max())
     is_there = np.arange(most) < counts[:, None]
     table = np.zeros(is_there.shape, np.int16 if length < 1 << 15 else np.int32)
     table[is_there] = sizes
-    longest_first = np.argsort(-table, axis=1, kind="stable")
+    longest_first = np.argsort(
+        -table if weights is None else table * -weights, axis=1, kind="stable"
+    )
     turns = np.take_along_axis(table, longest_first, 1).T.copy()
     # First fit leaves at most one sequence half empty.
     room = np.full((len(counts), 2 * _GROUP_SEQUENCES + 2), length, table.dtype)

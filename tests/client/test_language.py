@@ -232,3 +232,29 @@ def test_a_stored_state_resumes(name):
     saved = json.loads((REPOSITORY / f"tests/stored/format2/{name}.json").read_text())
     rest = elements(stored_chains()[name].resume(saved["state"]))
     assert [batch["tokens"] for batch in rest] == saved["rest"]
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_shuffle_before_pack_packs_anew_in_each_epoch(feed, whole):
+    table = documents(900, 1000)
+    rows, tokens = feed(table, max_rows_per_file=250), table["tokens"].combine_chunks().flatten()
+    batches = rows.shuffle(seed=3).pack("tokens", 64, eos=2, whole=whole).batch(8)
+    epochs = [flat(batch["tokens"] for batch in elements(batches)) for _ in range(3)]
+    for sequences in epochs:
+        assert len(sequences) == len(epochs[0]) and -(-len(sequences) // 8) == len(batches)
+        assert sorted(filter(None, flat(sequences))) == sorted(tokens.to_pylist() + [2] * 900)
+    assert len({*map(tuple, epochs[0])} & {*map(tuple, epochs[1])}) < 3
+    state = json.loads(json.dumps(batches.epoch(1).split(4, 3).state(5)))
+    hosts = [elements(batches.resume(state).split(2, host)) for host in range(2)]
+    joined = (a["tokens"] + b["tokens"] for a, b in zip(*hosts, strict=True))
+    assert flat(joined) == epochs[1][40:]
+    assert flat(batch["tokens"] for batch in elements(batches.repeat(3))) == flat(epochs)
+    fragments, places = divmod(batches.epoch(2).origins(0)["_rowid"].to_numpy(), 1 << 32)
+    named = table["tokens"].take(250 * fragments + places)
+    assert {*flat(epochs[2][:8])} - {0, 2} <= {*flat(named.to_pylist())}
+    once = rows.shuffle(3, reshuffle_each_iteration=False).pack("tokens", 64, whole=whole)
+    assert elements(once) == elements(once)
+    with pytest.raises(ValueError, match="another seed"):
+        rows.shuffle(seed=4).pack("tokens", 64, eos=2, whole=whole).batch(8).resume(state)
+    with pytest.raises(ValueError, match="cannot be exact"):
+        rows.shuffle(exact=True).pack("tokens", 64)

@@ -31,8 +31,9 @@ def test_random_chains_on_a_cold_and_a_warm_cache(write, root, caching):
         chain = model.random_chain(f"{caching.url}/{name}", counting, seed)
         model.check_reading(chain)  # its first read fills the cache, and the later ones use it
         called.update(call[0] for call in chain.calls)
+        called["anew"] += chain.is_anew
         if "id" in chain.names and not any(call[0] == "split" for call in chain.calls):
             order = [element["id"] for element in model.as_elements(chain)]
             assert by_fingerprint.setdefault(chain.feed.fingerprint, order) == order
-    assert min(called[call] for call in (*model.CLAUSES, *model.STAGES, *model.FORMS)) >= 3
+    assert min(called[call] for call in (*model.CLAUSES, *model.STAGES, *model.FORMS, "anew")) >= 3
     assert caching.metric("disk_cache_hit_bytes_total") > 0

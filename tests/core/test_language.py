@@ -12,8 +12,8 @@ from lancefeed_core.order.bucket import Bucket
 from lancefeed_core.order.mix import Mix
 from lancefeed_core.order.order import Order
 from lancefeed_core.order.schedule import Schedule
-from lancefeed_core.order.shuffle import Shuffle
 from lancefeed_core.order.split import Split
+from lancefeed_core.order.stored.lanes import Shuffle
 from lancefeed_core.packing import Joined, Whole
 
 # Not from a library's generator, which golden values could not rely on.

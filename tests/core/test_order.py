@@ -11,9 +11,9 @@ from lancefeed_core.order.batch import Batch
 from lancefeed_core.order.order import Order
 from lancefeed_core.order.permutation import permute
 from lancefeed_core.order.repeat import Repeat
-from lancefeed_core.order.shuffle import Shuffle
 from lancefeed_core.order.slice import Slice
 from lancefeed_core.order.split import Split
+from lancefeed_core.order.stored.lanes import Shuffle
 from lancefeed_core.order.windows import window_rows_for
 from lancefeed_core.planning.pieces import Pieces
 from lancefeed_wire.v1 import lancefeed_pb2 as pb

@@ -18,9 +18,9 @@ from lancefeed._reader.read_ahead import Reader
 from lancefeed_core.order.batch import Batch
 from lancefeed_core.order.order import Order
 from lancefeed_core.order.repeat import Repeat
-from lancefeed_core.order.shuffle import Shuffle
 from lancefeed_core.order.slice import Slice
 from lancefeed_core.order.split import Split
+from lancefeed_core.order.stratified import Stratified
 from lancefeed_core.planning.pieces import Pieces
 from lancefeed_wire import protocol
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
@@ -59,7 +59,7 @@ def test_generated_stubs_and_pyarrow_are_enough_to_read(channel, write, start_wo
 
 def test_any_worker_gives_the_same_page(channel, large, start_worker):
     query, _ = pinned(FeedStub(channel).Plan, large)
-    order = Order(200_000, (Shuffle(1, True, False, 50_000), Batch(10_000)))
+    order = Order(200_000, (Stratified(1, True, False, 50_000), Batch(10_000)))
     call = fetch_call(pb.FetchRequest(query=query, order=order.to_proto()), 3, 7, 8, 0, 1)
 
     def page(opened):
@@ -154,7 +154,7 @@ def mutate(message, rng):
 def test_no_request_crashes_the_worker_or_shows_its_paths(channel, worker, write, root):
     rng = random.Random(0)
     query, _ = pinned(FeedStub(channel).Plan, write(numbered(50)), "id > 4", select("id", "text"))
-    stages = (Slice(1), Shuffle(1, True, False, 16), Repeat(2), Batch(4), Repeat(), Slice(0, 2))
+    stages = (Slice(1), Stratified(1, True, False, 16), Repeat(2), Batch(4), Repeat(), Slice(0, 2))
     order = Order(45, stages, Split(2, 1)).to_proto()
     seeds = {
         "/lancefeed.v1.Feed/List": pb.ListRequest(folder="absent"),
@@ -194,7 +194,7 @@ def test_sixty_four_clients_all_finish_within_the_memory_budget(start_worker, la
     worker = start_worker("--memory-mib", 256)
     connection = connect(f"{worker.url}/{large}", timeout=5)
     query, plan = pinned(lambda request: connection.plan(request.query), large, protocol.OURS)
-    pieces = Pieces(Order(plan.rows, (Shuffle(1, True, False, 12_000), Batch(4000))), 1032, 2)
+    pieces = Pieces(Order(plan.rows, (Stratified(1, True, False, 12_000), Batch(4000))), 1032, 2)
     source = Source(connection, query, pieces, pa.ipc.read_schema(pa.py_buffer(plan.schema)))
 
     def client(epoch):

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from lancefeed_core.order.batch import Batch
 from lancefeed_core.order.order import Order
-from lancefeed_core.order.shuffle import Shuffle
 from lancefeed_core.order.slice import Slice
+from lancefeed_core.order.stratified import Stratified
 from lancefeed_server.delivery.worker import Worker
 from lancefeed_server.storage.root import Root
 from lancefeed_server.storage.selection import Selection
@@ -44,7 +44,7 @@ def test_rows_come_as_lance_gives_them_after_every_kind_of_edit(write, root, loc
         for sql in ["true", "id >= 650", "id % 200 = 7 OR id < 9"]:
             rows = stored.to_table(filter=sql, use_scalar_index=False).to_pylist()
             assert read_rows(local, name, sql) == rows
-            stages = (Shuffle(1, True, False, 400), Batch(16), Slice(0, 3, 20))
+            stages = (Stratified(1, True, False, 400), Batch(16), Slice(0, 3, 20))
             order = Order(len(rows), stages)
             expected = [rows[rank] for rank in order.row_numbers(0, order.steps, 0)]
             assert read_rows(local, name, sql, stages=stages) == expected

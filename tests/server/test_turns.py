@@ -13,8 +13,8 @@ import lancefeed
 from lancefeed_core.order.batch import Batch
 from lancefeed_core.order.order import Order
 from lancefeed_core.order.repeat import Repeat
-from lancefeed_core.order.shuffle import Shuffle
 from lancefeed_core.order.split import Split
+from lancefeed_core.order.stratified import Stratified
 from lancefeed_server.request.admission import Budget
 from lancefeed_wire import frames
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
@@ -45,7 +45,7 @@ def test_streams_that_nobody_reads_give_way_and_lose_nothing(start_worker, large
     worker = start_worker("--memory-mib", 256)
     with grpc.insecure_channel(worker.address) as channel:
         query, plan = pinned(FeedStub(channel).Plan, large)
-        order = Order(plan.rows, (Shuffle(1, True, False, 30_000), Batch(1000)))
+        order = Order(plan.rows, (Stratified(1, True, False, 30_000), Batch(1000)))
         request = pb.ReadRequest(query=query, order=order.to_proto(), stop_step=60)
         read = channel.unary_stream("/lancefeed.v1.Feed/Read")
         stalled = [read(request.SerializeToString()) for _ in range(5)]

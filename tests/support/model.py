@@ -61,6 +61,7 @@ class Model:
     touched: set = field(default_factory=set)  # by a function that might have changed them
     ends_sql: bool = False
     is_packed: bool = False
+    is_anew: bool = False
     of_epoch: object = None  # from an epoch to its elements, once the order has begun
     epoch: int = 0
     batch_rows: int = 0
@@ -183,6 +184,8 @@ def _with_context(m):
 def _pack(m):
     if m.ends_sql or "tokens" not in m.names or not m.rows:
         return
+    if m.rng.random() < 0.4:
+        return _pack_anew(m)
     m.call("pack", "tokens", 5, eos=2)
     items = [(t, row["id"]) for row in m.rows for t in [*row["tokens"], 2]]
     m.rows = []
@@ -193,6 +196,23 @@ def _pack(m):
         own = {"tokens": tokens, "segment_ids": segments, "positions": positions}
         m.rows.append({name: [*v, *[0] * (5 - len(v))] for name, v in own.items()})
     m.names, m.is_packed = [], True
+    m.add(*m.rows[0])
+
+
+def _pack_anew(m):
+    """No model can tell the packings, so each is read once, and must hold every item."""
+    m.call("shuffle", seed=m.rng.randrange(2))
+    m.call("pack", "tokens", 5, eos=2, whole=m.rng.random() < 0.5)
+    packed, items = m.feed, sorted(t for row in m.rows for t in [*row["tokens"], 2])
+
+    @cache
+    def of_epoch(epoch):
+        rows = elements(packed.epoch(epoch))
+        assert sorted(token for row in rows for token in row["tokens"] if token) == items
+        return rows
+
+    m.names, m.is_packed, m.of_epoch = [], True, of_epoch
+    m.is_anew, m.rows = True, of_epoch(0)
     m.add(*m.rows[0])
 
 
@@ -271,7 +291,7 @@ def _slice(m, call, *arguments, kept):
     last = next((call[0] for call in reversed(m.calls) if call[0] not in ("take", "skip")), None)
     m.call(call, *arguments)
     m.is_plain = False
-    if last != "shuffle" or call == "shard":
+    if last != "shuffle" or call == "shard" or m.is_anew:
         return m.then(lambda found: found[kept])
     rows, seed = m.of_epoch(0)[kept], m.seed
     m.of_epoch = lambda epoch: [rows[at] for at in _reordering(m.counting, len(rows), seed, epoch)]
@@ -405,7 +425,7 @@ def random_chain(uri, counting, seed, form_chance=0.5):
     if unusable & {*m.names}:
         m.names = [name for name in m.names if name not in unusable]
         m.call("select", m.names)
-    m.of_epoch = lambda epoch: m.rows
+    m.of_epoch = m.of_epoch or (lambda epoch: m.rows)
     some(STAGES, rng.randrange(5))
     m.epoch = rng.randrange(3)
     m.call("epoch", m.epoch)

@@ -8,6 +8,7 @@ _SIZES = {
         *("_PIECE_BYTES_PER_COLUMN", "_MAX_WINDOW_BYTES"),
     ],
     "lancefeed_core.order.windows": ["_WINDOW_STORED_BYTES"],
+    "lancefeed_core.order.stratified": ["_LARGE_ROWS_IN_WINDOW"],
     "lancefeed._reader.read_ahead": ["_HELD_BYTES", "_MIN_ALLOWANCE_BYTES"],
 }
 _SECONDS = {

@@ -88,3 +88,31 @@ def format_3_meanings(root=STORED, version=None):
         "filled": gaps.filter("gaps > 1").with_columns({"x": "gaps + id"}).batch(2),
         "twins": photos.batch(1),
     }
+
+
+def windowed_chains(root=STORED):
+    """Their states, of formats 3 and 4, have windows of 3,000 rows."""
+    rows = lancefeed.Feed(f"{root}/format4/long", columns="id")
+    return {
+        "windows": rows.shuffle(seed=1).batch(8),
+        "few_stretches": rows.shuffle(seed=1, spread=16).batch(8),
+    }
+
+
+def format_4_chains(root=STORED):
+    long = lancefeed.Feed(f"{root}/format4/long", columns="id")
+    rows = lancefeed.Feed(f"{root}/format1/rows")
+    anew = rows.shuffle(seed=3).pack("tokens", 6, eos=2)
+    return windowed_chains(root) | {
+        "by_row": long.random_split([0.7, 0.3], seed=2)[1].shuffle(seed=1).batch(8),
+        "reordered": long.shuffle(seed=2).skip(100).batch(8),
+        "anew": anew.batch(2),
+        "anew_whole": rows.shuffle().pack("tokens", 6, whole=True, overlong="split").batch(2),
+        "mixed": lancefeed.mix([anew, rows.pack("tokens", 6).shuffle()], [2, 1]).batch(3).take(9),
+        "seeded": rows.select("id").transform("seeded").shuffle(seed=2).batch(4),
+    }
+
+
+def checkpointed_split(root, transport):
+    rows = lancefeed.from_lance(f"{root}/format1/rows", version=2, transport=transport)
+    return rows.select("id").random_split([0.8, 0.2])[0].shuffle(seed=4).batch(3)

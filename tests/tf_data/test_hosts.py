@@ -40,7 +40,7 @@ def test_each_epoch_has_its_own_order_by_repeat_or_by_iterating_again(rows):
     epochs = [ids(dataset)[0] for _ in range(3)]
     assert len(set(map(tuple, epochs))) == 3
     assert ids(dataset.repeat(3)) == epochs
-    assert ids(dataset.skip(0).map(lambda batch: batch).repeat(3)) == epochs
+    assert ids(rows.shuffle(seed=5).batch(103).map(lambda batch: batch).repeat(3)) == epochs
     assert flat(ids(rows.repeat(3).shuffle(10, seed=5).batch(50))) == flat(epochs)
     once = rows.shuffle(seed=5, reshuffle_each_iteration=False).batch(103)
     assert ids(once) == ids(once) == epochs[:1]

@@ -10,7 +10,7 @@ from lancefeed._chain.earlier import as_format_3
 from lancefeed._feed import feed_of
 from support import arrays
 from support.processes import REPOSITORY, WorkerProcess
-from support.stored import checkpointed_mix
+from support.stored import checkpointed_mix, checkpointed_split
 from support.tensors import ids
 
 STORED = REPOSITORY / "tests/stored/format1"
@@ -73,3 +73,11 @@ def test_a_stored_checkpoint_of_a_mix_restores(stored_worker, written_with):
     found = next_ids(iterator, steps)
     assert found[:3] == [[3, 38, 37], [6, 11, 22], [34, 9, 12]]
     assert found == arrays.ids(as_feed(dataset).epoch(0).skip(20).take(steps))
+
+
+@pytest.mark.parametrize("written_with", ["stream", "graph"])
+def test_a_stored_checkpoint_of_a_later_epoch_restores(stored_worker, written_with):
+    dataset = checkpointed_split(stored_worker.url, written_with)
+    iterator, path = iter(dataset), STORED.parent / f"format4/{written_with}"
+    tf.train.Checkpoint(data=iterator).read(str(path)).assert_consumed()
+    assert [ids(iterator), ids(dataset)] == json.loads(path.with_suffix(".json").read_text())

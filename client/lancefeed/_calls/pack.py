@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -19,6 +20,8 @@ from lancefeed_core.columns.describe import IGNORED_LABEL, are_labels
 from lancefeed_core.columns.form import Form
 from lancefeed_core.columns.schemas import is_list
 from lancefeed_core.messages import unknown
+from lancefeed_core.order.anew import Anew
+from lancefeed_core.order.stratified import Stratified
 from lancefeed_core.query.pack import Pack
 from lancefeed_core.query.select import quote_name
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
@@ -41,7 +44,8 @@ def pack(
 ) -> Self:
     """Joins documents into sequences: `pack("tokens", 4096, eos=2)`.
 
-    Each row then has `column`, `segment_ids` (from 1; 0 is padding) and `positions`.
+    Each row then has `column`, `segment_ids` (from 1; 0 is padding) and `positions`. After
+    `shuffle`, the documents are packed anew in each epoch.
 
     Args:
         column: A list of numbers, or several that are aligned.
@@ -57,10 +61,12 @@ def pack(
             and -100 for `labels`.
     """
     chain = self._chain
-    if chain.stages or chain.form != Form():
-        raise ValueError(
-            "pack() makes new rows, so put it before shuffle, batch, mix, take and the like"
-        )
+    shuffle = chain.stages[0] if len(chain.stages) == 1 else None
+    anew = Anew(shuffle.seed, shuffle.reshuffle) if isinstance(shuffle, Stratified) else None
+    if (chain.stages and not anew) or chain.form != Form():
+        raise ValueError("pack() makes new rows, so put it before batch, mix, take and the like")
+    if isinstance(shuffle, Stratified) and shuffle.exact:
+        raise ValueError("a shuffle before pack() cannot be exact: leave exact=True out")
     if overlong not in _OVERLONG:
         raise ValueError(f"overlong is 'raise', 'split', 'truncate' or 'drop', not {overlong!r}")
     if not flag("whole", whole) and overlong != "raise":
@@ -79,8 +85,9 @@ def pack(
         overlong=_OVERLONG[overlong],
         bos=tuple((pads | bos)[name] for name in names) if bos else (),
         padding=tuple((labels | given).get(name, "null") for name in names),
+        seed=anew.seed if anew else None,
     )
-    return self._derive(chain.with_clause(clause))
+    return self._derive(replace(chain.with_clause(clause), stages=(anew,) if anew else ()))
 
 
 def _holds_labels(chain: Chain, name: str) -> bool:

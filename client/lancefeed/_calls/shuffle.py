@@ -5,11 +5,12 @@ from dataclasses import replace
 from lancefeed._arguments import flag, integer
 from lancefeed._calls.chained import Self
 from lancefeed._chain.chain import Chain
+from lancefeed._chain.earlier import shuffle_in_format_3
 from lancefeed_core.order.batch import Batch
 from lancefeed_core.order.repeat import Repeat
-from lancefeed_core.order.shuffle import Shuffle
-from lancefeed_core.order.spread import Spread
+from lancefeed_core.order.shuffle import check_spread
 from lancefeed_core.order.stage import Stage
+from lancefeed_core.order.stratified import Stratified
 
 
 def shuffle(
@@ -31,8 +32,8 @@ def shuffle(
         reshuffle_each_iteration: Whether each epoch has an order of its own.
         buffer_size: Taken for the sake of tf.data's habits. It changes nothing.
         exact: Uniform at any size, at the price of random reads.
-        spread: Each host's batch draws on about this many separate places of the table, or on
-            one for each of its rows. Set it for many hosts, or for sorted data.
+        spread: How many stretches of the table each batch draws on; 1,024 by default. Fewer read
+            faster, and more mix better.
     """
     chain = self._chain
     if (first, buffer_size) != (None, None) and chain.order.batch and not (exact or spread):
@@ -47,12 +48,16 @@ def shuffle(
         (table,), seed = chain.tables, integer("seed", first)
         chain = replace(chain, input=replace(table, ignored_seeds=table.ignored_seeds | {seed}))
     seed = 0 if seed is None else integer("seed", seed)
-    window_rows = chain.tables[0].plan.window_rows
-    stage: Stage = Shuffle(seed, reshuffle, flag("exact", exact), window_rows)
     if spread is not None:
+        check_spread(spread := integer("spread", spread))
         if exact:
             raise ValueError("exact=True draws each row from anywhere: leave spread out")
-        stage = Spread(seed, reshuffle, window_rows, integer("spread", spread))
+    table = chain.tables[0]
+    stage: Stage = Stratified(
+        seed, reshuffle, flag("exact", exact), table.plan.window_rows, spread or 0
+    )
+    if table.means_as_format_3:
+        stage = shuffle_in_format_3(stage)
     return self._derive(_inserted(chain, stage), is_new_run=True)
 
 

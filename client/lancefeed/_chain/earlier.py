@@ -12,6 +12,9 @@ from lancefeed._chain.table import Table
 from lancefeed_core.order.reorder import Reorder
 from lancefeed_core.order.shuffle import Shuffling
 from lancefeed_core.order.stage import Stage
+from lancefeed_core.order.stored.lanes import Shuffle
+from lancefeed_core.order.stored.spread import Spread
+from lancefeed_core.order.stratified import Stratified
 
 
 def as_format_3(chain: Chain) -> Chain:
@@ -68,12 +71,20 @@ def _with_sources(chain: Chain, chains: list[Chain]) -> Chain:
     return replace(chain, input=replace(chain.mixture, sources=tuple(sources)))
 
 
+def shuffle_in_format_3(stage: Stage) -> Stage:
+    if not isinstance(stage, Stratified):
+        return stage
+    if stage.spread:
+        return Spread(stage.seed, stage.reshuffle, stage.window_rows, stage.spread)
+    return Shuffle(stage.seed, stage.reshuffle, stage.exact, stage.window_rows)
+
+
 def _stages(stages: tuple[Stage, ...], table: Table) -> tuple[Stage, ...]:
     """`take` and `skip` cut each epoch's own order, and a seed by position was a buffer size."""
     found: list[Stage] = []
     for at, stage in enumerate(stages):
         if isinstance(stage, Shuffling):
-            shuffle: Any = stage
+            shuffle: Any = shuffle_in_format_3(stage)
             is_held_still = any(isinstance(each, Reorder) for each in stages[at:])
             seed = 0 if stage.seed in table.ignored_seeds else stage.seed
             found.append(replace(shuffle, seed=seed, reshuffle=stage.reshuffle or is_held_still))

@@ -35,6 +35,10 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
+def _nothing() -> None:
+    """Unlike a lambda, it can be pickled."""
+
+
 @dataclass
 class Trace:
     """One try at a read, as its endpoint fills it in."""
@@ -45,7 +49,7 @@ class Trace:
     seconds: dict[str, float] = field(default_factory=dict)  # as the worker last told them
     started: float = field(default_factory=time.perf_counter)
     told_at: float = 0.0
-    ask: Callable[[], None] = field(default=lambda: None)  # has an embedded worker tell them
+    ask: Callable[[], None] = field(default=_nothing)  # has an embedded worker tell them
 
     def tell(self, seconds: dict[str, float]) -> None:
         if seconds:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lancefeed_core.arrays import Indices, ceil_div, running_total
+from lancefeed_core.order.anew import Anew
 from lancefeed_core.order.batch import Batch
 from lancefeed_core.order.bucket import Bucket
 from lancefeed_core.order.located import ADDED_TYPES, Located
@@ -22,17 +23,21 @@ from lancefeed_core.order.rebatch import Rebatch
 from lancefeed_core.order.reorder import Reorder
 from lancefeed_core.order.repeat import Repeat
 from lancefeed_core.order.schedule import Schedule
-from lancefeed_core.order.shuffle import Shuffle, Shuffling
 from lancefeed_core.order.slice import Slice
 from lancefeed_core.order.split import Split
-from lancefeed_core.order.spread import Spread
 from lancefeed_core.order.stage import MAX_POSITION, Level, Stage, Table, check_position, stack
+from lancefeed_core.order.stored.lanes import Shuffle
+from lancefeed_core.order.stored.spread import Spread
+from lancefeed_core.order.stratified import Stratified
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 MAX_STAGES = 32
 _KINDS: dict[str, Any] = {
     kind.__name__.lower(): kind
-    for kind in (Slice, Repeat, Shuffle, Spread, Batch, Mix, Bucket, Schedule, Rebatch, Reorder)
+    for kind in (
+        *(Slice, Repeat, Stratified, Reorder, Anew, Batch, Bucket, Rebatch, Mix, Schedule),
+        *(Shuffle, Spread),
+    )
 }
 
 
@@ -134,6 +139,10 @@ class Order:
         return self._own(first, stop)[0]
 
     @property
+    def packs_anew(self) -> bool:
+        return any(isinstance(stage, Anew) for stage in self.stages[:1])
+
+    @property
     def is_one_source(self) -> bool:
         return self.mix is not None and self.mix.source is not None
 
@@ -193,7 +202,8 @@ class Order:
 
     def epoch_keys(self, located: Located) -> NDArray[np.uint64]:
         """For each row, a key that depends on the shuffle's seed and the row's epoch."""
-        seed = next((stage.seed for stage in self.stages if isinstance(stage, Shuffling)), 0)
+        seeds = (stage.shuffle_seed for stage in self.stages)
+        seed = next((each for each in seeds if each is not None), 0)
         return located.by_epoch(lambda epoch: derive_key(seed, epoch, "rows") >> 1).view(np.uint64)
 
     @property

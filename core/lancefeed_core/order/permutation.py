@@ -39,6 +39,12 @@ def uniform_draws(seeds: NDArray[np.uint64], count: int) -> NDArray[np.float64]:
     return (bits >> np.uint64(11)) * 2.0**-53
 
 
+def draws_below(bounds: Indices, key: int) -> Indices:
+    """A number from `range(bound)` for each."""
+    bits = scramble(np.arange(len(bounds), dtype=np.uint64), key)
+    return (bits % bounds.astype(np.uint64)).view(np.int64)
+
+
 def uniform_permutation(size: int, key: int) -> Indices:
     """All of a permutation of `range(size)`, by sorting on a hash."""
     index_mask = np.uint64((1 << size.bit_length()) - 1)

@@ -12,10 +12,11 @@ import numpy as np
 
 from lancefeed_core.arrays import Indices, groups
 from lancefeed_core.order.located import Located
-from lancefeed_core.order.permutation import derive_key, permute, scramble, uniform_permutation
+from lancefeed_core.order.permutation import derive_key, draws_below, permute, uniform_permutation
+from lancefeed_core.order.shuffle import ASSUMED_BATCH_ROWS
 from lancefeed_core.order.stage import Level, Stage, check_before_batch
 
-_LANES = 4096  # as a shuffle has them when it does not know the batch size
+_LANES = ASSUMED_BATCH_ROWS
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def _in_window(positions: Indices, rows: int, key: int) -> Indices:
     if rounds < 2:
         return permute(positions, rows, key)
     done, lanes = np.divmod(positions, _LANES)
-    turns = (scramble(np.arange(_LANES, dtype=np.uint64), key) % np.uint64(rounds)).view(np.int64)
+    turns = draws_below(np.full(_LANES, rounds), key)
     found = (done + turns[lanes]) % rounds * _LANES + uniform_permutation(_LANES, key)[lanes]
     is_left = done == rounds
     found[is_left] = rounds * _LANES + permute(lanes[is_left], rows % _LANES, key)

@@ -67,6 +67,10 @@ class Locality:
         return 1 if shards and shards[0] not in order.batching[1].later else order.step_rows
 
     @property
+    def block_rows(self) -> list[int]:
+        return self._shuffled[0].block_rows(self._shuffled[1]) if self._shuffled else []
+
+    @property
     def places(self) -> int | None:
         """About how many separate places of the table this split's batch draws on."""
         if not self.order.batch or self._is_scattered or self.order.steps == 0:
@@ -76,7 +80,8 @@ class Locality:
 
     @property
     def _is_scattered(self) -> bool:
-        return bool(self.order.measured_column) or self.order.levels[-1].is_mixed
+        order = self.order
+        return bool(order.measured_column) or order.levels[-1].is_mixed or order.packs_anew
 
     @property
     def _shuffled(self) -> tuple[Shuffling, Level] | None:

@@ -180,7 +180,10 @@ class Pieces:
             shards = self.locality.shards_of_windows
             epoch_steps = ceil_div(windows.rows, (batch.rows if batch else 1) * shards)
             if epoch_steps > steps:
-                return self._in_window(step, max(1, steps * windows.count // epoch_steps))
+                filling = steps * windows.count // epoch_steps
+                return self._in_window(
+                    step, self._merged(filling, epoch_steps * windows.start(1) // windows.rows)
+                )
             steps = min(steps, _MAX_PIECE_EPOCHS * epoch_steps)
         steps = ceil_div(steps, self.chunk_steps) * self.chunk_steps
         start = step - step % steps
@@ -193,12 +196,27 @@ class Pieces:
             yield first, end
             first = end
 
+    @property
+    def _most_window_bytes(self) -> int:
+        return _MAX_PIECE_BYTES if self.is_costly else _MAX_WINDOW_BYTES
+
+    def _merged(self, filling: int, window_steps: int) -> int:
+        """How many windows are read together: enough to fill a piece, or for long reads."""
+        merged, blocks = 1, self.locality.block_rows
+        for rows in blocks[:-1]:
+            steps = 2 * merged * window_steps
+            has_room = (
+                self.joint_bytes(steps) <= self._most_window_bytes and steps <= self._most_steps
+            )
+            if has_room and rows * self.row_bytes < _SHORT_RUN_BYTES * self.columns:
+                merged *= 2
+        return max(merged, filling // merged * merged)
+
     def _in_window(self, step: int, merged: int) -> tuple[int, int]:
         start, stop = self._cut.levels[-1].window_span(step, merged)
         steps = stop - start
         # Windows are sized by stored bytes, so data that compresses well can outgrow memory.
-        most_bytes = _MAX_PIECE_BYTES if self.is_costly else _MAX_WINDOW_BYTES
-        parts = min(steps, ceil_div(self.joint_bytes(steps), most_bytes))
+        parts = min(steps, ceil_div(self.joint_bytes(steps), self._most_window_bytes))
         parts = max(parts, ceil_div(steps, self._most_steps))
         part = even_part(steps, parts, step - start)
         return start + part * steps // parts, start + (part + 1) * steps // parts

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from lancefeed_core.packing import MAX_LENGTH, Joined, Whole
 from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.description import Description
+from lancefeed_core.repacking import GROUP_DOCUMENTS, Jumbled, Repacked
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 
@@ -19,6 +20,7 @@ class Pack(Clause):
     overlong: int
     bos: tuple[str, ...] = ()
     padding: tuple[str, ...] = ()
+    seed: int | None = None  # of a shuffle before it
 
     call = "pack()"
     is_slow_to_plan = ends_sql = True
@@ -45,6 +47,7 @@ class Pack(Clause):
             body.overlong,
             tuple(body.bos),
             tuple(body.padding),
+            body.seed if body.HasField("seed") else None,
         )
 
     def to_proto(self) -> pb.Clause:
@@ -55,13 +58,12 @@ class Pack(Clause):
         return bool(self.bos) + bool(self.eos)
 
     @property
-    def packing(self) -> Joined | Whole:
-        overlong = pb.Pack.Overlong.Name(self.overlong).lower()
-        return (
-            Whole(self.length, self.marks, overlong)
-            if self.whole
-            else Joined(self.length, self.marks)
-        )
+    def packing(self) -> Joined | Whole | Repacked:
+        sizes, overlong = (self.length, self.marks), pb.Pack.Overlong.Name(self.overlong).lower()
+        if self.seed is None:
+            return Whole(*sizes, overlong) if self.whole else Joined(*sizes)
+        each = Jumbled(*sizes, overlong) if self.whole else Joined(*sizes, GROUP_DOCUMENTS)
+        return Repacked(each, self.seed)
 
     @property
     def measured_column(self) -> str:

@@ -99,7 +99,7 @@ class Sample(_message.Message):
     def __init__(self, seed: _Optional[int] = ..., start: _Optional[float] = ..., stop: _Optional[float] = ..., by: _Optional[str] = ..., by_position: bool = ...) -> None: ...
 
 class Pack(_message.Message):
-    __slots__ = ("columns", "length", "eos", "whole", "lengths", "overlong", "bos", "padding")
+    __slots__ = ("columns", "length", "eos", "whole", "lengths", "overlong", "bos", "padding", "seed")
     class Overlong(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         REFUSE: _ClassVar[Pack.Overlong]
@@ -118,6 +118,7 @@ class Pack(_message.Message):
     OVERLONG_FIELD_NUMBER: _ClassVar[int]
     BOS_FIELD_NUMBER: _ClassVar[int]
     PADDING_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
     columns: _containers.RepeatedScalarFieldContainer[str]
     length: int
     eos: _containers.RepeatedScalarFieldContainer[str]
@@ -126,7 +127,8 @@ class Pack(_message.Message):
     overlong: Pack.Overlong
     bos: _containers.RepeatedScalarFieldContainer[str]
     padding: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, columns: _Optional[_Iterable[str]] = ..., length: _Optional[int] = ..., eos: _Optional[_Iterable[str]] = ..., whole: bool = ..., lengths: _Optional[str] = ..., overlong: _Optional[_Union[Pack.Overlong, str]] = ..., bos: _Optional[_Iterable[str]] = ..., padding: _Optional[_Iterable[str]] = ...) -> None: ...
+    seed: int
+    def __init__(self, columns: _Optional[_Iterable[str]] = ..., length: _Optional[int] = ..., eos: _Optional[_Iterable[str]] = ..., whole: bool = ..., lengths: _Optional[str] = ..., overlong: _Optional[_Union[Pack.Overlong, str]] = ..., bos: _Optional[_Iterable[str]] = ..., padding: _Optional[_Iterable[str]] = ..., seed: _Optional[int] = ...) -> None: ...
 
 class Context(_message.Message):
     __slots__ = ("columns", "by", "spans_samples")
@@ -249,7 +251,7 @@ class Order(_message.Message):
     def __init__(self, stages: _Optional[_Iterable[_Union[Stage, _Mapping]]] = ..., split: _Optional[_Union[Split, _Mapping]] = ..., first_epoch: _Optional[int] = ...) -> None: ...
 
 class Stage(_message.Message):
-    __slots__ = ("slice", "repeat", "shuffle", "batch", "mix", "bucket", "spread", "schedule", "rebatch", "reorder")
+    __slots__ = ("slice", "repeat", "shuffle", "batch", "mix", "bucket", "spread", "schedule", "rebatch", "reorder", "stratified", "anew")
     SLICE_FIELD_NUMBER: _ClassVar[int]
     REPEAT_FIELD_NUMBER: _ClassVar[int]
     SHUFFLE_FIELD_NUMBER: _ClassVar[int]
@@ -260,6 +262,8 @@ class Stage(_message.Message):
     SCHEDULE_FIELD_NUMBER: _ClassVar[int]
     REBATCH_FIELD_NUMBER: _ClassVar[int]
     REORDER_FIELD_NUMBER: _ClassVar[int]
+    STRATIFIED_FIELD_NUMBER: _ClassVar[int]
+    ANEW_FIELD_NUMBER: _ClassVar[int]
     slice: Slice
     repeat: Repeat
     shuffle: Shuffle
@@ -270,7 +274,9 @@ class Stage(_message.Message):
     schedule: Schedule
     rebatch: Rebatch
     reorder: Reorder
-    def __init__(self, slice: _Optional[_Union[Slice, _Mapping]] = ..., repeat: _Optional[_Union[Repeat, _Mapping]] = ..., shuffle: _Optional[_Union[Shuffle, _Mapping]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., mix: _Optional[_Union[Mix, _Mapping]] = ..., bucket: _Optional[_Union[Bucket, _Mapping]] = ..., spread: _Optional[_Union[Spread, _Mapping]] = ..., schedule: _Optional[_Union[Schedule, _Mapping]] = ..., rebatch: _Optional[_Union[Rebatch, _Mapping]] = ..., reorder: _Optional[_Union[Reorder, _Mapping]] = ...) -> None: ...
+    stratified: Stratified
+    anew: Anew
+    def __init__(self, slice: _Optional[_Union[Slice, _Mapping]] = ..., repeat: _Optional[_Union[Repeat, _Mapping]] = ..., shuffle: _Optional[_Union[Shuffle, _Mapping]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., mix: _Optional[_Union[Mix, _Mapping]] = ..., bucket: _Optional[_Union[Bucket, _Mapping]] = ..., spread: _Optional[_Union[Spread, _Mapping]] = ..., schedule: _Optional[_Union[Schedule, _Mapping]] = ..., rebatch: _Optional[_Union[Rebatch, _Mapping]] = ..., reorder: _Optional[_Union[Reorder, _Mapping]] = ..., stratified: _Optional[_Union[Stratified, _Mapping]] = ..., anew: _Optional[_Union[Anew, _Mapping]] = ...) -> None: ...
 
 class Slice(_message.Message):
     __slots__ = ("start", "stride", "count")
@@ -287,6 +293,28 @@ class Repeat(_message.Message):
     COUNT_FIELD_NUMBER: _ClassVar[int]
     count: int
     def __init__(self, count: _Optional[int] = ...) -> None: ...
+
+class Stratified(_message.Message):
+    __slots__ = ("seed", "reshuffle", "exact", "window_rows", "spread")
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    RESHUFFLE_FIELD_NUMBER: _ClassVar[int]
+    EXACT_FIELD_NUMBER: _ClassVar[int]
+    WINDOW_ROWS_FIELD_NUMBER: _ClassVar[int]
+    SPREAD_FIELD_NUMBER: _ClassVar[int]
+    seed: int
+    reshuffle: bool
+    exact: bool
+    window_rows: int
+    spread: int
+    def __init__(self, seed: _Optional[int] = ..., reshuffle: bool = ..., exact: bool = ..., window_rows: _Optional[int] = ..., spread: _Optional[int] = ...) -> None: ...
+
+class Anew(_message.Message):
+    __slots__ = ("seed", "reshuffle")
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    RESHUFFLE_FIELD_NUMBER: _ClassVar[int]
+    seed: int
+    reshuffle: bool
+    def __init__(self, seed: _Optional[int] = ..., reshuffle: bool = ...) -> None: ...
 
 class Shuffle(_message.Message):
     __slots__ = ("seed", "reshuffle", "exact", "window_rows")

@@ -94,7 +94,7 @@ class Results:
 
         return self.get(key, work_bytes, from_disk)
 
-    def groups_of(self, key: Hashable) -> MutableMapping[int, Any]:
+    def groups_of(self, key: Hashable) -> MutableMapping[Hashable, Any]:
         """Room for a packing's groups, which all packings share."""
         return _Part(self._groups, key, self._lock)
 
@@ -124,6 +124,6 @@ class _Part(dict):
         with self._lock:
             return self._whole.get((self._key, number), default)
 
-    def __setitem__(self, number: int, group: Any) -> None:
+    def __setitem__(self, number: Hashable, group: Any) -> None:
         with self._lock:
             self._whole[self._key, number] = group

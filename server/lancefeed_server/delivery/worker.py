@@ -11,6 +11,7 @@ from lancefeed_core.order.order import Order
 from lancefeed_core.planning.pieces import Pieces
 from lancefeed_core.planning.stripe import Stripe
 from lancefeed_core.query.clauses import Clauses, clauses_of
+from lancefeed_core.query.pack import Pack
 from lancefeed_core.query.sample import Sample
 from lancefeed_server.cache.disk import DiskCache
 from lancefeed_server.cache.results import Results, declining
@@ -180,6 +181,8 @@ class Worker:
 
 def _order(table: StoredDraft, clauses: Clauses, rows: Rows, message: pb.Order) -> Order:
     order = Order.from_proto(rows.count, message)
+    if order.packs_anew != any(isinstance(c, Pack) and c.seed is not None for c in clauses):
+        raise ValueError("a pack with a seed and the anew stage go together")
     if (column := order.measured_column) is None:
         return order
     return replace(order, lengths=stored_lengths(table, clauses, column))

@@ -51,7 +51,7 @@ class FunctionsDraft(Draft):
         if whole.inputs.names != rows.columns.names:
             rows = before.narrowed(whole.inputs.names).rows()
         summary, (steady, rest) = rows.summary, _steady_first(works)
-        if self.supplies.disk and steady:  # the results are kept in place of the stored rows
+        if self.supplies.disk and steady and rows.recur:  # kept in place of the stored rows
             made = self._transformed(rows.uncached, self._tried(steady, rows.uncached))
             rows = _Kept(made, self.supplies.disk, 1 << made.transformation.row_bytes.bit_length())
             each_epoch = self._tried(rest or [Pick.of(Select.of(rows.columns.names))], rows)

@@ -1,7 +1,7 @@
 """`pack`: rows that are sequences, cut from lists."""
 
 import json
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Hashable, Iterator, MutableMapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -18,7 +18,9 @@ from lancefeed_core.columns.schemas import Columns, is_list
 from lancefeed_core.messages import quoted
 from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.pack import Pack
+from lancefeed_core.repacking import Repacked
 from lancefeed_server.cache.disk import key_of
+from lancefeed_server.request import progress
 from lancefeed_server.rows.draft import Draft, Renamed
 from lancefeed_server.rows.lengths import Lengths, lengths_in, lengths_of
 from lancefeed_server.rows.rows import Rows, Summary, Wanted
@@ -80,17 +82,15 @@ def indexed(documents: Rows, lengths: Lengths, clause: Pack) -> list[Indices]:
     kept_items: dict[int, int] = {pb.Pack.DROP: 0, pb.Pack.TRUNCATE: clause.length}
 
     def parts() -> Iterator[Indices]:
-        done = 0
-        for part in lengths.parts():
+        for numbers, part in _in_packing_order(lengths, clause):
             if not clause.marks:
-                _check_empty_ones(documents, done + np.flatnonzero(part == 0), clause)
+                _check_empty_ones(documents, np.sort(numbers[part == 0]), clause)
             sizes = part + clause.marks
             overlong = np.flatnonzero(sizes > clause.length) if clause.whole else sizes[:0]
-            first_overlong.extend((done + at, sizes[at]) for at in overlong[: not first_overlong])
+            first_overlong.extend((numbers[at], sizes[at]) for at in overlong[: not first_overlong])
             kept = kept_items.get(clause.overlong)
             lost = 0 if kept is None else (sizes[overlong] - kept).sum()
             totals[:] += sizes.sum(), len(overlong), lost
-            done += len(part)
             yield part
 
     index = clause.packing.index(parts())
@@ -102,6 +102,18 @@ def indexed(documents: Rows, lengths: Lengths, clause: Pack) -> list[Indices]:
             'pass overlong="split", "truncate" or "drop"'
         )
     return [index, totals]
+
+
+def _in_packing_order(lengths: Lengths, clause: Pack) -> Iterator[tuple[Indices, Indices]]:
+    """The documents' numbers and lengths, a part at a time."""
+    done, count = 0, lengths.rows.count
+    if isinstance(repacked := clause.packing, Repacked):
+        for numbers in repacked.in_windows(count):
+            yield numbers, lengths(numbers)
+            progress.report((done := done + len(numbers)) / count)
+        return
+    for part in lengths.parts():
+        yield np.arange(done, done := done + len(part)), part
 
 
 def doubts(documents: Rows, clause: Pack, totals: Totals) -> list[str]:
@@ -168,7 +180,7 @@ class Packed(Rows):
         clause: Pack,
         lengths: Lengths,
         index: Indices,
-        groups: MutableMapping[int, packing.Group],
+        groups: MutableMapping[Hashable, packing.Group],
         summary: Summary,
     ) -> None:
         self.inner, self.clause, self.lengths, self.index = documents, clause, lengths, index
@@ -195,6 +207,10 @@ class Packed(Rows):
     @property
     def window_rows(self) -> int:
         return packing.window_rows_for(self.clause.length)
+
+    @property
+    def recur(self) -> bool:
+        return self.clause.seed is None
 
     def places(self, numbers: Indices) -> Indices:
         return numbers

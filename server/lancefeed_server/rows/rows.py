@@ -112,6 +112,11 @@ class Rows(ABC):
         return self.inner.window_rows
 
     @property
+    def recur(self) -> bool:
+        """Whether each epoch has the same rows, so that it pays to keep what is made of them."""
+        return True
+
+    @property
     def steady(self) -> "Rows":
         """What lies under the functions that run for each epoch, and can be read once for all."""
         return self

@@ -17,7 +17,6 @@ from lancefeed._chain.chain import Chain
 from lancefeed._chain.identity import files_id, fingerprint
 from lancefeed._passes import Passes
 from lancefeed_core.order.permutation import derive_key
-from lancefeed_core.order.shuffle import Shuffling
 from lancefeed_core.order.slice import Slice
 from lancefeed_core.order.split import Split
 
@@ -128,7 +127,7 @@ def _runs_remotely(strategy: tf.distribute.Strategy) -> bool:
 
 
 def _check_hosts_agree(chain: Chain, strategy: tf.distribute.Strategy) -> None:
-    seeds = [stage.seed for stage in chain.stages if isinstance(stage, Shuffling)]
+    seeds = [stage.shuffle_seed for stage in chain.stages if stage.shuffle_seed is not None]
     plans = [table.plan for table in chain.tables]
     versions, files = [plan.version for plan in plans], [files_id(p.snapshot) for p in plans]
     facts = {

@@ -1,4 +1,4 @@
-"""`shuffle(spread=k)`: each split's batch draws on many separate places.
+"""`shuffle(spread=k)` as it was in formats 2 and 3.
 
 The rows are rotated, cut into short blocks, and the blocks permuted. That sequence is cut into
 many streams, and each position of a batch takes the next row of one stream. So any part of
@@ -13,12 +13,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from lancefeed_core.arrays import Indices, ceil_div, running_total
-from lancefeed_core.order.shuffle import Shuffling, permute_blocks
+from lancefeed_core.order.shuffle import ASSUMED_BATCH_ROWS, Shuffling, check_spread
 from lancefeed_core.order.stage import MAX_POSITION, Level
+from lancefeed_core.order.stored.lanes import permute_blocks
 from lancefeed_core.order.windows import Windows
 
-MAX_SPREAD = 1 << 16
-_ASSUMED_BATCH_ROWS = 4096  # where the order may not depend on the real one
 _LANES, _FEW_STREAMS = 64, 512
 _BLOCKS_PER_WINDOW, _MIN_BLOCK_ROWS = 256, 32
 _MIN_BLOCKS_PER_STREAM = 2
@@ -61,8 +60,7 @@ class Spread(Shuffling):
 
     def check(self, at: Level) -> None:
         super().check(at)
-        if not 1 <= self.spread <= MAX_SPREAD:
-            raise ValueError(f"spread is from 1 to {MAX_SPREAD:,}, not {self.spread:,}")
+        check_spread(self.spread)
 
     def permuted(self, at: Level, positions: Indices, key: int) -> Indices:
         rows, streams = at.length or 0, self._streams(at)
@@ -105,7 +103,7 @@ class Spread(Shuffling):
 
     def _streams(self, at: Level) -> _Streams:
         batch_rows = self.batch_rows_known(at)
-        batch_rows = _ASSUMED_BATCH_ROWS if batch_rows == 1 else batch_rows
+        batch_rows = ASSUMED_BATCH_ROWS if batch_rows == 1 else batch_rows
         round_rows = ceil_div(self.spread, batch_rows) * batch_rows
         per_lane = 1 << (self.spread - 1).bit_length()
         many, block_rows = _Streams.fitting(round_rows, per_lane, _LANES), self._wanted_block_rows
