@@ -28,7 +28,18 @@ EXAMPLES = {
     f"{page.stem}-{number}": code
     for page in PAGES
     for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
-    if not code.startswith(("# not run", "# The old", "# The new", "# With ", "# train.py"))
+    if not code.startswith(
+        (
+            "# not run",
+            "# The old",
+            "# The new",
+            "# With ",
+            "# train.py",
+            "# sft",
+            "# dpo",
+            "# score",
+        )
+    )
 }
 
 
@@ -46,8 +57,7 @@ GIVES = {
     "images-1": (4, [(16, None), (16, 512, 512, 3), (16,), (16, 512, 512)]),
     "images-2": (1, [(64, 224, 224, 3)] * 2),
     "language-models-1": (None, [(128, 4096)] * 3),
-    "language-models-2": (1, [(2048,)] * 4),
-    "language-models-3": (1838, [(), (), (), (2,)]),
+    "language-models-4": (1838, [(), (), (), (2,)]),
     "multi-host-0": (None, reviews_in(16)),
     "multi-host-1": (2, reviews_in(1024)),
     "position-0": (2, reviews_in(1024)),
@@ -55,7 +65,6 @@ GIVES = {
     "rows-0": (8, [(256,)] * 3 + [(256, 64)]),
     "sound-and-video-1": (2, [(32, 80000), (32,), (32,)]),
     "sound-and-video-2": (16, [(4, 8, 224, 224, 3)]),
-    "tables-1": (1, [(9,), (9,)]),
     "transforms-0": (1, [(64, 224, 224, 3), (64,)]),
     "types-0": (2048, [()] * 5 + [(2,)]),
     "types-1": (8, [(256, 128), (256, 128), (256,), (256,)]),

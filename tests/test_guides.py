@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import keras
+import lance
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -51,9 +52,9 @@ def episodes():
     put("episodes/0.parquet", rows)
 
 
-def reviews():
-    rows = [{"lang": "en", "stars": n % 6, "author": {"age": n or None}} for n in range(2000)]
-    put("reviews/0.jsonl", "\n".join(map(json.dumps, rows)).encode())
+def reviews(night=0):
+    rows = "".join(f"en,{n % 6},{n or ''}\r\n" for n in range(2000))
+    put(f"reviews/{night}.csv", f"lang,stars,age\r\n{rows}".encode())
 
 
 def corpora():
@@ -74,7 +75,8 @@ def follow(tmp_path, monkeypatch, start_worker):
         page = (REPOSITORY / f"docs/{name}.md").read_text()
         local = page.replace(" /data", " data").replace("openai-community/gpt2", "tokenizer.json")
         local = local.replace("7879", "0").replace("/tmp/", f"{tmp_path}/")
-        *imports, serve = map(shlex.split, re.findall(r"\$ lancefeed (.*)", local))
+        commands = re.findall(r"\$ lancefeed (.*)", local.partition("## Train")[0])
+        *imports, serve = map(shlex.split, commands)
         for command in imports:
             main([*command, "--processes", "1"], standalone_mode=False)
         worker = start_worker(*serve[2:], root=tmp_path / serve[1])
@@ -116,6 +118,33 @@ def test_a_stopped_loop_goes_on_after_the_last_batch_that_it_saved(follow, guide
 def digest(batch):
     values = (getattr(value, "values", value) for value in batch.values())
     return hash(tuple(each.tobytes() for each in values if each.dtype != object))
+
+
+def test_the_nightly_loop_may_run_twice_and_beside_an_append(follow):
+    reviews()
+    train, page = follow("tables"), (REPOSITORY / "docs/tables.md").read_text()
+    url = re.search(r"grpc://[^/]*", train)[0]
+    command = shlex.split(
+        re.search(r"^lancefeed (import .*)", page, re.M)[1].replace("/data", "data")
+    )
+    score = re.search(r"```python\n(# score.py.*?)```", page, re.S)[1].replace('"/data', '"data')
+    score = score.replace("grpc://127.0.0.1:7878", url)
+
+    def predict(batch):
+        if late:
+            reviews(late.pop())
+            main(command, standalone_mode=False)
+        return batch["age"] / 2
+
+    for night, late in [(1, []), (1, [2]), (2, [])]:  # noqa: B007 (`predict` reads it)
+        reviews(night)
+        main(command, standalone_mode=False)
+        Path("position.json").unlink(missing_ok=True)
+        exec(train, {"train_step": lambda batch: None})
+        exec(score, {"predict": predict})
+        rows = lance.dataset("data/reviews").to_table()[: 2000 * (night + 1)].to_pydict()
+        assert rows["score"] == [(age or 0) / 2 for age in rows["age"]]
+    assert lance.dataset("data/reviews").count_rows() == 6000
 
 
 def test_a_stopped_fit_ends_with_the_weights_of_a_whole_one(follow):

@@ -329,7 +329,7 @@ def test_repr_and_explain_show_the_whole_chain(feed):
     calls = [
         "filter n > 0",
         "random_split",
-        "spread 8, seed 3",
+        "from 8 stretches, seed 3",
         "batch 64",
         "epoch 2",
         "split 1 of 4",

@@ -71,7 +71,7 @@ def test_what_cannot_be_packed_is_an_error(corpora):
         (lambda: web.pack("tokens", 8, whole=True), "do not fit a sequence of 8"),
         (lambda: web.pack("id", 8), "lists of numbers"),
         (lambda: web.pack("tokens", 8, eos=0.5), "does not fit"),
-        (lambda: web.shuffle().pack("tokens", 8), "put it before shuffle"),
+        (lambda: web.take(5).pack("tokens", 8), "put it before batch"),
         (lambda: web.pack("tokens", 8).filter("id > 1"), r"put filter\(\)"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -165,3 +165,68 @@ def test_batches_of_similar_seconds(feed):
     seconds = np.random.default_rng(0).permutation(64) / 100
     batches = feed(pa.table({"seconds": seconds})).batch(8, bucket_by="seconds")
     assert [round(float(np.ptp(batch["seconds"])), 2) for batch in batches] == [0.07] * 8
+
+
+def middle_greys(clip):
+    return np.round(clip[:, 4, -2, 0] / 4).astype(int).tolist()
+
+
+@pytest.mark.parametrize(
+    ("format", "codec"),
+    [("avi", "libx264"), ("avi", "mpeg4"), ("flv", "libx264"), ("mpegts", "libx264")],
+)
+def test_every_container_gives_the_frames_that_are_on_show(feed, format, codec):
+    firsts = [0, 1, 10, 11, 12, 13, 23, 37, 56]
+    file = video(STEADY, format, codec)
+    rows = feed(pa.table({"v": [file] * len(firsts), "at": [n / 25 for n in firsts]}))
+    clips = [middle_greys(row["v"]) for row in rows.decode_video("v", 8, 4, fps=25, start="at")]
+    assert clips == [list(range(n, n + 4)) for n in firsts]
+    assert middle_greys(next(iter(rows.decode_video("v", 8, 4)))["v"]) == [7, 22, 37, 52]
+
+
+def test_a_video_is_shown_as_a_player_shows_it(feed):
+    forms = [{"hflip": True}, {"hflip": True, "rotation": 90}, {"hflip": True, "rotation": 180}]
+    files = [video(STEADY[:2], size=(64, 64), **form) for form in forms]
+    plain, *others = (
+        row["v"][0, ..., 0] > 128
+        for row in feed(pa.table({"v": [video(STEADY[:2], size=(64, 64)), *files]})).decode_video(
+            "v", 8, 1
+        )
+    )
+    for found, form in zip(others, forms, strict=True):  # it is turned, and then flipped
+        assert np.array_equal(found, np.rot90(plain, form.get("rotation", 0) // 90)[:, ::-1])
+    wide = feed(pa.table({"v": [video(STEADY[:2], size=(64, 64), pixel_width=2)]}))
+    assert next(iter(wide.decode_video("v", 8, 1)))["v"].max() < 128  # the red is beside the crop
+    uneven = feed(pa.table({"v": [video([0, 40, 80, 120, 3000, 3040])], "at": [3.01]}))
+    assert middle_greys(next(iter(uneven.decode_video("v", 8, 1, fps=25, start="at")))["v"]) == [4]
+
+
+def test_sound_that_starts_late_stays_in_step_with_the_frames(feed):
+    rows = feed(pa.table({"a": [video(STEADY, "matroska", sound_from=700)], "at": [0.5]}))
+    (row,) = rows.decode_audio("a", 1000, seconds=0.4, start="at")
+    assert row["a"].tolist() == [0] * 200 + [0.5] * 200
+
+
+def test_an_mp3_outlasts_what_is_not_sound_in_it(feed):
+    mp3 = saved(tone(16_000, 2), 16_000, "MP3", "MPEG_LAYER_III")
+    tag, middle = b"ID3\x03\0\0\0\0\x02\0" + bytes(256), len(mp3) // 2
+    files = [mp3 + b"APETAGEX" + bytes(500), mp3[:middle] + b"\xff" * 40 + mp3[middle + 40 :]]
+    files += [mp3 + tag + mp3, saved(tone(16_000, 2), 16_000, "NIST", "PCM_16")]
+    found = [
+        len(row["a"]) / 16_000 for row in feed(pa.table({"a": files})).decode_audio("a", 16_000)
+    ]
+    assert found == pytest.approx([2, 2, 4, 2], abs=0.2)
+
+
+def test_import_tells_the_seconds_of_sounds_in_any_container(tmp_path):
+    counts = range(16_000, 20_000, 100)
+    for count in counts:
+        put(tmp_path / f"in/{count}.ogg", saved(tone(16_000, 2)[:count], 16_000, "OGG", "VORBIS"))
+    put(tmp_path / "in/a.sph", saved(tone(8000, 1), 8000, "NIST", "PCM_16"))
+    put(tmp_path / "in/b.webm", m4a(tone(48_000, 1), 48_000, "webm", "libopus"))
+    put(tmp_path / "clips/a.MTS", video(STEADY, "mpegts"))
+    for name, expected in {"in": [n / 16_000 for n in counts] + [1, 1], "clips": [2.4]}.items():
+        folder = str(tmp_path / name)
+        assert not CliRunner().invoke(main, ["import", folder, folder + ".lance"]).exit_code
+        found = lance.dataset(folder + ".lance").to_table(columns=["seconds"])[0].to_pylist()
+        assert found == pytest.approx(expected, abs=0.07)

@@ -72,7 +72,7 @@ def test_a_second_job_shares_too(numbers, start_worker):
 
 def test_a_dead_workers_pieces_go_to_the_others(numbers, fleet, start_worker):
     doomed = start_worker()
-    feed = CHAINS["once"][1](lancefeed.Feed(uri_of([doomed, *fleet], numbers)), 5)
+    feed = CHAINS["once"][1](lancefeed.Feed(uri_of([doomed, *fleet], numbers)), 5).repeat(2)
     expected = ids(feed)
     assert doomed.metric("sent_rows_total") > 0
     doomed.kill()

@@ -7,8 +7,8 @@ import sys
 import lance
 import pyarrow.parquet as pq
 
-from support.processes import REPOSITORY, python, run_with
-from support.sources import lines, put
+from support.processes import python
+from support.sources import put
 from support.tables import numbered
 
 
@@ -56,36 +56,3 @@ def test_ray_gives_the_same_table_though_a_node_is_killed(tmp_path):
     assert {file.read_text() for file in tmp_path.glob("calls/400-*")} == {"a", "b", ""}
     tables = [lance.dataset(tmp_path / name).to_table() for name in ("ray", "local")]
     assert tables[0] == tables[1] and tables[0]["id"].to_pylist() == list(range(800))
-
-
-def test_the_chat_example_labels_only_the_assistants_turns(tmp_path):
-    code = """
-        import json, sys, lance
-        from transformers import AutoTokenizer
-        from lancefeed._cli import main
-
-        examples, folder = sys.argv[1:]
-        sys.path.append(examples)
-        tokenizer = AutoTokenizer.from_pretrained("openai-community/gpt2")
-        tokenizer.chat_template = (
-            "{% for m in messages %}<{{ m.role }}>\\n{{ m.content }}<|endoftext|>{% endfor %}"
-            "{% if add_generation_prompt %}<assistant>\\n{% endif %}"
-        )
-        tokenizer.save_pretrained(folder + "/tokenizer")
-        call = "chat=" + json.dumps({"tokenizer": folder + "/tokenizer"})
-        flags = ["--transforms", "chat", "--transform", call]
-        main(["import", folder + "/a.jsonl", folder + "/out", *flags], standalone_mode=False)
-        (row,) = lance.dataset(folder + "/out").to_table().to_pylist()
-        assert all(label in (-100, id) for label, id in zip(row["labels"], row["input_ids"]))
-        print(tokenizer.decode([label for label in row["labels"] if label != -100]))
-    """
-    turns = [
-        ("user", "Hi"),
-        ("assistant", "Héllo there"),
-        ("user", "Bye"),
-        ("assistant", "So long"),
-    ]
-    messages = [{"role": role, "content": text} for role, text in turns]
-    put(tmp_path / "a.jsonl", lines([{"messages": messages}]))
-    printed = run_with("transformers", code, REPOSITORY / "examples", tmp_path)
-    assert printed.endswith("\nHéllo there<|endoftext|>So long<|endoftext|>\n")

@@ -1,7 +1,5 @@
 """Under each trainer, a run that is resumed gets the batches of one that was never stopped."""
 
-import json
-import os
 import re
 import shutil
 import subprocess
@@ -14,24 +12,9 @@ import pytest
 import lancefeed
 from support.arrays import flat, ids
 from support.forks import PRELOADS, Child
-from support.processes import REPOSITORY, free_port, run_with, wait_until
+from support.processes import REPOSITORY, run_with, wait_until
+from support.ranks import last_lines
 from support.tables import numbered
-
-
-def last_lines(count, *argv):
-    """The JSON that each of that many processes prints last."""
-    env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "MASTER_ADDR": "127.0.0.1"}
-    env |= {"MASTER_PORT": str(free_port()), "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
-    envs = [env | {"RANK": rank, "LOCAL_RANK": rank} for rank in "01"] if count == 2 else [None]
-    options = {"preload": PRELOADS["transformers"], "cwd": REPOSITORY / "tests"}
-    group = [Child(*argv, env=env, stdout=subprocess.PIPE, **options) for env in envs]
-    try:
-        printed = [each.communicate(120)[0] for each in group]
-    finally:
-        for each in group:
-            each.kill()
-    assert [each.returncode for each in group] == [0] * count
-    return [json.loads(text.splitlines()[-1]) for text in printed]
 
 
 @pytest.fixture(scope="module")
@@ -70,6 +53,7 @@ def test_two_processes_lose_no_row_in_training_or_evaluation(write, worker, tmp_
         feed = lancefeed.Feed(sys.argv[1]).with_columns({"labels": "id"})
         sizes = {"per_device_train_batch_size": 2, "per_device_eval_batch_size": 4}
         plain = {"optim": "sgd", "lr_scheduler_type": "constant", "max_grad_norm": 0}
+        plain["train_sampling_strategy"] = "sequential"
         args = transformers.TrainingArguments(
             sys.argv[2], use_cpu=True, num_train_epochs=1, learning_rate=1, **sizes, **plain
         )
@@ -95,7 +79,7 @@ def test_two_processes_lose_no_row_in_training_or_evaluation(write, worker, tmp_
     for found in last_lines(2, "-c", textwrap.dedent(code), uri, tmp_path):
         for rows in (9, 14, 16):
             assert found[str(rows)] == [list(range(0, 2 * rows, 2)), pytest.approx((rows - 1) / 2)]
-        assert found["weight"] == 1 - (0.5 + 2.5) / 2 - (0 + 4) / 2  # row 4 has no partner
+        assert found["weight"] == 1 - (0 + 1 + 2 + 3) / 4 - 4  # row 4 has no partner
         assert found["gathered"] == [list(range(8)), [8]]
 
 
@@ -124,7 +108,7 @@ def test_a_packed_batchs_loss_is_that_of_its_documents_alone(write, worker, tmp_
         def collate(batch):
             seen.extend(batch)
             return {"input_ids": documents[0], "labels": documents[0]}
-        args.remove_unused_columns = False
+        args.remove_unused_columns, args.train_sampling_strategy = False, "sequential"
         lancefeed.Trainer(model, args, collate, rows).train()
         print(seen[0])
     """

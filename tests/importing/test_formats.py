@@ -83,12 +83,14 @@ def test_a_folder_of_images_is_labelled_by_its_subfolders(imported, command, her
     assert imported("d").to_pydict() == {
         "path": files,
         "image": [name.encode() for name in files],
+        "height": [0] * 4,
+        "width": [0] * 4,
         "label": [0, 0, 2, None],
     }
     assert class_names(lance.dataset("table0.lance").schema) == {"label": ["a", "b", "c"]}
     command(put("more/c/9.jpg", "9")[:4], "table0.lance", "--append")
     assert lance.dataset("table0.lance").to_table()["label"].to_pylist()[-1] == 2
-    assert imported("d/c").schema.names == ["path", "image"]
+    assert imported("d/c").schema.names == ["path", "image", "height", "width"]
 
 
 MEMBERS = [
@@ -126,9 +128,9 @@ def test_a_faulty_tar_names_its_member(refusal, imported):
 
 
 def test_what_cannot_be_imported_says_why(refusal):
-    assert "duckdb -c" in refusal(put("it's.csv", "a,b"))
+    assert "no column of the sources has a value" in refusal(put("it's.csv", "a,b"))
     assert "no files at 'absent'" in refusal("absent")
-    assert "--format" in refusal(put("notes.txt", "words"))
+    assert "--format" in refusal(put("notes.doc", "words"))
     put("d/a.jsonl", "{}"), put("d/a.jpg", "x")
     assert "choose one with --format" in refusal("d")
     put("delta/_delta_log/0.json", "{}")

@@ -56,7 +56,7 @@ def test_a_split_file_keeps_each_line_once_and_knows_its_number(
 
 
 def test_the_schema_comes_from_all_the_data(imported):
-    put("d/a.jsonl", lines([{"n": 1, "big": 1, "o": {}, "l": [], "e": {}, "a.b": None}] * 3))
+    put("d/a.jsonl", lines([{"n": 1, "big": 1, "o": {}, "l": [], "e": {}, "a.b": 1}] * 3))
     put(
         "d/b.jsonl",
         lines([{"n": 0.5, "big": (1 << 64) - 1, "o": {"k": True}, "l": [[1]], "z": "x"}]),
@@ -65,7 +65,7 @@ def test_the_schema_comes_from_all_the_data(imported):
     table = imported("d")
     assert table.schema.names == ["n", "big", "o", "l", "a_b", "z"]
     assert table.to_pylist()[2:] == [
-        {"n": 1.0, "big": 1, "o": {"k": None}, "l": [], "a_b": None, "z": None},
+        {"n": 1.0, "big": 1, "o": {"k": None}, "l": [], "a_b": 1, "z": None},
         {"n": 0.5, "big": (1 << 64) - 1, "o": {"k": True}, "l": [[1]], "a_b": None, "z": "x"},
     ]
 

@@ -71,20 +71,18 @@ def test_a_changed_source_is_noticed_and_a_failing_row_is_named(command, tiny_pa
 
 def test_nothing_is_replaced_and_an_append_happens_once(command, monkeypatch):
     put("a.jsonl", lines([{"n": 1, "x": 0.5}]))
-    put("b.jsonl", lines([{"x": 2}]))
+    put("b.jsonl", lines([{"n": None, "x": 2}]))
     put("busy/thesis.txt", "mine")
     command("a.jsonl", "out")
     for arguments, message in [
         (["b.jsonl", "out"], "pass --append"),
         (["a.jsonl", "b.jsonl"], "holds other files"),
         (["a.jsonl", "busy"], "holds other files"),
-        (["a.jsonl", "new", "--append"], "no table"),
-        ([put("c.jsonl", '{"n": 0.5}'), "out", "--append"], "'n' is double in the sources"),
-        ([put("d.jsonl", '{"m": 1}'), "out", "--append"], "no column 'm'"),
+        (["a.jsonl", "busy", "--append"], "holds other files"),
     ]:
         assert message in command(*arguments, fails=True)
     with monkeypatch.context() as patch:  # as if it were killed just after the commit
-        patch.setattr("lancefeed_server.importing.run._finish", lambda *_: open("absent"))  # noqa: SIM115
+        patch.setattr("lancefeed_server.importing.target.Target._finish", lambda *_: open("absent"))  # noqa: SIM115
         command("b.jsonl", "out", "--append", fails=True)
     assert "added 1 rows" in command("b.jsonl", "out", "--append")
     assert lance.dataset("out").to_table().to_pydict() == {"n": [1, None], "x": [0.5, 2]}
@@ -137,7 +135,11 @@ def test_pack_and_bucket_by_plan_by_the_stored_lengths(command, tokenizer, here,
     feed = lancefeed.Feed(f"{worker.url}/out")
     assert len(feed.pack("tokens", 1000)) == 600 and len(feed.batch(10, bucket_by="tokens")) == 30
     assert 0 < worker.metric("storage_bytes_total") < 50_000
-    assert "need it too" in command("a.jsonl", "out", "--append", fails=True)
+    assert "need it too" in command(put("b.jsonl", '{"text": "A"}'), "out", "--append", fails=True)
+    put("other.json", (here / "tokenizer.json").read_text().replace('"B": 3', '"C": 3'))
+    flags = "--append", *tokenizer[:-1]
+    assert "another tokenizer" in command("b.jsonl", "out", *flags, "other.json", fails=True)
+    assert "added 1 rows" in command("b.jsonl", "out", *flags, "tokenizer.json")
 
 
 def test_memory_stays_flat(here):

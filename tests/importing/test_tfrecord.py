@@ -36,13 +36,12 @@ def test_each_feature_gets_the_type_that_all_records_allow(imported, tiny_parts,
         "id": pa.int64(),
         "late": pa.binary(),
         "name": pa.binary(),
-        "no": pa.list_(pa.null()),
         "tags": pa.list_(pa.int64()),
     }
     assert table["id"].to_pylist() == [*(1 << 60 | n for n in range(50)), 0]
     assert table.to_pylist()[49:] == [
-        {"box": [0.5, 1], "id": 1 << 60 | 49, "late": None, "name": b"x", "no": None, "tags": [49]},
-        {"box": None, "id": 0, "late": b"\xff", "name": None, "no": [], "tags": [1, 2]},
+        {"box": [0.5, 1], "id": 1 << 60 | 49, "late": None, "name": b"x", "tags": [49]},
+        {"box": None, "id": 0, "late": b"\xff", "name": None, "tags": [1, 2]},
     ]
 
 

@@ -36,7 +36,10 @@ PRELOADS = {
         "torch._dynamo",
         "transformers.trainer",
         "transformers.models.gpt2.modeling_gpt2",
+        "transformers.models.llama.modeling_llama",
         "lightning",
+        "trl.trainer.sft_trainer",
+        "trl.trainer.dpo_trainer",
     ),
 }
 _parents = []

@@ -13,6 +13,7 @@ import numpy as np
 
 from lancefeed._adapters.numpy import FeedIterator, NumpyFeed
 from lancefeed._passes import Pass
+from lancefeed._state.agreement import Agreement
 from lancefeed_core.messages import quoted
 from lancefeed_core.order.split import Split
 
@@ -31,6 +32,7 @@ class JaxFeed:
         _check_columns(feed)
         if not all(each.is_fully_addressable for each in jax.tree.leaves(sharding)):
             _check_equal_shapes(feed)
+            feed.passes.chain = Agreement().on(feed.chain)
 
     def __len__(self) -> int:
         return len(self._feed)

@@ -31,8 +31,8 @@ def as_backed_up(chain: Chain, backup: str) -> Chain:
             raise ValueError(f"{error}, for which you delete the backup in {backup}") from None
         found = replace(found, epoch=chain.epoch, counts_on=False)
         return chain if fingerprint(found) == fingerprint(chain) else found
-    if names - {STATE_FILE} and any(table.splits_by_id for table in chain.tables):
-        chain = as_format_3(chain)  # an earlier release began this run, and chose its sides
+    if names - {STATE_FILE}:
+        chain = as_format_3(chain)  # an earlier release began this run, and chose its order
         for table in chain.tables:
             table.opening.is_format_3 = True
     store.create_dir(folder)

@@ -49,9 +49,11 @@ class NumpyFeed:
         return steps
 
 
-def one_pass(chain: Chain, stats: Stats) -> "FeedIterator":
+def one_pass(chain: Chain, stats: Stats, as_objects: tuple[str, ...] = ()) -> "FeedIterator":
     """For an adapter that counts the epochs itself."""
-    return FeedIterator(Reading.of(chain, stats), Passes(chain.at_pass(0)).begin())
+    return FeedIterator(
+        Reading.of(chain, stats, False, as_objects), Passes(chain.at_pass(0)).begin()
+    )
 
 
 class FeedIterator(Iterator[Any]):
@@ -110,8 +112,11 @@ class FeedIterator(Iterator[Any]):
         self, batches: list[pa.RecordBatch], step_rows: Indices
     ) -> list[Arrays | ValueError]:
         layout, edges = self._reading.layout, list(pairwise(running_total(step_rows).tolist()))
+        names = self._reading.as_objects
         try:
-            arrays = assemble(layout, layout.flatten(batches, step_rows))
+            laid_out = [each.drop_columns(names) for each in batches] if names else batches
+            arrays = assemble(layout, layout.flatten(laid_out, step_rows))
+            arrays |= {(n,): [v for b in batches for v in b[n].to_pylist()] for n in names}
         except ValueError as error:
             if len(edges) == 1:
                 return [error]
@@ -128,7 +133,8 @@ class FeedIterator(Iterator[Any]):
         if isinstance(arrays, ValueError):
             raise arrays
         reading, form = self._reading, self._reading.form
-        arrays = finish(reading.layout, form, arrays, reading.padded_rows)
+        objects = {(name,): arrays[name,] for name in reading.as_objects}
+        arrays = finish(reading.layout, form, arrays, reading.padded_rows) | objects
         if not reading.chain.order.batch:
             arrays = {path: array[0] for path, array in arrays.items()}
         element = form.element(arrays)

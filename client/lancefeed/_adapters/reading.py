@@ -35,14 +35,18 @@ class Reading:
     layout: Layout
     masks: tuple[str, ...]
     sources: list[Source]
+    as_objects: tuple[str, ...] = ()  # columns that come as Python's own values, not by the layout
 
     @classmethod
-    def of(cls, chain: Chain, stats: Stats, is_paged: bool = False) -> "Reading":
+    def of(
+        cls, chain: Chain, stats: Stats, is_paged: bool = False, as_objects: tuple[str, ...] = ()
+    ) -> "Reading":
         """Raises what could not be known until the chain was finished."""
         form, schema = chain.form, chain.storage_schema
         masks = tuple(
             name for name in form.null_masks if any(is_within(name, c) for c in schema.names)
         )
+        schema = pa.schema(f for f in schema if f.name not in as_objects) if as_objects else schema
         layout = Layout.of(schema, form.fills, masks, chain.order)
         _check_added_names(chain, layout)
         _check_valid_column(chain)
@@ -52,6 +56,7 @@ class Reading:
             layout,
             masks,
             sources_of(chain, stats, is_paged),
+            as_objects,
         )
 
     @property

@@ -61,6 +61,21 @@ def shuffle(
     return self._derive(_inserted(chain, stage), is_new_run=True)
 
 
+def shuffled_sources(chain: Chain, seed: int) -> Chain:
+    """With a plain shuffle for each source that has none."""
+
+    def shuffled(own: Chain) -> Chain:
+        if any(stage.shuffle_seed is not None for stage in own.stages):
+            return own
+        return _inserted(own, Stratified(seed, True, False, own.tables[0].plan.window_rows))
+
+    return (
+        chain.with_sources(list(map(shuffled, chain.source_chains)))
+        if chain.mixture
+        else shuffled(chain)
+    )
+
+
 def _inserted(chain: Chain, stage: Stage) -> Chain:
     """Before the batch, and inside any repeats, so that each epoch stays whole."""
     at = len(chain.stages)

@@ -225,6 +225,16 @@ class Chain:
         stages = followed_by(self.stages, stage)
         return replace(self, stages=stages, whole_stages=whole, stages_before_resume=None)
 
+    def with_sources(self, chains: list["Chain"]) -> "Chain":
+        """With the tables and the stages of these, in place of those of `source_chains`."""
+        if not self.mixture:
+            return chains[0]
+        sources = (
+            replace(source, table=own.tables[0], stages=own.stages)
+            for source, own in zip(self.sources, chains, strict=True)
+        )
+        return replace(self, input=replace(self.mixture, sources=tuple(sources)))
+
     def with_split(self, split: Split) -> "Chain":
         if not self.order.batch:
             raise ValueError("hosts share each global batch: call batch(global_batch_size) first")

@@ -19,7 +19,7 @@ from lancefeed_core.order.stratified import Stratified
 
 def as_format_3(chain: Chain) -> Chain:
     if chain.mixture:
-        return _with_sources(chain, [as_format_3(each) for each in chain.source_chains])
+        return chain.with_sources([as_format_3(each) for each in chain.source_chains])
     (table,) = chain.tables
     if table.means_as_format_3:
         return chain
@@ -39,7 +39,7 @@ def in_step_with_opening(chain: Chain) -> Chain:
     if not any(map(_is_behind, chain.tables)):
         return chain
     if chain.mixture:
-        return _with_sources(chain, [in_step_with_opening(each) for each in chain.source_chains])
+        return chain.with_sources([in_step_with_opening(each) for each in chain.source_chains])
     opening = chain.tables[0].opening
     chain = as_format_3(chain) if opening.is_format_3 or opening.splits_as_format_3 else chain
     (table,) = chain.tables
@@ -60,15 +60,6 @@ def _is_behind(table: Table) -> bool:
     if not (opening.split_at and table.splits_by_id):
         return False
     return opening.splits_as_format_3 or (table.plan.has_moved_rows and not table.is_pinned)
-
-
-def _with_sources(chain: Chain, chains: list[Chain]) -> Chain:
-    assert chain.mixture
-    sources = (
-        replace(source, table=own.tables[0], stages=own.stages)
-        for source, own in zip(chain.sources, chains, strict=True)
-    )
-    return replace(chain, input=replace(chain.mixture, sources=tuple(sources)))
 
 
 def shuffle_in_format_3(stage: Stage) -> Stage:

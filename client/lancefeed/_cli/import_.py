@@ -1,6 +1,8 @@
 """`lancefeed import`."""
 
+import codecs
 import os
+from typing import Any
 
 import click
 from tabulate import tabulate
@@ -19,7 +21,29 @@ _LISTED_FILES = 5
 @click.argument("dest")
 @click.option("--format", type=click.Choice(list(SUFFIXES)), help="Where the names do not tell.")
 @click.option("--columns", metavar="A,B", help="Keep only these of the sources' columns.")
+@click.option(
+    "--type",
+    "types",
+    multiple=True,
+    metavar="COLUMN=TYPE",
+    help="An Arrow type, json, date:FORMAT or timestamp:FORMAT.",
+)
+@click.option("--names", metavar="A,B", help="The columns of separated text that has no header.")
+@click.option("--delimiter", metavar="C", help="Between the cells of separated text.")
+@click.option("--decimal", type=click.Choice([".", ","]), help="The mark before a fraction.")
+@click.option("--encoding", metavar="NAME", help="Of separated or plain text that is not Unicode.")
+@click.option(
+    "--skip-lines", type=click.IntRange(0), default=0, metavar="N", help="Above the header."
+)
+@click.option("--lines", is_flag=True, help="Make a row of each line of plain text.")
 @click.option("--tokenize", metavar="COLUMN", help="Add this text's tokens and tokens_length.")
+@click.option(
+    "--chat",
+    "chats",
+    multiple=True,
+    metavar="COLUMN",
+    help="Add these messages' input_ids and labels.",
+)
 @click.option("--tokenizer", metavar="NAME_OR_FILE", help="A Hugging Face model or tokenizer.json.")
 @click.option(
     "--transforms", "modules", multiple=True, metavar="MODULE", help="Import these functions."
@@ -27,7 +51,7 @@ _LISTED_FILES = 5
 @click.option(
     "--transform", "calls", multiple=True, metavar="NAME[=JSON]", help="Run one. May be repeated."
 )
-@click.option("--append", is_flag=True, help="Add to the table at DEST.")
+@click.option("--append", is_flag=True, help="Add the files that the table at DEST lacks.")
 @click.option(
     "--on-error",
     type=click.Choice(["stop", "skip"]),
@@ -42,7 +66,15 @@ def import_(
     dest: str,
     format: str | None,
     columns: str | None,
+    types: tuple[str, ...],
+    names: str | None,
+    delimiter: str | None,
+    decimal: str | None,
+    encoding: str | None,
+    skip_lines: int,
+    lines: bool,
     tokenize: str | None,
+    chats: tuple[str, ...],
     tokenizer: str | None,
     modules: tuple[str, ...],
     calls: tuple[str, ...],
@@ -55,13 +87,23 @@ def import_(
 
     If it is stopped, the same command goes on from the parts that were finished.
     """
-    if (tokenize is None) != (tokenizer is None):
-        raise click.UsageError("--tokenize and --tokenizer go together")
+    if bool(tokenize or chats) != bool(tokenizer):
+        raise click.UsageError("--tokenizer goes with --tokenize or --chat, and they with it")
+    delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter
+    if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
+        raise click.UsageError("--delimiter is one ASCII character, or tab")
+    try:
+        codecs.lookup(encoding or "utf-8")
+    except LookupError as error:
+        raise click.UsageError(f"--encoding: {error}") from None
     if processes and ray:
         raise click.UsageError("give --processes or --ray, not both")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # Here, since they load Lance.
     from lancefeed_server.importing import run, text
+    from lancefeed_server.importing.chat import HELPERS, Chat
+    from lancefeed_server.importing.declared import Declared
+    from lancefeed_server.importing.formats.format import Options
     from lancefeed_server.importing.recipe import Recipe
     from lancefeed_server.importing.sources import find
     from lancefeed_server.storage.root import normal_location
@@ -72,23 +114,47 @@ def import_(
         listed = ", ".join(printable(file.relative) for file in left_out[:_LISTED_FILES])
         more = f" and {len(left_out) - _LISTED_FILES:,} more" if left_out[_LISTED_FILES:] else ""
         click.echo(f"leaving out what is not {found.format}: {listed}{more}", err=True)
+    # As JSON, a tool's arguments stay as they were written, whatever other rows have.
+    as_json = (*chats, HELPERS[0]) if chats and found.format == "jsonl" else ()
+    pairs = [*((name, "json") for name in as_json), *(each.partition("=")[::2] for each in types)]
+    declared = {name: Declared.parse(kind) for name, kind in pairs}
     recipe = Recipe(
-        tuple(dict.fromkeys(filter(None, map(str.strip, (columns or "").split(","))))) or None,
+        tuple(dict.fromkeys(filter(None, _listed(columns)))) or None,
         tokenize,
-        text.definition(tokenizer) if tokenizer else "",
+        text.definition(tokenizer) if tokenizer and tokenize else "",
         modules,
         tuple(Transform(*call.partition("=")[::2]) for call in calls),
+        Chat.of(chats, tokenizer) if tokenizer and chats else None,
+        Options(_listed(names) or None, delimiter, decimal, encoding, skip_lines, lines, declared),
     )
-    outcome = run.run(found, dest, recipe, append, on_error == "skip", processes, ray)
-    for line in outcome.skipped:
+    _show(run.run(found, dest, recipe, append, on_error == "skip", processes, ray), append)
+
+
+def _listed(text: str | None) -> tuple[str, ...]:
+    return tuple(map(str.strip, text.split(","))) if text else ()
+
+
+def _show(report: Any, appends: bool) -> None:
+    for line in [*report.skipped, *(line for each in report.outcomes for line in each.skipped)]:
         click.echo(f"skipped {printable(line)}", err=True)
-    if outcome.reused_parts:
-        click.echo(f"went on from {outcome.reused_parts:,} finished parts")
-    size, skipped = tqdm.format_sizeof(outcome.size, "B"), len(outcome.skipped)
-    click.echo(
-        f"{'added' if append else 'wrote'} {outcome.rows:,} rows ({size}) to {printable(dest)}"
-        + (f", and skipped {skipped:,}" if skipped else "")
-    )
-    lines = [map(printable, (field.name, str(field.type))) for field in outcome.table.schema]
-    click.echo("\n" + tabulate(lines, ["column", "Arrow type"], disable_numparse=True))
-    click.echo(f"\nfeed = lancefeed.Feed({dest!r})")
+    if empty := [n for n in report.empty_columns if n not in report.outcomes[0].schema.names]:
+        click.echo(f"leaving out what never has a value: {printable(', '.join(empty))}", err=True)
+    for outcome in report.outcomes:
+        if outcome.reused_parts:
+            click.echo(f"went on from {outcome.reused_parts:,} finished parts")
+        size, skipped = tqdm.format_sizeof(outcome.size, "B"), len(outcome.skipped)
+        click.echo(
+            f"{'added' if appends else 'wrote'} {outcome.rows:,} rows ({size}) to "
+            + printable(outcome.dest)
+            + (f", and skipped {skipped:,}" if skipped else "")
+            + (
+                f", which held {outcome.held_files:,} of the files already"
+                if outcome.held_files
+                else ""
+            )
+        )
+    lines = [map(printable, (field.name, str(field.type))) for field in report.outcomes[0].schema]
+    click.echo("\n" + tabulate(lines, ["column", "Arrow type"], disable_numparse=True) + "\n")
+    for outcome in report.outcomes:
+        name = outcome.dest.rpartition("/")[2] if report.outcomes[1:] else "feed"
+        click.echo(f"{name} = lancefeed.Feed({outcome.dest!r})")

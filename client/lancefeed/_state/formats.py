@@ -1,5 +1,6 @@
 """A state as users store it. Each format is checked and upgraded here, and nowhere else."""
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -14,6 +15,7 @@ from lancefeed_core.order.order import stage_from_dict, stage_to_dict
 from lancefeed_core.order.stage import MAX_POSITION, Stage
 
 STATE_FILE = "lancefeed_state.json"  # beside a trainer's own checkpoint
+_AS_TEXT = "lancefeed"
 _REQUIRED = object()
 _OF_TABLE = {"version": int, "snapshot": str, "filters": list, "rows": int}
 _LEFT_OUT_IF_EMPTY: dict[str, type] = {"details": list, "transforms": dict, "arguments": list}
@@ -51,7 +53,14 @@ def _written_table(source: SavedSource) -> dict[str, Any]:
     return found | {key: v for key in _LEFT_OUT_IF_EMPTY if (v := getattr(source, key))}
 
 
+def as_one_text(stored: Mapping[str, Any]) -> dict[str, str]:
+    """`torch.distributed.checkpoint` loads only the keys that a fresh object's state has."""
+    return {_AS_TEXT: json.dumps(stored)}
+
+
 def opened(stored: Any) -> State:
+    if isinstance(stored, Mapping) and _AS_TEXT in stored:
+        stored = json.loads(_value(stored, _AS_TEXT, str))
     if not isinstance(stored, Mapping):
         hint = ": parse it with json.loads first" if isinstance(stored, str | bytes) else ""
         raise ValueError(f"resume() takes the dict that state() gave{hint}")

@@ -125,13 +125,9 @@ def _rebatched(chain: Chain, start: int, first_rows: int) -> Chain:
 
 
 def _mix(chain: Chain, saved: State, matches: list[Match], allow_changes: bool) -> _Resumed:
-    assert chain.mixture and saved.blend
-    sources = (
-        replace(source, table=match.chain.tables[0], stages=match.chain.stages)
-        for source, match in zip(chain.sources, matches, strict=True)
-    )
-    mixture = replace(chain.mixture, sources=tuple(sources))
-    written, later = replace(chain, input=mixture), chain.stages[1:]
+    written, later = chain.with_sources([match.chain for match in matches]), chain.stages[1:]
+    mixture = written.mixture
+    assert mixture and saved.blend
     differences = allowed(in_blend(saved.blend, mixture.blend), allow_changes)
     differences += allowed(in_stages(saved.stages, later), allow_changes)
     changes = *_of_sources(written, saved, matches), *map(str, differences)

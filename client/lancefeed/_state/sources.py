@@ -101,6 +101,17 @@ def _as_saved(
     return chain, changes
 
 
+def at_saved_version(chain: Chain, saved: SavedSource) -> Chain:
+    """Of one table, with the windows that it has there. One that is pinned stays, or raises."""
+    (table,) = chain.tables
+    if table.is_pinned or table.plan.version == saved.version:
+        allowed(in_value("version", saved.version, table.plan.version))
+        return chain
+    table = _at_version(table, saved.version, saved.snapshot)
+    stages = tuple(with_window(each, table.plan.window_rows) for each in chain.stages)
+    return replace(chain, input=table, stages=stages)
+
+
 def _as_fingerprinted(chain: Chain, saved: SavedSource) -> Chain:
     """It says nothing of its windows, which are nearly always those of its version."""
     (table,), wanted = chain.tables, saved.format_2.partition(":")[2]

@@ -27,6 +27,7 @@ _MAX_WINDOW_BYTES = 192 << 20
 _RANDOM_ACCESS_ROW_BYTES = 32 << 10  # from here on, one row is itself a long read
 _INDEX_BYTES_PER_ROW = 64  # what the arithmetic for a row holds in memory
 _SHORT_RUN_BYTES = 12 << 10  # of a column. Lance reads and decodes about 8 KiB at a time
+_SHORT_BLOCK_BYTES = _SHORT_RUN_BYTES // 2
 _CHEAP_GAP_BYTES, _MAX_SHARED_GAP_BYTES = 48 << 10, 256 << 10  # of a column, between runs
 _CHUNK_SECONDS, _PIECE_SECONDS = 0.1, 1.0  # of functions: they bound the work done ahead
 _SOURCES_PER_PIECE, _MAX_PIECES_IN_ONE = 64, 6
@@ -208,7 +209,7 @@ class Pieces:
             has_room = (
                 self.joint_bytes(steps) <= self._most_window_bytes and steps <= self._most_steps
             )
-            if has_room and rows * self.row_bytes < _SHORT_RUN_BYTES * self.columns:
+            if has_room and rows * self.row_bytes < _SHORT_BLOCK_BYTES * self.columns:
                 merged *= 2
         return max(merged, filling // merged * merged)
 

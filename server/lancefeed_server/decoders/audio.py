@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import av
@@ -17,6 +18,7 @@ from lancefeed_server.decoders.encoded import Files, Starts, each_row, result
 
 _FILTER_SAMPLES = 256  # more than the resampler looks to either side
 _MISSING_SECONDS = 0.25
+_FREE_BAD_PACKETS = 8
 _EXACT_FORMATS = {"wav", "flac", "mov"}  # whose headers do not estimate the duration
 _TOO_LONG = f"the sound is longer than {MAX_SOUND_SECONDS:,} s, which is the limit"
 
@@ -86,6 +88,15 @@ class _Sound:
         self.stated_seconds = float((stream.duration or 0) * stream.time_base)
         kind, codec = container.format.name.partition(",")[0], stream.codec_context.name
         self._is_exact = kind in _EXACT_FORMATS
+        videos = [
+            v
+            for v in container.streams.video
+            if av.stream.Disposition.attached_pic not in v.disposition
+        ]
+        # Beside a video, times count from its first frame, as they do for `decode_video`.
+        self._video_start = (
+            float((videos[0].start_time or 0) * videos[0].time_base) if videos else None
+        )
         is_lossless = codec == "flac" or codec.startswith("pcm_")
         self.can_seek = kind in ("wav", "flac") and is_lossless and self.stated_seconds > 0
 
@@ -99,12 +110,16 @@ class _Sound:
             self._container.seek(int(at), stream=self._stream)
         parts: list[np.ndarray] = []
         count, skipped, form = 0, 0, None
-        for frame in self._container.decode(self._stream):
+        for frame in self._frames():
             own = frame.rate, frame.layout.nb_channels, frame.format.is_planar
             if (form := form or own) != own or frame.rate != rate:
                 raise ValueError("the sound's rate or channels change in its course")
             if seeks and not parts and (skipped := round(frame.time * rate)) > start * rate + 1:
                 raise ValueError("the sound is damaged: a part of it is missing")
+            if not parts and self._video_start is not None and frame.time is not None:
+                skipped = round((frame.time - self._video_start) * rate)
+                if skipped > MAX_SOUND_SECONDS * rate:
+                    raise ValueError(_TOO_LONG)
             parts.append(_samples(frame))
             if (count := count + frame.samples) > MAX_SOUND_SECONDS * rate:
                 raise ValueError(_TOO_LONG)
@@ -113,7 +128,25 @@ class _Sound:
         is_short = (skipped + count) / rate < until_stated - _MISSING_SECONDS
         if form is None or (self._is_exact and is_short):
             raise ValueError("the sound is empty, or has been cut short")
-        return _mono(np.concatenate(parts, axis=1), *form[1:]), skipped
+        samples = _mono(np.concatenate(parts, axis=1), *form[1:])
+        if seeks:
+            return samples, skipped
+        return np.pad(samples, (max(0, skipped), 0))[max(0, -skipped) :], 0
+
+    def _frames(self) -> Iterator[Any]:
+        """Players pass over what is not sound in an MP3, such as the tag of a file that was joined
+        on. Its packets stand by themselves, as those of other codecs do not."""
+        good = bad = 0
+        for packet in self._container.demux(self._stream):
+            try:
+                frames = packet.decode()
+            except av.InvalidDataError:
+                bad += 1
+                if self._container.format.name != "mp3" or bad > _FREE_BAD_PACKETS + good // 10:
+                    raise
+                continue
+            good += 1
+            yield from frames
 
 
 def _samples(frame: Any) -> np.ndarray:

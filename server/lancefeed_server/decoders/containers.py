@@ -9,7 +9,7 @@ from lancefeed_core.contexts import contextmanager
 
 # Not playlists or the like, which would have FFmpeg open other files and URLs.
 _OPTIONS = {
-    "format_whitelist": "wav,w64,aiff,flac,mp3,ogg,aac,mov,matroska,avi,mpegts,flv,gif",
+    "format_whitelist": "wav,w64,aiff,nistsphere,flac,mp3,ogg,aac,mov,matroska,avi,mpegts,flv,gif",
     "protocol_whitelist": "none",
 }
 
@@ -36,15 +36,23 @@ def opened(file: IO[bytes], kind: str) -> Iterator[tuple[Any, Any]]:
             raise ValueError(f"the {kind} is damaged ({error.strerror})") from None
 
 
+def end_of(packet: Any) -> int:
+    """Ogg Vorbis may end in a negative duration, which has wrapped. FLV's have none."""
+    rate = packet.stream.type == "video" and packet.stream.guessed_rate
+    duration = packet.duration or (round(1 / rate / packet.time_base) if rate else 0)
+    return packet.pts + (duration - (1 << 32) if 1 << 31 <= duration < 1 << 32 else duration)
+
+
 def seconds_of(file: IO[bytes], kind: str) -> float:
     """By its packets, since a header may lack the duration or only estimate it."""
     with opened(file, kind) as (container, stream):
         ends = [
-            (packet.pts, packet.pts + (packet.duration or 0))
+            (packet.pts, end_of(packet))
             for packet in container.demux(stream)
             if packet.pts is not None
         ]
         if not ends:
             raise ValueError(f"the file has no {kind} in it")
-        start = min(ends)[0] if stream.start_time is None else stream.start_time
+        is_made_up = stream.start_time is None or container.format.name == "avi"
+        start = min(ends)[0] if is_made_up else stream.start_time
         return float((max(end for _, end in ends) - start) * stream.time_base)

@@ -3,14 +3,13 @@
 import io
 from contextlib import suppress
 
+from lancefeed_server.decoders.headers import upright_size
+
 
 def facts_of(data: bytes) -> dict[str, float]:
     """Empty for other bytes, and for a kind of file whose extra is not installed."""
-    with suppress(Exception):  # readers raise all kinds for what is not theirs
-        from lancefeed_server.decoders.pixels import header_of
-
-        image = header_of(data)
-        return {"width": image.width, "height": image.height}
+    if size := upright_size(data):
+        return {"width": size[1], "height": size[0]}
     for kind in ("video", "audio"):
         with suppress(ValueError, ImportError):
             from lancefeed_server.decoders.containers import opened

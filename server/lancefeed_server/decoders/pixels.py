@@ -1,26 +1,20 @@
 """From an image file to pixels. Each follows from the bytes, the settings and the crop."""
 
-import io
 import math
-import struct
 from contextlib import suppress
 
 import cv2
 import numpy as np
 import simplejpeg
-from PIL import ExifTags, Image
+from PIL import Image
 
 from lancefeed_core.media import ImageSettings
 from lancefeed_server.decoders.crops import Box, Crop
+from lancefeed_server.decoders.headers import MAX_PIXELS, PNG, header_of, turn_of, without_metadata
 
-MAX_PIXELS = 50_000_000
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF")
 _START, _END = b"\xff\xd8", b"\xff\xd9"
 _BASELINE, _SCAN, _APP1 = 0xC0, 0xDA, 0xE1  # JPEG's markers. EXIF is in the last
 _HEIGHT_AT, _MCU_ROWS, _TRAILER_BYTES = 5, 16, 64
-_PNG, _PNG_PIXEL_CHUNKS = b"\x89PNG\r\n\x1a\n", (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
-_TURNS = "FLIP_LEFT_RIGHT ROTATE_180 FLIP_TOP_BOTTOM TRANSPOSE ROTATE_270 TRANSVERSE ROTATE_90"
-_TURN_BY_ORIENTATION = {at: Image.Transpose[name] for at, name in enumerate(_TURNS.split(), 2)}
 
 Size = tuple[int, int]  # width, height
 
@@ -68,7 +62,7 @@ def _resampling(settings: ImageSettings) -> Image.Resampling:
 def _plain_jpeg_size(data: bytes, settings: ImageSettings) -> Size | None:
     """None leaves the image to Pillow."""
     markers = {} if settings.antialias or settings.mode == "labels" else _markers(data)
-    if not markers or (_APP1 in markers and _turn(header_of(data)) is not None):
+    if not markers or (_APP1 in markers and turn_of(header_of(data)) is not None):
         return None
     with suppress(ValueError, KeyError):
         height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
@@ -117,37 +111,15 @@ def _markers(data: bytes) -> dict[int, int]:
     return {}
 
 
-def header_of(data: bytes) -> Image.Image:
-    """Reads the header alone."""
-    Image.init()
-    try:
-        image = Image.open(io.BytesIO(data), formats=[f for f in _FORMATS if f in Image.OPEN])
-    except Image.UnidentifiedImageError:
-        raise ValueError(
-            "the bytes are not a JPEG, PNG, WebP, BMP, GIF, TIFF or AVIF image"
-        ) from None
-    except Image.DecompressionBombError:
-        raise ValueError(f"the image has more than {MAX_PIXELS:,} pixels") from None
-    if image.width * image.height > MAX_PIXELS:
-        raise ValueError(f"the image has more than {MAX_PIXELS:,} pixels")
-    return image
-
-
-def _turn(image: Image.Image) -> Image.Transpose | None:
-    with suppress(Exception):  # metadata that is damaged, in whatever way, says nothing
-        return _TURN_BY_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    return None
-
-
 def _upright(data: bytes, settings: ImageSettings) -> Image.Image:
     try:
         (image := header_of(data)).load()
     except (ValueError, SyntaxError):
-        if not data.startswith(_PNG):
+        if not data.startswith(PNG):
             raise
-        (image := header_of(_without_metadata(data))).load()
+        (image := header_of(without_metadata(data))).load()
     is_deep_tiff = image.format == "TIFF" and image.mode in ("I", "F")
-    if (turn := _turn(image)) is not None:
+    if (turn := turn_of(image)) is not None:
         image = image.transpose(turn)
     if settings.mode == "labels":
         if len(image.getbands()) > 1 or image.mode == "F":
@@ -158,13 +130,3 @@ def _upright(data: bytes, settings: ImageSettings) -> Image.Image:
     if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     return (image.convert("RGBA") if image.mode == "P" else image).convert("RGB")
-
-
-def _without_metadata(png: bytes) -> bytes:
-    """Pillow refuses a whole file for a colour profile or a text that is large or damaged."""
-    kept, at = [_PNG], len(_PNG)
-    while at + 8 <= len(png):
-        size, kind = struct.unpack_from(">I4s", png, at)
-        kept += [png[at : at + size + 12]] * (kind in _PNG_PIXEL_CHUNKS)
-        at += size + 12
-    return b"".join(kept)

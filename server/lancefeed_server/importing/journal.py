@@ -2,7 +2,8 @@
 
 import base64
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import pyarrow as pa
@@ -16,6 +17,16 @@ FOLDER = "_import"
 class Written:
     fragments: list[str]  # as Lance's JSON
     skipped: list[str]
+    entries: Sequence[Sequence[Any]] = ()  # for the ledger, of the files that begin in this part
+
+
+@dataclass(frozen=True)
+class Plan:
+    identity: dict[str, Any]
+    source: pa.Schema
+    version: int = 0  # of the table, when the import began
+    layout: str = ""
+    columns: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -26,16 +37,16 @@ class Journal:
     def folder(self) -> str:
         return f"{self.dest}/{FOLDER}"
 
-    def begin(self, identity: dict[str, Any], source: pa.Schema) -> None:
+    def begin(self, plan: Plan) -> None:
         self.remove()
-        schema = base64.b64encode(source.serialize()).decode()
-        files.write_text(f"{self.folder}/plan.json", json.dumps([identity, schema]))
+        stored = vars(plan) | {"source": base64.b64encode(plan.source.serialize()).decode()}
+        files.write_text(f"{self.folder}/plan.json", json.dumps(list(stored.values())))
 
-    def plan(self) -> tuple[dict[str, Any], pa.Schema] | None:
+    def plan(self) -> Plan | None:
         if (text := files.read_text(f"{self.folder}/plan.json")) is None:
             return None
-        identity, schema = json.loads(text)
-        return identity, pa.ipc.read_schema(pa.py_buffer(base64.b64decode(schema)))
+        identity, schema, *more = json.loads(text)
+        return Plan(identity, pa.ipc.read_schema(pa.py_buffer(base64.b64decode(schema))), *more)
 
     def record(self, part: int, written: Written) -> None:
         files.write_text(f"{self.folder}/{part}.part", json.dumps(asdict(written)))

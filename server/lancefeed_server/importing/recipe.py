@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from lance.schema import LanceSchema
 
-from lancefeed_core.columns.schemas import LENGTH_OF_KEY, Columns, is_blob
+from lancefeed_core.columns.schemas import Columns, is_blob
 from lancefeed_core.messages import quoted, unknown
 from lancefeed_core.order.permutation import scramble
 from lancefeed_core.query.transform import Transform
@@ -23,8 +24,9 @@ from lancefeed_server.functions.line import pickled
 from lancefeed_server.functions.transformation import Transformation
 from lancefeed_server.functions.turns import Turns
 from lancefeed_server.importing import text
-from lancefeed_server.importing.formats.format import MAX_COLUMNS
-from lancefeed_server.importing.types import conformed, fits
+from lancefeed_server.importing.chat import HELPERS, Chat
+from lancefeed_server.importing.formats.format import MAX_COLUMNS, Options
+from lancefeed_server.importing.types import conformed, fits, storable
 
 _RESERVED = {"", "_rowid", "_rowaddr", "_rowoffset"}
 _RESERVED |= {"_row_created_at_version", "_row_last_updated_at_version"}
@@ -39,18 +41,26 @@ class Recipe:
     tokenizer: str = ""  # its definition
     modules: tuple[str, ...] = ()
     transforms: tuple[Transform, ...] = ()
+    chat: Chat | None = None
+    options: Options = Options()  # noqa: RUF009 (frozen)
 
     # Known once the sources have been surveyed.
     source: pa.Schema = pa.schema([])  # noqa: RUF009 (immutable)
     tried: bytes = b""  # the pickled transformation, for a process that has loaded the modules
     table: pa.Schema = pa.schema([])  # noqa: RUF009
+    empty_columns: list[str] = dataclasses.field(default_factory=list)  # so they have no type
 
     def __getstate__(self) -> dict[str, Any]:
         return {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
 
     @property
     def read_columns(self) -> tuple[str, ...] | None:
-        return self.columns and (*self.columns, *filter(None, [self.tokenize]))
+        return self.columns and (*self.columns, *self._tokenized_columns)
+
+    @property
+    def _tokenized_columns(self) -> tuple[str, ...]:
+        chat = (*self.chat.columns, *HELPERS) if self.chat else ()
+        return *filter(None, [self.tokenize]), *chat
 
     @cached_property
     def calls(self) -> list[Call]:
@@ -62,8 +72,11 @@ class Recipe:
     ) -> "Recipe":
         if not (source.names or self.columns):
             raise ValueError("the sources hold no records")
-        for name in sorted({*(self.columns or ())} - {*source.names}):
+        known = {*source.names, *(existing.names if existing else ())}
+        for name in sorted({*(self.columns or ())} - known):
             raise ValueError(f"--columns: there is no column {quoted(name)} in the sources")
+        for name in sorted({*self.options.types} - known - {*self._tokenized_columns}):
+            raise ValueError(f"--type: {unknown('column', name, source.names)}")
         if self.columns:
             ranks = {name: rank for rank, name in enumerate(self.columns)}
             in_order = sorted(source, key=lambda field: ranks.get(field.name, len(ranks)))
@@ -80,9 +93,15 @@ class Recipe:
             blobs[field.name] if field.name in blobs and field.type == pa.large_binary() else field
             for field in result
         ]
-        table = pa.schema([f.with_name(_storable(f.name)) for f in fields], source.metadata)
-        _check_names(table.names)
-        return replace(recipe, table=_within(table, existing) if existing else table)
+        stored = {field.name: storable(field.with_name(_storable(field.name))) for field in fields}
+        _check_names([_storable(field.name) for field in fields])
+        table = pa.schema([f for f in stored.values() if f is not None], source.metadata)
+        if not (table.names or existing):
+            raise ValueError("no column of the sources has a value")
+        _check_types(table)
+        return replace(
+            recipe, table=table, empty_columns=[n for n, f in stored.items() if f is None]
+        )
 
     def apply(self, batch: pa.RecordBatch, places: np.ndarray) -> pa.RecordBatch:
         """`places` seed the functions."""
@@ -97,11 +116,21 @@ class Recipe:
     @cached_property
     def _tokenizes_first(self) -> bool:
         return any(
-            field.name in (call.inputs or ()) for call in self.calls for field in text.FIELDS
+            name in (call.inputs or ())
+            for call in self.calls
+            for name in (*text.NAMES, "input_ids")
         )
 
     def _before(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         batch = conformed(batch, self.source)
+        for at, name in enumerate(batch.schema.names):
+            if declared := self.options.types.get(name):
+                try:
+                    batch = batch.set_column(at, name, declared.applied(batch[at]))
+                except (ValueError, pa.ArrowException) as error:
+                    raise ValueError(
+                        f"column {quoted(name)} must be {declared.type}: {error}"
+                    ) from None
         return self._tokenized(batch) if self._tokenizes_first else batch
 
     def _made(self, batch: pa.RecordBatch, places: np.ndarray) -> pa.RecordBatch:
@@ -114,14 +143,11 @@ class Recipe:
             else:
                 batch = pa.RecordBatch.from_pylist([], made.outputs.typed)
         batch = batch if self._tokenizes_first else self._tokenized(batch)
-        is_unwanted = self.columns and self.tokenize not in self.columns
-        return (
-            batch.drop_columns([self.tokenize])
-            if is_unwanted and self.tokenize in self.source.names
-            else batch
-        )
+        read_for_tokens = {*self._tokenized_columns} & {*self.source.names} & {*batch.schema.names}
+        return batch.drop_columns([*read_for_tokens - {*self.columns}]) if self.columns else batch
 
     def _tokenized(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        batch = self.chat.added_to(batch) if self.chat else batch
         if self.tokenize is None:
             return batch
         if self.tokenize not in batch.schema.names:
@@ -131,7 +157,8 @@ class Recipe:
             raise ValueError(
                 f"--tokenize: column {quoted(self.tokenize)} is {texts.type}, not text"
             )
-        for field, column in zip(text.FIELDS, text.tokens_of(texts, self.tokenizer), strict=True):
+        fields = text.fields(text.NAMES[0], text.identity(self.tokenizer))
+        for field, column in zip(fields, text.tokens_of(texts, self.tokenizer), strict=True):
             batch = batch.append_column(field, column)
         return batch
 
@@ -139,6 +166,19 @@ class Recipe:
 def _storable(name: str) -> str:
     """Lance has no dots or backticks in the names of columns, and keeps some for itself."""
     return f"{name}_" if name in _RESERVED else name.replace(".", "_").replace("`", "_")
+
+
+def _check_types(table: pa.Schema) -> None:
+    """Lance's own refusal names no column."""
+    for field in table:
+        if not pa.types.is_primitive(field.type) or pa.types.is_interval(field.type):
+            try:
+                LanceSchema.from_pyarrow(pa.schema([field]))
+            except (OSError, ValueError, TypeError):
+                raise ValueError(
+                    f"Lance cannot store column {quoted(field.name)}, which is {field.type}: "
+                    "convert it with --type, or leave it out with --columns"
+                ) from None
 
 
 def _check_names(names: list[str]) -> None:
@@ -151,25 +191,3 @@ def _check_names(names: list[str]) -> None:
             raise ValueError(
                 f"two columns would be named {quoted(name)}: leave one out with --columns"
             )
-
-
-def _within(new: pa.Schema, existing: pa.Schema) -> pa.Schema:
-    for field in new:
-        if field.name not in existing.names:
-            raise ValueError(
-                f"--append: in the table {unknown('column', field.name, existing.names)}. Leave it "
-                "out with --columns"
-            )
-        stored = existing.field(field.name)
-        is_bytes = fits(field.type, pa.large_binary())
-        if not (fits(field.type, stored.type) or (is_blob(stored) and is_bytes)):
-            raise ValueError(
-                f"--append: column {quoted(field.name)} is {field.type} in the sources, and "
-                f"{stored.type} in the table"
-            )
-    for field in existing:
-        if LENGTH_OF_KEY in (field.metadata or {}) and field.name not in new.names:
-            raise ValueError(
-                "--append: the table was imported with --tokenize, so these rows need it too"
-            )
-    return existing

@@ -1,11 +1,12 @@
 """From the command's SOURCE arguments to a format and its files, in order."""
 
+import json
 import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from itertools import takewhile
 
@@ -13,7 +14,7 @@ import lance
 from pyarrow import fs
 
 from lancefeed_core.messages import quoted
-from lancefeed_server.importing import files
+from lancefeed_server.importing import files, layout
 from lancefeed_server.importing.files import File
 from lancefeed_server.storage import file_names
 from lancefeed_server.storage.root import normal_location
@@ -26,91 +27,170 @@ _SIGNS = {
     "tfrecord": rb".{4}\0{4}.{4}\n",
     "jsonl": rb'(\xef\xbb\xbf)?[\s\[]*\{\s*"',
 }
+_LOGS = {"_delta_log": "a Delta", ".hoodie": "a Hudi"}
+_ICEBERG = re.compile(r"(.*/)?metadata/[^/]*\.metadata\.json(\.gz)?")
+_METADATA = re.compile(r"metadata\.(jsonl|csv|parquet)")
 
 
 @dataclass(frozen=True)
 class Sources:
     format: str
     files: list[File]
-    subfolders: list[str]
+    splits: dict[str, list[File]]  # empty unless each file is in one
+    classes: list[str]
+    metadata: list[File]  # that says more of the media beside it
     left_out: list[File]
 
 
+@dataclass
+class _Found:
+    """Under one argument."""
+
+    base: str  # the folder that it names, or that it is in
+    kinds: dict[File, str | None] = field(default_factory=dict)
+    folders: list[str] = field(default_factory=list)  # an empty one is a class too
+
+
 def find(arguments: Sequence[str], format: str | None, dest: str) -> Sources:
-    found: dict[str, File] = {}
-    kinds: dict[str | None, list[str]] = defaultdict(list)
-    subfolders: set[str] = set()
+    found = []
     for argument in arguments:
-        location, count = argument if "://" in argument else normal_location(argument), 0
-        for file, kind in _under(location.rstrip("/"), format, dest, subfolders):
-            count += 1
-            if found.setdefault(file.location, file) is file:
-                kinds[kind].append(file.location)
-        if not count:
+        is_url = "://" in argument and not argument.startswith("file:")
+        found.append(
+            _under((argument if is_url else normal_location(argument)).rstrip("/"), format, dest)
+        )
+        if not found[-1].kinds:
             raise FileNotFoundError(f"there are no files at {quoted(argument)}")
-    format = format or _only_format(kinds)
-    chosen = set(kinds[format] or kinds[None])
-    if not chosen:
+    root = layout.root_of([each.base for each in found])
+    kinds: dict[str | None, list[File]] = defaultdict(list)
+    by_file = {file: kind for each in found for file, kind in each.kinds.items()}
+    for file in sorted(by_file, key=lambda file: file.location):
+        kinds[by_file[file]].append(layout.placed(file, root))
+    metadata = []
+    if format in file_names.MEDIA or (not format and kinds.keys() & file_names.MEDIA):
+        for kind in ("jsonl", "csv", "parquet"):
+            metadata += [
+                f for f in kinds[kind] if _METADATA.fullmatch(posixpath.basename(f.location))
+            ]
+            kinds[kind] = [each for each in kinds[kind] if each not in metadata]
+    format = format or _only_format({kind: own for kind, own in kinds.items() if own})
+    if not (chosen := kinds.pop(format, None) or kinds.pop(None, None)):
         raise FileNotFoundError(f"none of the files has the format {format}")
-    in_order = [found[location] for location in sorted(found)]
-    return Sources(
-        format,
-        [file for file in in_order if file.location in chosen],
-        sorted(subfolders),
-        [file for file in in_order if file.location not in chosen],
-    )
+    left_out = sorted((file for own in kinds.values() for file in own), key=lambda f: f.location)
+    classes: list[str] = []
+    if is_media := format in file_names.MEDIA:
+        chosen, classes = _labelled(chosen, found, root)
+    return Sources(format, chosen, layout.splits_of(chosen, is_media), classes, metadata, left_out)
 
 
-def _only_format(kinds: dict[str | None, list[str]]) -> str:
-    known = sorted(kind for kind in kinds if kind and kind != file_names.CSV)
+def _labelled(chosen: list[File], found: list[_Found], root: str) -> tuple[list[File], list[str]]:
+    has_splits = bool(layout.splits_of(chosen, True))
+    depth = 0 if has_splits else _depth_of_classes(found, root)
+
+    def class_of(folder: str) -> str | None:
+        parts = folder.removeprefix(root).lstrip("/").split("/")
+        return layout.class_of("/".join(parts[depth:]), has_splits)
+
+    labelled = [replace(file, label=class_of(posixpath.dirname(file.location))) for file in chosen]
+    folders = [folder for each in found for folder in (each.base, *each.folders)]
+    return labelled, sorted(filter(None, {*map(class_of, folders), *(f.label for f in labelled)}))
+
+
+def _depth_of_classes(found: list[_Found], root: str) -> int:
+    """Several folders are the classes, as from a shell's `*`, unless they have some in common."""
+    depths = {each.base.count("/") - root.count("/") for each in found}
+    inside = [{f.removeprefix(each.base).split("/")[1] for f in each.folders} for each in found]
+    if depths == {0} or len(depths) > 1 or not set.intersection(*inside):
+        return 0
+    beside = [
+        n
+        for n, info in files.listing(root, False).items()
+        if not (info.is_file or file_names.is_hidden(n))
+    ]
+    if sorted(f"{root}/{name}" for name in beside) == sorted(each.base for each in found):
+        raise ValueError(
+            f"the classes may be these folders, or those in them. For the first, import "
+            f"{quoted(root)}. For the second, import one of them, and add the others with --append"
+        )
+    return depths.pop()
+
+
+def _only_format(kinds: dict[str | None, list[File]]) -> str:
+    known = sorted(kind for kind in kinds if kind and kind not in file_names.ALSO_BESIDE_DATA)
     if known[1:]:
-        listed = " and ".join(f"{kind} ({quoted(kinds[kind][0])})" for kind in known)
+        listed = " and ".join(f"{kind} ({quoted(kinds[kind][0].location)})" for kind in known)
         raise ValueError(f"the sources hold {listed}: choose one with --format")
-    if known:
+    if known := known or [kind for kind in file_names.ALSO_BESIDE_DATA if kind in kinds]:
         return known[0]
-    if file_names.CSV in kinds:
-        raise ValueError(file_names.csv_advice(kinds[file_names.CSV][0]))
     raise ValueError(
-        f"{quoted(kinds[None][0])} is of no known format. If it is one of "
+        f"{quoted(kinds[None][0].location)} is of no known format. If it is one of "
         f"{', '.join(file_names.SUFFIXES)}, say which with --format"
     )
 
 
-def _under(
-    location: str, format: str | None, dest: str, subfolders: set[str]
-) -> Iterator[tuple[File, str | None]]:
+def _under(location: str, format: str | None, dest: str) -> _Found:
     info, parts = files.info_of(location), location.split("/")
     if info.is_file:
-        partitions = [*takewhile(lambda part: "=" in part, reversed(parts[:-1]))][::-1]
-        file = _file(location, info, "/".join([*partitions, parts[-1]]))
-        yield file, format or _kind_of(file)
-        return
+        _refuse_logged_tables(base := posixpath.dirname(location), {})
+        return _Found(base, {(file := _file(location, info)): format or _kind_of(file)})
     is_folder = info.type == fs.FileType.Directory
     fixed = parts if is_folder else [*takewhile(lambda part: not _WILD.search(part), parts)]
     base, pattern = "/".join(fixed), parts[len(fixed) :]
     entries = files.listing(base, recursive=True) if is_folder or pattern else {}
-    for log in (name for name in entries if posixpath.basename(name) == "_delta_log"):
-        raise ValueError(
-            f"{quoted(f'{base}/{log}')} shows a Delta table, whose files hold deleted rows too: "
-            "write it out as plain Parquet first"
-        )
+    _refuse_logged_tables(base, entries)
     tables = {posixpath.dirname(n) for n in entries if posixpath.basename(n) == "_versions"}
+    if "" in tables:
+        return _Found(posixpath.dirname(base), {_table(base, entries, ""): "lance"})
+    found, stale = _Found(base), {*_stale_caches(base, entries)}
     for relative, entry in entries.items():
         own, path = posixpath.join(base, relative), relative.split("/")
-        if file_names.is_hidden(relative) or f"{own}/".startswith(f"{dest}/"):
+        if file_names.is_hidden(relative) or f"{own}/".startswith(f"{dest}/") or relative in stale:
             continue
-        if pattern and not _fits(path, pattern):
+        if (pattern and not _fits(path, pattern)) or any(
+            "/".join(path[:depth]) in tables for depth in range(len(path))
+        ):
             continue
-        if any("/".join(path[:depth]) in tables for depth in range(len(path))):
-            if path == ["_versions"]:
-                yield _table(base, entries, ""), "lance"
-        elif relative in tables:
-            yield _table(own, entries, f"{relative}/"), "lance"
+        if relative in tables:
+            found.kinds[_table(own, entries, f"{relative}/")] = "lance"
+        elif entry.is_file:
+            file = _file(own, entry)
+            found.kinds[file] = _kind_of(file)
         else:
-            if path[1:] or not entry.is_file:
-                subfolders.add(path[0])
-            if entry.is_file:
-                yield (file := _file(own, entry, relative)), _kind_of(file)
+            found.folders.append(own)
+    return found
+
+
+def _refuse_logged_tables(base: str, entries: dict[str, fs.FileInfo]) -> None:
+    logs = {f"{base}/{n}": _LOGS[name] for n in entries if (name := posixpath.basename(n)) in _LOGS}
+    logs |= {f"{base}/{name}": "an Iceberg" for name in entries if _ICEBERG.fullmatch(name)}
+    while "=" in posixpath.basename(base):
+        base = posixpath.dirname(base)
+    logs |= {
+        log: kind
+        for n, kind in _LOGS.items()
+        if files.info_of(log := f"{base}/{n}").type == fs.FileType.Directory
+    }
+    for log, kind in logs.items():
+        raise ValueError(
+            f"{quoted(log)} shows {kind} table, whose files hold old and deleted rows too: write "
+            "it out as plain Parquet first"
+        )
+
+
+def _stale_caches(base: str, entries: dict[str, fs.FileInfo]) -> Iterator[str]:
+    """Beside the files that `save_to_disk` lists, each `map` of them leaves one of its own."""
+    for state in (name for name in entries if posixpath.basename(name) == "state.json"):
+        with suppress(ValueError, LookupError, TypeError):
+            own = {
+                each["filename"]
+                for each in json.loads(files.read_text(f"{base}/{state}") or "")["_data_files"]
+            }
+            for folder, name in map(posixpath.split, entries):
+                if (
+                    folder == posixpath.dirname(state)
+                    and name.endswith(".arrow")
+                    and name not in own
+                ):
+                    yield posixpath.join(folder, name)
 
 
 def _fits(path: list[str], pattern: list[str]) -> bool:
@@ -122,19 +202,28 @@ def _fits(path: list[str], pattern: list[str]) -> bool:
     return fnmatchcase(path[0], pattern[0]) and _fits(path[1:], pattern[1:])
 
 
-def _file(location: str, info: fs.FileInfo, relative: str) -> File:
-    return File(location, info.size, info.mtime_ns or 0, relative)
+def _file(location: str, info: fs.FileInfo) -> File:
+    return File(location, info.size, info.mtime_ns or 0)
 
 
 def _table(location: str, entries: dict[str, fs.FileInfo], prefix: str) -> File:
     size = sum(info.size or 0 for name, info in entries.items() if name.startswith(prefix + "data"))
-    return File(location, size, lance.dataset(location).version, prefix.rstrip("/"))
+    return File(location, size, lance.dataset(location).version, is_table=True)
 
 
 def _kind_of(file: File) -> str | None:
     if kind := file_names.format_of(file.location):
+        if file.location.lower().endswith(".webm") and _is_only_sound(file):
+            return "audio"
         return None if kind == "lance" else kind  # a data file without its table
     with suppress(OSError), files.open_plain(file.location) as stream:
         head = stream.read(512)
         return next((kind for kind, sign in _SIGNS.items() if re.match(sign, head, re.S)), None)
     return None
+
+
+def _is_only_sound(file: File) -> bool:
+    """By the codecs that its header names."""
+    with files.open_raw(file.location) as raw:
+        head = raw.read(16 << 10).partition(b"\x1f\x43\xb6\x75")[0]  # up to the first cluster
+    return bool(re.search(rb"\x86.A_", head, re.S)) and not re.search(rb"\x86.V_", head, re.S)

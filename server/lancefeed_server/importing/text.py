@@ -1,22 +1,40 @@
 """`--tokenize`."""
 
+import json
 import os
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from lancefeed_core.arrays import running_total
 from lancefeed_core.columns.schemas import LENGTH_OF_KEY
 from lancefeed_core.messages import quoted
 from lancefeed_server.needs import needing
 
-FIELDS = (
-    pa.field("tokens", pa.list_(pa.int32())),
-    pa.field("tokens_length", pa.int32(), metadata={LENGTH_OF_KEY: "tokens"}),
-)
+NAMES = ("tokens", "tokens_length")
+TOKENIZER_KEY = b"lancefeed:tokenizer"
 _TEXTS_BYTES = 1 << 20  # at once. Their encodings take many times as much
+
+
+def fields(name: str, identity: str) -> tuple[pa.Field, pa.Field]:
+    """Of some tokens, and of their lengths."""
+    about = {LENGTH_OF_KEY: name, TOKENIZER_KEY: identity}
+    return pa.field(name, pa.list_(pa.int32())), pa.field(
+        f"{name}_length", pa.int32(), metadata=about
+    )
+
+
+@lru_cache(1)
+def identity(tokenizer: str, template: str = "") -> str:
+    """By its words and their numbers, which every release of the library writes alike."""
+    found = json.loads(tokenizer)
+    words = found["model"].get("vocab") or {}
+    numbered = words if isinstance(words, dict) else {w: at for at, (w, _) in enumerate(words)}
+    numbered |= {each["content"]: each["id"] for each in found.get("added_tokens") or ()}
+    return xxhash.xxh3_64_hexdigest(json.dumps([numbered, template], sort_keys=True).encode())
 
 
 def definition(name: str) -> str:
@@ -35,7 +53,7 @@ def definition(name: str) -> str:
 
 
 def tokens_of(texts: pa.Array, tokenizer: str) -> list[pa.Array]:
-    """The columns of `FIELDS`. A null has null tokens, and a length of 0."""
+    """The columns of `fields`. A null has null tokens, and a length of 0."""
     loaded, filled = _loaded(tokenizer), texts.cast(pa.large_string()).fill_null("")
     count = max(1, _TEXTS_BYTES * len(texts) // max(1, filled.nbytes))
     ids: list[np.ndarray] = []

@@ -2,12 +2,23 @@
 
 import lance
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lancefeed_core.columns.schemas import child_fields, is_blob, is_list
 
+
+def is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return _plain(kind) in (pa.string(), pa.large_string())
+
+
+_EXACT = 2.0**53
 _FAMILIES = [
-    lambda kind: pa.types.is_integer(kind) or pa.types.is_floating(kind),
-    lambda kind: kind in (pa.string(), pa.large_string()),
+    is_number,
+    is_text,
     lambda kind: kind in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(kind),
     pa.types.is_decimal,
     pa.types.is_timestamp,
@@ -40,6 +51,8 @@ def widest(first: pa.DataType, other: pa.DataType) -> pa.DataType | None:
         return None if any(kind is None for kind in fields.values()) else pa.struct(fields)
     if not any(is_in(first) and is_in(other) for is_in in _FAMILIES):
         return None
+    if pa.types.is_timestamp(first) and first.tz and other.tz and first.tz != other.tz:
+        first, other = (pa.timestamp(each.unit, "UTC") for each in (first, other))  # the same times
     try:
         schemas = [pa.schema([("value", kind)]) for kind in (first, other)]
         return pa.unify_schemas(schemas, promote_options="permissive").types[0]
@@ -49,7 +62,26 @@ def widest(first: pa.DataType, other: pa.DataType) -> pa.DataType | None:
 
 def _plain(kind: pa.DataType) -> pa.DataType:
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return _VIEWS.get(kind, kind)
+    return pa.string() if isinstance(kind, pa.JsonType) else _VIEWS.get(kind, kind)
+
+
+def storable(field: pa.Field) -> pa.Field | None:
+    """As Lance can store it and a Feed can read it. None if it has never had a value."""
+    kind = field.type
+    if pa.types.is_struct(kind):
+        fields = [each for each in map(storable, child_fields(kind)) if each is not None]
+        return field.with_type(pa.struct(fields)) if fields else None
+    if is_list(kind):
+        if (item := storable(kind.value_field)) is None:
+            return None
+        is_fixed = pa.types.is_fixed_size_list(kind) and not (
+            is_text(item.type) or fits(item.type, pa.binary())
+        )
+        make = pa.large_list if pa.types.is_large_list(kind) else pa.list_
+        return field.with_type(pa.list_(item, kind.list_size) if is_fixed else make(item))
+    if pa.types.is_decimal(kind) and kind.bit_width < 128:
+        return field.with_type(pa.decimal128(kind.precision, kind.scale))
+    return None if pa.types.is_null(kind) else field
 
 
 def fits(new: pa.DataType, stored: pa.DataType) -> bool:
@@ -60,9 +92,28 @@ def fits(new: pa.DataType, stored: pa.DataType) -> bool:
     if pa.types.is_struct(new) and pa.types.is_struct(stored):
         kinds = {field.name: field.type for field in child_fields(stored)}
         return all(f.name in kinds and fits(f.type, kinds[f.name]) for f in child_fields(new))
+    if pa.types.is_floating(new) and pa.types.is_integer(stored):  # as pandas writes one with gaps
+        return True
     wide = widest(stored, new)
     rounds = pa.types.is_floating(new) and wide != stored
     return wide is not None and not rounds and (new == stored or not pa.types.is_null(stored))
+
+
+def is_blank(column: pa.Array) -> bool:
+    return column.is_null(nan_is_null=True).false_count == 0
+
+
+def cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    """It keeps each value or raises. Where there are no floats, NaN is a null."""
+    if column.type == kind:
+        return column
+    if not pa.types.is_floating(kind) and is_blank(column):
+        return pa.nulls(len(column), kind)
+    if pa.types.is_floating(column.type) and not pa.types.is_floating(kind):
+        column = pc.if_else(pc.is_nan(column), None, column)
+        if pa.types.is_integer(kind) and pc.max(pc.abs(column)).as_py() >= _EXACT:
+            raise ValueError("a float this large may have lost an integer's last digits")
+    return column.cast(kind)
 
 
 def conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
@@ -75,9 +126,9 @@ def conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
         kind = fields[-1].type
         try:
             columns.append(
-                batch[field.name].cast(kind) if field.name in there else pa.nulls(len(batch), kind)
+                cast(batch[field.name] if field.name in there else pa.nulls(len(batch)), kind)
             )
-        except pa.ArrowException as error:
+        except (pa.ArrowException, ValueError) as error:
             raise ValueError(f"column {field.name!r} must be {kind}: {error}") from None
     return pa.RecordBatch.from_arrays(columns, schema=pa.schema(fields))
 

@@ -9,16 +9,18 @@ SUFFIXES = {
     "parquet": "parquet parq pq",
     "arrow": "arrow arrows feather ipc",
     "jsonl": "jsonl ndjson json jsonlines",
+    "csv": "csv tsv",
+    "text": "txt text md markdown rst",
     "lance": "lance",
     "tfrecord": "tfrecord tfrecords tfrec",
     "webdataset": "tar tgz",
     "images": "jpg jpeg jpe jfif png webp bmp gif tif tiff avif",
-    "audio": "wav flac mp3 ogg oga opus m4a",
-    "video": "mp4 m4v mov mkv webm avi",
+    "audio": "wav flac mp3 ogg oga opus m4a aac aif aiff sph",
+    "video": "mp4 m4v mov mkv webm avi flv mts m2ts",
 }
-CSV = "csv"
+MEDIA = {"images", "audio", "video"}
+ALSO_BESIDE_DATA = ("csv", "text")  # so they are the data only where there is no other
 _FORMATS = {suffix: name for name, text in SUFFIXES.items() for suffix in text.split()}
-_FORMATS |= {"csv": CSV, "tsv": CSV}
 _ENDINGS = re.compile(r"(\.(gz|gzip|zst|zstd|bz2|zlib)|-\d+-of-\d+)*$")
 _SHARD = re.compile(r"-\d+-of-\d+$")
 _NOT_DATA = {
@@ -38,21 +40,10 @@ def is_hidden(relative_path: str) -> bool:
     return any(part.startswith(".") or part in _NOT_DATA for part in relative_path.split("/"))
 
 
-def csv_advice(path: str) -> str:
-    literal = "'" + path.replace("'", "''") + "'"
-    command = shlex.quote(f"COPY (FROM read_csv({literal})) TO 'table.parquet'")
-    return (
-        "CSV does not say what its types are, so lancefeed does not guess. Turn it into Parquet, "
-        f"check the result, and import that: duckdb -c {command}"
-    )
-
-
 def import_advice(source: str, files: Iterable[str]) -> str | None:
     """For a source that someone has taken for a dataset, given the names of some of its files."""
     files = [file for file in files if not is_hidden(posixpath.basename(file))]
     found = {format_of(file) for file in files} - {None, "lance"}
-    if found == {CSV}:
-        return csv_advice(source if format_of(source) else f"{source}/*.csv")
     if not (found or any(map(_SHARD.search, files))):
         return None
     folder, name = posixpath.split(source)
@@ -60,7 +51,7 @@ def import_advice(source: str, files: Iterable[str]) -> str | None:
         folder, name = posixpath.split(folder)
     stem = _ENDINGS.sub("", name, count=1)
     table = posixpath.join(folder, stem.rpartition(".")[0] if format_of(stem) else stem)
-    formats = sorted(each for each in found if each and each != CSV)
+    formats = sorted(each for each in found if each and each not in ALSO_BESIDE_DATA)
     flags = ["--format", formats[0]] if formats[1:] else []
     command = shlex.join(["lancefeed", "import", source, f"{table}.lance", *flags])
     return f"it is not a Lance table. To make one of it, run: {command}"

@@ -1,32 +1,46 @@
-"""From a batch of arrays to what a model of `transformers` takes."""
+"""From a batch of arrays to the rows that a collator takes."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
 
 from lancefeed._adapters.torch.tensors import tensors
 from lancefeed._chain.chain import Chain
 from lancefeed_core.columns.ragged import Ragged
-from lancefeed_core.columns.schemas import is_list
-from lancefeed_core.query.pack import Pack
+from lancefeed_core.columns.schemas import extension_of, is_list, nested_fields
 
 IGNORED = -100
-_BORDERS = {"segment_ids", "positions"}
-_PROBE = [[3, 3, 3, 3, 4, 3], [4, 4, 4, 3, 4, 3]]  # two documents each, and the second is the same
-_LEAK_SHARE = 0.01
+MASKS = ("assistant_masks", "completion_mask")
+_TEXT = (pa.string(), pa.large_string())
 
 Row = dict[str, Any]
 
 
-def rows_of(batch: dict[str, Any], schema: pa.Schema, as_arrays: bool) -> list[Row]:
-    """As `datasets` gives them to a collator: text as `str`, and tokens as lists."""
+def object_columns(chain: Chain) -> tuple[str, ...]:
+    """Text and records, such as a chat's messages. They may hold nulls, as no array can."""
+    form = chain.form
+    return tuple(
+        column.name
+        for column in chain.storage_schema
+        for fields in [list(nested_fields(column))]
+        if any(pa.types.is_struct(f.type) or f.type in _TEXT for f in fields)
+        and not any(extension_of(f)[0] for f in fields)
+        and not form.mentions(column.name)
+    )
+
+
+def rows_of(
+    batch: dict[str, Any], schema: pa.Schema, as_arrays: bool, count: int | None = None
+) -> list[Row]:
+    """The first `count`, as `datasets` gives them to a collator: text as `str`, tokens as lists."""
     kinds = {field.name: field.type for field in schema}
     columns = {
-        name: value if as_arrays else _listed(value, kinds.get(name))
+        name: (value if as_arrays or isinstance(value, list) else _listed(value, kinds.get(name)))[
+            :count
+        ]
         for name, value in batch.items()
     }
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
@@ -42,7 +56,7 @@ def _listed(column: Any, kind: pa.DataType | None) -> list:
     if isinstance(column, Ragged):
         items, edges = _listed(column.values, kind), column.row_splits.tolist()
         return [items[start:stop] for start, stop in pairwise(edges)]
-    if kind in (pa.string(), pa.large_string()):
+    if kind in _TEXT:
         return np.vectorize(bytes.decode, [object])(column).tolist()
     is_plain = (
         column.ndim == 1
@@ -52,42 +66,9 @@ def _listed(column: Any, kind: pa.DataType | None) -> list:
     return column.tolist() if is_plain else list(tensors(column))
 
 
-def packed_collator(chain: Chain) -> Callable[[list[Row]], Row] | None:
-    """None unless the rows are packed."""
-    if not any(isinstance(each, Pack) for table in chain.tables for each in table.clauses):
-        return None
-    names = set(chain.storage_schema.names)
-    tokens = names - _BORDERS - {"labels"}
-    tokens = {"input_ids"} if "input_ids" in tokens else tokens
-    tokens = {name for name in tokens if is_list(chain.storage_schema.field(name).type)}
-    if len(tokens) != 1 or not names >= _BORDERS:
-        raise ValueError(
-            "without a data_collator, a packed Feed must keep segment_ids, positions and one "
-            f"column of tokens, and may have labels. This one has {chain.storage_schema.names}"
-        )
-    (column,) = tokens
-
-    def collate(rows: list[Row]) -> Row:
-        def stacked(name: str) -> torch.Tensor:
-            return torch.from_numpy(np.stack([row[name] for row in rows], dtype=np.int64))
-
-        positions, labels = stacked("positions"), stacked("labels" if "labels" in names else column)
-        labels[positions == 0] = IGNORED  # nothing predicts a document's first token, or padding
-        return {"input_ids": stacked(column), "labels": labels, "position_ids": positions}
-
-    return collate
-
-
-def check_heeds_borders(model: Any, device: torch.device) -> None:
-    """Most causal models keep documents apart by `position_ids` alone, and the rest say nothing."""
-    positions = torch.tensor([[0, 1, 2] * 2] * 2, device=device)
-    was_training = model.training
-    with torch.no_grad():
-        logits = model.eval()(input_ids=torch.tensor(_PROBE, device=device), position_ids=positions)
-    model.train(was_training)
-    first, second = (logits["logits"][0] - logits["logits"][1]).abs().float().chunk(2)
-    if second.max() > _LEAK_SHARE * first.max():
-        raise ValueError(
-            "this model lets a packed document see the one before it: it ignores position_ids, or "
-            "use_cache is on. Pass a data_collator that makes the mask it needs from segment_ids"
-        )
+def labels_of(tokens: np.ndarray, columns: Row, masks: Sequence[str]) -> np.ndarray:
+    """The column `labels`, or else the tokens; but only where each of these masks has them."""
+    labels = np.array(columns.get("labels", tokens), np.int64)
+    for name in columns.keys() & {*masks}:
+        labels[np.asarray(columns[name]) == 0] = IGNORED
+    return labels

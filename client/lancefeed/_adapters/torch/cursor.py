@@ -15,7 +15,8 @@ from lancefeed._chain.chain import Chain
 from lancefeed._chain.earlier import in_step_with_opening
 from lancefeed._passes import is_look
 from lancefeed._reader.stats import Stats
-from lancefeed._state.formats import opened
+from lancefeed._state.agreement import Agreement
+from lancefeed._state.formats import as_one_text, opened
 from lancefeed._state.position import Position
 from lancefeed._state.resume import resumed
 from lancefeed_core.order.repeat import ENDLESS_CYCLES
@@ -78,8 +79,14 @@ class Cursor:
     """A pass over a finite chain is followed by the next epoch, even if it was left early. One
     over an endless chain is followed by the rest. A look at the first element moves nothing."""
 
-    def __init__(self, chain: Chain, stats: Stats, allow_changes: bool = False) -> None:
+    def __init__(
+        self, chain: Chain, stats: Stats, allow_changes: bool = False, is_shared_out: bool = True
+    ) -> None:
+        """`is_shared_out` if the processes all have this chain, and each will read a part of it."""
         self.chain, self.stats, self._allow_changes = chain, stats, allow_changes
+        self.as_objects: tuple[str, ...] = ()
+        self._agreement = Agreement(is_strict=is_shared_out or chain.split is not None)
+        self._has_loaded = False
         self.shared = _Shared()
         self._pass: Pass | None = None
         self._fetcher: Any = None  # Lightning's, which holds a batch back
@@ -134,10 +141,23 @@ class Cursor:
         shared[_Shared.HOLDS_EPOCH] = holds
 
     def load(self, state: Mapping[str, Any]) -> None:
+        self._has_loaded = True
         self.move_to(self._resumed(state))
 
-    def keep_to_backup(self, dataset: Any) -> None:
-        """Of a Keras `fit` that is about to train on this cursor's dataset."""
+    def state_dict(self) -> dict[str, Any]:
+        return as_one_text(self.position.state())
+
+    def agree(self) -> None:
+        """With the other processes, as soon as they have a group."""
+        if (chain := self._agreement.on(self.chain)) is not self.chain:
+            self.chain = chain
+            if not self._has_loaded:
+                self._loaded = Position.of(chain)
+
+    def settle(self, dataset: Any) -> None:
+        """On the other processes' version, or on that in the backup of a Keras `fit` that is about
+        to train on this cursor's dataset."""
+        self.agree()
         fit = trainers.keras_fit(dataset)
         if not (fit and fit.backup) or fit.epoch is not None or get_worker_info():
             return
@@ -175,7 +195,7 @@ class Cursor:
             self._fetcher = trainers.lightning_fetcher() if start.steps is None else None
             chain = own_part(start.chain).then(Slice(start.step, elements.stride))
             self._is_split = chain.split is not None
-            return start, one_pass(chain, self.stats)
+            return start, one_pass(chain, self.stats, self.as_objects)
 
         # A DataLoader takes one element from each worker in turn.
         elements = Pass(begin, finish, self._giving, worker.num_workers if worker else 1)

@@ -10,6 +10,7 @@ from lancefeed._adapters.torch.cursor import Cursor
 from lancefeed._adapters.torch.tensors import tensors
 from lancefeed._chain.chain import Chain
 from lancefeed._reader.stats import Stats
+from lancefeed._state.formats import as_one_text
 from lancefeed._state.position import Position
 
 
@@ -23,12 +24,12 @@ class TorchFeed(IterableDataset):
     number of workers. Each pass is the next epoch, unless `set_epoch` says which it is."""
 
     def __init__(self, chain: Chain, stats: Stats) -> None:
-        self._cursor = Cursor(chain, stats)
+        self._cursor = Cursor(chain, stats, is_shared_out=False)
         if chain.epoch is not None and chain.whole_stages is None:
             self._cursor.set_epoch(chain.epoch, holds=True)
 
     def __iter__(self) -> Iterator[Any]:
-        self._cursor.keep_to_backup(self)
+        self._cursor.settle(self)
         return self._cursor.new_pass(_checked, tensors, self._trainers_place)
 
     def set_epoch(self, epoch: int) -> None:
@@ -44,7 +45,7 @@ class TorchFeed(IterableDataset):
         cursor.set_epoch(epoch, holds=True)
 
     def state_dict(self, steps: int | None = None) -> dict[str, Any]:
-        """The position, as `Feed.state` gives it.
+        """The position, which `Feed.resume` takes too.
 
         Args:
             steps: The batches taken in this pass. It is needed under a plain `DataLoader` with
@@ -52,13 +53,15 @@ class TorchFeed(IterableDataset):
         """
         if steps is not None:
             start = self._cursor.start
-            return Position.checked(start.chain, start.step + steps, "state_dict()").state()
+            return as_one_text(
+                Position.checked(start.chain, start.step + steps, "state_dict()").state()
+            )
         if self._cursor.has_workers:
             raise ValueError(
                 "a DataLoader's workers read ahead of the training loop: call state_dict(steps) "
                 "with the batches taken in this pass, or use torchdata's StatefulDataLoader"
             )
-        state, turn = self._cursor.position.state(), self._cursor.turn
+        state, turn = self._cursor.state_dict(), self._cursor.turn
         return state | {"turn": turn} if get_worker_info() else state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -85,7 +88,7 @@ class TorchFeed(IterableDataset):
 class _FiniteFeed(TorchFeed):
     def __len__(self) -> int:
         """Of a whole pass, since trainers keep the first that they see."""
-        self._cursor.keep_to_backup(self)
+        self._cursor.settle(self)
         return self._cursor.start.chain.whole.order.end
 
 

@@ -1,17 +1,17 @@
 """`to_dataloader()`: a DataLoader that keeps its own position and its own split."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import distributed
 from torch.utils.data import DataLoader, IterableDataset
 from torch.utils.data._utils.pin_memory import pin_memory as pinned
 
 from lancefeed._adapters.torch import trainers
 from lancefeed._adapters.torch.cursor import Cursor, Pass
+from lancefeed._adapters.torch.ranks import own_split
 from lancefeed._adapters.torch.tensors import tensors
 from lancefeed._chain.chain import Chain
 from lancefeed._reader.stats import Stats
@@ -32,7 +32,7 @@ class _Batches(IterableDataset):
         skipper = trainers.caller("accelerate.data_loader", "SkipDataLoader")
         if skipper is not None and skipper.skip_batches and self.cursor.position.step:
             raise ValueError("the loader has resumed by itself: leave skip_first_batches() out")
-        self.cursor.keep_to_backup(self)
+        self.cursor.settle(self)
         steps = self.cursor.chain.order.steps
         elements = self.cursor.new_pass(
             self._own_part, self._finished, lambda: trainers.keras_position(self, steps)
@@ -40,20 +40,16 @@ class _Batches(IterableDataset):
         return self._telling_accelerate(elements) if self.is_prepared else elements
 
     def set_trainers_epoch(self, epoch: int) -> None:
-        """Resumed at an epoch's end under `max_steps`, Lightning tells one more than it is in."""
+        """Resumed at an epoch's end under `max_steps`, Lightning tells one more than it is in.
+        Fabric tells only how often it has iterated, which the cursor knows better."""
+        if trainers.caller("fabric.wrappers", "_FabricDataLoader") is not None:
+            return
         real = trainers.lightning_epoch()
         self.cursor.set_epoch(epoch if real is None else real)
 
     def _own_part(self, chain: Chain) -> Chain:
-        if not chain.split and distributed.is_available() and distributed.is_initialized():
-            config = (
-                _accelerate().state.AcceleratorState().parallelism_config
-                if self.is_prepared
-                else None
-            )
-            alike = config.tp_size * config.cp_size if config else 1  # processes with one batch
-            hosts, host = distributed.get_world_size() // alike, distributed.get_rank() // alike
-            chain = chain.with_split(Split(hosts, host))
+        if not chain.split and (split := own_split(self.is_prepared)):
+            chain = chain.with_split(split)
         if chain.split:
             trainers.refuse_second_split()
         return chain
@@ -76,7 +72,7 @@ class _Batches(IterableDataset):
 
 class _FiniteBatches(_Batches):
     def __len__(self) -> int:
-        self.cursor.keep_to_backup(self)
+        self.cursor.settle(self)
         return self.cursor.start.chain.whole.order.end
 
 
@@ -109,13 +105,21 @@ def _as_it_is(batch: Any) -> Any:
 
 
 class FeedLoader(DataLoader):
-    """This process's part of each global batch."""
+    """This process's part of each global batch.
+
+    `set_epoch` names the epoch of the next pass, and only a loaded state's own epoch starts midway.
+    `state_dict` gives the position after the batches so far, which is the same in every process.
+    `load_state_dict` goes on from one, which may come from another number of processes.
+    """
 
     use_stateful_dataloader = True  # so that accelerate's checkpoints hold the position
 
     def __init__(self, dataset: _Batches, **options: Any) -> None:
         super().__init__(dataset, **options)
         self.sampler.set_epoch = dataset.set_trainers_epoch  # where Lightning and Keras look
+        # On the object, since Fabric's wrapper copies its attributes and none of its methods.
+        self.set_epoch, self.load_state_dict = dataset.cursor.set_epoch, dataset.cursor.load
+        self.state_dict = dataset.cursor.state_dict
 
     @classmethod
     def of(
@@ -132,17 +136,21 @@ class FeedLoader(DataLoader):
         dataset = kind(Cursor(chain, stats, allow_changes), collate_fn, pin_memory)
         return cls(dataset, batch_size=None, collate_fn=_as_it_is)
 
-    def set_epoch(self, epoch: int) -> None:
-        """The epoch of the next pass. Only a loaded state's own epoch starts midway."""
-        self.dataset.cursor.set_epoch(epoch)
+    def __len__(self) -> int:
+        return len(self.dataset)
 
-    def state_dict(self) -> dict[str, Any]:
-        """The position after the batches given so far. It is the same in every process."""
-        return self.dataset.cursor.position.state()
+    @property
+    def batch_size(self) -> int | None:
+        """The rows come in batches, so it is None; but DeepSpeed's "auto" needs this process's."""
+        if (accelerator := trainers.caller("accelerate", "Accelerator")) is None:
+            return None
+        chain = self.dataset.cursor.chain
+        rows = chain.order.batch.rows // (chain.split or own_split(True) or Split()).count
+        return rows * accelerator.num_processes if accelerator.split_batches else rows
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Goes on from a state, which may come from another number of processes."""
-        self.dataset.cursor.load(state)
+    @batch_size.setter
+    def batch_size(self, _: None) -> None:
+        pass
 
     @property
     def _is_accelerate_prepared(self) -> bool:

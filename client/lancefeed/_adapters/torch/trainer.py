@@ -3,8 +3,6 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -12,129 +10,16 @@ import torch
 import transformers
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
-from lancefeed._adapters.numpy import one_pass
-from lancefeed._adapters.torch.collating import (
-    IGNORED,
-    Row,
-    check_heeds_borders,
-    packed_collator,
-    rows_of,
-)
-from lancefeed._adapters.torch.cursor import Cursor
-from lancefeed._adapters.torch.loader import known_to_accelerate
+from lancefeed._adapters.torch import trl
+from lancefeed._adapters.torch.collating import IGNORED, Row
+from lancefeed._adapters.torch.packs import PackCollator, check_heeds_borders
+from lancefeed._adapters.torch.trainer_loaders import EvalLoader, Filled, Steps, TrainLoader
 from lancefeed._calls.calls import Calls
-from lancefeed._chain.chain import Chain
-from lancefeed._state.formats import STATE_FILE
-from lancefeed_core.arrays import ceil_div
-from lancefeed_core.order.located import VALID
-from lancefeed_core.order.split import Split
-
-
-class _Filled(dict):
-    """Inputs that are there only because every process must have some, or as many as the others."""
-
-    real: Row | None = None  # those of the rows that count, if any do
-    rows = 0
-
-
-class _Loader:
-    """A process's rows of each global batch, collated."""
-
-    def __init__(self, feed: Calls, trainer: "Trainer", batch_size: int, **batching: Any) -> None:
-        chain = feed._chain
-        if chain.order.batch or chain.form.supervised:
-            raise ValueError(
-                "the Trainer makes batches by its own arguments: leave batch(), split() and "
-                "as_supervised() out"
-            )
-        self.dataset, self.batch_size = feed, batch_size
-        self.hosts, self._host = trainer._data_parallel
-        global_size = batch_size * self.hosts * batching.pop("parts", 1)
-        self.batched = feed.batch(global_size, **batching)._chain
-        self.stats = feed._passes.stats
-        packed = None if trainer._has_collator else packed_collator(chain)
-        self.is_packed = packed is not None
-        self.collate = packed or trainer._get_collator_with_removed_columns(trainer.data_collator)
-
-    def own_part(self, chain: Chain) -> Chain:
-        return chain.with_split(Split(self.hosts, self._host))
-
-    def rows(self, batch: dict[str, Any]) -> list[Row]:
-        return rows_of(batch, self.dataset._chain.storage_schema, self.is_packed)
-
-    @cached_property
-    def any_row(self) -> Row:
-        return self.rows(next(one_pass(self.dataset.batch(1).take(1)._chain, self.stats)))[0]
-
-
-class _TrainLoader(_Loader):
-    """One step of the Feed is one step of the optimizer, however that is divided."""
-
-    def __init__(self, feed: Calls, trainer: "Trainer") -> None:
-        args = trainer.args
-        self.parts = args.gradient_accumulation_steps
-        size, drops = trainer._train_batch_size, args.dataloader_drop_last
-        super().__init__(feed, trainer, size, parts=self.parts, drop_remainder=drops)
-        self.cursor = Cursor(self.batched, self.stats, trainer._allow_changes)
-        self.set_epoch = self.cursor.set_epoch
-
-    def __len__(self) -> int:
-        whole = self.cursor.start.chain.whole
-        if (steps := whole.order.steps) is None:
-            raise TypeError("an endless Feed has no length")
-        return steps and (steps - 1) * self.parts + self._parts_in(whole, steps - 1)
-
-    def __iter__(self) -> Iterator[Row]:
-        return _Steps(self.cursor.new_pass(self.own_part, self._inputs))
-
-    def _parts_in(self, chain: Chain, step: int) -> int:
-        rows = int(chain.order.split_sizes(step, step + 1).sum())
-        return ceil_div(rows, self.batch_size * self.hosts)
-
-    def _inputs(self, batch: dict[str, Any]) -> list[Row]:
-        rows, position = self.rows(batch), self.cursor.position
-        count = self._parts_in(position.chain, position.step)
-        return [
-            self.collate(rows[start:stop])
-            if start < stop
-            else _Filled(self.collate([self.any_row]))
-            for start, stop in pairwise(len(rows) * part // count for part in range(count + 1))
-        ]
-
-
-class _Steps(Iterator[Row]):
-    def __init__(self, steps: Iterator[list[Row]]) -> None:
-        self.steps, self._inputs = steps, (inputs for step in steps for inputs in step)
-
-    def __next__(self) -> Row:
-        return next(self._inputs)
-
-
-class _EvalLoader(_Loader):
-    def __init__(self, feed: Calls, trainer: "Trainer") -> None:
-        if feed._chain.order.steps is None:
-            raise ValueError("evaluation would never end on this Feed: add take(rows)")
-        super().__init__(feed, trainer, trainer.args.eval_batch_size, pad_remainder=True)
-
-    def __len__(self) -> int:
-        return self.batched.order.end
-
-    def __iter__(self) -> Iterator[Row]:
-        with known_to_accelerate(self.batched) as ending:
-            for step, batch in enumerate(one_pass(self.own_part(self.batched), self.stats), 1):
-                count = int(batch.pop(VALID).sum())
-                rows, ending.end_of_dataloader = self.rows(batch)[:count], step == len(self)
-                if not (ending.end_of_dataloader and ending.remainder):
-                    yield self.collate(rows)
-                    continue
-                copies = (rows[-1:] or [self.any_row]) * (self.batch_size - count)
-                filled = _Filled(self.collate(rows + copies))
-                filled.real, filled.rows = self.collate(rows) if rows else None, self.batch_size
-                yield filled
+from lancefeed._state.formats import STATE_FILE, opened
 
 
 class Trainer(transformers.Trainer):
-    """`transformers.Trainer`, with unbatched Feeds as `train_dataset` and `eval_dataset`.
+    """`transformers.Trainer`, with Feeds as `train_dataset` and `eval_dataset`.
 
     Each checkpoint holds the position, so a run resumes without reading what it skips, on any
     number of processes that gives the same global batch. With `allow_changes=True`, that and a mix
@@ -142,32 +27,57 @@ class Trainer(transformers.Trainer):
     """
 
     def __init__(self, *args: Any, allow_changes: bool = False, **kwargs: Any) -> None:
-        collator = args[2] if args[2:] else kwargs.get("data_collator")
-        self._has_collator, self._allow_changes = collator is not None, allow_changes
-        self._feed_loader: _TrainLoader | None = None
-        self._must_check_borders, self._loss_weight = False, 1
+        self._allow_changes, self._loss_weight = allow_changes, 1.0
+        self._feed_loader: TrainLoader | None = None
+        self._unprobed: PackCollator | None = None
         self._checkpoint: str | None = None
-        super().__init__(*args, **kwargs)
+        self._token_losses: list[torch.Tensor] | None = (
+            None  # sums and counts, while packs are evaluated
+        )
+        self._feeds: dict[int, Calls] = {}  # by the ids of what stands for them while TRL starts
+        kind, given = trl.kind_of(self), [*args, *kwargs.values()]
+
+        def stood_in(feed: Any) -> Any:
+            if not (kind and isinstance(feed, Calls)):
+                return feed
+            self._feeds[id(dataset := trl.stand_in(feed, kind, given))] = feed
+            return dataset
+
+        options = {k: _each(v, stood_in) if k.endswith("dataset") else v for k, v in kwargs.items()}
+        super().__init__(*[_each(each, stood_in) for each in args], **options)
+        for name in ("train_dataset", "eval_dataset"):
+            setattr(self, name, _each(getattr(self, name), lambda d: self._feeds.get(id(d), d)))
+        self._feeds = {}
+
+    def _prepare_dataset(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        """TRL's."""
+        if isinstance(dataset, Calls) or id(dataset) in self._feeds:
+            return dataset
+        return super()._prepare_dataset(dataset, *args, **kwargs)
 
     def get_train_dataloader(self) -> Any:
         if not isinstance(self.train_dataset, Calls):
             self._feed_loader = None
             return super().get_train_dataloader()
-        loader = self._feed_loader = self._noting(_TrainLoader(self.train_dataset, self))
-        if self._state_file:
-            loader.cursor.load(json.loads(self._state_file.read_text()))
+        saved = json.loads(self._state_file.read_text()) if self._state_file else None
+        # The releases of those formats read a Feed in its own order.
+        is_old = saved and any(s.means_as_format_3 or s.format_2 for s in opened(saved).sources)
+        loader = TrainLoader(self.train_dataset, self, self._allow_changes, bool(is_old))
+        self._feed_loader = self._noting(loader)
+        if saved:
+            loader.cursor.load(saved)
         return loader
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         found = self.eval_dataset if eval_dataset is None else eval_dataset
         found = self.eval_dataset[found] if isinstance(found, str) else found
         if isinstance(found, Calls):
-            return self._noting(_EvalLoader(found, self))
+            return self._noting(EvalLoader(found, self))
         return super().get_eval_dataloader(eval_dataset)
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         if isinstance(test_dataset, Calls):
-            return self._noting(_EvalLoader(test_dataset, self))
+            return self._noting(EvalLoader(test_dataset, self))
         return super().get_test_dataloader(test_dataset)
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
@@ -176,39 +86,57 @@ class Trainer(transformers.Trainer):
         return dataloader
 
     def get_batch_samples(self, epoch_iterator: Any, num_batches: int, *args: Any) -> Any:
-        if isinstance(epoch_iterator, _Steps):
+        if isinstance(epoch_iterator, Steps):
             inputs = next(epoch_iterator.steps, [])
             epoch_iterator, num_batches = iter(inputs), len(inputs)
         return super().get_batch_samples(epoch_iterator, num_batches, *args)
 
-    def training_step(self, model: Any, inputs: Row, *args: Any, **kwargs: Any) -> Any:
-        with _setting(self, "_loss_weight", 0 if isinstance(inputs, _Filled) else 1):
-            return super().training_step(model, inputs, *args, **kwargs)
+    def training_step(self, model: Any, inputs: Row, num_items_in_batch: Any = None) -> Any:
+        """A loss that is divided by the step's count of tokens needs no weight."""
+        weight = getattr(inputs, "weight", 1.0)
+        with _setting(self, "_loss_weight", weight if num_items_in_batch is None else bool(weight)):
+            return super().training_step(model, inputs, num_items_in_batch)
 
     def compute_loss(self, model: Any, inputs: Row, *args: Any, **kwargs: Any) -> Any:
-        if self._must_check_borders and self.get_cp_size() == 1:
-            check_heeds_borders(model, self.args.device)
-            self._must_check_borders = False
+        if self._unprobed and self._unprobed.needs_probe:
+            check_heeds_borders(model, self.model, self.args.device)
+        self._unprobed = None
         loss = super().compute_loss(model, inputs, *args, **kwargs)
-        return loss if self._loss_weight else loss * 0
+        return loss if self._loss_weight == 1 else loss * self._loss_weight
+
+    def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
+        """Packs hold unequal numbers of tokens, so their loss is the mean over all tokens."""
+        sums: list[torch.Tensor] = []
+        with _setting(self, "_token_losses", sums if getattr(dataloader, "packs", None) else None):
+            output = super().evaluation_loop(dataloader, *args, **kwargs)
+        if sums:
+            loss, tokens = self.accelerator.reduce(torch.stack(sums).sum(0), "sum").tolist()
+            name = f"{kwargs.get('metric_key_prefix', 'eval')}_loss"
+            output.metrics[name] = loss / tokens if tokens else float("nan")
+        return output
 
     def prediction_step(self, model: Any, inputs: Row, *args: Any, **kwargs: Any) -> Any:
         """The copies in a last batch take no part in its loss, and are dropped after gathering."""
-        if not isinstance(inputs, _Filled):
+        if not (isinstance(inputs, Filled) or self._token_losses is not None):
             return super().prediction_step(model, inputs, *args, **kwargs)
+        real = inputs.real if isinstance(inputs, Filled) else inputs
         with _setting(self.args, "average_tokens_across_devices", False):
-            loss, *outputs = super().prediction_step(
-                model, inputs.real or {**inputs}, *args, **kwargs
-            )
+            loss, *outputs = super().prediction_step(model, {**(real or inputs)}, *args, **kwargs)
+        if self._token_losses is not None and loss is not None and "labels" in inputs:
+            tokens = int((real["labels"][:, 1:] != IGNORED).sum()) if real else 0
+            total = loss.item() * tokens if tokens else 0.0
+            self._token_losses.append(torch.tensor([total, tokens], device=loss.device))
+        if not isinstance(inputs, Filled):
+            return loss, *outputs
         return loss, *_mapped(outputs, lambda t: t[torch.arange(inputs.rows).clamp(max=len(t) - 1)])
 
     def _get_num_items_in_batch(self, batch_samples: list[Row], device: Any) -> Any:
         def counted(inputs: Row) -> Row:
-            names = (
-                inputs.keys() & {"labels", "shift_labels"} if isinstance(inputs, _Filled) else ()
-            )
+            names = inputs.keys() & {"labels", "shift_labels"} if isinstance(inputs, Filled) else ()
             return {**inputs, **{name: torch.full_like(inputs[name], IGNORED) for name in names}}
 
+        if self._token_losses is not None:
+            return None  # so that each process gives the plain mean of its own tokens
         return super()._get_num_items_in_batch(list(map(counted, batch_samples)), device)
 
     def _inner_training_loop(self, *args: Any, **kwargs: Any) -> Any:
@@ -252,16 +180,8 @@ class Trainer(transformers.Trainer):
             file if self._checkpoint and not self.args.ignore_data_skip and file.exists() else None
         )
 
-    @property
-    def _data_parallel(self) -> tuple[int, int]:
-        """How many processes have batches of their own, and which of them this is."""
-        if self.get_sp_size() > 1:
-            raise ValueError("a Feed cannot be read under DeepSpeed's sequence parallelism")
-        alike = self.get_tp_size() * self.get_cp_size()
-        return self.args.world_size // alike, self.args.process_index // alike
-
     def _noting(self, loader: Any) -> Any:
-        self._must_check_borders |= loader.is_packed
+        self._unprobed = loader.packs or self._unprobed
         return loader
 
 
@@ -273,6 +193,12 @@ def _setting(owner: Any, name: str, value: Any) -> Iterator[None]:
         yield
     finally:
         setattr(owner, name, before)
+
+
+def _each(datasets: Any, change: Callable[[Any], Any]) -> Any:
+    if type(datasets) is dict:
+        return {name: change(each) for name, each in datasets.items()}
+    return change(datasets)
 
 
 def _mapped(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:

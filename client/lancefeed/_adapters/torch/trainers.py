@@ -46,6 +46,12 @@ def lightning_epoch() -> int | None:
     return loop and loop.trainer.current_epoch
 
 
+def lightning_replicas() -> dict[str, int] | None:
+    """The data-parallel `num_replicas` and `rank`, by its strategy."""
+    loop = caller("pytorch", "_FitLoop", "_EvaluationLoop", "_PredictionLoop")
+    return loop and loop.trainer.distributed_sampler_kwargs
+
+
 def lightning_fetcher() -> Any:
     """It holds a batch back in `batches` if the data has no length."""
     return caller("loops.fetchers", "_PrefetchDataFetcher")

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple
 
@@ -12,6 +12,7 @@ import pyarrow as pa
 from lancefeed_core.columns.schemas import is_blob
 from lancefeed_core.messages import quoted
 from lancefeed_server.importing import files
+from lancefeed_server.importing.declared import Declared
 from lancefeed_server.importing.files import File
 
 BATCH_BYTES = 8 << 20
@@ -30,6 +31,7 @@ class Span:
     start: int = 0
     stop: int | None = None
     records_before: int = 0
+    detail: Any = None  # what its format has found out about the whole file
 
 
 @dataclass(frozen=True)
@@ -78,12 +80,34 @@ class Trait(NamedTuple):
 Survey = dict[Trait, Place]  # where each was first seen, in that order
 
 
+@dataclass(frozen=True)
+class Header:
+    """A trait: some file has just these columns."""
+
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Options:
+    """The command's flags for reading."""
+
+    names: tuple[str, ...] | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    skip_lines: int = 0
+    lines: bool = False
+    types: dict[str, Declared] = field(default_factory=dict)
+
+
 @dataclass
 class Format(ABC):
     columns: Sequence[str] | None  # the only ones that are wanted
-    subfolders: Sequence[str]
+    classes: Sequence[str]
+    options: Options
     on_read: Callable[[int], object] = int  # told of progress within a file that cannot be split
     skips: bool = False  # so `read` may meet broken records, at which a survey would else stop
+    digests: dict[str, str] = field(default_factory=dict)  # of the files that it has read whole
     needs_survey: ClassVar[bool] = True
 
     def spans(self, file: File, most_bytes: int) -> Iterator[Span]:
@@ -127,7 +151,8 @@ class Row(NamedTuple):
 
 
 def batched(rows: Iterator[Row | Broken], schema: pa.Schema) -> Iterator[Records | Broken]:
-    plain = pa.schema(f.with_type(pa.large_binary()) if is_blob(f) else f for f in schema)
+    texts = (f.with_type(pa.string()) if isinstance(f.type, pa.JsonType) else f for f in schema)
+    plain = pa.schema(f.with_type(pa.large_binary()) if is_blob(f) else f for f in texts)
     held: list[Row] = []
 
     def flushed() -> Records:
@@ -150,7 +175,7 @@ def batched(rows: Iterator[Row | Broken], schema: pa.Schema) -> Iterator[Records
 
 
 def reason_of(error: Exception) -> str:
-    """A store that fails, or a file that may not be read, is not a broken record."""
-    if isinstance(error, OSError) and (error.errno or "AWS Error" in str(error)):
+    """A disk that fails, or a file that may not be read, is not a broken record."""
+    if isinstance(error, OSError) and error.errno:
         raise error
     return str(error)

@@ -12,7 +12,9 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from lancefeed_core.messages import quoted
+from lancefeed_core.order.permutation import scramble
 from lancefeed_server.importing import files
+from lancefeed_server.importing.declared import as_json
 from lancefeed_server.importing.files import File
 from lancefeed_server.importing.formats.format import (
     MAX_COLUMNS,
@@ -29,7 +31,7 @@ from lancefeed_server.importing.formats.json_text import Block, blocks, layout
 from lancefeed_server.importing.formats.typed import even_spans
 
 _EXACT, _SIGNED, _UNSIGNED = 1 << 53, 1 << 63, 1 << 64
-_MAX_DEPTH = 32
+_MAX_DEPTH, _MANY_KEYS = 32, 1000
 _NULL, _BOOL, _TEXT, _LIST, _OBJECT = "null", "true or false", "text", "a list", "an object"
 _INTEGER, _FLOAT, _NEGATIVE = "an integer", "a number with a fraction", "a negative integer"
 _LARGE, _HUGE = "an integer that a float cannot hold", "an integer past 2^63"
@@ -62,10 +64,11 @@ class JsonLines(Format):
                     continue
                 for trait in (each for each in _traits(record, ()) if each not in found):
                     found[trait] = block.place(line)
-                if len(found) > 4 * MAX_COLUMNS:
+                if len(found) > 3 * MAX_COLUMNS:
                     raise ValueError(
                         f"by {block.place(line)} there are thousands of fields. If an object's "
-                        "keys are data, leave it out with --columns"
+                        "keys are data, leave it out with --columns, or "
+                        "keep it with --type COLUMN=json"
                     )
                 if new and new <= found.keys():
                     break
@@ -89,7 +92,10 @@ class JsonLines(Format):
             clashes = [(first, each) for each in others if _FAMILIES[each] != _FAMILIES[first]]
             for pair in [*clashes, (_FLOAT, _LARGE), (_NEGATIVE, _HUGE)]:
                 if kinds.keys() >= set(pair):
-                    raise conflict(path, *((kind, kinds[kind]) for kind in kinds if kind in pair))
+                    error = conflict(path, *((kind, kinds[kind]) for kind in kinds if kind in pair))
+                    raise ValueError(
+                        f"{error}. To keep both, pass --type {quoted(f'{path[0]}=json')}"
+                    )
             if first == _LIST:
                 items = fields(path) if children[path] else [(None, pa.null())]
                 return pa.list_(items[0][1]) if items else None
@@ -105,6 +111,8 @@ class JsonLines(Format):
                 yield block
                 continue
             try:
+                if self.options.types:
+                    raise _Doubt
                 if self.skips:  # given a schema, Arrow overlooks faults in the other fields
                     self._traits_in(block)
                 batch, lines = _parsed(block, schema)
@@ -117,6 +125,8 @@ class JsonLines(Format):
             yield Records(batch, lambda row, b=block, at=lines: b.place(at[row]))  # type: ignore[misc]
 
     def _traits_in(self, block: Block) -> set[Trait]:
+        if self.options.types or _has_many_keys(block.data):
+            raise _Doubt
         batch = _parsed(block, None)[0]
         wanted = filter(self.wants, batch.schema.names)
         return {trait for name in wanted for trait in _traits_of(batch[name], (name,))}
@@ -130,6 +140,9 @@ class JsonLines(Format):
                 if not isinstance(record, dict):
                     raise ValueError(f"a record must be an object, not {_KINDS[type(record)]}")
                 record = {key: value for key, value in record.items() if self.wants(key)}
+                for name in (n for n in self.options.types if record.get(n) is not None):
+                    if self.options.types[name].is_json or not isinstance(record[name], str):
+                        record[name] = as_json(record[name])
                 list(_traits(record, ()))
                 yield line, record
             except json.JSONDecodeError as error:
@@ -195,7 +208,7 @@ def _traits(value: Any, path: Path) -> Iterator[Trait]:
         for key, each in value.items():
             yield from _traits(each, (*path, key))
     elif isinstance(value, list):
-        for each in value:
+        for each in _standing_for(value):
             yield from _traits(each, (*path, None))
     elif isinstance(value, str):
         value.encode()  # which refuses half of a surrogate pair
@@ -204,6 +217,33 @@ def _traits(value: Any, path: Path) -> Iterator[Trait]:
             raise ValueError(f"the integer in {quoted(str(path[0]))} does not fit 64 bits")
         holds = {_NEGATIVE: value < 0, _LARGE: abs(value) > _EXACT, _HUGE: value >= _SIGNED}
         yield from (Trait(path, kind) for kind in holds if holds[kind])
+
+
+def _standing_for(items: list) -> list:
+    """Items with the traits of all of these. A long list is nearly always of one kind."""
+    kinds = set(map(type, items))
+    if kinds == {str}:
+        return ["".join(items)]
+    if kinds <= {int, float, bool, type(None)}:
+        integers = [each for each in items if type(each) is int]
+        ends = [min(integers), max(integers)] if integers else []
+        return [*ends, *(kind() for kind in kinds - {int})]
+    return items
+
+
+def _has_many_keys(data: bytes) -> bool:
+    """Arrow gives every row a value for every key. Here keys are told apart by their ends."""
+    characters = np.frombuffer(data + bytes(8), np.uint8)
+    quotes = np.flatnonzero(characters == ord('"'))
+    closing = np.flatnonzero(np.isin(characters[quotes[1:] + 1], list(b": ")))
+    starts, ends = quotes[closing], quotes[closing + 1]
+    if len(ends) <= _MANY_KEYS:
+        return False
+    words = np.ndarray(len(data), "<u8", characters, strides=1)
+    unused = (8 * np.maximum(0, 8 - (ends - starts))).astype(np.uint64)
+    first, last = words[starts] << unused, words[np.maximum(starts, ends - 8)] << unused
+    is_key = characters[ends + 1 + (characters[ends + 1] == ord(" "))] == ord(":")
+    return len(pc.unique(pa.array((scramble(first, 0) ^ last)[is_key]))) > _MANY_KEYS
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

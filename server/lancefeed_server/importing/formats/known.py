@@ -6,6 +6,8 @@ from lancefeed_server.importing.formats.json_lines import JsonLines
 from lancefeed_server.importing.formats.lance_table import LanceTable
 from lancefeed_server.importing.formats.media import Images, Sounds, Videos
 from lancefeed_server.importing.formats.parquet import Parquet
+from lancefeed_server.importing.formats.plain_text import PlainText
+from lancefeed_server.importing.formats.separated import Separated
 from lancefeed_server.importing.formats.tfrecord import TfRecord
 from lancefeed_server.importing.formats.webdataset import WebDataset
 
@@ -13,6 +15,8 @@ FORMATS: dict[str, type[Format]] = {
     "parquet": Parquet,
     "arrow": Arrow,
     "jsonl": JsonLines,
+    "csv": Separated,
+    "text": PlainText,
     "lance": LanceTable,
     "tfrecord": TfRecord,
     "webdataset": WebDataset,

@@ -14,6 +14,8 @@ _MAX_BATCH_ROWS = 1 << 16
 
 
 class LanceTable(Typed):
+    faults = ()  # Lance's errors do not tell a damaged file from a store that fails
+
     def spans(self, file: File, most_bytes: int) -> Iterator[Span]:
         return even_spans(file, _open(file).count_rows(), most_bytes)
 

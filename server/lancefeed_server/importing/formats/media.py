@@ -6,9 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pyarrow as pa
+import xxhash
 
 from lancefeed_core.columns.classes import class_names, with_class_names
 from lancefeed_core.messages import quoted
+from lancefeed_server.decoders.headers import upright_size
 from lancefeed_server.importing import files
 from lancefeed_server.importing.formats.format import (
     BATCH_BYTES,
@@ -27,23 +29,29 @@ from lancefeed_server.importing.formats.format import (
 from lancefeed_server.needs import needing
 
 _REQUESTS_AT_ONCE = 16
+_SIDES = ("height", "width")
 
 
 class Images(Format):
     needs_survey = False
-    fields: tuple[pa.Field, ...] = (pa.field("image", pa.binary()),)
+    fields: tuple[pa.Field, ...] = (
+        pa.field("image", pa.binary()),
+        *(pa.field(name, pa.int32()) for name in _SIDES),
+    )
 
     def survey(self, span: Span, found: Survey) -> Iterator[Broken]:
         return iter(())
 
     def schema(self, found: Survey, existing: pa.Schema | None) -> pa.Schema:
         fields = [pa.field("path", pa.string()), *self.fields]
-        fields += [pa.field("label", pa.int64())] if self.subfolders else []
-        schema = pa.schema(field for field in fields if self.wants(field.name))
+        fields += [pa.field("label", pa.int64())] if self.classes else []
+        # In a table that began without sizes, its older rows would have nulls there.
+        lacks = {*_SIDES} - {*existing.names} if existing else set()
+        schema = pa.schema(f for f in fields if self.wants(f.name) and f.name not in lacks)
         if "label" not in schema.names:
             return schema
-        classes = class_names(existing).get("label", []) if existing else self.subfolders
-        for name in sorted({*self.subfolders} - {*classes}):
+        classes = class_names(existing).get("label", []) if existing else self.classes
+        for name in sorted({*self.classes} - {*classes}):
             raise ValueError(f"the table has no class {quoted(name)}: import all the files afresh")
         return with_class_names(schema, "label", classes)
 
@@ -56,9 +64,13 @@ class Images(Format):
                 return Broken(place, too_large(MAX_FILE_BYTES) if file.size else "it is empty")
             with files.open_raw(file.location) as raw:
                 data = raw.read()
-            folder, is_inside, _ = file.relative.partition("/")
-            values = {"path": file.relative, "label": labels.get(folder) if is_inside else None}
-            more = self.measured(data, place) if self.wants("seconds") else {}
+            self.digests[file.location] = xxhash.xxh3_128_hexdigest(data)
+            values = {"path": file.relative, "label": labels.get(file.label or "")}
+            more = (
+                self.measured(data, place)
+                if any(self.wants(f.name) for f in self.fields[1:])
+                else {}
+            )
             if isinstance(more, Broken):
                 return more
             return Row(values | more | {self.fields[0].name: data}, file.size, place)
@@ -70,10 +82,14 @@ class Images(Format):
                     yield from threads.map(row, spans[first : first + count])
 
         is_remote = "://" in spans[0].file.location
-        return batched(side_by_side() if is_remote else map(row, spans), schema)
+        own = {"path", "label", *(field.name for field in self.fields)}
+        rows = side_by_side() if is_remote else map(row, spans)
+        is_own = (f for f in schema if f.name in own and (f.name != "label" or labels))
+        return batched(rows, pa.schema(is_own))
 
     def measured(self, data: bytes, place: Place) -> dict[str, Any] | Broken:
-        return {}
+        """One that cannot be read has no size, and is for the decoder to report."""
+        return dict(zip(_SIDES, upright_size(data) or (0, 0), strict=True))
 
 
 class Sounds(Images):

@@ -20,6 +20,15 @@ class Parquet(Typed):
     def own_schema(self, file: File) -> pa.Schema:
         return _open(file).schema_arrow
 
+    def blank_columns(self, file: File) -> tuple[str, ...]:
+        about = _open(file).metadata
+        groups = [about.row_group(each) for each in range(about.num_row_groups)]
+        return tuple(
+            about.schema.column(at).path
+            for at in range(about.num_columns)
+            if groups and all(_is_blank(group.column(at)) for group in groups)
+        )
+
     def first_row(self, span: Span) -> int:
         metadata = _open(span.file).metadata
         return sum(metadata.row_group(group).num_rows for group in range(span.start))
@@ -33,6 +42,19 @@ class Parquet(Typed):
                 yield from file.iter_batches(size, [group], names, use_threads=False)
 
 
+def _is_blank(chunk: pq.ColumnChunkMetaData) -> bool:
+    found = chunk.statistics
+    if found is None or found.has_min_max:
+        return False
+    return chunk.physical_type in ("DOUBLE", "FLOAT") or found.null_count == chunk.num_values
+
+
 def _open(file: File) -> pq.ParquetFile:
     """Buffered, so that a huge row group is not held whole."""
-    return pq.ParquetFile(files.open_raw(file.location), buffer_size=4 << 20, pre_buffer=False)
+    return pq.ParquetFile(
+        files.open_raw(file.location),
+        buffer_size=4 << 20,
+        pre_buffer=False,
+        coerce_int96_timestamp_unit="us",  # Spark's own. Nanoseconds end in 2262
+        page_checksum_verification=True,
+    )

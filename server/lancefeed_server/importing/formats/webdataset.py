@@ -3,13 +3,16 @@
 import io
 import re
 import tarfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, suppress
+from functools import cache, partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from lancefeed_server.importing import files
+from lancefeed_server.importing.declared import checked_json
 from lancefeed_server.importing.formats.format import (
     MAX_FILE_BYTES,
     Broken,
@@ -27,8 +30,9 @@ from lancefeed_server.importing.formats.format import (
 )
 from lancefeed_server.storage import file_names
 
-_TYPES = {"cls": pa.int64(), "txt": pa.string(), "json": pa.string()}
-_NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]+)")
+_TYPES = {"cls": pa.int64(), "txt": pa.string(), "json": pa.json_()}
+_NAME = re.compile(r"((?:.*/)?[^./]+)((?:\.\d+)*)\.([^/]+)")  # with any numbers between the two
+_NOT_A_SAMPLE = re.compile(r"__\w+__(/|$)|(.*/)?(__MACOSX/|Thumbs\.db$)")
 
 
 class _Member(NamedTuple):
@@ -82,27 +86,51 @@ class WebDataset(Format):
 
     def _members(self, span: Span, reads_bytes: bool) -> Iterator[_Member]:
         place = Place(span.file.location)
+        plain_keys = cache(partial(_plain_keys, span.file.location))
         try:
-            with files.open_plain(span.file.location, self.on_read) as stream:
-                mode: Any = "r:" if stream.seekable() else "r|"
-                buffered = io.BufferedReader(stream, 1 << 18)
-                tar = tarfile.open(None, mode, buffered, tarinfo=_Strict)  # noqa: SIM115
-                while info := tar.next():
-                    tar.members.clear()  # type: ignore[attr-defined]
+            with closing(_listed(span.file.location, self.on_read)) as members:
+                for tar, info in members:
                     name = info.name.removeprefix("./")
-                    if (
-                        info.isdir()
-                        or file_names.is_hidden(name)
-                        or not (parts := _NAME.fullmatch(name))
-                    ):
+                    if not (parts := _parts(info)):
                         continue
-                    place, column = Place(place.location, "member", name), parts[2].lower()
+                    key, numbers, column = parts
+                    if numbers and key in plain_keys():  # 7.0.png beside 7.json is one of its views
+                        column = f"{numbers[1:]}.{column}"
+                    else:
+                        key += numbers
+                    place, column = Place(place.location, "member", name), column.lower()
                     is_read = self.wants(column) and (reads_bytes or _ending(column) in _TYPES)
                     value = _value(tar, info, column, place, is_read)
-                    yield _Member(parts[1], column, value, info.size, place)
+                    yield _Member(key, column, value, info.size, place)
         except (tarfile.TarError, OSError, EOFError) as error:
             reason = f"from here on the file cannot be read: {reason_of(error)}"
             yield _Member(None, "", Broken(place, reason), 0, place)
+
+
+def _listed(
+    location: str, on_read: Callable[[int], object] = int
+) -> Generator[tuple[tarfile.TarFile, tarfile.TarInfo], None, None]:
+    with files.open_plain(location, on_read) as stream:
+        mode: Any = "r:" if stream.seekable() else "r|"
+        tar = tarfile.open(None, mode, io.BufferedReader(stream, 1 << 18), tarinfo=_Strict)  # noqa: SIM115
+        while info := tar.next():
+            tar.members.clear()  # type: ignore[attr-defined]
+            yield tar, info
+
+
+def _parts(info: tarfile.TarInfo) -> tuple[str, ...]:
+    """Of its name. There are none if it belongs to no sample."""
+    name = info.name.removeprefix("./")
+    found = None if info.isdir() or _NOT_A_SAMPLE.match(name) else _NAME.fullmatch(name)
+    return found.groups() if found else ()
+
+
+def _plain_keys(location: str) -> set[str]:
+    keys: set[str] = set()
+    with suppress(tarfile.TarError, OSError, EOFError):  # reading it will say what is wrong
+        for parts in (_parts(info) for _, info in _listed(location)):
+            keys.update(parts[:1] if parts and not parts[1] else ())
+    return keys
 
 
 class _Strict(tarfile.TarInfo):
@@ -131,9 +159,12 @@ def _value(
         return data
     try:
         text = data.decode("utf-8-sig")
-        return pa.scalar(int(text), kind).as_py() if kind == pa.int64() else text
-    except (ValueError, OverflowError):
-        return Broken(place, "it is not an integer" if kind == pa.int64() else "it is not UTF-8")
+        if kind == pa.int64():
+            return pa.scalar(int(text), kind).as_py()
+        return text if kind == pa.string() else checked_json(text)
+    except (ValueError, OverflowError, RecursionError):
+        wanted = {"cls": "an integer", "txt": "UTF-8", "json": "JSON"}[_ending(column)]
+        return Broken(place, f"it is not {wanted}")
 
 
 def _ending(column: str) -> str:

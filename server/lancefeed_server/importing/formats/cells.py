@@ -1,0 +1,98 @@
+"""What a column of text cells holds. A reading is taken only if every cell bears it out."""
+
+from collections.abc import Collection
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+TYPES = {"bool": pa.bool_(), "integer": pa.int64(), "float": pa.float64(), "date": pa.date32()}
+TYPES |= {
+    f"{unit} {zone}": pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("us", "ns")
+}
+_WHOLE, _GROUPS = r"-?(0|[1-9]\d{0,14})", r"-?[1-9]\d{0,2}(%s\d{3})+"
+COMMA, THOUSANDS, LOCAL = "decimal commas", "thousands", "a number in some country"
+_PATTERNS = {
+    COMMA: rf"{_WHOLE}(,\d+)?([eE][-+]?\d+)?",
+    THOUSANDS: f"{_WHOLE}|{_GROUPS % '[.,]'}",
+    LOCAL: rf"({_WHOLE}|{_GROUPS % '[.,]'})([.,]\d+)?",
+}
+READINGS = (*TYPES, *_PATTERNS)
+_MISSING = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N"])
+_EXACT = 1 << 53
+_GLANCE = 16  # cells. A cast that fails is slow, and nearly always fails at once
+
+
+def cleaned(cells: pa.Array, decimal: str | None) -> pa.Array:
+    """As a cast to anything but text needs them."""
+    cells = pc.utf8_trim_whitespace(cells)
+    cells = pc.if_else(pc.is_in(cells, _MISSING), None, cells)
+    if decimal:
+        mark = "." if decimal == "," else ","
+        is_grouped = _matching(cells, rf"{_GROUPS % f'[{mark} ]'}([{decimal}]\d+)?")
+        plain = pc.replace_substring_regex(cells, f"[{mark} ]", "")
+        cells = pc.replace_substring(pc.if_else(is_grouped, plain, cells), decimal, ".")
+    return cells
+
+
+def refuted(cells: pa.Array, readings: Collection[str], decimal: str | None) -> set[str] | None:
+    """Those of the readings that a cell rules out; None if no cell has a value."""
+    if cells.null_count == len(cells):
+        return None
+    quick = next((each for each in ("integer", "float") if each in readings), None)
+    number = quick if quick and not decimal and _holds(cells, quick) else None
+    if not number:
+        cells = cleaned(cells, decimal).drop_null()
+        if not len(cells):
+            return None
+        number = next((n for n in ("integer", "float") if n in readings and _holds(cells, n)), None)
+    if number == "integer":
+        held = {"integer", *_PATTERNS, *["float"] * _is_exact(cells)}
+    elif number == "float":
+        held = {"float", LOCAL, *[THOUSANDS] * (THOUSANDS in readings and _holds(cells, THOUSANDS))}
+    else:
+        held = {each for each in {*readings} - {"integer", "float"} if _holds(cells, each)}
+    return {*readings} - held
+
+
+def _holds(cells: pa.Array, reading: str) -> bool:
+    if len(cells) > _GLANCE and not _holds(cells[:_GLANCE], reading):
+        return False
+    if reading in _PATTERNS:
+        return pc.all(_matching(cells, _PATTERNS[reading]), min_count=0).as_py()
+    if reading == "bool":  # Arrow takes 0 and 1 too
+        return pc.all(_matching(cells, "(?i)true|false"), min_count=0).as_py()
+    with suppress(pa.ArrowInvalid):
+        values = cells.cast(TYPES[reading])
+        if reading == "float" and (pc.max(pc.abs(values)).as_py() or 0) >= _EXACT:
+            is_large = pc.greater_equal(pc.abs(values), float(_EXACT))
+            if pc.any(_matching(cells.filter(is_large), r"-?\d+")).as_py():
+                return False
+        return reading not in ("integer", "float") or not _has_code(cells)
+    return False
+
+
+def _is_exact(integers: pa.Array) -> bool:
+    if pc.max(pc.binary_length(integers)).as_py() < len(str(_EXACT)):
+        return True
+    return all(abs(end) < _EXACT for end in pc.min_max(integers.cast(pa.int64())).as_py().values())
+
+
+def _has_code(numbers: pa.Array) -> bool:
+    """Such as 007, 0x1f or a telephone's +49, which a number would not give back."""
+    _, offsets, data = numbers.buffers()
+    edges = np.frombuffer(offsets, np.int32, len(numbers) + 1, 4 * numbers.offset)
+    starts = edges[:-1][np.diff(edges) > 1]
+    first = np.frombuffer(data or b"", np.uint8)[starts]
+    doubted = starts[(first == ord("0")) | (first == ord("+"))]
+    if not len(doubted):
+        return False
+    characters = np.frombuffer(data, np.uint8)
+    if (characters[doubted] == ord("+")).any():
+        return pc.any(_matching(numbers, r"\+\d+|0[\dxX].*")).as_py()
+    return not np.isin(characters[doubted + 1], list(b".eE")).all()
+
+
+def _matching(cells: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(cells, f"^(?:{pattern})$")

@@ -1,0 +1,155 @@
+"""CSV, TSV and plain text, as people save them."""
+
+import csv
+import io
+import re
+from datetime import date, datetime, timezone
+
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lancefeed_server.importing.files import File
+from lancefeed_server.importing.formats.format import Options, Records
+from lancefeed_server.importing.formats.separated import Separated
+from support.sources import put
+
+CLEAN = 'id,zip,price,note,ok,day\n1,01234,1.5,"a, ""b""\nc",true,2026-01-02\n2,99,,é,False,\n'
+ROWS = {
+    "id": [1, 2],
+    "zip": ["01234", "99"],
+    "price": [1.5, None],
+    "note": ['a, "b"\nc', "é"],
+    "ok": [True, False],
+    "day": [date(2026, 1, 2), None],
+}
+
+
+def written(delimiter=",", end="\n", change=lambda cell: cell, **options):
+    rows = [list(map(change, row)) for row in csv.reader(io.StringIO(CLEAN))]
+    csv.writer(text := io.StringIO(), delimiter=delimiter, lineterminator=end, **options).writerows(
+        rows
+    )
+    return text.getvalue()
+
+
+HEADER, BODY = CLEAN.split("\n", 1)
+FORMS = {
+    "clean": (CLEAN,),
+    "bom": ("\ufeff" + written(end="\r\n"),),
+    "utf-16": (written("\t").encode("utf-16"),),
+    "cp1252": (CLEAN.encode("cp1252"), "--encoding", "cp1252"),
+    "german": ("sep=;\n" + written(";", change=lambda cell: cell.replace("1.5", "1,5")),),
+    "decimal": (written(change=lambda cell: cell.replace("1.5", "1,500")), "--decimal", ","),
+    "quoted": (written("|", quoting=csv.QUOTE_ALL).rstrip(),),
+    "blank rows": (f"\n,,,,,\n{HEADER}\n\n{BODY},,,,,\n \n\x1a",),
+    "joined": (CLEAN.replace("\n2,", f"\n{HEADER}\n2,"),),
+    "title": ("Sales 2026\nby day\n" + CLEAN, "--skip-lines", 2),
+    "no header": (BODY, "--names", HEADER),
+    "trailing": (written(end=",\n"),),
+    "spaced": (CLEAN.replace(",", ", ").replace(",  ", ", "),),
+    "from R": (CLEAN.replace("99,,", "99,NA,"),),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_form_gives_the_same_table(imported, tiny_parts, name):
+    data, *flags = FORMS[name]
+    for file in (put("a.csv", data), put("b.csv.zst", data, "zstd")):
+        assert imported(file, *flags).to_pydict() == ROWS
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Sales\n" + CLEAN, "--skip-lines"),
+        ("Sales,,,,,\n" + CLEAN, "--skip-lines"),
+        ("1,2.5,3\n4,5,6\n", "--names"),
+        ("7,ann\n8,bob\n", "--names"),
+        ("a,a\n1,2\n", "'a' twice"),
+        (CLEAN.encode("cp1252"), "line 4: it is not UTF-8.*--encoding"),
+        (CLEAN + "3,4\n", "line 5: it has 2 cells for 6"),
+        ('a,b\n"x, y",1\n5" disk,2\n', "line 3 has one within a cell"),
+        ('a,b\n"x,1\ny,2\n', "never closed"),
+        ('a,b\n"1,234",1\n', "column 'a'.*--decimal"),
+        ("a;b\n1.234;1,5\n", "column 'a'.*--decimal"),
+        ("a,b;c\nx,y;z\n", "--delimiter"),
+    ],
+)
+def test_what_is_in_doubt_names_the_cause(refusal, text, message):
+    assert re.search(message, refusal(put("a.csv", text)))
+
+
+def test_types_come_from_all_the_rows(imported, tiny_parts, refusal):
+    columns = {
+        "float": ("1", "0.5", pa.float64()),
+        "code": ("12", "012", pa.string()),
+        "hex": ("12", "0x1f", pa.string()),
+        "phone": ("12", "+4912", pa.string()),
+        "long": ("0.5", "9007199254740993", pa.string()),
+        "huge": ("1", "9" * 20, pa.string()),
+        "flag": ("true", "1", pa.string()),
+        "late": ("", "-3", pa.int64()),
+        "time": ("2026-01-02", "2026-01-02 03:04:05", pa.timestamp("us")),
+        "zoned": ("2026-01-02T00:00:00Z", "2026-01-02T03:00:00+01:00", pa.timestamp("us", "UTC")),
+    }
+    usual, last, types = zip(*columns.values(), strict=True)
+    put("a.csv", "\n".join(map(",".join, [columns, *[usual] * 500, last])))
+    table = imported("a.csv")
+    assert table.schema.types == list(types) and table["long"][500].as_py() == last[4]
+    assert table["zoned"][500].as_py() == datetime(2026, 1, 2, 2, tzinfo=timezone.utc)
+    assert "line 502: column 'float' must be int8" in refusal("a.csv", "--type", "float=int8")
+    put("b.csv", "n,day,2019,2020\n007,31/01/2026,1,2\n")
+    flags = "--type", "n=int16", "--type", "day=date:%d/%m/%Y"
+    assert [*imported("b.csv", *flags).to_pylist()[0].values()] == [7, date(2026, 1, 31), 1, 2]
+
+
+def test_criteos_logs_and_stray_quotes(imported):
+    put("day_0", "1\t\t5\t68fd1e64\n0\t-1\t\t05e10203\n0\t2\t3\t\n")
+    assert imported("day_0", "--format", "csv", "--names", "y,a,b,c").to_pydict() == {
+        "y": [1, 0, 0],
+        "a": [None, -1, 2],
+        "b": [5, None, 3],
+        "c": ["68fd1e64", "05e10203", None],
+    }
+    texts = ['"Hello', 'a 5" disk', '"So" he said', '"whole"']
+    put("a.tsv", "n\ttext\n" + "".join(f"1\t{text}\n" for text in texts))
+    assert imported("a.tsv")["text"].to_pylist() == texts
+
+
+@settings(max_examples=40)
+@given(
+    st.lists(st.text('ab,"\n ', max_size=9), max_size=30),
+    st.sampled_from(["\n", "\r\n"]),
+    st.integers(1, 60),
+)
+def test_a_split_file_keeps_each_record_once_and_knows_its_line(tmp_path_factory, texts, end, size):
+    text, starts = io.StringIO(), []
+    for row in [("n", "text"), *enumerate(texts)]:
+        starts.append(text.getvalue().count("\n") + 1)
+        csv.writer(text, lineterminator=end).writerow(row)
+    path, format = (
+        put(tmp_path_factory.mktemp("csv") / "a.csv", text.getvalue()),
+        Separated(None, (), Options()),
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("lancefeed_server.importing.formats.separated_text.BLOCK_BYTES", size)
+        spans = list(format.spans(File(path, len(text.getvalue()), 0), 25))
+        found = list(format.read(spans, pa.schema({"n": pa.int64(), "text": pa.string()})))
+    assert all(isinstance(each, Records) for each in found)
+    assert [t or "" for each in found for t in each.batch["text"].to_pylist()] == texts
+    assert [e.place_of(at).which for e in found for at in range(len(e.batch))] == starts[1:]
+
+
+def test_a_folder_of_text(imported, refusal):
+    put("notes/a.txt", "\ufeffone\r\n\r\ntwo\r\n")
+    put("notes/deep/b.md", "é".encode("utf-16"))
+    assert imported("notes").to_pydict() == {
+        "path": ["a.txt", "deep/b.md"],
+        "text": ["one\n\ntwo\n", "é"],
+    }
+    assert imported("notes", "--lines")["text"].to_pylist() == ["one", "two", "é"]
+    assert "--encoding" in refusal(put("c.txt", "é".encode("cp1252")))
+    put("notes/a.csv", CLEAN)
+    assert imported("notes").to_pydict() == ROWS
