@@ -11,6 +11,7 @@ from pydoc_data.topics import topics
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 
 CORES = len(os.sched_getaffinity(0))
@@ -24,7 +25,7 @@ def prepare(folder: Path) -> None:
 
     rng, jpegs = np.random.default_rng(0), photos()
     texts = [text for topic in topics.values() for text in topic.split("\n\n") if text.strip()]
-    for kind in ("parquet", "jsonl", "jpeg"):
+    for kind in ("parquet", "csv", "jsonl", "jpeg"):
         shutil.rmtree(folder / kind, ignore_errors=True)
         (folder / kind).mkdir(parents=True)
     for file in range(FILES):
@@ -33,6 +34,7 @@ def prepare(folder: Path) -> None:
         columns |= {f"n{n}": rng.integers(0, 1000, rows) for n in range(8)}
         columns["text"] = pa.array(texts).take(rng.integers(0, len(texts), rows))
         pq.write_table(pa.table(columns), folder / f"parquet/{file}.parquet", 100_000)
+        pyarrow.csv.write_csv(pa.table(columns)[: rows // 2], folder / f"csv/{file}.csv")
         with open(folder / f"jsonl/{file}.jsonl", "w") as out:
             for number in range(24_000):  # web-like sizes: 4 kB, with a long tail
                 count = int(rng.lognormal(2.5, 1)) + 1
@@ -57,6 +59,7 @@ def measure(folder: Path, repeats: int) -> dict[str, dict[str, list[float]]]:
     tokenize = ["--columns", "id", "--tokenize", "text", "--tokenizer", TOKENIZER]
     cases = {
         "parquet": {"lancefeed": ours, "write_dataset": [sys.executable, *peer[1:], "bare"]},
+        "csv": {"lancefeed": ours, "write_dataset": [sys.executable, *peer[1:], "bare_csv"]},
         "jsonl": {
             "lancefeed": [*ours, *tokenize],
             "Hugging Face": [*peer, "hugging_face"],
@@ -86,6 +89,13 @@ def bare(source: Path, out: Path) -> None:
     files = [pq.ParquetFile(path) for path in sorted(source.iterdir())]
     batches = (batch for file in files for batch in file.iter_batches())
     lance.write_dataset(pa.RecordBatchReader.from_batches(files[0].schema_arrow, batches), out)
+
+
+def bare_csv(source: Path, out: Path) -> None:
+    import lance
+
+    format = pa.dataset.CsvFileFormat(pa.csv.ParseOptions(newlines_in_values=True))
+    lance.write_dataset(pa.dataset.dataset(source, format=format).scanner().to_reader(), out)
 
 
 _tokenizers = []

@@ -228,9 +228,7 @@ def test_the_trainer_orders_and_shows_rows_as_it_does_a_datasets(write, root, tm
         [{"role": "user", "content": "é", "name": None if n else "x"}] * n for n in range(32)
     ]
     columns = {"id": range(32), "length": [n * 7 % 32 for n in range(32)], "messages": messages}
-    run_with(
-        "transformers", code, root / write(pa.table(columns | {"note": [None, "a"] * 16})), tmp_path
-    )
+    run(code, root / write(pa.table(columns | {"note": [None, "a"] * 16})), tmp_path)
 
 
 def test_loaders_resume_under_distributed_checkpoints_and_fabric(write, root, tmp_path):

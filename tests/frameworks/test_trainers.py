@@ -110,12 +110,12 @@ def test_a_packed_batchs_loss_is_that_of_its_documents_alone(write, worker, tmp_
             return {"input_ids": documents[0], "labels": documents[0]}
         args.remove_unused_columns, args.train_sampling_strategy = False, "sequential"
         lancefeed.Trainer(model, args, collate, rows).train()
-        print(seen[0])
+        print(seen[0] == {"tokens": [3, 4, 5], "text": "é", "label": 1})
     """
     tokens = [list(range(3 + n, 6 + 2 * n)) for n in range(8)]
     table = pa.table({"tokens": tokens, "text": ["é"] * 8, "label": [1] * 8})
     printed = run_with("transformers", code, f"{worker.url}/{write(table)}", tmp_path)
-    assert printed.endswith("{'tokens': [3, 4, 5], 'text': 'é', 'label': 1}\n")
+    assert printed.endswith("True\n")
 
 
 def test_the_stock_trainer_and_lightning_stay_exact_over_to_torch(uri, tmp_path):

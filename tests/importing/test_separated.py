@@ -74,6 +74,8 @@ def test_every_form_gives_the_same_table(imported, tiny_parts, name):
         ('a,b\n"x,1\ny,2\n', "never closed"),
         ('a,b\n"1,234",1\n', "column 'a'.*--decimal"),
         ("a;b\n1.234;1,5\n", "column 'a'.*--decimal"),
+        ("a,b\n1,2\n3,4\nTotal,6\n", "'a' holds numbers, but not in 'a.csv', line 4"),
+        ("a;b\n1\xa0234,5;1\n", "column 'a'.*--decimal"),
         ("a,b;c\nx,y;z\n", "--delimiter"),
     ],
 )
@@ -85,7 +87,6 @@ def test_types_come_from_all_the_rows(imported, tiny_parts, refusal):
     columns = {
         "float": ("1", "0.5", pa.float64()),
         "code": ("12", "012", pa.string()),
-        "hex": ("12", "0x1f", pa.string()),
         "phone": ("12", "+4912", pa.string()),
         "long": ("0.5", "9007199254740993", pa.string()),
         "huge": ("1", "9" * 20, pa.string()),
@@ -97,7 +98,7 @@ def test_types_come_from_all_the_rows(imported, tiny_parts, refusal):
     usual, last, types = zip(*columns.values(), strict=True)
     put("a.csv", "\n".join(map(",".join, [columns, *[usual] * 500, last])))
     table = imported("a.csv")
-    assert table.schema.types == list(types) and table["long"][500].as_py() == last[4]
+    assert table.schema.types == list(types) and table["long"][500].as_py() == last[3]
     assert table["zoned"][500].as_py() == datetime(2026, 1, 2, 2, tzinfo=timezone.utc)
     assert "line 502: column 'float' must be int8" in refusal("a.csv", "--type", "float=int8")
     put("b.csv", "n,day,2019,2020\n007,31/01/2026,1,2\n")

@@ -53,9 +53,9 @@ def _written_table(source: SavedSource) -> dict[str, Any]:
     return found | {key: v for key in _LEFT_OUT_IF_EMPTY if (v := getattr(source, key))}
 
 
-def as_one_text(stored: Mapping[str, Any]) -> dict[str, str]:
+def as_one_text(stored: Mapping[str, Any]) -> dict[str, Any]:
     """`torch.distributed.checkpoint` loads only the keys that a fresh object's state has."""
-    return {_AS_TEXT: json.dumps(stored)}
+    return {_AS_TEXT: json.dumps(stored), "epoch": stored["epoch"], "step": stored["step"]}
 
 
 def opened(stored: Any) -> State:

@@ -12,15 +12,16 @@ TYPES |= {
     f"{unit} {zone}": pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("us", "ns")
 }
 _WHOLE, _GROUPS = r"-?(0|[1-9]\d{0,14})", r"-?[1-9]\d{0,2}(%s\d{3})+"
+_THIN = "\xa0\u202f'"  # between thousands
 COMMA, THOUSANDS, LOCAL = "decimal commas", "thousands", "a number in some country"
 _PATTERNS = {
     COMMA: rf"{_WHOLE}(,\d+)?([eE][-+]?\d+)?",
     THOUSANDS: f"{_WHOLE}|{_GROUPS % '[.,]'}",
-    LOCAL: rf"({_WHOLE}|{_GROUPS % '[.,]'})([.,]\d+)?",
+    LOCAL: rf"({_WHOLE}|{_GROUPS % f'[.,{_THIN}]'})([.,]\d+)?",
 }
 READINGS = (*TYPES, *_PATTERNS)
 _MISSING = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N"])
-_EXACT = 1 << 53
+_EXACT, _FEW = 1 << 53, 3
 _GLANCE = 16  # cells. A cast that fails is slow, and nearly always fails at once
 
 
@@ -30,8 +31,8 @@ def cleaned(cells: pa.Array, decimal: str | None) -> pa.Array:
     cells = pc.if_else(pc.is_in(cells, _MISSING), None, cells)
     if decimal:
         mark = "." if decimal == "," else ","
-        is_grouped = _matching(cells, rf"{_GROUPS % f'[{mark} ]'}([{decimal}]\d+)?")
-        plain = pc.replace_substring_regex(cells, f"[{mark} ]", "")
+        is_grouped = _matching(cells, rf"{_GROUPS % f'[{mark} {_THIN}]'}([{decimal}]\d+)?")
+        plain = pc.replace_substring_regex(cells, f"[{mark} {_THIN}]", "")
         cells = pc.replace_substring(pc.if_else(is_grouped, plain, cells), decimal, ".")
     return cells
 
@@ -54,6 +55,15 @@ def refuted(cells: pa.Array, readings: Collection[str], decimal: str | None) -> 
     else:
         held = {each for each in {*readings} - {"integer", "float"} if _holds(cells, each)}
     return {*readings} - held
+
+
+def stray(cells: pa.Array, decimal: str | None) -> int | None:
+    """Where a column of numbers first has one of a few words, such as "Total" or "#DIV/0!"."""
+    cells = cleaned(cells, decimal)
+    is_word = pc.invert(_matching(cells, r"[-+]?[\d.,]+([eE][-+]?\d+)?"))
+    words = cells.filter(is_word)
+    is_rare = 0 < 2 * len(words) < len(cells) - cells.null_count
+    return pc.index(is_word, True).as_py() if is_rare and len(words.unique()) <= _FEW else None
 
 
 def _holds(cells: pa.Array, reading: str) -> bool:

@@ -31,6 +31,7 @@ from lancefeed_server.importing.formats.separated_text import Block, Text
 from lancefeed_server.importing.types import is_number, is_text
 
 _HAS_VALUE, _BY_COMMAS = "has a value", "stands between commas"
+_STRAY = "has a word among numbers"
 _NOT_UTF_8 = "it is not UTF-8: name the file's encoding, as in --encoding cp1252"
 
 
@@ -68,6 +69,10 @@ class Separated(Format):
                 )
                 for kind in () if refuted is None else (_HAS_VALUE, *refuted):
                     found.setdefault(Trait((name,), kind), place)
+                if refuted and "float" in refuted:
+                    at = cells.stray(records.batch[name], self.options.decimal)
+                    if at is not None:
+                        found.setdefault(Trait((name,), _STRAY), records.place_of(at))
 
     def schema(self, found: Survey, existing: pa.Schema | None) -> pa.Schema:
         traits: dict[Any, dict[Any, Place]] = defaultdict(dict)
@@ -242,5 +247,11 @@ def _type_of(name: str, refuted: dict[Any, Place], has_commas: bool) -> pa.DataT
             f"column {quoted(name)} of {refuted['integer']} has numbers such as 1,234 or 1.234, "
             f"which can be read in two ways. Pass --decimal . or --decimal , for the mark before "
             f"a fraction, or keep them as text with --type {quoted(f'{name}=string')}"
+        )
+    if reading is None and _STRAY in refuted:
+        raise ValueError(
+            f"column {quoted(name)} holds numbers, but not in {refuted[_STRAY]}. Remove that row if "
+            f"it has totals or units. Else pass --type {quoted(f'{name}=string')}, or give a "
+            "number's type and --on-error skip"
         )
     return cells.TYPES[reading] if reading else pa.string()
