@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, groupby
 
+import joblib
 import lance.fragment
 import numpy as np
 import pyarrow as pa
@@ -44,11 +46,17 @@ def parts_of(files: Sequence[File], format: Format, metadata: Metadata | None = 
     total = sum(file.size for file in files)
     most = min(_MAX_PART_BYTES, max(_MIN_PART_BYTES, total // _PARTS))
     parts, size = [Part(0, [])], 0
-    for file in files:
-        spans = [Span(file, file.size)]
+
+    def spans_of(file: File) -> list[Span]:
         with suppress(pa.ArrowInvalid, OSError):  # reading it will say what is wrong
-            spans = list(format.spans(file, most)) if file.size > most else spans
-        for span in spans:
+            return list(format.spans(file, most))
+        return [Span(file, file.size)]
+
+    large = [file for file in files if file.size > most]
+    with ThreadPoolExecutor(joblib.cpu_count()) as threads:  # some formats read all to find a cut
+        cut = dict(zip(large, threads.map(spans_of, large), strict=True))
+    for file in files:
+        for span in cut.get(file) or [Span(file, file.size)]:
             if size + span.size > most and parts[-1].spans:
                 parts.append(Part(len(parts), []))
                 size = 0

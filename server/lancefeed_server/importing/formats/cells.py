@@ -93,15 +93,13 @@ def _has_code(numbers: pa.Array) -> bool:
     """Such as 007, 0x1f or a telephone's +49, which a number would not give back."""
     _, offsets, data = numbers.buffers()
     edges = np.frombuffer(offsets, np.int32, len(numbers) + 1, 4 * numbers.offset)
-    starts = edges[:-1][np.diff(edges) > 1]
-    first = np.frombuffer(data or b"", np.uint8)[starts]
-    doubted = starts[(first == ord("0")) | (first == ord("+"))]
-    if not len(doubted):
+    if not (characters := np.frombuffer(data or b"", np.uint8)).size:
         return False
-    characters = np.frombuffer(data, np.uint8)
-    if (characters[doubted] == ord("+")).any():
+    first, second = (characters.take(edges[:-1] + at, mode="clip") for at in (0, 1))
+    if (first == ord("+")).any():
         return pc.any(_matching(numbers, r"\+\d+|0[\dxX].*")).as_py()
-    return not np.isin(characters[doubted + 1], list(b".eE")).all()
+    is_number = (second == ord(".")) | (second | 0x20 == ord("e")) | (edges[1:] - edges[:-1] < 2)
+    return bool(((first == ord("0")) & ~is_number).any())
 
 
 def _matching(cells: pa.Array, pattern: str) -> pa.Array:

@@ -250,8 +250,8 @@ def _type_of(name: str, refuted: dict[Any, Place], has_commas: bool) -> pa.DataT
         )
     if reading is None and _STRAY in refuted:
         raise ValueError(
-            f"column {quoted(name)} holds numbers, but not in {refuted[_STRAY]}. Remove that row if "
-            f"it has totals or units. Else pass --type {quoted(f'{name}=string')}, or give a "
+            f"column {quoted(name)} holds numbers, but not in {refuted[_STRAY]}. Remove that row "
+            f"if it has totals or units. Else pass --type {quoted(f'{name}=string')}, or give a "
             "number's type and --on-error skip"
         )
     return cells.TYPES[reading] if reading else pa.string()

@@ -10,7 +10,7 @@ from lancefeed_server.importing import files
 from lancefeed_server.importing.formats.dialect import Dialect
 from lancefeed_server.importing.formats.format import MAX_RECORD_BYTES, Span, too_large
 
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 2 << 20
 _QUOTE = ord('"')
 
 
@@ -35,7 +35,7 @@ class Text:
             if is_quoted is None and b'"' in data:
                 is_quoted = self._is_quoted()
             held += data
-            if not (is_quoted and held.count(b'"') % 2):
+            if not (is_quoted and _count(held, _QUOTE) % 2):
                 yield Block(self._unspaced(held, is_quoted), line, end, is_quoted)
                 held, line = b"", line + _line_ends(held)
                 continue
@@ -112,4 +112,9 @@ class Text:
 
 
 def _line_ends(data: bytes) -> int:
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))) or data.count(b"\r")
+    return _count(data, ord("\n")) or _count(data, ord("\r"))
+
+
+def _count(data: bytes, character: int) -> int:
+    """Several times as fast as `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == character))
