@@ -46,7 +46,7 @@ ONLY = {
     "alone": MAIN,
 }
 MOST_REPEATS = {"forms": 3, "loaders": 3, "shuffling": 3, "waiting": 3, "scale": 1, "import": 1}
-MOST_REPEATS |= {"decoding": 3, "media": 3}
+MOST_REPEATS |= {"decoding": 3, "media": 3, "throughput": 3, "store": 3}
 WHOLE = {
     "decoding": decoding.measure,
     "media": media.measure,
