@@ -1,6 +1,7 @@
 """Installs the programs that the tests run, from conda-forge, into a folder. It needs no root."""
 
 import asyncio
+import os
 import sys
 
 import rattler
@@ -14,3 +15,4 @@ async def install(folder):
 
 if __name__ == "__main__":
     asyncio.run(install(sys.argv[1]))
+    os._exit(0)  # rattler's threads are still running, and may crash Python as it ends

@@ -81,6 +81,7 @@ def test_nothing_is_replaced_and_an_append_happens_once(command, monkeypatch):
         (["a.jsonl", "busy", "--append"], "holds other files"),
     ]:
         assert message in command(*arguments, fails=True)
+    assert os.listdir("busy") == ["thesis.txt"]
     with monkeypatch.context() as patch:  # as if it were killed just after the commit
         patch.setattr("lancefeed_server.importing.target.Target._finish", lambda *_: open("absent"))  # noqa: SIM115
         command("b.jsonl", "out", "--append", fails=True)

@@ -23,6 +23,7 @@ def locked(dest: str) -> Iterator[Callable[[], None]]:
     if "://" in dest:
         yield from _leased(location, busy)
         return
+    is_new = not os.path.exists(dest)
     try:
         lock = filelock.FileLock(location).acquire(0)
     except filelock.Timeout:
@@ -31,8 +32,9 @@ def locked(dest: str) -> Iterator[Callable[[], None]]:
         try:
             yield lambda: None
         finally:
-            if os.listdir(dest) == [FOLDER] and os.listdir(f"{dest}/{FOLDER}") == ["lock"]:
-                files.remove(dest, is_folder=True)  # nothing came of it
+            if os.listdir(f"{dest}/{FOLDER}") == ["lock"] and not os.path.exists(f"{dest}/data"):
+                is_empty = is_new and os.listdir(dest) == [FOLDER]  # nothing came of it
+                files.remove(dest if is_empty else f"{dest}/{FOLDER}", is_folder=True)
 
 
 def _leased(location: str, busy: Exception) -> Iterator[Callable[[], None]]:
