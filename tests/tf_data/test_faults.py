@@ -21,9 +21,9 @@ from support.tables import embeddings, numbered
 from support.tensors import ids
 
 
-def batches(uri, **options):
-    """Two epochs of the default shuffle, which are more than is read ahead."""
-    dataset = lancefeed.from_lance(uri, **options).shuffle(seed=1).batch(2000).repeat(2)
+def batches(uri, epochs=2, **options):
+    """Epochs of the default shuffle, which are more than is read ahead."""
+    dataset = lancefeed.from_lance(uri, **options).shuffle(seed=1).batch(2000).repeat(epochs)
     return dataset.map(lambda batch: tf.stack([batch["id"][0], batch["id"][-1], checksum(batch)]))
 
 
@@ -100,7 +100,7 @@ def test_connections_cut_inside_a_batch_change_nothing(
     proxy.close()
 
 
-def test_workers_come_and_go_behind_a_dns_name(start_worker, scaled, undisturbed, monkeypatch):
+def test_workers_come_and_go_behind_a_dns_name(start_worker, scaled, root, monkeypatch):
     first = start_worker()
     second = start_worker("--host", "127.0.0.2", port=first.port)
     hosts, resolve = ["127.0.0.1"], socket.getaddrinfo
@@ -111,14 +111,14 @@ def test_workers_come_and_go_behind_a_dns_name(start_worker, scaled, undisturbed
 
     monkeypatch.setattr(socket, "getaddrinfo", fake_dns)
     monkeypatch.setattr(fleet, "_RESOLVE_SECONDS", 0)
-    iterator = iter(batches(f"grpc://workers.test:{first.port}/{scaled}"))
+    iterator = iter(batches(f"grpc://workers.test:{first.port}/{scaled}", 6))
     found = rest(iterator, 3)
     hosts.append("127.0.0.2")
-    found += rest(iterator, 140)
+    found += rest(iterator, 340)
     assert second.metric("sent_rows_total") > 0
     hosts.remove("127.0.0.1")
     first.kill()
-    assert found + rest(iterator) == undisturbed
+    assert found + rest(iterator) == rest(batches(root / scaled, 6))
 
 
 def test_a_wrong_address_is_named_after_a_warning(caplog):

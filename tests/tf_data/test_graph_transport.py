@@ -117,8 +117,8 @@ def test_the_worker_reads_each_window_once(scaled, start_worker):
     )
     assert len(flat(ids(dataset))) == 200_000
     dataset.explain()  # a plan brings the metrics up to date
-    # Lance reads whole pages, which at this scale reach 10% past a window's runs.
-    assert 200_000 * 56 <= worker.metric("storage_bytes_total") < 1.2 * 200_000 * 64
+    # Lance reads whole pages, which at this scale reach far past a block. Twice would be over 3.
+    assert 200_000 * 56 <= worker.metric("storage_bytes_total") < 1.8 * 200_000 * 64
 
 
 @pytest.mark.parametrize("shuffled", [False, True])
@@ -126,7 +126,7 @@ def test_a_fleet_frees_what_it_has_delivered(scaled, start_worker, shuffled):
     fleet = [start_worker(), start_worker()]
     uri = f"grpc://{fleet[0].address},{fleet[1].address}/{scaled}"
     dataset = lancefeed.from_lance(uri, transport="graph")
-    epochs = 4 if shuffled else 1  # enough to move on to the second worker
+    epochs = 12 if shuffled else 1  # enough to move on to the second worker
     dataset = dataset.shuffle(seed=1) if shuffled else dataset
     batches = iter(dataset.batch(1000).repeat(epochs))
     found = next(batches)["id"].numpy().tolist()

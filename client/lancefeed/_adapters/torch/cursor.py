@@ -91,7 +91,7 @@ class Cursor:
         self._pass: Pass | None = None
         self._fetcher: Any = None  # Lightning's, which holds a batch back
         self._once: Position | None = None
-        self._loads = self.passes = self._looks = self._token = self._turn = 0
+        self._loads = self.passes = self._looks = self._token = self._turn = self._refused = 0
         self._mark, self._is_split = _Mark(0), False  # of the pass that this process leads
         self.move_to(Position.of(chain))
 
@@ -219,7 +219,10 @@ class Cursor:
         if not worker or worker.id == 0:
             if not (told or once or self.holds_epoch) and self.chain.varies_by_epoch:
                 is_same = worker is not None and shared[_Shared.TOKEN] == token
-                _check_countable(is_same or bool(is_unsure and self.chain.split))
+                if is_same or (is_unsure and self.chain.split):
+                    self._refused = token
+            # Also when the worker is asked again, or it could undo a `set_epoch` that came since.
+            _check_countable(self._refused == token)
             self._lead(mark, token, worker.num_workers if worker else 0)
         if once and once.epoch == mark.epoch:
             return once
