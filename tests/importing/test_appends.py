@@ -171,3 +171,23 @@ def test_a_store_that_fails_is_never_a_broken_record(command, on_s3, here, monke
         "s3://bucket/failing", "t", "--on-error", "skip", fails=True
     )
     assert not (here / "t/_versions").exists()
+
+
+def test_a_column_is_blank_by_its_values_and_not_by_its_statistics(command, monkeypatch):
+    monkeypatch.setattr("lancefeed_server.importing.formats.parquet._lacks_bounds", lambda _: True)
+    for name, values in {"a": [0.5], "b": [None, 0.1]}.items():
+        pq.write_table(pa.table({"x": values}), f"{name}.parquet")
+        command(f"{name}.parquet", "t", "--append", "--on-error", "skip")
+    assert column("x") == [0.5, None, 0.1]
+
+
+def test_a_night_with_no_records_adds_nothing(command):
+    command(put("in/1.jsonl", '{"x": 1}'), "t", "--append")
+    assert "added 0 rows" in command(put("in/2.jsonl", ""), "t", "--append")
+    assert column("x") == [1]
+
+
+def test_digits_stay_text_in_a_column_that_was_renamed_to_be_stored(command):
+    for night, code in enumerate(["01", "22"]):
+        command(put(f"{night}.csv", f"a.b\n{code}\n"), "t", "--append")
+    assert column("a_b") == ["01", "22"]

@@ -42,6 +42,10 @@ def wire_schema(storage_schema: pa.Schema) -> pa.Schema:
     return pa.schema((field.name, rebuilt(field.type)) for field in storage_schema)
 
 
+def is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind)
+
+
 def is_list(kind: pa.DataType) -> bool:
     return (
         pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)

@@ -26,10 +26,7 @@ from lancefeed_server.functions.turns import Turns
 from lancefeed_server.importing import text
 from lancefeed_server.importing.chat import HELPERS, Chat
 from lancefeed_server.importing.formats.format import MAX_COLUMNS, Options
-from lancefeed_server.importing.types import conformed, fits, storable
-
-_RESERVED = {"", "_rowid", "_rowaddr", "_rowoffset"}
-_RESERVED |= {"_row_created_at_version", "_row_last_updated_at_version"}
+from lancefeed_server.importing.types import conformed, fits, storable, storable_name
 
 
 @dataclass(frozen=True)
@@ -93,8 +90,10 @@ class Recipe:
             blobs[field.name] if field.name in blobs and field.type == pa.large_binary() else field
             for field in result
         ]
-        stored = {field.name: storable(field.with_name(_storable(field.name))) for field in fields}
-        _check_names([_storable(field.name) for field in fields])
+        stored = {
+            field.name: storable(field.with_name(storable_name(field.name))) for field in fields
+        }
+        _check_names([storable_name(field.name) for field in fields])
         table = pa.schema([f for f in stored.values() if f is not None], source.metadata)
         if not (table.names or existing):
             raise ValueError("no column of the sources has a value")
@@ -106,7 +105,9 @@ class Recipe:
     def apply(self, batch: pa.RecordBatch, places: np.ndarray) -> pa.RecordBatch:
         """`places` seed the functions."""
         batch = self._made(batch, places)
-        return conformed(batch.rename_columns(list(map(_storable, batch.schema.names))), self.table)
+        return conformed(
+            batch.rename_columns(list(map(storable_name, batch.schema.names))), self.table
+        )
 
     @cached_property
     def _transformation(self) -> Transformation:
@@ -161,11 +162,6 @@ class Recipe:
         for field, column in zip(fields, text.tokens_of(texts, self.tokenizer), strict=True):
             batch = batch.append_column(field, column)
         return batch
-
-
-def _storable(name: str) -> str:
-    """Lance has no dots or backticks in the names of columns, and keeps some for itself."""
-    return f"{name}_" if name in _RESERVED else name.replace(".", "_").replace("`", "_")
 
 
 def _check_types(table: pa.Schema) -> None:

@@ -70,7 +70,7 @@ def run(
                 _written(runner, own, target, parts[target]),
                 own.recipe.empty_columns,
             )
-        return Report([each.outcome for each in targets if each.outcome], skipped, empty)
+        return Report([each.outcome or each.unchanged() for each in targets], skipped, empty)
 
 
 def _tables(sources: Sources, dest: str) -> dict[str, list[File]]:
@@ -110,6 +110,8 @@ def _planned(
     else:
         found = _survey(runner, work, every)
         source = _source(work, work.format().schema(found, stored), every, stored, metadata)
+    if not (source.names or work.skips) and all(each.table is not None for each in parts):
+        return {}  # a night with no records
     recipe, works = work.recipe.planned(source, _samples(work, every, source), stored), {}
     for target in parts:
         table, schema = target.table, recipe.table

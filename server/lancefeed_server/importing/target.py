@@ -49,9 +49,13 @@ class Target:
         self.files = self.ledger.new_among(given)
         self.identity, self._held = identity_of(self.files), len(given) - len(self.files)
         if self.table is not None and not (self.files or self.outcome):
-            self.outcome = Outcome(dest, self.table.schema, held_files=self._held)
+            self.outcome = self.unchanged()
         if self.plan and not self._can_go_on(self.plan, appends):
             self.plan, self.finished = None, {}  # Lance's own clean-up removes its data files
+
+    def unchanged(self) -> Outcome:
+        assert self.table is not None
+        return Outcome(self.dest, self.table.schema, held_files=self._held)
 
     def begin(self, source: pa.Schema, schema: pa.Schema, written: list[str]) -> None:
         """`schema` has any new columns last, and the rows will have values for those `written`."""

@@ -4,18 +4,16 @@ import lance
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancefeed_core.columns.schemas import child_fields, is_blob, is_list
-
-
-def is_number(kind: pa.DataType) -> bool:
-    return pa.types.is_integer(kind) or pa.types.is_floating(kind)
+from lancefeed_core.columns.schemas import child_fields, is_blob, is_list, is_number
 
 
 def is_text(kind: pa.DataType) -> bool:
     return _plain(kind) in (pa.string(), pa.large_string())
 
 
-_EXACT = 2.0**53
+EXACT = 1 << 53  # from here on, a float does not hold every integer
+_RESERVED = {"", "_rowid", "_rowaddr", "_rowoffset"}
+_RESERVED |= {"_row_created_at_version", "_row_last_updated_at_version"}
 _FAMILIES = [
     is_number,
     is_text,
@@ -65,6 +63,11 @@ def _plain(kind: pa.DataType) -> pa.DataType:
     return pa.string() if isinstance(kind, pa.JsonType) else _VIEWS.get(kind, kind)
 
 
+def storable_name(name: str) -> str:
+    """Lance has no dots or backticks in the names of columns, and keeps some for itself."""
+    return f"{name}_" if name in _RESERVED else name.replace(".", "_").replace("`", "_")
+
+
 def storable(field: pa.Field) -> pa.Field | None:
     """As Lance can store it and a Feed can read it. None if it has never had a value."""
     kind = field.type
@@ -111,7 +114,7 @@ def cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
         return pa.nulls(len(column), kind)
     if pa.types.is_floating(column.type) and not pa.types.is_floating(kind):
         column = pc.if_else(pc.is_nan(column), None, column)
-        if pa.types.is_integer(kind) and pc.max(pc.abs(column)).as_py() >= _EXACT:
+        if pa.types.is_integer(kind) and pc.max(pc.abs(column)).as_py() >= EXACT:
             raise ValueError("a float this large may have lost an integer's last digits")
     return column.cast(kind)
 

@@ -15,7 +15,7 @@ from lancefeed_core.arrays import (
     ranges,
     running_total,
 )
-from lancefeed_core.columns.schemas import batch_bytes, is_list
+from lancefeed_core.columns.schemas import batch_bytes, is_list, is_number
 from lancefeed_server.cache.disk import RowFiles
 from lancefeed_server.rows.rows import Rows, TooLarge, Wanted
 
@@ -98,7 +98,7 @@ def _as_bytes(array: pa.Array) -> Any:
         return None
     if kind in (pa.binary(), pa.string(), pa.large_binary(), pa.large_string()):
         return array.view(pa.binary() if kind in (pa.binary(), pa.string()) else pa.large_binary())
-    if not is_list(kind) or not _is_number(kind.value_type) or array.values.null_count:
+    if not is_list(kind) or not is_number(kind.value_type) or array.values.null_count:
         return None
     if pa.types.is_fixed_size_list(kind):
         offsets = (array.offset + np.arange(len(array) + 1)) * kind.list_size
@@ -146,7 +146,3 @@ def _take(array: pa.Array, rows: Indices) -> pa.Array:
     lengths = offsets[rows + 1] - starts
     splits = pa.array(running_total(lengths), array.offsets.type)
     return type(array).from_arrays(splits, _take(array.values, ranges(starts, lengths)), kind)
-
-
-def _is_number(kind: pa.DataType) -> bool:
-    return pa.types.is_integer(kind) or pa.types.is_floating(kind)

@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from lancefeed._adapters.torch.tensors import tensors
 from lancefeed._chain.chain import Chain
+from lancefeed_core.columns.describe import IGNORED_LABEL
 from lancefeed_core.columns.ragged import Ragged
 from lancefeed_core.columns.schemas import extension_of, is_list, nested_fields
 
-IGNORED = -100
 MASKS = ("assistant_masks", "completion_mask")
 _TEXT = (pa.string(), pa.large_string())
 
@@ -70,5 +70,5 @@ def labels_of(tokens: np.ndarray, columns: Row, masks: Sequence[str]) -> np.ndar
     """The column `labels`, or else the tokens; but only where each of these masks has them."""
     labels = np.array(columns.get("labels", tokens), np.int64)
     for name in columns.keys() & {*masks}:
-        labels[np.asarray(columns[name]) == 0] = IGNORED
+        labels[np.asarray(columns[name]) == 0] = IGNORED_LABEL
     return labels

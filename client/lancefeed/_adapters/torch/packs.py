@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from lancefeed._adapters.torch.collating import IGNORED, MASKS, Row, labels_of
+from lancefeed._adapters.torch.collating import MASKS, Row, labels_of
 from lancefeed._chain.chain import Chain
 from lancefeed._chain.table import Table
+from lancefeed_core.columns.describe import IGNORED_LABEL
 from lancefeed_core.columns.schemas import is_list, read_storage_schema
 from lancefeed_core.messages import quoted
 from lancefeed_core.query.pack import Pack
@@ -62,7 +63,9 @@ class PackCollator:
         columns = {name: stacked(name) for name in _CHOOSERS if name in rows[0]}
         tokens, positions = stacked(self._tokens), stacked("positions")
         labels = labels_of(tokens, columns, MASKS)
-        labels[positions == 0] = IGNORED  # nothing predicts a document's first token, or padding
+        labels[positions == 0] = (
+            IGNORED_LABEL  # nothing predicts a document's first token, or padding
+        )
         ours = {"input_ids": tokens, "labels": labels, "position_ids": positions}
         borders = _borders(self._model, positions, stacked("segment_ids"))
         if not self._theirs:
@@ -82,7 +85,9 @@ class PackCollator:
             )
         inputs.pop("attention_mask", None)  # beside one, a model ignores position_ids
         if "labels" in inputs:
-            inputs["labels"] = inputs["labels"].masked_fill(torch.from_numpy(labels < 0), IGNORED)
+            inputs["labels"] = inputs["labels"].masked_fill(
+                torch.from_numpy(labels < 0), IGNORED_LABEL
+            )
         return inputs | borders
 
 

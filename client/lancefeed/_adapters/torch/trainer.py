@@ -11,11 +11,12 @@ import transformers
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
 from lancefeed._adapters.torch import trl
-from lancefeed._adapters.torch.collating import IGNORED, Row
+from lancefeed._adapters.torch.collating import Row
 from lancefeed._adapters.torch.packs import PackCollator, check_heeds_borders
 from lancefeed._adapters.torch.trainer_loaders import EvalLoader, Filled, Steps, TrainLoader
 from lancefeed._calls.calls import Calls
 from lancefeed._state.formats import STATE_FILE, opened
+from lancefeed_core.columns.describe import IGNORED_LABEL
 
 
 class Trainer(transformers.Trainer):
@@ -31,9 +32,8 @@ class Trainer(transformers.Trainer):
         self._feed_loader: TrainLoader | None = None
         self._unprobed: PackCollator | None = None
         self._checkpoint: str | None = None
-        self._token_losses: list[torch.Tensor] | None = (
-            None  # sums and counts, while packs are evaluated
-        )
+        # Sums and counts, while packs are evaluated.
+        self._token_losses: list[torch.Tensor] | None = None
         self._feeds: dict[int, Calls] = {}  # by the ids of what stands for them while TRL starts
         kind, given = trl.kind_of(self), [*args, *kwargs.values()]
 
@@ -123,7 +123,7 @@ class Trainer(transformers.Trainer):
         with _setting(self.args, "average_tokens_across_devices", False):
             loss, *outputs = super().prediction_step(model, {**(real or inputs)}, *args, **kwargs)
         if self._token_losses is not None and loss is not None and "labels" in inputs:
-            tokens = int((real["labels"][:, 1:] != IGNORED).sum()) if real else 0
+            tokens = int((real["labels"][:, 1:] != IGNORED_LABEL).sum()) if real else 0
             total = loss.item() * tokens if tokens else 0.0
             self._token_losses.append(torch.tensor([total, tokens], device=loss.device))
         if not isinstance(inputs, Filled):
@@ -133,7 +133,10 @@ class Trainer(transformers.Trainer):
     def _get_num_items_in_batch(self, batch_samples: list[Row], device: Any) -> Any:
         def counted(inputs: Row) -> Row:
             names = inputs.keys() & {"labels", "shift_labels"} if isinstance(inputs, Filled) else ()
-            return {**inputs, **{name: torch.full_like(inputs[name], IGNORED) for name in names}}
+            return {
+                **inputs,
+                **{name: torch.full_like(inputs[name], IGNORED_LABEL) for name in names},
+            }
 
         if self._token_losses is not None:
             return None  # so that each process gives the plain mean of its own tokens

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from lancefeed._adapters.torch.collating import IGNORED, MASKS, Row, labels_of
+from lancefeed._adapters.torch.collating import MASKS, Row, labels_of
 from lancefeed._calls.calls import Calls
+from lancefeed_core.columns.describe import IGNORED_LABEL
 
 _SIDES = ("chosen", "rejected")
 
@@ -74,7 +75,7 @@ def _preference(args: Any, row: Row) -> Row:
     chosen, rejected = (row[f"{side}_input_ids"] for side in _SIDES)
     last = min(len(chosen), len(rejected)) - 1
     size = next((at for at in range(last) if chosen[at] != rejected[at]), last)
-    while size and all(row[f"{side}_labels"][size - 1] != IGNORED for side in _SIDES):
+    while size and all(row[f"{side}_labels"][size - 1] != IGNORED_LABEL for side in _SIDES):
         size -= 1
     if args.max_length and size >= args.max_length and args.truncation_mode == "keep_start":
         raise ValueError(

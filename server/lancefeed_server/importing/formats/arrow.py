@@ -1,7 +1,6 @@
 """Arrow IPC. A span of a file is a range of record batches, and a stream is not split."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 import pyarrow as pa
 
@@ -9,7 +8,6 @@ from lancefeed_server.importing import files
 from lancefeed_server.importing.files import File
 from lancefeed_server.importing.formats.format import Span
 from lancefeed_server.importing.formats.typed import Typed, even_spans
-from lancefeed_server.importing.types import is_blank
 
 _FILE_MAGIC = b"ARROW1"
 
@@ -22,14 +20,6 @@ class Arrow(Typed):
 
     def own_schema(self, file: File) -> pa.Schema:
         return self._open(file).schema
-
-    def blank_columns(self, file: File) -> tuple[str, ...]:
-        names = [field.name for field in self.own_schema(file) if pa.types.is_floating(field.type)]
-        with suppress(*self.faults):  # reading it will say what is wrong
-            for batch in self.batches(Span(file, file.size), names) if names else ():
-                if not (names := [name for name in names if is_blank(batch[name])]):
-                    break
-        return tuple(names)
 
     def first_row(self, span: Span) -> int:
         return 0  # in the span, since a file does not say how many rows its batches have

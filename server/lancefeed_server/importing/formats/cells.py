@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lancefeed_server.importing.types import EXACT
+
 TYPES = {"bool": pa.bool_(), "integer": pa.int64(), "float": pa.float64(), "date": pa.date32()}
 TYPES |= {
     f"{unit} {zone}": pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("us", "ns")
@@ -21,7 +23,7 @@ _PATTERNS = {
 }
 READINGS = (*TYPES, *_PATTERNS)
 _MISSING = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N"])
-_EXACT, _FEW = 1 << 53, 3
+_FEW = 3
 _GLANCE = 16  # cells. A cast that fails is slow, and nearly always fails at once
 
 
@@ -75,8 +77,8 @@ def _holds(cells: pa.Array, reading: str) -> bool:
         return pc.all(_matching(cells, "(?i)true|false"), min_count=0).as_py()
     with suppress(pa.ArrowInvalid):
         values = cells.cast(TYPES[reading])
-        if reading == "float" and (pc.max(pc.abs(values)).as_py() or 0) >= _EXACT:
-            is_large = pc.greater_equal(pc.abs(values), float(_EXACT))
+        if reading == "float" and (pc.max(pc.abs(values)).as_py() or 0) >= EXACT:
+            is_large = pc.greater_equal(pc.abs(values), float(EXACT))
             if pc.any(_matching(cells.filter(is_large), r"-?\d+")).as_py():
                 return False
         return reading not in ("integer", "float") or not _has_code(cells)
@@ -84,9 +86,9 @@ def _holds(cells: pa.Array, reading: str) -> bool:
 
 
 def _is_exact(integers: pa.Array) -> bool:
-    if pc.max(pc.binary_length(integers)).as_py() < len(str(_EXACT)):
+    if pc.max(pc.binary_length(integers)).as_py() < len(str(EXACT)):
         return True
-    return all(abs(end) < _EXACT for end in pc.min_max(integers.cast(pa.int64())).as_py().values())
+    return all(abs(end) < EXACT for end in pc.min_max(integers.cast(pa.int64())).as_py().values())
 
 
 def _has_code(numbers: pa.Array) -> bool:

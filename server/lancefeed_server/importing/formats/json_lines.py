@@ -29,8 +29,9 @@ from lancefeed_server.importing.formats.format import (
 )
 from lancefeed_server.importing.formats.json_text import Block, blocks, layout
 from lancefeed_server.importing.formats.typed import even_spans
+from lancefeed_server.importing.types import EXACT
 
-_EXACT, _SIGNED, _UNSIGNED = 1 << 53, 1 << 63, 1 << 64
+_SIGNED, _UNSIGNED = 1 << 63, 1 << 64
 _MAX_DEPTH, _MANY_KEYS = 32, 1000
 _NULL, _BOOL, _TEXT, _LIST, _OBJECT = "null", "true or false", "text", "a list", "an object"
 _INTEGER, _FLOAT, _NEGATIVE = "an integer", "a number with a fraction", "a negative integer"
@@ -193,7 +194,7 @@ def _traits_of(array: pa.Array, path: Path) -> Iterator[Trait]:
             yield from _traits_of(child, (*path, field.name))
     elif pa.types.is_integer(kind) or pa.types.is_floating(kind):
         for value in pc.min_max(array).as_py().values():
-            if isinstance(value, float) and abs(value) >= _EXACT:
+            if isinstance(value, float) and abs(value) >= EXACT:
                 raise _Doubt  # it may have been an integer
             yield from _traits(value, path)
     elif len(array):  # Arrow takes text that looks like a date for a timestamp
@@ -215,7 +216,7 @@ def _traits(value: Any, path: Path) -> Iterator[Trait]:
     elif isinstance(value, int):
         if not -_SIGNED <= value < _UNSIGNED:
             raise ValueError(f"the integer in {quoted(str(path[0]))} does not fit 64 bits")
-        holds = {_NEGATIVE: value < 0, _LARGE: abs(value) > _EXACT, _HUGE: value >= _SIGNED}
+        holds = {_NEGATIVE: value < 0, _LARGE: abs(value) > EXACT, _HUGE: value >= _SIGNED}
         yield from (Trait(path, kind) for kind in holds if holds[kind])
 
 

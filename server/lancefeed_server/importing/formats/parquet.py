@@ -20,14 +20,16 @@ class Parquet(Typed):
     def own_schema(self, file: File) -> pa.Schema:
         return _open(file).schema_arrow
 
-    def blank_columns(self, file: File) -> tuple[str, ...]:
-        about = _open(file).metadata
+    def may_be_blank(self, file: File) -> list[str]:
+        """Some writers leave the least and the greatest value out for a single NaN."""
+        about, names = (opened := _open(file)).metadata, opened.schema_arrow.names
         groups = [about.row_group(each) for each in range(about.num_row_groups)]
-        return tuple(
-            about.schema.column(at).path
+        return [
+            name
             for at in range(about.num_columns)
-            if groups and all(_is_blank(group.column(at)) for group in groups)
-        )
+            if groups and all(_lacks_bounds(group.column(at)) for group in groups)
+            if (name := about.schema.column(at).path) in names
+        ]
 
     def first_row(self, span: Span) -> int:
         metadata = _open(span.file).metadata
@@ -42,7 +44,7 @@ class Parquet(Typed):
                 yield from file.iter_batches(size, [group], names, use_threads=False)
 
 
-def _is_blank(chunk: pq.ColumnChunkMetaData) -> bool:
+def _lacks_bounds(chunk: pq.ColumnChunkMetaData) -> bool:
     found = chunk.statistics
     if found is None or found.has_min_max:
         return False

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from lancefeed_core.columns.schemas import is_number
 from lancefeed_core.messages import quoted
 from lancefeed_server.importing import files
 from lancefeed_server.importing.files import File
@@ -28,7 +29,7 @@ from lancefeed_server.importing.formats.format import (
     reason_of,
 )
 from lancefeed_server.importing.formats.separated_text import Block, Text
-from lancefeed_server.importing.types import is_number, is_text
+from lancefeed_server.importing.types import is_text, storable_name
 
 _HAS_VALUE, _BY_COMMAS = "has a value", "stands between commas"
 _STRAY = "has a word among numbers"
@@ -81,7 +82,8 @@ class Separated(Format):
                 traits |= {name: traits[name] for name in kind.names}
             elif path:
                 traits[path[0]][kind] = place
-        given = {field.name: pa.string() for field in existing or () if is_text(field.type)}
+        texts = {field.name for field in existing or () if is_text(field.type)}
+        given = {name: pa.string() for name in traits if storable_name(name) in texts}
         for name, declared in self.options.types.items():
             given[name] = declared.type if is_number(declared.type) else pa.string()
         has_commas = any(

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 
 import pyarrow as pa
@@ -22,7 +23,7 @@ from lancefeed_server.importing.formats.format import (
     conflict,
     reason_of,
 )
-from lancefeed_server.importing.types import widest
+from lancefeed_server.importing.types import is_blank, widest
 
 
 class Typed(Format):
@@ -34,9 +35,17 @@ class Typed(Format):
     @abstractmethod
     def batches(self, span: Span, names: list[str]) -> Iterator[pa.RecordBatch]: ...
 
+    def may_be_blank(self, file: File) -> list[str]:
+        """The columns that might have nothing but nulls and NaN."""
+        return [field.name for field in self.own_schema(file) if pa.types.is_floating(field.type)]
+
     def blank_columns(self, file: File) -> tuple[str, ...]:
-        """Those that the file says have nothing but nulls and NaN."""
-        return ()
+        names = list(filter(self.wants, self.may_be_blank(file)))
+        with suppress(*self.faults):  # reading it will say what is wrong
+            for batch in self.batches(Span(file, file.size), names) if names else ():
+                if not (names := [name for name in names if is_blank(batch[name])]):
+                    break
+        return tuple(names)
 
     def first_row(self, span: Span) -> int:
         return span.start
