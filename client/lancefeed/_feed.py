@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from lancefeed._adapters.arrow import record_batches
 from lancefeed._adapters.installed import check_installed
 from lancefeed._adapters.numpy import FeedIterator, NumpyFeed
+from lancefeed._arguments import flag
 from lancefeed._calls.calls import Calls
 from lancefeed._chain.chain import Chain
 from lancefeed._chain.explain import explain
@@ -113,6 +114,7 @@ class Feed(Calls):
         collate_fn: Callable[[Any], Any] | None = None,
         pin_memory: bool = False,
         allow_changes: bool = False,
+        follow: bool = False,
     ) -> "FeedLoader":
         """After `batch`: a `DataLoader` of this process's part of each global batch.
 
@@ -123,12 +125,14 @@ class Feed(Calls):
             collate_fn: Is given each batch, as tensors.
             pin_memory: As for any `DataLoader`.
             allow_changes: For `load_state_dict`, as for `resume`.
+            follow: Likewise.
         """
         check_installed("torch")
+        from lancefeed._adapters.torch.cursor import Leeway
         from lancefeed._adapters.torch.loader import FeedLoader
 
-        stats = self._passes.stats
-        return FeedLoader.of(self._chain, stats, collate_fn, pin_memory, allow_changes)
+        leeway = Leeway(flag("allow_changes", allow_changes), flag("follow", follow))
+        return FeedLoader.of(self._chain, self._passes.stats, collate_fn, pin_memory, leeway)
 
     def to_jax(self, sharding: Any = None) -> "JaxFeed":
         """As JAX arrays, prefetched to the default device or laid out by `sharding`."""

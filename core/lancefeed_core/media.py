@@ -1,11 +1,15 @@
 """The settings of the decoders, which the client and the worker both check."""
 
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, dataclass, fields, replace
 from typing import Any, ClassVar
 
 import numpy as np
+import pyarrow as pa
 
-MAX_SIDE = 4096
+from lancefeed_core.columns.schemas import is_number
+
+MAX_SIDE, MAX_SIZES = 4096, 256
+SIDES = ("height", "width")  # the columns by which an image takes one of several sizes
 MAX_SOUND_SECONDS, MAX_SAMPLE_RATE = 3600, 384_000
 MAX_CLIP_BYTES = 256 << 20
 SCALE, RATIO = (0.08, 1.0), (3 / 4, 4 / 3)  # of a random crop, by default
@@ -88,8 +92,13 @@ class ImageSettings(Cropping):
     mode: str = "rgb"
     boxes: str | None = None
     shrink: int | None = None
+    sizes: list[tuple[int, int]] | None = None  # in place of `size`, which is then the first
 
     def __post_init__(self) -> None:
+        if self.sizes is not None:
+            if not 1 <= len(self.sizes) <= MAX_SIZES:
+                raise ValueError(f"size is a list of 1 to {MAX_SIZES} pairs")
+            self.sizes = list(dict.fromkeys(self.at(size).size for size in self.sizes))
         super().__post_init__()
         rules: dict[str, object] = {
             "antialias is True or False": self.antialias in (True, False),
@@ -101,9 +110,13 @@ class ImageSettings(Cropping):
         self._check(rules)
         self.antialias = bool(self.antialias)
 
+    def at(self, size: tuple[int, int]) -> "ImageSettings":
+        return replace(self, size=size, sizes=None)
+
     @property
     def inputs(self) -> list[str]:
-        return list(dict.fromkeys(filter(None, [self.column, self.boxes])))
+        sides = SIDES if self.sizes else ()
+        return list(dict.fromkeys(filter(None, [self.column, self.boxes, *sides])))
 
 
 @dataclass
@@ -146,6 +159,23 @@ class VideoSettings(Cropping):
             "start is 'first', 'center', 'random' or a column": isinstance(self.start, str),
         }
         self._check(rules)
+
+
+def nearest_sizes(sizes: Any, heights: pa.Array, widths: pa.Array) -> np.ndarray:
+    """For each image, the index of the size with the nearest shape, and then the nearest area. One
+    that has no height or width takes the first. Stored states depend on this arithmetic."""
+    if not (is_number(heights.type) and is_number(widths.type)):
+        raise ValueError("with a list of sizes, the columns height and width must be numbers")
+    down, across = (each.fill_null(0).to_numpy().astype(np.float64) for each in (heights, widths))
+    is_known = (down > 0) & (across > 0)
+    down, across = np.where(is_known, down, sizes[0][0]), np.where(is_known, across, sizes[0][1])
+    found, best = np.zeros(len(down), np.int64), np.full((2, len(down)), np.inf)
+    for index, (height, width) in enumerate(sizes):
+        pairs = (down * width, across * height), (down * across, height * width)
+        shape, area = (np.maximum(a, b) / np.minimum(a, b) for a, b in pairs)
+        is_nearer = (shape < best[0]) | ((shape == best[0]) & (area < best[1]))
+        found[is_nearer], best = index, np.where(is_nearer, (shape, area), best)
+    return found
 
 
 def _is_count(value: Any, most: int) -> bool:

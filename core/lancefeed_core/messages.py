@@ -1,7 +1,7 @@
 """Wording that many errors share."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def quoted(text: str) -> str:
@@ -21,3 +21,8 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
         more = ", ..." if len(names) > 12 else ""
         return f"{message}; there are {', '.join(map(quoted, names[:12]))}{more}"
     return message
+
+
+def listed_ids(ids: Sequence[int]) -> str:
+    more = f" and {len(ids) - 8:,} more" if ids[8:] else ""
+    return f"_rowid {', '.join(map(str, ids[:8]))}{more}"

@@ -16,3 +16,10 @@ def decode(text: str | bytes) -> dict[str, float]:
     with suppress(ValueError, TypeError, LookupError):
         return {cause: float(json.loads(text)[cause]) for cause in CAUSES}
     return {}
+
+
+def masked(text: str | bytes) -> list[tuple[int, str]]:
+    """The id and the fault of each row that the read has blanked since its last report."""
+    with suppress(ValueError, TypeError, LookupError):
+        return [(int(row), str(reason)) for row, reason in json.loads(text)["masked"]]
+    return []

@@ -2,21 +2,27 @@
 
 import json
 import os
+import secrets
 from contextlib import suppress
 from dataclasses import replace
 
 from pyarrow import fs
 
+from lancefeed._adapters.keras_fit import Fit
 from lancefeed._chain.chain import Chain
 from lancefeed._chain.earlier import as_format_3
 from lancefeed._chain.identity import fingerprint
+from lancefeed._state.agreement import Agreement
+from lancefeed._state.compare import Mismatch
 from lancefeed._state.formats import STATE_FILE, opened
 from lancefeed._state.position import Position
 from lancefeed._state.resume import resumed
+from lancefeed._state.state import State
 
 
-def as_backed_up(chain: Chain, backup: str) -> Chain:
-    """At the version that the run began with. If this is its beginning, that is written down."""
+def as_backed_up(chain: Chain, fit: Fit, follow: bool) -> Chain:
+    """At the version that the run was on, unless it follows. A new one is written down."""
+    backup = fit.backup or ""
     if chain.whole_stages is not None:  # the program keeps a state of its own
         return chain
     store, folder = _opened(backup)
@@ -25,20 +31,37 @@ def as_backed_up(chain: Chain, backup: str) -> Chain:
     if names > {STATE_FILE}:
         with store.open_input_stream(path) as file:
             saved = opened(json.loads(file.read()))
-        try:
-            found = resumed(chain, saved, allow_changes=True).whole
-        except ValueError as error:
-            raise ValueError(f"{error}, for which you delete the backup in {backup}") from None
-        found = replace(found, epoch=chain.epoch, counts_on=False)
-        return chain if fingerprint(found) == fingerprint(chain) else found
-    if names - {STATE_FILE}:
+        found = _restored(chain, saved, fit, follow)
+        chain = chain if fingerprint(found) == fingerprint(chain) and not found.change else found
+        if not follow:
+            return chain
+    elif names - {STATE_FILE}:
         chain = as_format_3(chain)  # an earlier release began this run, and chose its order
         for table in chain.tables:
             table.opening.is_format_3 = True
     store.create_dir(folder)
-    with store.open_output_stream(path) as file:
+    scrap = f"{folder}.{secrets.token_hex(8)}"  # other hosts may be reading the state
+    with store.open_output_stream(scrap) as file:
         file.write(json.dumps(Position(chain).state()).encode())
+    store.move(scrap, path)
     return chain
+
+
+def _restored(chain: Chain, saved: State, fit: Fit, follow: bool) -> Chain:
+    """With `steps_per_epoch`, Keras's epochs are not the table's, and one may be half done."""
+    is_midway = bool(fit.steps_per_epoch) and (follow or saved.since is not None)
+    if is_midway and chain.order.steps is not None:
+        raise ValueError("to follow its table with steps_per_epoch, the dataset must repeat()")
+    if is_midway:
+        saved = replace(saved, step=backed_up_epoch(fit.backup or "") * (fit.steps_per_epoch or 0))
+    if follow:
+        chain = Agreement(is_strict=False).on(chain)
+    try:
+        found = resumed(chain, saved, allow_changes=True, follow=follow)
+    except Mismatch as error:
+        raise ValueError(f"{error}, for which you delete the backup in {fit.backup}") from None
+    found = found.unresumed[0] if is_midway else found.whole
+    return replace(found, epoch=chain.epoch, counts_on=False)
 
 
 def backed_up_epoch(backup: str) -> int:

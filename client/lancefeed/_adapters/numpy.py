@@ -65,6 +65,7 @@ class FeedIterator(Iterator[Any]):
         self._reading, self._pass = reading, own
         self._reader = Chunks(reading.reader(own.number))
         self._ready: dict[int, Arrays | ValueError] = {}  # by step
+        self._chunk: tuple[int, list[pa.RecordBatch], Indices] | None = None  # that they come of
         self.step = 0
         self._has_failed = False
         self._converting_seconds = 0.0  # told once for each chunk, since a step may be one row
@@ -97,6 +98,7 @@ class FeedIterator(Iterator[Any]):
             chunk = None if self.step in self._ready else self._reader.read(self.step)
             started = time.perf_counter()
             if chunk:
+                self._chunk = self.step, *chunk
                 self._ready = dict(enumerate(self._steps(*chunk), self.step))
             element = self._element(self._ready[self.step])
             self._converting_seconds += time.perf_counter() - started
@@ -105,7 +107,7 @@ class FeedIterator(Iterator[Any]):
             raise
         if self.step + 1 not in self._ready:
             self._reading.stats.converted(self._converting_seconds)
-            self._converting_seconds, self._ready = 0.0, {}
+            self._converting_seconds, self._ready, self._chunk = 0.0, {}, None
         return element
 
     def _steps(
@@ -129,12 +131,22 @@ class FeedIterator(Iterator[Any]):
             {path: array[start:stop] for path, array in arrays.items()} for start, stop in edges
         ]
 
+    def _blamed(self, error: ValueError) -> ValueError:
+        assert self._chunk
+        (first, batches, step_rows), reading = self._chunk, self._reading
+        start, stop = running_total(step_rows)[self.step - first :][:2]
+        own = pa.Table.from_batches(batches).drop_columns(reading.as_objects)[start:stop]
+        return reading.blamed(error, own.to_batches(), self._pass.number, self.step)
+
     def _element(self, arrays: Arrays | ValueError) -> Any:
         if isinstance(arrays, ValueError):
-            raise arrays
+            raise self._blamed(arrays)
         reading, form = self._reading, self._reading.form
         objects = {(name,): arrays[name,] for name in reading.as_objects}
-        arrays = finish(reading.layout, form, arrays, reading.padded_rows) | objects
+        try:
+            arrays = finish(reading.layout, form, arrays, reading.padded_rows) | objects
+        except ValueError as error:
+            raise self._blamed(error) from None
         if not reading.chain.order.batch:
             arrays = {path: array[0] for path, array in arrays.items()}
         element = form.element(arrays)

@@ -1,6 +1,7 @@
 """What iterating a chain needs, in any framework: its buffers' layout and the way to its rows."""
 
 import threading
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -8,17 +9,20 @@ import pyarrow as pa
 
 from lancefeed._arguments import column_names
 from lancefeed._chain.chain import Chain
+from lancefeed._chain.origins import origins_at
 from lancefeed._reader.fetch import Source
 from lancefeed._reader.mixing import MixReader
 from lancefeed._reader.read_ahead import Reader
 from lancefeed._reader.stats import Stats
 from lancefeed._reader.stripes import reader_for
 from lancefeed_core.arrays import Indices, ceil_div
+from lancefeed_core.columns.assemble import assemble, finish
+from lancefeed_core.columns.faults import first_fault
 from lancefeed_core.columns.flatten import Layout
 from lancefeed_core.columns.form import Form, is_within
 from lancefeed_core.columns.pad import Pad
-from lancefeed_core.columns.schemas import read_storage_schema, wire_schema
-from lancefeed_core.messages import quoted
+from lancefeed_core.columns.schemas import ONE_SHAPE_KEY, read_storage_schema, wire_schema
+from lancefeed_core.messages import listed_ids, quoted
 from lancefeed_core.order.located import VALID
 from lancefeed_core.order.order import Order
 from lancefeed_core.planning.pieces import Pieces
@@ -82,6 +86,27 @@ class Reading:
     def reader(self, pass_number: int, end: int | None = None) -> Reader | MixReader:
         return reader_of(self.chain, self.sources, pass_number, end)
 
+    def blamed(
+        self, error: ValueError, batches: list[pa.RecordBatch], pass_number: int, step: int
+    ) -> ValueError:
+        """With the stored row for which that step's batches cannot become tensors."""
+
+        def padded(buffers: list) -> None:
+            finish(self.layout, self.form, assemble(self.layout, buffers), None)
+
+        if fault := first_fault(self.layout, batches, padded):
+            with suppress(OSError, ValueError):
+                lines = origins_at(self.chain, pass_number, step).to_pylist()
+                own = [line for line in lines if line["row"] == fault.row]
+                ids, name = fault.among([line["_rowid"] for line in own]), own[0]["source"]
+                (table,) = (each.table for each in self.chain.sources if each.name == name)
+                dataset = (
+                    f"dataset {quoted(table.connection.uri.name)} version {table.plan.version}"
+                )
+                source = f"source {name!r}: " if self.chain.mixture else ""
+                return ValueError(f"{source}{error} (in {listed_ids(ids)} of {dataset})")
+        return error
+
 
 def sources_of(chain: Chain, stats: Stats, is_paged: bool = False) -> list[Source]:
     for table in chain.tables:
@@ -97,7 +122,7 @@ def sources_of(chain: Chain, stats: Stats, is_paged: bool = False) -> list[Sourc
     is_costly = any(table.has_transforms for table in chain.tables)
     row_seconds = max(table.plan.row_seconds for table in chain.tables)
     sources = []
-    for table, clauses, order in chain.parts:
+    for source, (table, clauses, order) in zip(chain.sources, chain.parts, strict=True):
         pieces = Pieces(
             order,
             row_bytes,
@@ -108,9 +133,11 @@ def sources_of(chain: Chain, stats: Stats, is_paged: bool = False) -> list[Sourc
             row_seconds=row_seconds,
         )
         query, schema = table.query(clauses), _batch_schema(table.plan.schema, order)
-        sources.append(
-            Source(table.connection, query, pieces, schema, stats, table.plan.has_disk_cache)
+        name, has_cache = (
+            f"source {source.name!r}" if chain.mixture else "",
+            table.plan.has_disk_cache,
         )
+        sources.append(Source(table.connection, query, pieces, schema, stats, has_cache, name))
     return sources
 
 
@@ -133,14 +160,18 @@ def reader_of(
 
 
 def _with_told_sizes(chain: Chain, layout: Layout) -> Form:
-    """The form, with a pad for the column that boundaries size."""
-    batch, pads = chain.order.batching[0], dict(chain.form.pads)
-    for leaf in layout.others if batch.padded_sizes else ():
-        if is_within(leaf.name, batch.measured_column or ""):
+    """The form, with a pad for the column that boundaries size, and for images of several sizes."""
+    padded, pads = chain.order.batching[0].padded, dict(chain.form.pads)
+    fields = (each for each in chain.storage_schema if ONE_SHAPE_KEY in (each.metadata or {}))
+    of_one_shape = {each.name for each in fields} - chain.form.sparse
+    for leaf in layout.others:
+        if leaf.name in of_one_shape:
+            pads.setdefault(leaf.name, Pad.of(leaf, None, None, None, None))
+        if padded and is_within(leaf.name, padded[0]):
             pad = pads.get(leaf.name) or Pad.of(leaf, None, None, None, None)
             if pad.sizes[0] is not None or leaf.name in chain.form.sparse:
                 raise ValueError(f"boundaries size column {leaf.name!r}: give pad() None for it")
-            pads[leaf.name] = replace(pad, told_size_or=batch.padded_sizes[-1])
+            pads[leaf.name] = replace(pad, told_size_or=padded[1])
     return replace(chain.form, pads=pads)
 
 

@@ -1,18 +1,22 @@
 """`batch`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
-from lancefeed._arguments import column_names, flag, integer
+from lancefeed._arguments import at_least, column_names, flag, integer
 from lancefeed._calls.chained import Self
 from lancefeed._chain.chain import Chain
 from lancefeed_core.messages import quoted
 from lancefeed_core.order.batch import Batch
 from lancefeed_core.order.bucket import Bucket
+from lancefeed_core.order.classed import Classed
 from lancefeed_core.order.located import PADDED_SIZE
+from lancefeed_core.query.classify import Classify
+from lancefeed_core.query.constant import Constant
+from lancefeed_core.query.select import meaning_of
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 
@@ -24,6 +28,8 @@ def batch(
     pad_remainder: bool | str = False,
     bucket_by: str | None = None,
     boundaries: Sequence[int] | None = None,
+    budget: int | None = None,
+    group_by: str | None = None,
 ) -> Self:
     """Groups rows into steps.
 
@@ -34,16 +40,28 @@ def batch(
             zeros and empty values, and "repeat" with copies of its rows.
         bucket_by: A column. Each batch holds rows of similar length in it.
         boundaries: Ascending sizes. That column is padded to the first that holds the batch.
+        budget: With boundaries: a batch has the largest multiple of `batch_size` rows that, padded
+            to their boundary, stay within this many items.
+        group_by: A column. Each batch has one of its values, and each value a last short batch.
     """
     if self._chain.order.batch:
         raise ValueError("the rows are already in batches: call batch() once")
     remainder = _remainder(drop_remainder, pad_remainder)
     batch = Batch(integer("batch_size", batch_size), remainder)
-    if bucket_by is not None:
-        return self._derive(_bucketed(self._chain, batch, bucket_by, boundaries))
-    if boundaries is not None:
-        raise ValueError("boundaries need bucket_by, to name their column")
-    return self._derive(self._chain.then(batch))
+    chain, column = self._chain, None if bucket_by is None else column_names([bucket_by])[0]
+    sizes = () if boundaries is None else tuple(integer("a boundary", size) for size in boundaries)
+    if boundaries is not None and not (column and sizes):
+        raise ValueError("boundaries need at least one size, and bucket_by to name their column")
+    if group_by is not None:
+        chain = _grouped(chain, column_names([group_by])[0])
+    if budget is not None or has_classes(chain):
+        items = 0 if budget is None else at_least(1, "budget", budget)
+        return self._derive(_classed(chain, batch, column, sizes, items))
+    return self._derive(_bucketed(chain, batch, column, sizes) if column else chain.then(batch))
+
+
+def has_classes(chain: Chain) -> bool:
+    return any(isinstance(each, Classify) for table in chain.tables for each in table.clauses)
 
 
 def _remainder(drop: Any, pad: Any) -> int:
@@ -59,20 +77,47 @@ def _remainder(drop: Any, pad: Any) -> int:
     return pb.Batch.PAD if is_padded else pb.Batch.KEEP
 
 
-def _bucketed(chain: Chain, batch: Batch, column: str, boundaries: Iterable[int] | None) -> Chain:
-    (column,) = column_names([column])
-    sizes = () if boundaries is None else tuple(integer("a boundary", size) for size in boundaries)
+def _grouped(chain: Chain, column: str) -> Chain:
+    def grouped(source: Chain) -> Chain:
+        clauses = source.tables[0].clauses
+        made_at, name = meaning_of(column, clauses)
+        for clause in clauses[made_at + 1 :]:
+            if isinstance(clause, Constant) and clause.name == name:  # a mix's source_column
+                return source.with_clause(Classify((), constant=clause.value))
+        return source.with_clause(Classify((column,)))
+
+    return chain.with_sources(list(map(grouped, chain.source_chains)))
+
+
+def _classed(
+    chain: Chain, batch: Batch, column: str | None, sizes: tuple[int, ...], budget: int
+) -> Chain:
+    if (column or budget) and not sizes:
+        raise ValueError(
+            "budget needs bucket_by and boundaries; and with group_by or several image sizes, "
+            "bucket_by needs boundaries"
+        )
+    if column:
+        chain = chain.with_clause(Classify((column,), sizes))
+    padded = column if column and _can_pad(chain, column) else ""
+    return chain.then(Classed(batch.rows, batch.remainder, padded, sizes, budget))
+
+
+def _bucketed(chain: Chain, batch: Batch, column: str, sizes: tuple[int, ...]) -> Chain:
+    if chain.mixture:
+        raise ValueError("after mix(), bucket_by needs boundaries and a budget")
     chain = chain.then(Bucket(batch.rows, batch.remainder, column, sizes))
     (table,) = chain.tables
     chain = replace(chain, clauses_before_batch=len(table.clauses))
     table.ask(is_slow=True, lengths_of=column)
-    if boundaries is not None:
-        schema = chain.storage_schema
-        kind = schema.field(column).type if column in schema.names else pa.null()
-        if not sizes or not (pa.types.is_list(kind) or pa.types.is_large_list(kind)):
-            raise ValueError(
-                f"boundaries are sizes to pad {quoted(column)} to, so it must be a list"
-            )
-        if PADDED_SIZE in schema.names:
-            raise ValueError(f"boundaries need the name {PADDED_SIZE!r}: rename that with select()")
+    if sizes and not _can_pad(chain, column):
+        raise ValueError(f"boundaries are sizes to pad {quoted(column)} to, so it must be a list")
     return chain
+
+
+def _can_pad(chain: Chain, column: str) -> bool:
+    schema = chain.storage_schema
+    if PADDED_SIZE in schema.names:
+        raise ValueError(f"boundaries need the name {PADDED_SIZE!r}: rename that with select()")
+    kind = schema.field(column).type if column in schema.names else pa.null()
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind)

@@ -19,6 +19,7 @@ from lancefeed._calls.pack import pack
 from lancefeed._calls.pad import pad
 from lancefeed._calls.random_split import random_split
 from lancefeed._calls.repeat import repeat
+from lancefeed._calls.resample import resample
 from lancefeed._calls.resume import resume, state
 from lancefeed._calls.select import select, with_columns
 from lancefeed._calls.shuffle import shuffle
@@ -38,6 +39,7 @@ class Calls(Chained):
     select = select
     with_columns = with_columns
     random_split = random_split
+    resample = resample
     pack = pack
     with_context = with_context
     transform = transform
@@ -90,6 +92,7 @@ class Calls(Chained):
         Returns:
             `rows`, `bytes` and `route`; `fallback`, which says why a data port is not in use;
             `waited_seconds`; `waited`, with those seconds under "storage", "transforms",
-            "admission", "network" and "conversion"; and `workers`, with the same for each address.
+            "admission", "network" and "conversion"; `workers`, with the same for each address; and
+            `masked_rows`, the stored rows that `on_error="mask"` has blanked, each counted once.
         """
         return self._passes.stats.as_dict()

@@ -5,30 +5,33 @@ from typing import Any
 from lancefeed._arguments import integer
 from lancefeed._calls.chained import Chained
 from lancefeed._state.position import Position
+from lancefeed_core.order.sequel import Sequel
 
 
 def consumed(self: Chained, step: int) -> dict[int | str, dict[str, Any]]:
     """`{source: {"rows": n, "epochs": x}}` for all hosts, after that many steps."""
     chain = self._chain
-    rows = chain.order.rows_before(
-        Position.checked(chain, integer("step", step), "consumed()").step
-    )
+    step = Position.checked(chain, integer("step", step), "consumed()").step
     if not (mixture := chain.mixture):
-        return {0: _account(rows, chain.tables[0].plan.rows)}
+        rows, epoch_rows = chain.order.rows_before(step), chain.sources[0].epoch_rows
+        return {0: _account(rows, epoch_rows, chain.order.sequel)}
     handover, found = mixture.handover, {}
-    for source, count in zip(mixture.sources, mixture.stage.counts(rows), strict=True):
-        given = handover.given.get(source.name, 0) + count
-        found[source.name] = _account(given, source.steps or source.table.plan.rows)
+    for source, count in zip(mixture.sources, chain.order.given_by_sources(step), strict=True):
+        given, sequel = (
+            handover.given.get(source.name, 0) + count,
+            handover.sequels.get(source.name),
+        )
+        found[source.name] = _account(given, source.order.steps or source.epoch_rows, sequel)
     for resting in handover.resting:
-        found.setdefault(resting.name, _account(resting.given, resting.rows))
+        found.setdefault(resting.name, _account(resting.given, resting.rows, resting.sequel))
     for name in mixture.unused:
-        found.setdefault(name, _account(0, 1))
+        found.setdefault(name, _account(0, 1, None))
     return found
 
 
-def _account(rows: int, epoch_rows: int | None) -> dict[str, Any]:
+def _account(rows: int, epoch_rows: int | None, sequel: Sequel | None) -> dict[str, Any]:
     """Format 2 does not say how many rows a source has."""
-    return {
-        "rows": rows,
-        "epochs": float("nan") if epoch_rows is None else rows / max(1, epoch_rows),
-    }
+    size = float("nan") if epoch_rows is None else max(1, epoch_rows)
+    if not sequel:
+        return {"rows": rows, "epochs": rows / size}
+    return {"rows": sequel.given + rows, "epochs": sequel.cycle + 1 + (rows - sequel.rows) / size}

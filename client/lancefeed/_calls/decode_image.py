@@ -4,13 +4,16 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from lancefeed._arguments import (
     unwrapped,
 )
 from lancefeed._calls.chained import Self
 from lancefeed._calls.transform import transformed
 from lancefeed._chain.chain import Chain
-from lancefeed_core.media import RATIO, SCALE, ImageSettings
+from lancefeed_core.media import RATIO, SCALE, SIDES, ImageSettings
+from lancefeed_core.query.classify import Classify
 from lancefeed_core.query.select import meaning_of
 from lancefeed_core.query.transform import Transform
 
@@ -18,7 +21,7 @@ from lancefeed_core.query.transform import Transform
 def decode_image(
     self: Self,
     column: str,
-    size: int | Sequence[int],
+    size: int | Sequence[int] | Sequence[Sequence[int]],
     *,
     crop: str | None = "center",
     flip: bool = False,
@@ -36,7 +39,8 @@ def decode_image(
 
     Args:
         column: Encoded bytes or a Hugging Face `{bytes, path}` struct, or a list of those.
-        size: (height, width), or one number for both.
+        size: (height, width), or one number for both. With a list of such pairs, each image takes
+            the one nearest in shape to its columns `height` and `width`, and a batch has one size.
         crop: "center", "random" for a random resized crop, or None to stretch.
         flip: Mirrors half of the images.
         on_error: "raise" fails the step. "mask" gives zeros and a bool `<column>_valid`.
@@ -50,12 +54,29 @@ def decode_image(
         boxes: A column of `[x0, y0, x1, y1]` in pixels, which follow into the output's.
         shrink: First scales the short side down to this, a step that `--cache-dir` keeps.
     """
-    given: Any = column, on_error, size, crop, flip, scale, ratio, center_fraction, antialias
-    settings = ImageSettings(*map(unwrapped, (*given, view, mode, boxes, shrink)))
+    size = unwrapped(size)
+    is_listed = isinstance(size, list | tuple) and any(np.ndim(each) for each in size)
+    sizes: Any = list(map(unwrapped, size)) if is_listed and isinstance(size, Sequence) else None
+    given: Any = column, on_error, sizes[0] if sizes else size, crop, flip, scale, ratio
+    given += center_fraction, antialias, view, mode, boxes, shrink, sizes
+    settings = ImageSettings(*map(unwrapped, given))
     chain, arguments = self._chain, settings.arguments
+    if settings.sizes:
+        chain = _by_size(chain, settings.sizes)
     twins = _twins(chain, arguments)
     own = arguments | {"view": twins} if twins else arguments
     return self._derive(transformed(chain, settings.name, own, settings.call, arguments))
+
+
+def _by_size(chain: Chain, sizes: list[tuple[int, int]]) -> Chain:
+    if chain.order.batch:
+        raise ValueError("with a list of sizes, put decode_image() before batch()")
+    if not {*SIDES} <= {*chain.storage_schema.names}:
+        raise ValueError(
+            "with a list of sizes, each image goes by the columns height and width, which "
+            "`lancefeed import` writes: select them, or make them with with_columns()"
+        )
+    return chain.with_clause(Classify(SIDES, sizes=tuple(side for size in sizes for side in size)))
 
 
 def _twins(chain: Chain, arguments: dict[str, Any]) -> int:

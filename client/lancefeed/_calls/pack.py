@@ -21,6 +21,7 @@ from lancefeed_core.columns.form import Form
 from lancefeed_core.columns.schemas import is_list
 from lancefeed_core.messages import unknown
 from lancefeed_core.order.anew import Anew
+from lancefeed_core.order.resample import Resample
 from lancefeed_core.order.stratified import Stratified
 from lancefeed_core.query.pack import Pack
 from lancefeed_core.query.select import quote_name
@@ -41,6 +42,7 @@ def pack(
     overlong: str = "raise",
     bos: Any = None,
     padding: Any = None,
+    on_error: str = "raise",
 ) -> Self:
     """Joins documents into sequences: `pack("tokens", 4096, eos=2)`.
 
@@ -59,8 +61,16 @@ def pack(
         bos: As `eos`, before each document.
         padding: Fills a sequence up in the first column; or {column: value}. The default is 0,
             and -100 for `labels`.
+        on_error: With "mask", a document that has a null, or a wrong length, becomes padding.
     """
     chain = self._chain
+    if any(isinstance(stage, Resample) for stage in chain.stages):
+        raise ValueError(
+            "pack() cannot follow resample(), since each epoch would have another number of "
+            "sequences: mix() packs of the filtered rows instead"
+        )
+    if on_error not in ("raise", "mask"):
+        raise ValueError(f"on_error is 'raise' or 'mask', not {on_error!r}")
     shuffle = chain.stages[0] if len(chain.stages) == 1 else None
     anew = Anew(shuffle.seed, shuffle.reshuffle) if isinstance(shuffle, Stratified) else None
     if (chain.stages and not anew) or chain.form != Form():
@@ -86,6 +96,7 @@ def pack(
         bos=tuple((pads | bos)[name] for name in names) if bos else (),
         padding=tuple((labels | given).get(name, "null") for name in names),
         seed=anew.seed if anew else None,
+        masks_errors=on_error == "mask",
     )
     return self._derive(replace(chain.with_clause(clause), stages=(anew,) if anew else ()))
 

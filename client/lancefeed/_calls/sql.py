@@ -43,7 +43,7 @@ def types_of(chain: Chain, names: list[str]) -> list[pa.DataType]:
             sources = {quote_name(name): quote_name(s) for name, s in later.definitions.items()}
             names = [sources.get(name, name) for name in names]
     select = Select(tuple((str(index), name) for index, name in enumerate(names)))
-    selects = [each for each in stored if not each.is_filter]
+    selects = [each for each in stored if isinstance(each, Select)]
     plan = table.connection.plan(table.query([*selects, select]))
     return wire_schema(read_storage_schema(plan.schema)).types
 

@@ -13,11 +13,12 @@ from lancefeed._chain.table import Table
 from lancefeed._reader.connection import Connection
 from lancefeed_core.columns.form import Form
 from lancefeed_core.columns.schemas import read_storage_schema
+from lancefeed_core.order.cycles import with_repeat
 from lancefeed_core.order.order import Order
 from lancefeed_core.order.repeat import Repeat
 from lancefeed_core.order.slice import Slice
 from lancefeed_core.order.split import Split
-from lancefeed_core.order.stage import Stage
+from lancefeed_core.order.stage import Stage, counted
 from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.clauses import Clauses
 from lancefeed_core.query.select import Select
@@ -96,7 +97,8 @@ class Chain:
     def order(self) -> Order:
         first_epoch = self.epoch if self.epoch and self.repeats else 0
         rows = self.input.plan.rows if isinstance(self.input, Table) else None
-        return Order(rows, self.stages, self.split or Split(), first_epoch)
+        stages = counted(self.stages, lambda: [table.counts for table in self.tables])
+        return Order(rows, stages, self.split or Split(), first_epoch)
 
     @cached_property
     def parts(self) -> list[Part]:
@@ -106,9 +108,10 @@ class Chain:
         parts, mix = [], self.input.stage
         for index, source in enumerate(self.input.sources):
             table, given = source.table, self.input.handover.given.get(source.name)
-            endless = () if source.steps is None else (Repeat(),)
-            own = (*source.stages, *endless, *([Slice(given)] if given else []))
-            stages = (*own, replace(mix, source=index), *self.stages[1:])
+            alone, sequel = source.order, self.input.handover.sequels.get(source.name)
+            endless = alone.stages if alone.steps is None else (*alone.stages, Repeat())
+            own = (*with_repeat(endless, sequel), *([Slice(given)] if given else []))
+            stages = (*own, replace(mix, source=index), *self.order.stages[1:])
             first_epoch = (source.epoch or 0) + (self.epoch or 0)
             order = Order(table.plan.rows, stages, self.order.split, first_epoch)
             parts.append(Part(table, table.clauses, order))
@@ -133,14 +136,20 @@ class Chain:
             return Part(table, table.clauses, order)
         alias = Select(((_AS_MEASURED, order.measured_column),))
         batch: Any = order.batch
-        stages = list(self.stages)
+        stages = list(order.stages)
         stages[stages.index(batch)] = replace(batch, column=_AS_MEASURED)
         clauses = *table.clauses[:at], alias, *table.clauses[at:]
         return Part(table, clauses, replace(order, stages=tuple(stages)))
 
     @property
     def repeats(self) -> bool:
-        return bool(self.mixture) or any(isinstance(stage, Repeat) for stage in self.stages)
+        repeats = (isinstance(stage, Repeat) and stage.count != 1 for stage in self.stages)
+        return bool(self.mixture) or any(repeats)
+
+    @property
+    def steps_before(self) -> int:
+        """Those of its run that come before its first, where only a trainer counts the steps."""
+        return self.change.steps if self.change and self.whole_stages is None else 0
 
     @property
     def is_sliced(self) -> bool:

@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from lancefeed._chain.chain import Chain
-from lancefeed_core.order.order import stage_to_dict
+from lancefeed_core.order.kinds import stage_to_dict
 from lancefeed_core.query.description import Description
 from lancefeed_core.query.stored import as_format_3_meant
 
@@ -36,6 +36,8 @@ def fingerprint(chain: Chain, as_format: int = FORMAT) -> str:
         identity.append([fingerprint(each, max(2, as_format)) for each in chain.source_chains])
         if any(given := chain.mixture.handover.given.values()):
             identity.append({"given": list(given)})
+        if sequels := chain.mixture.handover.sequels:
+            identity.append([[name, stage_to_dict(each)] for name, each in sequels.items()])
     if description.transforms:
         identity.append(description.transforms)
     if (chain.epoch or chain.earlier_passes) and chain.varies_by_epoch:

@@ -11,6 +11,7 @@ from lancefeed._chain.source import Name, SavedSource, Source
 from lancefeed_core.columns.unify import common_field
 from lancefeed_core.order.mix import TOTAL_WEIGHT, Mix
 from lancefeed_core.order.schedule import Schedule, seed_from
+from lancefeed_core.order.sequel import Sequel
 from lancefeed_core.query.clause import Clause
 
 Weights = tuple[float, ...]
@@ -51,6 +52,7 @@ class Handover:
     rows: int = 0
     given: Mapping[Name, int] = field(default_factory=dict)  # by each source
     resting: tuple[SavedSource, ...] = ()  # the sources that are left out
+    sequels: Mapping[Name, Sequel] = field(default_factory=dict)  # `given` counts from their start
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,10 @@ from typing import Any
 
 from lancefeed._chain.table import Table
 from lancefeed_core.order.order import Order
-from lancefeed_core.order.stage import Stage
+from lancefeed_core.order.resample import Resample
+from lancefeed_core.order.sequel import Sequel
+from lancefeed_core.order.stage import Stage, counted
+from lancefeed_core.query.clauses import Clauses
 
 Name = int | str
 
@@ -21,8 +24,13 @@ class Source:
     earlier_passes: int = 0
 
     @property
-    def steps(self) -> int | None:
-        return Order(self.table.plan.rows, self.stages).steps
+    def order(self) -> Order:
+        return Order(self.table.plan.rows, counted(self.stages, lambda: [self.table.counts]))
+
+    @property
+    def epoch_rows(self) -> int:
+        is_drawn = any(isinstance(stage, Resample) for stage in self.stages)
+        return self.table.plan.drawn_rows if is_drawn else self.table.plan.rows
 
 
 @dataclass(frozen=True)
@@ -43,4 +51,6 @@ class SavedSource:
     means_as_format_3: bool = False
     epoch: int = 0
     given: int = 0  # the rows that it gave before the mix last changed
+    query: Clauses | None = None  # those that decide the rows, unless `filters` is just their SQL
+    sequel: Sequel | None = None  # since it last followed its table
     format_2: str = ""  # `version:fingerprint`, which is all that format 2 has of a mixed source

@@ -8,6 +8,7 @@ from typing import Any
 
 from lancefeed._arguments import unwrapped
 from lancefeed._reader.connection import Connection
+from lancefeed_core.order.known import Class, Counts
 from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.clauses import Clauses, extended
 from lancefeed_core.query.sample import Sample
@@ -54,6 +55,14 @@ class Table:
     @property
     def schema_message(self) -> bytes:
         return self.plan.schema
+
+    @property
+    def counts(self) -> Counts:
+        return counts_of(self.plan)
+
+    @property
+    def sent_clauses(self) -> Clauses:
+        return as_format_3_meant(self.clauses) if self.means_as_format_3 else self.clauses
 
     @property
     def has_transforms(self) -> bool:
@@ -111,3 +120,7 @@ class Table:
                 "compaction or an update may have moved held-out rows into training. Pass by= with "
                 f"a column that names each row, or pin the table with version={self.plan.version}"
             )
+
+
+def counts_of(plan: pb.PlanResponse) -> Counts:
+    return Counts(plan.drawn_rows, [Class(c.name, c.rows, c.bucket) for c in plan.classes])

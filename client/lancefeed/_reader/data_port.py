@@ -21,7 +21,7 @@ from lancefeed._reader.credentials import Credentials
 from lancefeed._reader.stats import Trace
 from lancefeed._reader.uri import Address
 from lancefeed._reader.watchdog import Watched, watching
-from lancefeed_wire import data_port, seconds
+from lancefeed_wire import data_port
 from lancefeed_wire.buffers import allocate
 from lancefeed_wire.errors import error_named
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
@@ -188,7 +188,7 @@ class DataPort:
 
 
 def _take_report(text: bytes, trace: Trace) -> None:
-    trace.tell(seconds.decode(text))
+    trace.take_report(text)
     if "error" in (report := json.loads(text)):
         raise Refusal from error_named(report["code"], f"worker {trace.worker}: {report['error']}")
 

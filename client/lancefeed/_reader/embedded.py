@@ -34,6 +34,7 @@ class EmbeddedEndpoint(Sole):
         trace.worker = trace.route = "embedded"
         cancelled, clock = threading.Event(), Clock()
         trace.ask = lambda: trace.tell(clock.seconds)
+        clock.masked = trace.masked
         on_open(cancelled.set)
         try:
             with _telling_the_cause(), cancelled_when(cancelled.is_set):

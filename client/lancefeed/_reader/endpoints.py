@@ -150,9 +150,6 @@ class RemoteEndpoint:
     def _read_by_grpc(
         self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen, trace: Trace
     ) -> Batches:
-        def told(report: str) -> None:
-            trace.tell(seconds.decode(report))
-
         trace.route, trace.fallback = "grpc", self._port.failure
         with self._channel.in_use() as channel, _calling(request, f"worker {self.address}: "):
             read = channel.unary_stream("/lancefeed.v1.Feed/Read", pb.ReadRequest.SerializeToString)
@@ -160,9 +157,9 @@ class RemoteEndpoint:
             try:
                 on_open(call.cancel)
                 with watching(Watched(self._is_answering, call.cancel, _SILENT_SECONDS)) as watched:
-                    yield from frames.decode(_heard(call, watched), schema, told)
+                    yield from frames.decode(_heard(call, watched), schema, trace.take_report)
                 self._port.learn(call.trailing_metadata())
-                told(dict(call.trailing_metadata() or ()).get(seconds.KEY, ""))
+                trace.take_report(dict(call.trailing_metadata() or ()).get(seconds.KEY, ""))
             finally:
                 call.cancel()
 

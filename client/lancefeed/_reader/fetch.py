@@ -36,6 +36,7 @@ class Source:
     schema: pa.Schema
     stats: Stats = field(default_factory=Stats)
     has_disk_cache: bool = False
+    name: str = ""  # in a mix
     owners: Callable[[int, int], Indices] | None = None  # with a stripe: of each row of some steps
     turns: AbstractContextManager = field(default_factory=nullcontext)  # held while a fetch runs
 
@@ -139,6 +140,8 @@ class Fetch:
                     errand = self._source.errand(self.first, self._epoch, rows)
                     self.tries.run(partial(self._stream, errand), errand)
         except Exception as error:
+            if self._source.name:
+                error.args = (f"{self._source.name}: {error}",)
             self.error = error.with_traceback(None)
         except BaseException as error:  # such as a panic in Lance, under an embedded worker
             self.error = RuntimeError(f"the read failed: {error!r}")
@@ -204,7 +207,10 @@ class Fetch:
     def _append(self, batch: pa.RecordBatch, trace: Trace) -> None:
         self.tries.outage, size = None, batch_bytes(batch)
         self.received_bytes += size
-        self._source.stats.received(trace, len(batch), size)
+        source = self._source
+        source.stats.received(trace, len(batch), size)
+        for row, reason in trace.take_masked():
+            source.stats.masked(source.name or repr(source.connection.uri.name), row, reason)
         with self._changed:
             self._batches.append(batch)
             self._received += len(batch)

@@ -24,6 +24,7 @@ def serve() -> None:
 
 def _answer(line: Connection) -> None:
     sending, trace, is_done = threading.Lock(), Trace(), threading.Event()
+    reporting = threading.Lock()
 
     def send(message: Any) -> bool:
         """False if the caller has hung up, which is no fault of the worker's."""
@@ -34,7 +35,10 @@ def _answer(line: Connection) -> None:
 
     def report() -> bool:
         trace.ask()
-        return send((trace.worker, trace.route, trace.fallback, trace.seconds))
+        with reporting:
+            return send(
+                (trace.worker, trace.route, trace.fallback, trace.seconds, trace.take_masked())
+            )
 
     def keep_reporting() -> None:
         while not is_done.wait(_REPORT_SECONDS) and report():
@@ -46,7 +50,8 @@ def _answer(line: Connection) -> None:
         threading.Thread(target=keep_reporting, daemon=True).start()
         request, schema = arguments
         with closing(endpoint.read(request, schema, lambda _: None, trace)) as batches:
-            return all(send(batch.serialize()) for batch in batches) and report()
+            sent = ((not trace.masked or report()) and send(each.serialize()) for each in batches)
+            return all(sent) and report()
 
     with line, suppress(OSError, EOFError):
         modules, route, errand, method, *arguments = line.recv()

@@ -66,7 +66,8 @@ class RelayedEndpoint(Sole):
     ) -> Batches:
         for message in self._relay(on_open, "read", request, schema):
             if isinstance(message, tuple):
-                trace.worker, trace.route, trace.fallback, seconds = message
+                trace.worker, trace.route, trace.fallback, seconds, masked = message
+                trace.masked += masked
                 trace.tell(seconds)
             else:
                 yield pa.ipc.read_record_batch(message, schema)

@@ -4,10 +4,12 @@ import logging
 import os
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+from lancefeed_wire import seconds as reports
 
 REMEDIES = {
     "storage": "add workers or select fewer columns; on an object store, give workers --cache-dir",
@@ -21,6 +23,7 @@ _SLOW_SHARE = 0.25
 _QUIET_SECONDS = 3600.0
 _STALE_SECONDS = 2.0
 _MAX_WORKERS = 1024
+_MAX_LOGGED_ROWS = 1000
 
 log = logging.getLogger("lancefeed")
 _lock = threading.Lock()
@@ -50,6 +53,14 @@ class Trace:
     started: float = field(default_factory=time.perf_counter)
     told_at: float = 0.0
     ask: Callable[[], None] = field(default=_nothing)  # has an embedded worker tell them
+    masked: deque[tuple[int, str]] = field(default_factory=deque)  # each row's id and fault
+
+    def take_report(self, text: str | bytes) -> None:
+        self.tell(reports.decode(text))
+        self.masked += reports.masked(text)
+
+    def take_masked(self) -> list[tuple[int, str]]:
+        return [self.masked.popleft() for _ in range(len(self.masked))]
 
     def tell(self, seconds: dict[str, float]) -> None:
         if seconds:
@@ -74,11 +85,23 @@ class Stats:
         self._counts: dict[str, Counter] = {}  # for each worker; "" is none in particular
         self._traces: dict[str, Trace] = {}  # the latest
         self._latest = Trace()
+        self._masked: set[int] = set()
         self._judged: tuple[float, Counter] | None = None
         self._warned_at = -_QUIET_SECONDS
 
     def received(self, trace: Trace, rows: int, size: int) -> None:
         self._add(trace.worker, {"rows": rows, "bytes": size}, trace)
+
+    def masked(self, source: str, row: int, reason: str) -> None:
+        """It comes back in every epoch, and is counted and logged only in the first."""
+        for stats in self._lineage():
+            with _lock:
+                known = len(stats._masked)
+                stats._masked.add(hash((source, row)))
+                count = len(stats._masked)
+        if known < count <= _MAX_LOGGED_ROWS:
+            last = ". Further ones are only counted, in stats()" * (count == _MAX_LOGGED_ROWS)
+            log.warning("masked _rowid %d of %s: %s%s", row, source, reason, last)
 
     def waited(self, worker: str, seconds: Mapping[str, float]) -> None:
         """Negative ones take back what was put down to the wrong cause."""
@@ -94,7 +117,8 @@ class Stats:
                 for name, counts in self._counts.items()
                 if name
             }
-            return _told(self._total(), self._latest) | {"workers": workers}
+            own = {"masked_rows": len(self._masked), "workers": workers}
+            return _told(self._total(), self._latest) | own
 
     def _total(self) -> Counter:
         return sum(self._counts.values(), Counter())

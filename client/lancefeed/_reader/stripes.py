@@ -19,7 +19,7 @@ _REMEMBERED_PIECES = 2 * _MAX_WORKERS
 
 def reader_for(source: Source, epoch: int, end: int | None) -> Reader | MixReader:
     pieces, order = source.pieces, source.pieces.order
-    may_stripe = source.has_disk_cache and not order.measured_column  # or we cannot tell the rows
+    may_stripe = source.has_disk_cache and not order.needs_a_worker  # or we cannot tell the rows
     count = source.connection.workers.size if may_stripe else 1
     if count < 2:
         return Reader(source, epoch, end)

@@ -1,13 +1,13 @@
 """How a state differs from the one that a chain would give."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lancefeed._chain.identity import files_id
 from lancefeed._chain.mixture import Blend
 from lancefeed._chain.source import Name, SavedSource
-from lancefeed_core.order.order import stage_to_dict
+from lancefeed_core.order.kinds import stage_to_dict
 from lancefeed_core.order.stage import Stage
 
 BATCH_SIZE = "batch size"
@@ -21,6 +21,7 @@ class Difference:
     what: str
     reason: str
     may_change: bool = False
+    may_follow: bool = False
 
     def __str__(self) -> str:
         return f"another {self.what}: {self.reason}"
@@ -31,6 +32,8 @@ class Mismatch(ValueError):
         remedy = "Resume with what it had, or start a new run"
         if difference.may_change:
             remedy = "To go on with that change, pass allow_changes=True"
+        elif difference.may_follow:
+            remedy = f"To go on with the rows that are left, pass follow=True. {remedy}"
         super().__init__(f"the state is from {difference}. {remedy}")
         self.difference = difference
 
@@ -53,13 +56,23 @@ def in_value(what: str, saved: Any, own: Any, may_change: bool = False) -> Itera
         yield Difference(what, f"{saved!r:.300} there, {own!r:.300} here", may_change)
 
 
-def in_calls(saved: SavedSource, own: SavedSource) -> Iterator[Difference]:
-    """These are known without a call to a worker."""
-    yield from in_value("filter", saved.filters, own.filters)
+def in_rows(saved: SavedSource, own: SavedSource) -> Iterator[Difference]:
+    """What may differ for a run that follows its table."""
+    yield from (replace(d, may_follow=True) for d in in_value("filter", saved.filters, own.filters))
     if saved.details is not None:
         yield from in_value("definition of a column", saved.details, own.details)
     if saved.context not in (None, own.context):
         yield Difference("chain of calls", "with_context() stands elsewhere among its filters")
+
+
+def in_calls(saved: SavedSource, own: SavedSource) -> Iterator[Difference]:
+    """These and `in_rows` are known without a call to a worker."""
+    for kind, what in (("random_split", "random_split()"), ("pack", "pack()")):
+        were, are = (
+            [each for each in source.filters if len(each) > 2 and each[0] == kind]
+            for source in (saved, own)
+        )
+        yield from in_value(what, were, are)
     yield from in_stages(saved.stages, own.stages)
     for name, version in own.transforms.items():
         what = f"version of transform {name!r}"

@@ -10,9 +10,12 @@ from lancefeed._chain.identity import FORMAT
 from lancefeed._chain.mixture import Blend
 from lancefeed._chain.source import SavedSource
 from lancefeed._state.state import Since, State
+from lancefeed_core.order.kinds import as_json, from_json, stage_from_dict, stage_to_dict
 from lancefeed_core.order.mix import Mix
-from lancefeed_core.order.order import stage_from_dict, stage_to_dict
 from lancefeed_core.order.stage import MAX_POSITION, Stage
+from lancefeed_core.query.clauses import Clauses, clauses_of
+from lancefeed_wire.protocol import OURS
+from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 STATE_FILE = "lancefeed_state.json"  # beside a trainer's own checkpoint
 _AS_TEXT = "lancefeed"
@@ -50,6 +53,10 @@ def _written_source(source: SavedSource) -> dict[str, Any]:
 def _written_table(source: SavedSource) -> dict[str, Any]:
     found = {key: getattr(source, key) for key in (*_OF_TABLE, "identity")}
     found["stages"] = list(map(stage_to_dict, source.stages))
+    if source.query is not None:
+        found["query"] = [as_json(clause.to_proto()) for clause in source.query]
+    if source.sequel:
+        found |= stage_to_dict(source.sequel)
     return found | {key: v for key in _LEFT_OUT_IF_EMPTY if (v := getattr(source, key))}
 
 
@@ -122,7 +129,23 @@ def _table(stored: Mapping, format: int) -> SavedSource:
     if format < 4:
         found |= {"context": None, "means_as_format_3": True}
     identity = _value(stored, "identity", str) or None
+    found |= {"query": _query(stored), "sequel": _sequel(stored)}
     return SavedSource(identity=identity, stages=_stages(stored), **found)
+
+
+def _query(stored: Mapping) -> Clauses | None:
+    if (listed := _value(stored, "query", list | None, None)) is None:
+        return None
+    try:
+        return clauses_of(
+            pb.Query(clauses=[OURS, *from_json({"clauses": listed}, pb.Query()).clauses])
+        )
+    except (ValueError, TypeError):
+        raise _damaged("query") from None
+
+
+def _sequel(stored: Mapping) -> Stage | None:
+    return _stages({"stages": [{"sequel": stored["sequel"]}]})[0] if "sequel" in stored else None
 
 
 def _stages(stored: Mapping) -> tuple[Stage, ...]:

@@ -7,14 +7,19 @@ from typing import NamedTuple
 from lancefeed._chain.chain import Chain, Change
 from lancefeed._chain.earlier import as_format_3
 from lancefeed._chain.mixture import Handover
+from lancefeed._chain.source import SavedSource
 from lancefeed._state.compare import Difference, Mismatch, allowed, in_blend, in_stages, in_value
+from lancefeed._state.follow import BY_POSITION, Leg
 from lancefeed._state.sources import Match, matched
 from lancefeed._state.state import Since, State, peel
 from lancefeed_core.order.batch import Batch
+from lancefeed_core.order.classed import Classed
+from lancefeed_core.order.cycles import with_repeat
 from lancefeed_core.order.order import Order
 from lancefeed_core.order.rebatch import Rebatch
 from lancefeed_core.order.repeat import Repeat
 from lancefeed_core.order.slice import Slice
+from lancefeed_core.order.stage import Stage
 
 log = logging.getLogger("lancefeed")
 
@@ -26,14 +31,19 @@ class _Resumed(NamedTuple):
     changes: tuple[str, ...] = ()
 
 
-def resumed(chain: Chain, saved: State, allow_changes: bool) -> Chain:
+def resumed(chain: Chain, saved: State, allow_changes: bool, follow: bool = False) -> Chain:
     chain = replace(chain.unresumed[0].as_written, whole_stages=None)
     if not (saved.blend or chain.mixture) and saved.sources[0].means_as_format_3:
         chain = as_format_3(chain)  # before its last take or skip is looked for
     stages, span = peel(chain.stages)
     chain, kinds = replace(chain, stages=stages), {True: "a mix", False: "one table"}
     allowed(in_value("kind of dataset", kinds[bool(saved.blend)], kinds[bool(chain.mixture)]))
-    matches = matched(chain, saved, allow_changes)
+    if saved.epoch is None:
+        saved = replace(saved, epoch=chain.epoch or 0, earlier_passes=chain.earlier_passes)
+    matches = matched(chain, saved, allow_changes, follow)
+    is_a_part = span != Slice() and not (chain.repeats or chain.order.varies_by_epoch)
+    if is_a_part and matches[0].followed:
+        raise ValueError(BY_POSITION)
     found = _mix(chain, saved, matches, allow_changes) if saved.blend else _table(matches[0], saved)
     if changes := [*(str(each) for match in matches for each in match.changes), *found.changes]:
         log.warning("resuming at step %d with changes: %s", saved.step, "; ".join(changes)[:2000])
@@ -46,10 +56,7 @@ def resumed(chain: Chain, saved: State, allow_changes: bool) -> Chain:
         left = None if last is None else max(0, last - found.steps_before)
         chain = replace(going_on, change=change).then(Slice(count=left))
         done = saved.step - found.steps_before
-    if saved.epoch is None:
-        chain = replace(chain, epoch=chain.epoch or 0)
-    else:
-        chain = replace(chain, epoch=saved.epoch, earlier_passes=saved.earlier_passes)
+    chain = replace(chain, epoch=saved.epoch, earlier_passes=saved.earlier_passes)
     if (
         saved.step < span.start
         or done > chain.order.end
@@ -75,13 +82,19 @@ def _take_note(opened: Chain, resumed: Chain) -> None:
             versions = f"version {table.plan.version}, and version {latest.plan.version} is newer"
             stale.append(f"{table.connection.uri} stays at the state's {versions}")
     if stale:
-        log.warning("resuming: %s", "; ".join(stale)[:2000])
+        log.warning("resuming: %s. follow=True goes on with the newer", "; ".join(stale)[:2000])
 
 
 def _table(match: Match, saved: State) -> _Resumed:
     written, since, saved_rows = match.chain, saved.since or Since(), saved.batch_rows
+    (source,), batch = saved.sources, written.order.batch
+    is_changed = bool(batch and batch.rows != saved_rows)
+    if match.followed or (is_changed and (source.sequel or isinstance(batch, Classed))):
+        return _Resumed(written, _followed(written, saved), saved.step)
+    if source.sequel:
+        going_on = replace(written, stages=with_repeat(written.stages, source.sequel))
+        return _Resumed(written, going_on, since.step)
     old = _with_batch_size(written, saved_rows)
-    is_changed = old is not written
     old = _rebatched(old, since.rows, since.batch) if since.batch else old
     if not is_changed:
         return _Resumed(written, old if saved.since else None, since.step)
@@ -93,7 +106,7 @@ def _table(match: Match, saved: State) -> _Resumed:
     if level.later and level.length:
         cycles, within = divmod(within, level.length)
     if not batch.measured_column:
-        once = Order(old.order.rows, old.stages[: len(old.stages) - len(level.later)])
+        once = Order(old.order.rows, old.order.stages[: len(old.stages) - len(level.later)])
         start = cycles * (level.inner.length or 0) + once.rows_before(within)
         return _Resumed(written, _rebatched(written, start, since.batch or batch.rows), saved.step)
     if within not in (0, level.length):
@@ -106,6 +119,16 @@ def _table(match: Match, saved: State) -> _Resumed:
     return _Resumed(written, written, saved.step - epochs * steps)
 
 
+def _followed(written: Chain, saved: State) -> Chain:
+    (source,), since, epoch = saved.sources, saved.since or Since(), saved.epoch or 0
+    leg = Leg(written, source, *((epoch, saved.earlier_passes) if written.repeats else (0, epoch)))
+    stages = with_repeat(source.stages, source.sequel)
+    if since.batch:
+        stages = _with_rebatch(leg.order(stages), stages, since.rows, since.batch)
+    sequel = leg.sequel(stages, saved.step - since.step)
+    return replace(written, stages=with_repeat(written.stages, sequel))
+
+
 def _with_batch_size(chain: Chain, rows: int | None) -> Chain:
     """Without its split, unless the size is its own, since that may not divide another."""
     if not (rows and chain.order.batch) or chain.order.batch.rows == rows:
@@ -115,13 +138,17 @@ def _with_batch_size(chain: Chain, rows: int | None) -> Chain:
 
 
 def _rebatched(chain: Chain, start: int, first_rows: int) -> Chain:
+    return replace(chain, stages=_with_rebatch(chain.order, chain.stages, start, first_rows))
+
+
+def _with_rebatch(
+    order: Order, stages: tuple[Stage, ...], start: int, first_rows: int
+) -> tuple[Stage, ...]:
     """A repeat of the batches moves before them, so that the first epoch can be a shorter one."""
-    batch, level = chain.order.batching
+    batch, level = order.batching
     period = (level.inner.length or 0) if level.later else 0
     rebatch = Rebatch(batch.rows, batch.remainder, start, first_rows, period)
-    return replace(
-        chain, stages=(*chain.stages[: chain.stages.index(batch)], *level.later, rebatch)
-    )
+    return *stages[: stages.index(batch)], *level.later, rebatch
 
 
 def _mix(chain: Chain, saved: State, matches: list[Match], allow_changes: bool) -> _Resumed:
@@ -131,10 +158,16 @@ def _mix(chain: Chain, saved: State, matches: list[Match], allow_changes: bool) 
     differences = allowed(in_blend(saved.blend, mixture.blend), allow_changes)
     differences += allowed(in_stages(saved.stages, later), allow_changes)
     changes = *_of_sources(written, saved, matches), *map(str, differences)
-    if not (changes or saved.since):
+    is_changed = bool(changes) or any(match.followed for match in matches)
+    if not (is_changed or saved.since):
         return _Resumed(written)
     entries, since = [*saved.sources, *saved.resting], saved.since or Since()
-    if changes:
+    if is_changed:
+        if isinstance(chain.order.batch, Classed):
+            reason = (
+                "it cannot change, nor follow its tables, under group_by, budget or image sizes"
+            )
+            raise Mismatch(Difference("mix", reason))
         if not all(isinstance(each, Batch | Repeat) for each in later):
             reason = "it cannot change where shard, take or skip come before batch"
             raise Mismatch(Difference("mix", reason))
@@ -142,12 +175,27 @@ def _mix(chain: Chain, saved: State, matches: list[Match], allow_changes: bool) 
         for place, count in enumerate(saved.blend.stage(since.rows).counts(more)):
             entries[place] = replace(entries[place], given=entries[place].given + count)
         since = Since(saved.step, since.rows + more)
+    for match in matches:
+        if match.followed and match.place is not None:
+            entries[match.place] = _followed_source(match, entries[match.place], saved)
     places = {m.place: name for name, m in zip(mixture.names, matches, strict=True)}
     given = {name: entries[place].given for place, name in places.items() if place is not None}
+    sequels = {n: s for at, n in places.items() if at is not None and (s := entries[at].sequel)}
     resting = tuple(entry for place, entry in enumerate(entries) if place not in places)
-    mixture = replace(mixture, handover=Handover(since.rows, given, resting))
+    mixture = replace(mixture, handover=Handover(since.rows, given, resting, sequels))
     going_on = replace(chain, input=mixture, stages=(mixture.stage, *later))
     return _Resumed(written, going_on, since.step, changes)
+
+
+def _followed_source(match: Match, entry: SavedSource, saved: State) -> SavedSource:
+    assert match.followed
+    chain, stages = match.chain, match.followed.stages
+    if chain.order.steps is not None:
+        chain, stages = chain.then(Repeat()), (*stages, Repeat())
+    leg = Leg(chain, match.followed, entry.epoch + (saved.epoch or 0), saved.earlier_passes)
+    return replace(
+        entry, given=0, sequel=leg.sequel(with_repeat(stages, entry.sequel), entry.given)
+    )
 
 
 def _of_sources(chain: Chain, saved: State, matches: list[Match]) -> list[str]:

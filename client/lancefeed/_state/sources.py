@@ -17,6 +17,7 @@ from lancefeed._state.compare import (
     in_calls,
     in_data,
     in_names,
+    in_rows,
     in_value,
 )
 from lancefeed._state.state import State, saved_source
@@ -27,12 +28,12 @@ class Match(NamedTuple):
     chain: Chain  # of the source alone
     place: int | None = None  # among the state's sources and then its resting ones; None if new
     changes: Sequence[Difference] = ()
+    followed: SavedSource | None = None  # what it was, if it goes on with other rows
 
 
-def matched(chain: Chain, saved: State, allow_changes: bool) -> list[Match]:
+def matched(chain: Chain, saved: State, allow_changes: bool, follow: bool) -> list[Match]:
     if not chain.mixture:
-        own, changes = _as_saved(chain, saved.sources[0], allow_changes)
-        return [Match(own, 0, changes)]
+        return [_match(chain, saved.sources[0], 0, allow_changes, follow)]
     names, chains = chain.mixture.names, chain.source_chains
     entries = [*saved.sources, *saved.resting]
 
@@ -42,15 +43,17 @@ def matched(chain: Chain, saved: State, allow_changes: bool) -> list[Match]:
             allowed(
                 in_value("first epoch", entry.epoch, 0 if entry.format_2 else source.epoch or 0)
             )
-            own, changes = _as_saved(source, entry, allow_changes)
+            return _match(source, entry, place, allow_changes, follow)
         except Mismatch as error:
             found = error.difference
             raise Mismatch(
                 replace(found, what=f"source {names[index]!r}", reason=str(found))
             ) from None
-        return Match(own, place, changes)
 
-    if not allow_changes:
+    is_by_place = follow and not isinstance(saved.sources[0].name, str)  # rows no longer tell
+    if is_by_place and allow_changes and len(names) != len(saved.sources):
+        raise ValueError("to add or drop sources under follow=True, give them in a dict, by name")
+    if is_by_place or not allow_changes:
         allowed(in_names([each.name for each in saved.sources], names))
         return [match(index, index) for index in range(len(names))]
     # Sources go by their names, and else by their rows, so that one that has been renamed or has
@@ -60,7 +63,7 @@ def matched(chain: Chain, saved: State, allow_changes: bool) -> list[Match]:
     free = sorted({*range(len(entries))} - {each.place for each in found.values()})
     for index in sorted({*range(len(names))} - found.keys()):
         likeliest = [place for place in free if entries[place].name == names[index]]
-        for place in [*likeliest, *free]:
+        for place in [] if follow else [*likeliest, *free]:
             with suppress(ValueError, FileNotFoundError):
                 found[index] = match(index, place)
                 free.remove(place)
@@ -78,14 +81,33 @@ def matched(chain: Chain, saved: State, allow_changes: bool) -> list[Match]:
     return [found.get(index, Match(own)) for index, own in enumerate(chains)]
 
 
-def _as_saved(
-    chain: Chain, saved: SavedSource, allow_changes: bool
-) -> tuple[Chain, list[Difference]]:
+def _match(
+    chain: Chain, saved: SavedSource, place: int, allow_changes: bool, follow: bool
+) -> Match:
     if saved.means_as_format_3 or saved.format_2:
         chain = as_format_3(chain)
     if saved.format_2:
-        return _as_fingerprinted(chain, saved), []
-    changes = allowed(in_calls(saved, saved_source(chain)), allow_changes)
+        opened = (
+            replace(chain, input=replace(chain.tables[0], asked_version=None)) if follow else chain
+        )
+        old = _as_fingerprinted(opened, saved)
+        if not follow:
+            return Match(old, place)
+        saved = saved_source(old)
+    own = saved_source(chain)
+    is_same = saved.version == own.version and not any((*in_rows(saved, own), *in_data(saved, own)))
+    if is_same or not follow:
+        allowed(in_rows(saved, own))
+        changes = allowed(in_calls(saved, own), allow_changes)
+        return Match(_as_saved(chain, saved), place, changes)
+    changes = allowed(in_calls(saved, own), allow_changes)
+    chain.tables[0].check_sides_last()
+    return Match(
+        replace(chain, input=replace(chain.tables[0], is_pinned=True)), place, changes, saved
+    )
+
+
+def _as_saved(chain: Chain, saved: SavedSource) -> Chain:
     if saved.details is None and chain.redefines_measured is not None:
         raise ValueError(
             "the state is from a release in which a select() after bucket_by reordered the "
@@ -98,7 +120,7 @@ def _as_saved(
     table = _at_version(chain.tables[0], saved.version, saved.snapshot)
     chain = replace(chain, input=table, stages=tuple(stages))
     allowed(in_data(saved, saved_source(chain)))
-    return chain, changes
+    return chain
 
 
 def at_saved_version(chain: Chain, saved: SavedSource) -> Chain:

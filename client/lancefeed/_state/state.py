@@ -8,9 +8,13 @@ from lancefeed._chain.identity import described
 from lancefeed._chain.mixture import Blend
 from lancefeed._chain.source import SavedSource
 from lancefeed_core.order.batch import Batch
+from lancefeed_core.order.cycles import Cycles
+from lancefeed_core.order.order import Order
 from lancefeed_core.order.rebatch import Rebatch
+from lancefeed_core.order.sequel import Sequel
 from lancefeed_core.order.slice import Slice
 from lancefeed_core.order.stage import Stage
+from lancefeed_core.query.clauses import Clauses, bare
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,7 @@ class State:
 
     @classmethod
     def of(cls, chain: Chain, step: int) -> "State":
-        stages, span = peel(chain.stages)
+        (stages, span), sequels = peel(chain.stages), _sequels(chain, step)
         step, since, mixture = step + span.start, None, chain.mixture
         if change := chain.change:
             if stages != change.stages:
@@ -48,11 +52,18 @@ class State:
             stages, step = peel(change.written)[0], step + change.steps
         state = cls((), chain.epoch, chain.earlier_passes, step, since)
         if not mixture:
-            return replace(state, sources=(replace(saved_source(chain), stages=stages),))
+            source = replace(saved_source(chain), stages=stages, sequel=sequels[0])
+            return replace(state, sources=(source,))
         given, resting = mixture.handover.given, mixture.handover.resting
         sources = tuple(
-            replace(saved_source(each), name=name, epoch=each.epoch or 0, given=given.get(name, 0))
-            for name, each in zip(mixture.names, chain.source_chains, strict=True)
+            replace(
+                saved_source(each),
+                name=name,
+                epoch=each.epoch or 0,
+                given=given.get(name, 0),
+                sequel=sequel,
+            )
+            for name, each, sequel in zip(mixture.names, chain.source_chains, sequels, strict=True)
         )
         return replace(
             state, sources=sources, blend=mixture.blend, stages=stages[1:], resting=resting
@@ -64,9 +75,29 @@ class State:
         return next((stage.rows for stage in stages if isinstance(stage, Batch)), None)
 
 
+def _sequels(chain: Chain, step: int) -> list[Sequel | None]:
+    """Of each source. Once an epoch is over, its old versions are no longer named."""
+
+    def kept(order: Order) -> Sequel | None:
+        if not order.sequel or Cycles(order).is_in_rest(step):
+            return order.sequel
+        return replace(order.sequel, legs=())
+
+    return (
+        [kept(part.order) for part in chain.parts] if chain.change else [None] * len(chain.tables)
+    )
+
+
+def deciding_clauses(chain: Chain) -> Clauses:
+    return bare(
+        chain.tables[0].sent_clauses, chain.order.measured_column, chain.clauses_before_batch
+    )
+
+
 def saved_source(chain: Chain) -> SavedSource:
     description, (table,) = described(chain), chain.tables
-    context = description.filters_before_context
+    context, query = description.filters_before_context, deciding_clauses(chain)
+    is_only_sql = [getattr(each, "sql", None) for each in query] == description.rows
     return SavedSource(
         version=table.plan.version,
         snapshot=table.plan.snapshot,
@@ -79,6 +110,7 @@ def saved_source(chain: Chain) -> SavedSource:
         arguments=[[name, json.loads(text)] for name, _, text in description.transforms],
         context=[] if context is None else [context],
         means_as_format_3=table.means_as_format_3,
+        query=None if is_only_sql else query,
     )
 
 

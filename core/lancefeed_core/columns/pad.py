@@ -52,6 +52,8 @@ class Pad:
 
     def apply(self, leaf: Leaf, ragged: Ragged) -> tuple[np.ndarray, np.ndarray]:
         """The dense array, and which of its places hold items."""
+        if full := self._as_it_is(leaf, ragged):
+            return full
         values: Any = ragged
         kept = np.arange(len(ragged))  # the items at this depth that were not cut off
         present = np.ones(len(ragged), bool)
@@ -72,6 +74,17 @@ class Pad:
         dense.fill(fill.decode(self.value, leaf.dtype))
         dense[present] = values if len(kept) == len(values) else values[kept]
         return dense, present
+
+    def _as_it_is(self, leaf: Leaf, ragged: Ragged) -> tuple[np.ndarray, np.ndarray] | None:
+        """Without a copy, if nothing is to be added or cut."""
+        values: Any = ragged
+        shape = [len(ragged)]
+        for size in self.sizes[: leaf.ragged_rank]:
+            lengths, values = np.diff(values.row_splits), values.values
+            if not len(lengths) or (lengths != (lengths[0] if size is None else size)).any():
+                return None
+            shape.append(int(lengths[0]))
+        return values.reshape(*shape, *values.shape[1:]), np.ones(shape if self.mask else 0, bool)
 
 
 def _padded_shape(leaf: Leaf, given: Any) -> tuple[int | None, ...]:

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pyarrow as pa
 
 LENGTH_OF_KEY = b"lancefeed:length_of"  # marks a column that holds the lengths of the one it names
+ONE_SHAPE_KEY = b"lancefeed:one_shape"  # marks tensors whose shape varies only between batches
 _NAME_KEY = b"ARROW:extension:name"
 _HIDDEN_NAME_KEY = b"LFEED:extension:name"  # the same length, so the message stays valid
 _METADATA_KEY = b"ARROW:extension:metadata"

@@ -30,8 +30,13 @@ class Batch(Stage):
         return self.remainder == pb.Batch.COPY
 
     @property
+    def budget_items(self) -> int:
+        """If it is above 0, full batches have many sizes."""
+        return 0
+
+    @property
     def has_one_size(self) -> bool:
-        return self.remainder != pb.Batch.KEEP
+        return self.remainder != pb.Batch.KEEP and not self.budget_items
 
     @property
     def added_columns(self) -> tuple[str, ...]:
@@ -57,12 +62,34 @@ class Batch(Stage):
             return starts, np.full_like(starts, self.rows)
         return starts, np.minimum(self.rows, total - starts)
 
+    def sizes(self, at: Level, batches: Indices) -> Indices:
+        """Their rows, if they were full."""
+        return np.full_like(batches, self.rows)
+
+    def usual_rows(self, at: Level) -> int:
+        return self.rows
+
+    def start_of(self, at: Level, batch: int) -> int:
+        """Among the rows before batching. After the last batch, that is where it ends."""
+        if at.length == 0:
+            return at.inner.length or 0
+        is_over = batch == at.length
+        starts, rows = self.spans(at, np.array([batch - is_over]))
+        return int(starts[0] + rows[0] * is_over)
+
+    def rows_before(self, at: Level, position: int, source: int | None) -> int:
+        before = self.start_of(at, position)
+        return at.inner.rows_before(before, source) if at.inner.is_mixed else before
+
+    def split_sizes(self, at: Level, positions: Indices) -> Indices:
+        return np.diff(self.split_edges(at, positions))
+
     def has_short_batch(self, at: Level) -> bool:
         return not self.has_one_size and bool((at.inner.length or 0) % self.rows)
 
     def split_edges(self, at: Level, batches: Indices) -> Indices:
         """Where each split of these batches starts and ends. Copies lie past their batch's end."""
-        size, split = self.rows, at.split
+        size, split = self.sizes(at, batches)[:, None], at.split
         starts, rows = (each[:, None] for each in self.spans(at, batches))
         splits = np.arange(split.index, split.index + split.width + 1)
         if self.has_copies:

@@ -36,8 +36,8 @@ class Bucket(Batch):
         return self.column
 
     @property
-    def padded_sizes(self) -> tuple[int, ...]:
-        return self.boundaries
+    def padded(self) -> tuple[str, int] | None:
+        return (self.column, self.boundaries[-1]) if self.boundaries else None
 
     def check(self, at: Level) -> None:
         super().check(at)
@@ -47,8 +47,7 @@ class Bucket(Batch):
             raise ValueError(
                 "bucket_by would put a row beside its copies: put repeat() after batch()"
             )
-        if not all(low < high < 1 << 31 for low, high in pairwise([0, *self.boundaries])):
-            raise ValueError(f"boundaries are ascending sizes above 0, not {list(self.boundaries)}")
+        check_boundaries(self.boundaries)
 
     def rows_at(self, at: Level, positions: Indices, epoch: int) -> Located:
         wanted, pools = positions, self._pools(at)
@@ -82,10 +81,15 @@ class Bucket(Batch):
         return Windows(rows, min(_MAX_POOL_ROWS, _POOL_BATCHES * self.rows), self.rows)
 
 
+def check_boundaries(boundaries: tuple[int, ...]) -> None:
+    if not all(low < high < 1 << 31 for low, high in pairwise([0, *boundaries])):
+        raise ValueError(f"boundaries are ascending sizes above 0, not {list(boundaries)}")
+
+
 @lru_cache(maxsize=4)
 def _pool(bucket: Bucket, at: Level, pool: int, epoch: int) -> tuple[np.ndarray, Indices]:
     """The pool's positions in their new order, and each batch's greatest length."""
-    pools, size, lengths_of = bucket._pools(at), bucket.rows, at.table.lengths
+    pools, size, lengths_of = bucket._pools(at), bucket.rows, at.table.known.lengths
     assert lengths_of
     positions = np.arange(pools.start(pool), pools.start(pool + 1))
     lengths = lengths_of(at.inner.locate(positions, epoch).numbers)

@@ -11,6 +11,7 @@ from lancefeed_core.arrays import Indices, running_total
 # Columns that a stage adds to the stored ones, and their types.
 VALID = "_valid"  # false for a row that only fills a batch up
 PADDED_SIZE = "_bucket"  # what the row's batch is padded to
+COPY = "_copy"  # tells apart a row's copies in one epoch. It is never sent
 ADDED_TYPES = {VALID: "bool", PADDED_SIZE: "int32"}
 
 
@@ -47,9 +48,24 @@ class Located:
     def joined(cls, parts: Sequence["Located"]) -> "Located":
         parts = [part for part in parts if len(part)] or parts[:1]
         before = running_total(np.array([len(part.epochs) for part in parts]))
+        kinds = {name: own.dtype for part in parts for name, own in part.added.items()}
         return cls(
             np.concatenate([part.numbers for part in parts]),
             tuple(epoch for part in parts for epoch in part.epochs),
             np.concatenate([part._which + before[at] for at, part in enumerate(parts)]),
-            {name: np.concatenate([p.added[name] for p in parts]) for name in parts[0].added},
+            {
+                name: np.concatenate([p.added.get(name, np.zeros(len(p), kind)) for p in parts])
+                for name, kind in kinds.items()
+            },
         )
+
+    def among(self, places: Indices, count: int, others: int) -> "Located":
+        """At those places of that many, with `others` for a number everywhere else."""
+
+        def spread(values: np.ndarray, blank: int = 0) -> np.ndarray:
+            found = np.full(count, blank, values.dtype)
+            found[places] = values
+            return found
+
+        added = {name: spread(values) for name, values in self.added.items()}
+        return Located(spread(self.numbers, others), self.epochs, spread(self._which), added)

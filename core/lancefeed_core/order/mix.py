@@ -28,7 +28,8 @@ _BITS, _LOW = np.uint64(32), np.uint64(0xFFFFFFFF)
 class Tree:
     """Nodes are numbered from the sources up, so the root is the last."""
 
-    def __init__(self, weights: tuple[int, ...], seed: int) -> None:
+    def __init__(self, weights: tuple[int, ...], seed: int, is_exact: bool = False) -> None:
+        """`is_exact` if the weights are counts, which as many positions as their sum must meet."""
         self._sources = len(weights)
         heap = [(weight, index) for index, weight in enumerate(weights) if weight]
         heapq.heapify(heap)
@@ -37,7 +38,8 @@ class Tree:
             (light, first), (heavy, second) = heapq.heappop(heap), heapq.heappop(heap)
             share, phase = max(1, (light << 32) // (light + heavy)), derive_key(seed, len(nodes))
             heapq.heappush(heap, (light + heavy, len(nodes)))
-            nodes.append((first, second, share, phase >> 32))  # the first's share is of 2**32
+            phase = max(phase >> 32, (light + heavy) * is_exact)  # it makes up for the rounding
+            nodes.append((first, second, share, phase))  # the first's share is of 2**32
         self._root, self._nodes = heap[0][1], nodes
         self._children = np.array([(second, first) for first, second, _, _ in nodes]).ravel()
         self._shares, self._phases = np.array(nodes, np.uint64).T[2:].copy()
@@ -117,11 +119,7 @@ class Mix(Stage):
         if self.source is None:
             return Located(sources, (epoch,))
         places = np.flatnonzero(sources == self.source)
-        located = at.inner.locate(own[places], epoch)
-        found, which = np.full_like(positions, OTHERS), np.zeros_like(positions)
-        found[places] = located.numbers
-        which[places] = 0 if located.which_epoch is None else located.which_epoch
-        return Located(found, located.epochs, which)
+        return at.inner.locate(own[places], epoch).among(places, len(positions), OTHERS)
 
     def dealt(self, at: Level, positions: Indices) -> tuple[Indices, Indices]:
         """Each batch is rotated, or a rare source could fall to the same host in every step."""

@@ -3,7 +3,6 @@
 A row is known here by its number among the rows that match the query.
 """
 
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,30 +14,19 @@ from numpy.typing import NDArray
 from lancefeed_core.arrays import Indices, ceil_div, running_total
 from lancefeed_core.order.anew import Anew
 from lancefeed_core.order.batch import Batch
-from lancefeed_core.order.bucket import Bucket
-from lancefeed_core.order.located import ADDED_TYPES, Located
+from lancefeed_core.order.classed import Classed
+from lancefeed_core.order.kinds import stage_from_proto, stage_to_proto
+from lancefeed_core.order.known import Known
+from lancefeed_core.order.located import ADDED_TYPES, COPY, Located
 from lancefeed_core.order.mix import OTHERS, Mix
 from lancefeed_core.order.permutation import derive_key
-from lancefeed_core.order.rebatch import Rebatch
-from lancefeed_core.order.reorder import Reorder
 from lancefeed_core.order.repeat import Repeat
-from lancefeed_core.order.schedule import Schedule
-from lancefeed_core.order.slice import Slice
+from lancefeed_core.order.sequel import Sequel
 from lancefeed_core.order.split import Split
 from lancefeed_core.order.stage import MAX_POSITION, Level, Stage, Table, check_position, stack
-from lancefeed_core.order.stored.lanes import Shuffle
-from lancefeed_core.order.stored.spread import Spread
-from lancefeed_core.order.stratified import Stratified
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 MAX_STAGES = 32
-_KINDS: dict[str, Any] = {
-    kind.__name__.lower(): kind
-    for kind in (
-        *(Slice, Repeat, Stratified, Reorder, Anew, Batch, Bucket, Rebatch, Mix, Schedule),
-        *(Shuffle, Spread),
-    )
-}
 
 
 @dataclass(frozen=True)
@@ -47,7 +35,7 @@ class Order:
     stages: tuple[Stage, ...] = ()
     split: Split = Split()  # noqa: RUF009 (frozen)
     first_epoch: int = 0  # added to every epoch, inside any repeats
-    lengths: Callable[[Indices], Indices] | None = None  # of rows, for a worker that sorts them
+    known: Known = Known()  # noqa: RUF009 (frozen)
 
     def __post_init__(self) -> None:
         if len(self.stages) > MAX_STAGES:
@@ -65,10 +53,10 @@ class Order:
     def from_proto(cls, rows: int, message: pb.Order) -> "Order":
         own = message.split
         split = Split(own.count, own.index, own.width) if message.HasField("split") else Split()
-        return cls(rows, tuple(map(_stage_from_proto, message.stages)), split, message.first_epoch)
+        return cls(rows, tuple(map(stage_from_proto, message.stages)), split, message.first_epoch)
 
     def to_proto(self) -> pb.Order:
-        stages = map(stage_to_dict, self.stages)
+        stages = map(stage_to_proto, self.stages)
         return pb.Order(stages=stages, split=asdict(self.split), first_epoch=self.first_epoch)
 
     @property
@@ -91,14 +79,26 @@ class Order:
 
     @property
     def has_short_batch(self) -> bool:
-        batch, level = self.batching
-        return batch.has_short_batch(level)
+        return any(
+            isinstance(each.stage, Batch) and each.stage.has_short_batch(each)
+            for each in self._batch_levels
+        )
+
+    @property
+    def _batch_levels(self) -> list[Level]:
+        """Those that make batches: its own, and that of a sequel's head."""
+        level = self.batching[1]
+        if not (self.sequel and level.later[:1] == (self.sequel,)):
+            return [level]
+        head = self.sequel.head(Level(self.sequel, level, level.later[1:], self.split))
+        return [level, head] if isinstance(head, Level) else [level]
 
     @cached_property
     def step_rows(self) -> int:
-        """The most rows that this split has in a step, padding included; at least 1."""
+        """The rows that this split has in a full step, padding included; at least 1. Under a budget
+        it is their mean."""
         batch, level = self.batching
-        rows, available = batch.rows, level.inner.length
+        rows, available = batch.usual_rows(level), level.inner.length
         if available is not None and not (batch.is_padded or batch.has_copies):
             rows = max(1, min(rows, available))
         return ceil_div(rows, self.split.count) * self.split.width
@@ -117,13 +117,9 @@ class Order:
 
     def mixed_sizes(self, first: int, stop: int) -> Indices:
         """As `split_sizes`, but for one source of a mix it counts the others' rows too."""
-        batch, level = self.batching
-        return np.diff(batch.split_edges(level, self._batches(first, stop)))
-
-    def _batches(self, first: int, stop: int) -> Indices:
-        level = self.batching[1]
-        batches = stack(Table(level.length), level.later, Split())[-1]
-        return batches.locate(np.arange(first, stop), 0).numbers
+        level = self.levels[-1] if self.batch else self.batching[1]
+        assert isinstance(level, Level)
+        return level.split_sizes(np.arange(first, stop))
 
     @property
     def added_columns(self) -> dict[str, str]:
@@ -158,28 +154,25 @@ class Order:
         own = slice(edges[self.mix.source], edges[self.mix.source + 1])
         return places[own], positions[own]
 
-    def rows_before(self, step: int) -> int:
+    def rows_before(self, step: int, source: int | None = None) -> int:
         """How far into its rows the order has come, all splits together: those of a mix if it has
-        one, and else those that go into its batches."""
-        rows, position = 0, step
-        for level in reversed(self.levels[1:]):
-            assert isinstance(level, Level)
-            stage, inner = level.stage, level.inner
-            if isinstance(stage, Batch):
-                is_over = position == level.length
-                start = 0 if is_over else int(stage.spans(level, np.array([position]))[0][0])
-                position = _rows_in(level) if is_over else start
-                if not self.mix:
-                    break
-            elif isinstance(stage, Slice):
-                position = min(stage.start + position * stage.stride, inner.length or MAX_POSITION)
-            elif isinstance(stage, Repeat) and inner.is_batched and inner.length:
-                cycles, position = divmod(position, inner.length)
-                once = replace(self, stages=self.stages[: len(self.stages) - len(level.later) - 1])
-                rows += cycles * once.rows_before(inner.length)
-            elif not isinstance(stage, Repeat) or not self.mix:
-                break
-        return rows + position
+        one, and else those that go into its batches. Only batches of one class heed `source`."""
+        return self.levels[-1].rows_before(step, source)
+
+    def given_by_sources(self, step: int) -> list[int]:
+        """For a mix: the rows that each source has given."""
+        assert self.mix
+        if isinstance(self.batch, Classed):
+            return [self.rows_before(step, source) for source in range(self.mix.sources)]
+        return self.mix.counts(self.rows_before(step))
+
+    @cached_property
+    def sequel(self) -> Sequel | None:
+        return next((stage for stage in self.stages if isinstance(stage, Sequel)), None)
+
+    @property
+    def needs_a_worker(self) -> bool:
+        return any(stage.needs_a_worker for stage in self.stages)
 
     def locate(self, first: int, stop: int, epoch: int, tells_epochs: bool = False) -> Located:
         """All that steps [first, stop) yield. Telling each row's own epoch costs some work for each
@@ -195,20 +188,21 @@ class Order:
     def _is_dealt_once(self) -> bool:
         """Whether the stages after the mix do nothing but choose among its positions."""
         later = self.stages[self.stages.index(self.mix) + 1 :]
-        return not any(isinstance(each, Repeat) or each.added_columns for each in later)
+        return not any(isinstance(s, Repeat | Classed) or s.added_columns for s in later)
 
     def row_numbers(self, first: int, stop: int, epoch: int) -> Indices:
         return self.locate(first, stop, epoch).numbers
 
     def epoch_keys(self, located: Located) -> NDArray[np.uint64]:
-        """For each row, a key that depends on the shuffle's seed and the row's epoch."""
+        """For each row, a key that depends on the shuffle's seed and the row's epoch and copy."""
         seeds = (stage.shuffle_seed for stage in self.stages)
         seed = next((each for each in seeds if each is not None), 0)
-        return located.by_epoch(lambda epoch: derive_key(seed, epoch, "rows") >> 1).view(np.uint64)
+        keys = located.by_epoch(lambda epoch: derive_key(seed, epoch, "rows") >> 1)
+        return (keys + located.added.get(COPY, 0)).view(np.uint64)
 
     @property
     def _table(self) -> Table:
-        return Table(self.rows, first_epoch=self.first_epoch, lengths=self.lengths)
+        return Table(self.rows, first_epoch=self.first_epoch, known=self.known)
 
     @cached_property
     def levels(self) -> list[Level | Table]:
@@ -232,45 +226,10 @@ def _by_source(
     other two, their places among the steps' rows, and their positions in their source."""
     mix, levels = stages[0], stack(Table(None), stages, split)
     assert isinstance(mix, Mix) and isinstance(levels[1], Level)
-    later = stack(Table(None), stages[1:], split)[-1]
-    sources, positions = mix.dealt(levels[1], later.locate(np.arange(first, stop), 0).numbers)
+    if any(isinstance(stage, Classed) for stage in stages):  # which deals the rows itself
+        sources = positions = levels[-1].locate(np.arange(first, stop), 0).numbers
+    else:
+        later = stack(Table(None), stages[1:], split)[-1]
+        sources, positions = mix.dealt(levels[1], later.locate(np.arange(first, stop), 0).numbers)
     places = np.argsort(sources.astype(np.uint16), kind="stable")
     return running_total(np.bincount(sources, minlength=mix.sources)), places, positions[places]
-
-
-def _rows_in(level: Level) -> int:
-    """Where the last batch of a finite level ends."""
-    assert isinstance(level.stage, Batch)
-    if not level.length:
-        return level.inner.length or 0
-    starts, rows = level.stage.spans(level, np.array([level.length - 1]))
-    return int(starts[0] + rows[0])
-
-
-def stage_to_dict(stage: Any) -> dict[str, dict]:
-    fields = {key: list(v) if isinstance(v, tuple) else v for key, v in vars(stage).items()}
-    return {type(stage).__name__.lower(): fields}
-
-
-def stage_from_dict(stored: dict[str, dict]) -> Stage:
-    ((kind, fields),) = stored.items()
-    return _KINDS[kind](
-        **{key: tuple(v) if isinstance(v, list) else v for key, v in fields.items()}
-    )
-
-
-def _stage_from_proto(message: pb.Stage) -> Stage:
-    kind = message.WhichOneof("kind")
-    if kind not in _KINDS:
-        raise ValueError("the order has a stage that this worker does not know")
-    body = getattr(message, kind)
-    if issubclass(_KINDS[kind], Mix) and not body.HasField("source"):
-        raise ValueError("the mix stage names no source")
-    values = {
-        field.name: getattr(body, field.name)
-        for field in body.DESCRIPTOR.fields
-        if not field.has_presence or body.HasField(field.name)
-    }
-    return _KINDS[kind](
-        **{k: v if isinstance(v, int | str) else tuple(v) for k, v in values.items()}
-    )

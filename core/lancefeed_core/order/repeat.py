@@ -28,9 +28,17 @@ class Repeat(Stage):
         if self.count is not None and self.count < 0:
             raise ValueError(f"repeat() takes a count from 0 up, or None, not {self.count}")
 
+    def epoch_of(self, cycle: int, epoch: int) -> int:
+        """At which that cycle reads its input."""
+        return epoch * (ENDLESS_CYCLES if self.count is None else self.count) + cycle
+
+    def cycle_at(self, at: Level, position: int) -> tuple[int, int]:
+        """And the position in it."""
+        return divmod(position, at.inner.length or MAX_POSITION)
+
     def locate(self, at: Level, positions: Indices, epoch: int) -> Located:
         inner = at.inner
-        first_epoch = epoch * (ENDLESS_CYCLES if self.count is None else self.count)
+        first_epoch = self.epoch_of(0, epoch)
         cycles, positions = np.divmod(positions, inner.length or MAX_POSITION)
         if not inner.varies_by_epoch or cycles.min() == cycles.max():
             return inner.locate(positions, first_epoch + int(cycles[0]))
@@ -50,6 +58,17 @@ class Repeat(Stage):
         offset = position - position % at.inner.length if at.inner.length else 0
         start, stop = at.inner.window_span(position - offset, merged)
         return offset + start, offset + stop
+
+    def rows_before(self, at: Level, position: int, source: int | None) -> int:
+        inner = at.inner
+        if inner.is_batched and inner.length:
+            cycles, position = divmod(position, inner.length)
+            each = inner.rows_before(inner.length, source)
+            return cycles * each + inner.rows_before(position, source)
+        return inner.rows_before(position, source) if inner.is_mixed else position
+
+    def split_sizes(self, at: Level, positions: Indices) -> Indices:
+        return at.batches.split_sizes(positions % (at.inner.length or MAX_POSITION))
 
     def describe(self) -> str:
         return f"repeat {'for ever' if self.count is None else self.count}"

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from lancefeed_core.arrays import Indices
 from lancefeed_core.order.located import Located
-from lancefeed_core.order.stage import Level, Stage, check_position, strided
+from lancefeed_core.order.stage import MAX_POSITION, Level, Stage, check_position, strided
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,13 @@ class Slice(Stage):
 
     def window_span(self, at: Level, position: int, merged: int) -> tuple[int, int]:
         return at.strided_window_span(self.start, self.stride, position, merged)
+
+    def rows_before(self, at: Level, position: int, source: int | None) -> int:
+        inner = min(self.start + position * self.stride, at.inner.length or MAX_POSITION)
+        return at.inner.rows_before(inner, source)
+
+    def split_sizes(self, at: Level, positions: Indices) -> Indices:
+        return at.batches.split_sizes(strided(self.start, self.stride, positions))
 
     def describe(self) -> str:
         parts = {

@@ -1,11 +1,12 @@
 """What a stage is, and how stages stack."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from lancefeed_core.arrays import Indices, ceil_div
+from lancefeed_core.order.known import Counts, Known
 from lancefeed_core.order.located import Located
 from lancefeed_core.order.split import Split
 from lancefeed_core.order.windows import Windows
@@ -38,12 +39,33 @@ class Stage(ABC):
     @abstractmethod
     def describe(self) -> str: ...
 
+    def length_at(self, at: "Level") -> int | None:
+        """For a stage whose length depends on more of its input than that."""
+        return self.length(at.inner.length)
+
     def windows(self, at: "Level") -> Windows | None:
         """The windows within which the output's rows lie close together in storage."""
         return at.inner.windows
 
     def varies_by_epoch(self, at: "Level") -> bool:
         return at.inner.varies_by_epoch
+
+    def rows_before(self, at: "Level", position: int, source: int | None) -> int:
+        """As `Order.rows_before`, for a position of the output."""
+        return position
+
+    def split_sizes(self, at: "Level", positions: Indices) -> Indices:
+        """For a stage that makes batches or follows them: the rows in each split of each."""
+        raise NotImplementedError
+
+    def counted(self, counts: Callable[[], Sequence[Counts]]) -> "Stage":
+        """With what the plans of its sources tell. Chains and states hold it without that."""
+        return self
+
+    @property
+    def needs_a_worker(self) -> bool:
+        """Whether its rows depend on stored values, so that a client cannot tell them."""
+        return self.measured_column is not None
 
     @property
     def mixes(self) -> bool:
@@ -78,9 +100,9 @@ class Stage(ABC):
         return None
 
     @property
-    def padded_sizes(self) -> tuple[int, ...]:
-        """The sizes to which that column is padded."""
-        return ()
+    def padded(self) -> tuple[str, int] | None:
+        """The column that is padded to boundaries, and the last of those."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -90,7 +112,8 @@ class Table:
     length: int | None
     varies_by_epoch: bool = False  # whether each row's own epoch is wanted
     first_epoch: int = 0
-    lengths: Callable[[Indices], Indices] | None = None  # of rows, which only a worker knows
+    known: Known = Known()  # noqa: RUF009 (frozen)
+    is_rest: bool = False  # it has only the rows that an epoch has yet to give
 
     windows = seed = None
     is_batched = is_mixed = is_repeated = False
@@ -101,10 +124,17 @@ class Table:
 
     @property
     def plain(self) -> "Table":
-        return Table(self.length, first_epoch=self.first_epoch, lengths=self.lengths)
+        return replace(self, varies_by_epoch=False)
 
     def locate(self, positions: Indices, epoch: int) -> Located:
-        return Located(positions, (epoch + self.first_epoch,))
+        epochs = (epoch + self.first_epoch,)
+        if not self.is_rest:
+            return Located(positions, epochs)
+        assert self.known.rest
+        return replace(self.known.rest(positions), epochs=epochs)
+
+    def rows_before(self, position: int, source: int | None) -> int:
+        return position
 
     def window_span(self, position: int, merged: int) -> tuple[int, int]:
         return 0, self.length or 0
@@ -121,7 +151,7 @@ class Level:
 
     @cached_property
     def length(self) -> int | None:
-        return self.stage.length(self.inner.length)
+        return self.stage.length_at(self)
 
     @cached_property
     def windows(self) -> Windows | None:
@@ -171,6 +201,23 @@ class Level:
     def window_span(self, position: int, merged: int) -> tuple[int, int]:
         return self.stage.window_span(self, position, merged)
 
+    def rows_before(self, position: int, source: int | None) -> int:
+        return self.stage.rows_before(self, position, source)
+
+    def split_sizes(self, positions: Indices) -> Indices:
+        return self.stage.split_sizes(self, positions)
+
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        """Up to its own."""
+        return *(self.inner.stages if isinstance(self.inner, Level) else ()), self.stage
+
+    @property
+    def batches(self) -> "Level":
+        """Its input, where that is in batches."""
+        assert isinstance(self.inner, Level)
+        return self.inner
+
     def strided_window_span(
         self, start: int, stride: int, position: int, merged: int
     ) -> tuple[int, int]:
@@ -186,6 +233,10 @@ def stack(table: Table, stages: tuple[Stage, ...], split: Split) -> list[Level |
     for depth, stage in enumerate(stages):
         levels.append(Level(stage, levels[-1], stages[depth + 1 :], split))
     return levels
+
+
+def counted(stages: Sequence[Stage], counts: Callable[[], Sequence[Counts]]) -> tuple[Stage, ...]:
+    return tuple(stage.counted(counts) for stage in stages)
 
 
 def check_position(position: int) -> None:

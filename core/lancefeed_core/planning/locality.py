@@ -1,7 +1,7 @@
 """How an order's rows lie in storage, and how close to those of the other hosts."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -47,7 +47,7 @@ class Locality:
             else each
             for each in self.order.stages
         )
-        return Order(self.order.rows, stages, Split(), self.order.first_epoch)
+        return replace(self.order, stages=stages, split=Split())
 
     @cached_property
     def run_rows(self) -> int | None:
@@ -58,7 +58,8 @@ class Locality:
         if self._is_scattered or (shuffled and not order.levels[-1].windows):
             return None
         if shuffled:
-            is_laid_out_for_others = order.batching[0].dealt_rows != order.batching[0].rows
+            batch = order.batching[0]
+            is_laid_out_for_others = batch.dealt_rows != batch.rows or batch.needs_a_worker
             return (
                 1
                 if shards or is_laid_out_for_others

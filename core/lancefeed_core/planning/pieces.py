@@ -177,9 +177,8 @@ class Pieces:
         steps = max(1, min(target // self.joint_bytes(1), self._most_steps))
         windows = self._cut.levels[-1].windows
         if windows and self.row_bytes < _RANDOM_ACCESS_ROW_BYTES:
-            batch = self.order.batch
-            shards = self.locality.shards_of_windows
-            epoch_steps = ceil_div(windows.rows, (batch.rows if batch else 1) * shards)
+            (batch, level), shards = self.order.batching, self.locality.shards_of_windows
+            epoch_steps = ceil_div(windows.rows, batch.usual_rows(level) * shards)
             if epoch_steps > steps:
                 filling = steps * windows.count // epoch_steps
                 return self._in_window(

@@ -14,7 +14,18 @@ class Clause(ABC):
     call: ClassVar[str]  # as users write it
     is_slow_to_plan: ClassVar[bool] = False
     is_filter: ClassVar[bool] = False  # it leaves rows out, by their stored values
+    is_measure: ClassVar[bool] = False  # it tells a stage something of their stored values
     ends_sql: ClassVar[bool] = False  # later selects can only pick and rename what it gives
+
+    @property
+    def goes_to_storage(self) -> bool:
+        """Wherever it stands, it sees stored values."""
+        return self.is_filter or self.is_measure
+
+    @property
+    def texts(self) -> Sequence[str]:
+        """The SQL and the names by which it decides the rows."""
+        return ()
 
     @classmethod
     @abstractmethod

@@ -3,20 +3,33 @@
 from collections.abc import Sequence
 from itertools import takewhile
 
+from lancefeed_core.query.classify import Classify
 from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.constant import Constant
 from lancefeed_core.query.context import Context
+from lancefeed_core.query.description import mentions
 from lancefeed_core.query.filter import Filter
 from lancefeed_core.query.pack import Pack
 from lancefeed_core.query.sample import Sample
 from lancefeed_core.query.select import Select
 from lancefeed_core.query.transform import Transform
+from lancefeed_core.query.weigh import Weigh
 from lancefeed_wire.protocol import after_protocol
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 MAX_CLAUSES = 64
 Clauses = tuple[Clause, ...]
-_ALL: list[type[Clause]] = [Filter, Select, Sample, Pack, Transform, Constant, Context]
+_ALL: list[type[Clause]] = [
+    Filter,
+    Select,
+    Sample,
+    Pack,
+    Transform,
+    Constant,
+    Context,
+    Weigh,
+    Classify,
+]
 _KINDS = {kind.__name__.lower(): kind for kind in _ALL}
 
 
@@ -45,6 +58,25 @@ def in_sql(clauses: Sequence[Clause]) -> Clauses:
 def row_deciding(clauses: Sequence[Clause]) -> Clauses:
     """Without the last ones that only work on the values, so that planning them reads none."""
     deciding = (
-        at for at, c in enumerate(clauses, 1) if c.is_filter or isinstance(c, Pack | Context)
+        at for at, c in enumerate(clauses, 1) if c.goes_to_storage or isinstance(c, Pack | Context)
     )
     return tuple(clauses[: max([len(in_sql(clauses)), *deciding])])
+
+
+def bare(clauses: Sequence[Clause], measured: str | None = None, measured_at: int = 0) -> Clauses:
+    """Only those that decide the rows and their order, with the definitions that they use. The
+    order goes by the `measured` column, as it is defined before clause `measured_at`."""
+    kept: list[Clause] = []
+    texts: list[str] = []
+    for at, clause in reversed(list(enumerate(clauses))):
+        if measured and at + 1 == measured_at:
+            texts.append(measured)
+        if isinstance(clause, Select):
+            definitions = clause.definitions.items()
+            if used := tuple(d for d in definitions if any(mentions(t, d[0]) for t in texts)):
+                kept.append(Select(used))
+                texts += [sql for _, sql in used]
+        elif clause.goes_to_storage or isinstance(clause, Pack):
+            kept.append(Filter(clause.sql.strip()) if isinstance(clause, Filter) else clause)
+            texts += clause.texts
+    return tuple(reversed(kept))

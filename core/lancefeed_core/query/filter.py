@@ -14,6 +14,10 @@ class Filter(Clause):
 
     call, is_filter = "filter()", True
 
+    @property
+    def texts(self) -> list[str]:
+        return [self.sql]
+
     @classmethod
     def from_proto(cls, body: str) -> "Filter":
         return cls(body)

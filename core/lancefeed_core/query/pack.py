@@ -21,6 +21,7 @@ class Pack(Clause):
     bos: tuple[str, ...] = ()
     padding: tuple[str, ...] = ()
     seed: int | None = None  # of a shuffle before it
+    masks_errors: bool = False
 
     call = "pack()"
     is_slow_to_plan = ends_sql = True
@@ -48,10 +49,15 @@ class Pack(Clause):
             tuple(body.bos),
             tuple(body.padding),
             body.seed if body.HasField("seed") else None,
+            body.masks_errors,
         )
 
     def to_proto(self) -> pb.Clause:
         return pb.Clause(pack=asdict(self))
+
+    @property
+    def texts(self) -> list[str]:
+        return [*self.columns, self.measured_column]
 
     @property
     def marks(self) -> int:
@@ -59,7 +65,10 @@ class Pack(Clause):
 
     @property
     def packing(self) -> Joined | Whole | Repacked:
-        sizes, overlong = (self.length, self.marks), pb.Pack.Overlong.Name(self.overlong).lower()
+        return self.packing_with(self.marks)
+
+    def packing_with(self, marks: int) -> Joined | Whole | Repacked:
+        sizes, overlong = (self.length, marks), pb.Pack.Overlong.Name(self.overlong).lower()
         if self.seed is None:
             return Whole(*sizes, overlong) if self.whole else Joined(*sizes)
         each = Jumbled(*sizes, overlong) if self.whole else Joined(*sizes, GROUP_DOCUMENTS)
@@ -79,6 +88,11 @@ class Pack(Clause):
     def check_before(self, later: Clause) -> None:
         if later.is_filter or isinstance(later, Pack):
             raise ValueError("pack() makes new rows: put filter() and random_split() before it")
+        if later.is_measure and later.texts:
+            raise ValueError(
+                f"{later.call} goes by stored rows, and pack() makes new ones: mix() packs of the "
+                "filtered rows instead"
+            )
 
     def add_to(self, description: Description) -> None:
         marks = {"bos": self.bos, "eos": self.eos, "padding": self.padding}
@@ -87,6 +101,7 @@ class Pack(Clause):
             *(f"{name} {' '.join(own)}" for name, own in marks.items() if {*own} - {"null"}),
             f"whole, overlong {pb.Pack.Overlong.Name(self.overlong).lower()}" if self.whole else "",
             f"lengths from {self.lengths}" if self.lengths else "",
+            "bad rows masked" if self.masks_errors else "",
         ]
         description.lines.append(", ".join(filter(None, parts)))
         known = [

@@ -35,6 +35,10 @@ class Sample(Clause):
         return pb.Clause(sample=asdict(self))
 
     @property
+    def texts(self) -> list[str]:
+        return [self.by] if self.by else []
+
+    @property
     def goes_by_id(self) -> bool:
         return self.by in (None, "_rowid") and not self.by_position
 

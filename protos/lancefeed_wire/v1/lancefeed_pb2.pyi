@@ -57,7 +57,7 @@ class Query(_message.Message):
     def __init__(self, dataset: _Optional[str] = ..., version: _Optional[int] = ..., tag: _Optional[str] = ..., snapshot: _Optional[str] = ..., clauses: _Optional[_Iterable[_Union[Clause, _Mapping]]] = ..., identity: _Optional[str] = ..., job: _Optional[str] = ...) -> None: ...
 
 class Clause(_message.Message):
-    __slots__ = ("protocol", "filter", "select", "transform", "sample", "pack", "constant", "context")
+    __slots__ = ("protocol", "filter", "select", "transform", "sample", "pack", "constant", "context", "weigh", "classify")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     FILTER_FIELD_NUMBER: _ClassVar[int]
     SELECT_FIELD_NUMBER: _ClassVar[int]
@@ -66,6 +66,8 @@ class Clause(_message.Message):
     PACK_FIELD_NUMBER: _ClassVar[int]
     CONSTANT_FIELD_NUMBER: _ClassVar[int]
     CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    WEIGH_FIELD_NUMBER: _ClassVar[int]
+    CLASSIFY_FIELD_NUMBER: _ClassVar[int]
     protocol: Protocol
     filter: str
     select: Select
@@ -74,7 +76,9 @@ class Clause(_message.Message):
     pack: Pack
     constant: Constant
     context: Context
-    def __init__(self, protocol: _Optional[_Union[Protocol, _Mapping]] = ..., filter: _Optional[str] = ..., select: _Optional[_Union[Select, _Mapping]] = ..., transform: _Optional[_Union[Transform, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., pack: _Optional[_Union[Pack, _Mapping]] = ..., constant: _Optional[_Union[Constant, _Mapping]] = ..., context: _Optional[_Union[Context, _Mapping]] = ...) -> None: ...
+    weigh: Weigh
+    classify: Classify
+    def __init__(self, protocol: _Optional[_Union[Protocol, _Mapping]] = ..., filter: _Optional[str] = ..., select: _Optional[_Union[Select, _Mapping]] = ..., transform: _Optional[_Union[Transform, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., pack: _Optional[_Union[Pack, _Mapping]] = ..., constant: _Optional[_Union[Constant, _Mapping]] = ..., context: _Optional[_Union[Context, _Mapping]] = ..., weigh: _Optional[_Union[Weigh, _Mapping]] = ..., classify: _Optional[_Union[Classify, _Mapping]] = ...) -> None: ...
 
 class Protocol(_message.Message):
     __slots__ = ("number", "release")
@@ -98,8 +102,32 @@ class Sample(_message.Message):
     by_position: bool
     def __init__(self, seed: _Optional[int] = ..., start: _Optional[float] = ..., stop: _Optional[float] = ..., by: _Optional[str] = ..., by_position: bool = ...) -> None: ...
 
+class Weigh(_message.Message):
+    __slots__ = ("sql", "by", "values", "weights")
+    SQL_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    sql: str
+    by: str
+    values: _containers.RepeatedScalarFieldContainer[str]
+    weights: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, sql: _Optional[str] = ..., by: _Optional[str] = ..., values: _Optional[_Iterable[str]] = ..., weights: _Optional[_Iterable[float]] = ...) -> None: ...
+
+class Classify(_message.Message):
+    __slots__ = ("columns", "boundaries", "sizes", "constant")
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    BOUNDARIES_FIELD_NUMBER: _ClassVar[int]
+    SIZES_FIELD_NUMBER: _ClassVar[int]
+    CONSTANT_FIELD_NUMBER: _ClassVar[int]
+    columns: _containers.RepeatedScalarFieldContainer[str]
+    boundaries: _containers.RepeatedScalarFieldContainer[int]
+    sizes: _containers.RepeatedScalarFieldContainer[int]
+    constant: int
+    def __init__(self, columns: _Optional[_Iterable[str]] = ..., boundaries: _Optional[_Iterable[int]] = ..., sizes: _Optional[_Iterable[int]] = ..., constant: _Optional[int] = ...) -> None: ...
+
 class Pack(_message.Message):
-    __slots__ = ("columns", "length", "eos", "whole", "lengths", "overlong", "bos", "padding", "seed")
+    __slots__ = ("columns", "length", "eos", "whole", "lengths", "overlong", "bos", "padding", "seed", "masks_errors")
     class Overlong(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         REFUSE: _ClassVar[Pack.Overlong]
@@ -119,6 +147,7 @@ class Pack(_message.Message):
     BOS_FIELD_NUMBER: _ClassVar[int]
     PADDING_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
+    MASKS_ERRORS_FIELD_NUMBER: _ClassVar[int]
     columns: _containers.RepeatedScalarFieldContainer[str]
     length: int
     eos: _containers.RepeatedScalarFieldContainer[str]
@@ -128,7 +157,8 @@ class Pack(_message.Message):
     bos: _containers.RepeatedScalarFieldContainer[str]
     padding: _containers.RepeatedScalarFieldContainer[str]
     seed: int
-    def __init__(self, columns: _Optional[_Iterable[str]] = ..., length: _Optional[int] = ..., eos: _Optional[_Iterable[str]] = ..., whole: bool = ..., lengths: _Optional[str] = ..., overlong: _Optional[_Union[Pack.Overlong, str]] = ..., bos: _Optional[_Iterable[str]] = ..., padding: _Optional[_Iterable[str]] = ..., seed: _Optional[int] = ...) -> None: ...
+    masks_errors: bool
+    def __init__(self, columns: _Optional[_Iterable[str]] = ..., length: _Optional[int] = ..., eos: _Optional[_Iterable[str]] = ..., whole: bool = ..., lengths: _Optional[str] = ..., overlong: _Optional[_Union[Pack.Overlong, str]] = ..., bos: _Optional[_Iterable[str]] = ..., padding: _Optional[_Iterable[str]] = ..., seed: _Optional[int] = ..., masks_errors: bool = ...) -> None: ...
 
 class Context(_message.Message):
     __slots__ = ("columns", "by", "spans_samples")
@@ -179,7 +209,7 @@ class Select(_message.Message):
     def __init__(self, columns: _Optional[_Iterable[_Union[Select.Column, _Mapping]]] = ...) -> None: ...
 
 class PlanRequest(_message.Message):
-    __slots__ = ("query", "measure", "explain", "lengths_of", "progress", "origins_of", "may_decline")
+    __slots__ = ("query", "measure", "explain", "lengths_of", "progress", "origins_of", "may_decline", "rest_of", "rest_epoch")
     QUERY_FIELD_NUMBER: _ClassVar[int]
     MEASURE_FIELD_NUMBER: _ClassVar[int]
     EXPLAIN_FIELD_NUMBER: _ClassVar[int]
@@ -187,6 +217,8 @@ class PlanRequest(_message.Message):
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     ORIGINS_OF_FIELD_NUMBER: _ClassVar[int]
     MAY_DECLINE_FIELD_NUMBER: _ClassVar[int]
+    REST_OF_FIELD_NUMBER: _ClassVar[int]
+    REST_EPOCH_FIELD_NUMBER: _ClassVar[int]
     query: Query
     measure: bool
     explain: bool
@@ -194,10 +226,21 @@ class PlanRequest(_message.Message):
     progress: bool
     origins_of: ReadRequest
     may_decline: bool
-    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., measure: bool = ..., explain: bool = ..., lengths_of: _Optional[str] = ..., progress: bool = ..., origins_of: _Optional[_Union[ReadRequest, _Mapping]] = ..., may_decline: bool = ...) -> None: ...
+    rest_of: Order
+    rest_epoch: int
+    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., measure: bool = ..., explain: bool = ..., lengths_of: _Optional[str] = ..., progress: bool = ..., origins_of: _Optional[_Union[ReadRequest, _Mapping]] = ..., may_decline: bool = ..., rest_of: _Optional[_Union[Order, _Mapping]] = ..., rest_epoch: _Optional[int] = ...) -> None: ...
 
 class PlanResponse(_message.Message):
-    __slots__ = ("version", "snapshot", "schema", "rows", "window_rows", "row_bytes", "explanation", "indexes", "identity", "branch", "transform_versions", "progress", "unreadable", "warnings", "row_seconds", "origins", "packed_items", "shares_reads", "has_disk_cache", "has_moved_rows")
+    __slots__ = ("version", "snapshot", "schema", "rows", "window_rows", "row_bytes", "explanation", "indexes", "identity", "branch", "transform_versions", "progress", "unreadable", "warnings", "row_seconds", "origins", "packed_items", "shares_reads", "has_disk_cache", "has_moved_rows", "drawn_rows", "classes", "rest")
+    class Class(_message.Message):
+        __slots__ = ("name", "rows", "bucket")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        ROWS_FIELD_NUMBER: _ClassVar[int]
+        BUCKET_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        rows: int
+        bucket: int
+        def __init__(self, name: _Optional[str] = ..., rows: _Optional[int] = ..., bucket: _Optional[int] = ...) -> None: ...
     VERSION_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
@@ -218,6 +261,9 @@ class PlanResponse(_message.Message):
     SHARES_READS_FIELD_NUMBER: _ClassVar[int]
     HAS_DISK_CACHE_FIELD_NUMBER: _ClassVar[int]
     HAS_MOVED_ROWS_FIELD_NUMBER: _ClassVar[int]
+    DRAWN_ROWS_FIELD_NUMBER: _ClassVar[int]
+    CLASSES_FIELD_NUMBER: _ClassVar[int]
+    REST_FIELD_NUMBER: _ClassVar[int]
     version: int
     snapshot: str
     schema: bytes
@@ -238,7 +284,10 @@ class PlanResponse(_message.Message):
     shares_reads: bool
     has_disk_cache: bool
     has_moved_rows: bool
-    def __init__(self, version: _Optional[int] = ..., snapshot: _Optional[str] = ..., schema: _Optional[bytes] = ..., rows: _Optional[int] = ..., window_rows: _Optional[int] = ..., row_bytes: _Optional[int] = ..., explanation: _Optional[str] = ..., indexes: _Optional[_Iterable[str]] = ..., identity: _Optional[str] = ..., branch: _Optional[str] = ..., transform_versions: _Optional[_Iterable[str]] = ..., progress: _Optional[float] = ..., unreadable: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., row_seconds: _Optional[float] = ..., origins: _Optional[bytes] = ..., packed_items: _Optional[int] = ..., shares_reads: bool = ..., has_disk_cache: bool = ..., has_moved_rows: bool = ...) -> None: ...
+    drawn_rows: int
+    classes: _containers.RepeatedCompositeFieldContainer[PlanResponse.Class]
+    rest: Sequel
+    def __init__(self, version: _Optional[int] = ..., snapshot: _Optional[str] = ..., schema: _Optional[bytes] = ..., rows: _Optional[int] = ..., window_rows: _Optional[int] = ..., row_bytes: _Optional[int] = ..., explanation: _Optional[str] = ..., indexes: _Optional[_Iterable[str]] = ..., identity: _Optional[str] = ..., branch: _Optional[str] = ..., transform_versions: _Optional[_Iterable[str]] = ..., progress: _Optional[float] = ..., unreadable: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., row_seconds: _Optional[float] = ..., origins: _Optional[bytes] = ..., packed_items: _Optional[int] = ..., shares_reads: bool = ..., has_disk_cache: bool = ..., has_moved_rows: bool = ..., drawn_rows: _Optional[int] = ..., classes: _Optional[_Iterable[_Union[PlanResponse.Class, _Mapping]]] = ..., rest: _Optional[_Union[Sequel, _Mapping]] = ...) -> None: ...
 
 class Order(_message.Message):
     __slots__ = ("stages", "split", "first_epoch")
@@ -251,7 +300,7 @@ class Order(_message.Message):
     def __init__(self, stages: _Optional[_Iterable[_Union[Stage, _Mapping]]] = ..., split: _Optional[_Union[Split, _Mapping]] = ..., first_epoch: _Optional[int] = ...) -> None: ...
 
 class Stage(_message.Message):
-    __slots__ = ("slice", "repeat", "shuffle", "batch", "mix", "bucket", "spread", "schedule", "rebatch", "reorder", "stratified", "anew")
+    __slots__ = ("slice", "repeat", "shuffle", "batch", "mix", "bucket", "spread", "schedule", "rebatch", "reorder", "stratified", "anew", "resample", "classed", "sequel")
     SLICE_FIELD_NUMBER: _ClassVar[int]
     REPEAT_FIELD_NUMBER: _ClassVar[int]
     SHUFFLE_FIELD_NUMBER: _ClassVar[int]
@@ -264,6 +313,9 @@ class Stage(_message.Message):
     REORDER_FIELD_NUMBER: _ClassVar[int]
     STRATIFIED_FIELD_NUMBER: _ClassVar[int]
     ANEW_FIELD_NUMBER: _ClassVar[int]
+    RESAMPLE_FIELD_NUMBER: _ClassVar[int]
+    CLASSED_FIELD_NUMBER: _ClassVar[int]
+    SEQUEL_FIELD_NUMBER: _ClassVar[int]
     slice: Slice
     repeat: Repeat
     shuffle: Shuffle
@@ -276,7 +328,10 @@ class Stage(_message.Message):
     reorder: Reorder
     stratified: Stratified
     anew: Anew
-    def __init__(self, slice: _Optional[_Union[Slice, _Mapping]] = ..., repeat: _Optional[_Union[Repeat, _Mapping]] = ..., shuffle: _Optional[_Union[Shuffle, _Mapping]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., mix: _Optional[_Union[Mix, _Mapping]] = ..., bucket: _Optional[_Union[Bucket, _Mapping]] = ..., spread: _Optional[_Union[Spread, _Mapping]] = ..., schedule: _Optional[_Union[Schedule, _Mapping]] = ..., rebatch: _Optional[_Union[Rebatch, _Mapping]] = ..., reorder: _Optional[_Union[Reorder, _Mapping]] = ..., stratified: _Optional[_Union[Stratified, _Mapping]] = ..., anew: _Optional[_Union[Anew, _Mapping]] = ...) -> None: ...
+    resample: Resample
+    classed: Classed
+    sequel: Sequel
+    def __init__(self, slice: _Optional[_Union[Slice, _Mapping]] = ..., repeat: _Optional[_Union[Repeat, _Mapping]] = ..., shuffle: _Optional[_Union[Shuffle, _Mapping]] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., mix: _Optional[_Union[Mix, _Mapping]] = ..., bucket: _Optional[_Union[Bucket, _Mapping]] = ..., spread: _Optional[_Union[Spread, _Mapping]] = ..., schedule: _Optional[_Union[Schedule, _Mapping]] = ..., rebatch: _Optional[_Union[Rebatch, _Mapping]] = ..., reorder: _Optional[_Union[Reorder, _Mapping]] = ..., stratified: _Optional[_Union[Stratified, _Mapping]] = ..., anew: _Optional[_Union[Anew, _Mapping]] = ..., resample: _Optional[_Union[Resample, _Mapping]] = ..., classed: _Optional[_Union[Classed, _Mapping]] = ..., sequel: _Optional[_Union[Sequel, _Mapping]] = ...) -> None: ...
 
 class Slice(_message.Message):
     __slots__ = ("start", "stride", "count")
@@ -293,6 +348,44 @@ class Repeat(_message.Message):
     COUNT_FIELD_NUMBER: _ClassVar[int]
     count: int
     def __init__(self, count: _Optional[int] = ...) -> None: ...
+
+class Sequel(_message.Message):
+    __slots__ = ("count", "cycle", "rows", "classes", "legs", "given")
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    CYCLE_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    CLASSES_FIELD_NUMBER: _ClassVar[int]
+    LEGS_FIELD_NUMBER: _ClassVar[int]
+    GIVEN_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    cycle: int
+    rows: int
+    classes: _containers.RepeatedScalarFieldContainer[int]
+    legs: _containers.RepeatedCompositeFieldContainer[Leg]
+    given: int
+    def __init__(self, count: _Optional[int] = ..., cycle: _Optional[int] = ..., rows: _Optional[int] = ..., classes: _Optional[_Iterable[int]] = ..., legs: _Optional[_Iterable[_Union[Leg, _Mapping]]] = ..., given: _Optional[int] = ...) -> None: ...
+
+class Leg(_message.Message):
+    __slots__ = ("query", "rows", "order", "epoch", "elements")
+    QUERY_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    ORDER_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    ELEMENTS_FIELD_NUMBER: _ClassVar[int]
+    query: Query
+    rows: int
+    order: Order
+    epoch: str
+    elements: int
+    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., rows: _Optional[int] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., epoch: _Optional[str] = ..., elements: _Optional[int] = ...) -> None: ...
+
+class Resample(_message.Message):
+    __slots__ = ("seed", "rows")
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    seed: int
+    rows: int
+    def __init__(self, seed: _Optional[int] = ..., rows: _Optional[int] = ...) -> None: ...
 
 class Stratified(_message.Message):
     __slots__ = ("seed", "reshuffle", "exact", "window_rows", "spread")
@@ -421,6 +514,24 @@ class Bucket(_message.Message):
     column: str
     boundaries: _containers.RepeatedScalarFieldContainer[int]
     def __init__(self, rows: _Optional[int] = ..., remainder: _Optional[_Union[Batch.Remainder, str]] = ..., column: _Optional[str] = ..., boundaries: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Classed(_message.Message):
+    __slots__ = ("rows", "remainder", "column", "boundaries", "budget", "buckets", "counts")
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    REMAINDER_FIELD_NUMBER: _ClassVar[int]
+    COLUMN_FIELD_NUMBER: _ClassVar[int]
+    BOUNDARIES_FIELD_NUMBER: _ClassVar[int]
+    BUDGET_FIELD_NUMBER: _ClassVar[int]
+    BUCKETS_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    rows: int
+    remainder: Batch.Remainder
+    column: str
+    boundaries: _containers.RepeatedScalarFieldContainer[int]
+    budget: int
+    buckets: _containers.RepeatedScalarFieldContainer[int]
+    counts: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, rows: _Optional[int] = ..., remainder: _Optional[_Union[Batch.Remainder, str]] = ..., column: _Optional[str] = ..., boundaries: _Optional[_Iterable[int]] = ..., budget: _Optional[int] = ..., buckets: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Split(_message.Message):
     __slots__ = ("count", "index", "width")

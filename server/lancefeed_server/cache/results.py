@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable, MutableMapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,7 @@ from cachetools import LRUCache
 from lancefeed_core.contexts import holding
 from lancefeed_server.cache.disk import DiskCache, key_of
 from lancefeed_server.cache.once import Once
-from lancefeed_server.request.admission import Budget
+from lancefeed_server.request.admission import Budget, Lease
 from lancefeed_server.request.cancellation import cancelled_when
 from lancefeed_server.storage.scan import SCANNER_BYTES
 from lancefeed_wire.errors import BusyError
@@ -47,8 +48,9 @@ class Results:
         entry = self.kept.find(key)
         return entry and entry.value()
 
-    def get(self, key: Hashable, work_bytes: int, make: Callable[[], Any]) -> Any:
-        """`make` gives something that has `nbytes`, or a list of such."""
+    def get(self, key: Hashable, work_bytes: int | None, make: Callable[[], Any]) -> Any:
+        """`make` gives something that has `nbytes`, or a list of such. With no `work_bytes`, it
+        takes `room_for` its work itself."""
         if (found := self.find(key)) is not None:
             return found
         load = partial(self._made, key, work_bytes, make)
@@ -94,12 +96,17 @@ class Results:
 
         return self.get(key, work_bytes, from_disk)
 
-    def groups_of(self, key: Hashable) -> MutableMapping[Hashable, Any]:
+    def groups_of(self, *key: Hashable) -> MutableMapping[Hashable, Any]:
         """Room for a packing's groups, which all packings share."""
         return _Part(self._groups, key, self._lock)
 
-    def _made(self, key: Hashable, work_bytes: int, make: Callable[[], Any]) -> tuple[Any, int]:
-        with self._budget.reserve(work_bytes + 2 * SCANNER_BYTES):
+    def room_for(self, work_bytes: int) -> Lease:
+        return self._budget.reserve(work_bytes + 2 * SCANNER_BYTES)
+
+    def _made(
+        self, key: Hashable, work_bytes: int | None, make: Callable[[], Any]
+    ) -> tuple[Any, int]:
+        with nullcontext() if work_bytes is None else self.room_for(work_bytes):
             self.evaluations += 1
             result = make()
         parts = result if isinstance(result, list) else [result]

@@ -9,6 +9,7 @@ from lancefeed_core.media import STARTS, Settings
 from lancefeed_core.messages import quoted
 from lancefeed_core.order.permutation import derive_key, scramble, uniform_draws
 from lancefeed_server.functions.errors import RowError
+from lancefeed_server.functions.masking import note_fault
 
 _BYTES_TYPES = (pa.binary(), pa.large_binary(), pa.binary_view())
 
@@ -48,12 +49,15 @@ def each_row(
         try:
             decode(row)
         except faults as error:
+            if isinstance(error, ConnectionError | MemoryError):
+                raise
             if settings.on_error == "raise":
                 remedy = 'To go on without it, pass on_error="mask"'
                 raise RowError(
                     row, f"column {quoted(settings.column)}: {error}. {remedy}"
                 ) from None
             is_valid[row] = False
+            note_fault(row, f"{settings.call}, column {quoted(settings.column)}: {error}")
     return is_valid
 
 

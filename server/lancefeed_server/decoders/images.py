@@ -1,5 +1,7 @@
 """`decode_image`: columns of images, and the boxes that follow them."""
 
+import json
+import math
 import struct
 from collections.abc import Callable
 from typing import Any
@@ -9,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancefeed_core.arrays import running_total
+from lancefeed_core.arrays import Indices, running_total
 from lancefeed_core.columns.flatten import string_parts
-from lancefeed_core.columns.schemas import is_list
-from lancefeed_core.media import ImageSettings
+from lancefeed_core.columns.schemas import ONE_SHAPE_KEY, Columns, is_list
+from lancefeed_core.media import SIDES, ImageSettings, nearest_sizes
 from lancefeed_core.messages import quoted
 from lancefeed_server.decoders import pixels
 from lancefeed_server.decoders.crops import Box, Crop, crops_of
@@ -27,7 +29,7 @@ _SHAPES: dict[str, tuple[int, ...]] = {"rgb": (3,), "gray": (1,), "labels": ()}
 # In place of what only the crop needs, so that runs with other crops share their shrunk images.
 _NO_CROP: dict[str, Any] = {"size": [1, 1], "crop": None, "flip": False, "view": None}
 _NO_CROP |= {"scale": [1, 1], "ratio": [1, 1], "center_fraction": 1}
-_NO_CROP |= {"boxes": None, "on_error": "raise"}
+_NO_CROP |= {"boxes": None, "sizes": None, "on_error": "raise"}
 
 Fill = Callable[[int, Crop, np.ndarray], Box]  # crops one of the column's images into an array
 
@@ -102,30 +104,68 @@ def _decoded(
     batch: pa.RecordBatch, seeds: np.ndarray, settings: ImageSettings, fill: Fill
 ) -> pa.RecordBatch:
     """All the images of a row get its crop."""
-    column, crops = batch[settings.column], crops_of(settings, seeds, settings.view)
-    edges = running_total(_counts(column)).tolist()
-    dtype = np.int32 if settings.mode == "labels" else np.uint8
-    values = np.empty((edges[-1], *settings.size, *_SHAPES[settings.mode]), dtype)
-    colours = np.empty((*settings.size, 3), np.uint8) if settings.mode == "gray" else None
-    shown = np.zeros((len(batch), 4))
+    column, crops = batch[settings.column], _crops(batch, seeds, settings)
+    edges, shown = running_total(_counts(column)).tolist(), np.zeros((len(batch), 4))
+    sizes = np.array([crop.settings.size for crop in crops], np.int64).reshape(-1, 2)
+    channels = _SHAPES[settings.mode]
+    shapes = [(*size, *channels) for size in np.repeat(sizes, _counts(column), 0).tolist()]
+    starts = running_total(np.array(list(map(math.prod, shapes)), np.int64))
+    values = np.empty(starts[-1], np.int32 if settings.mode == "labels" else np.uint8)
 
     def decode(row: int) -> None:
         for image in range(edges[row], edges[row + 1]):
-            out = values[image] if colours is None else colours
+            out = own = values[starts[image] : starts[image + 1]].reshape(shapes[image])
+            if settings.mode == "gray":
+                out = np.empty((*own.shape[:2], 3), np.uint8)
             shown[row] = fill(image, crops[row], out)
             if crops[row].is_flipped:
                 cv2.flip(out, 1, out)
-            if colours is not None:
-                values[image, ..., 0] = cv2.cvtColor(colours, cv2.COLOR_RGB2GRAY)
+            if out is not own:
+                own[..., 0] = cv2.cvtColor(out, cv2.COLOR_RGB2GRAY)
 
     is_valid = each_row(settings, len(batch), decode, Exception)  # decoders raise all kinds
     for row in np.flatnonzero(~is_valid):
-        values[edges[row] : edges[row + 1]] = shown[row] = 0
-    columns = {settings.column: _as_rows(as_tensors(values), column)}
+        values[starts[edges[row]] : starts[edges[row + 1]]] = shown[row] = 0
+    if settings.sizes:
+        images = _of_any_shape(values, starts, shapes, channels)
+    else:
+        images = as_tensors(values.reshape(edges[-1], *settings.size, *channels))
+    columns = {settings.column: _as_rows(images, column)}
     if settings.boxes:
         is_flipped = np.array([crop.is_flipped for crop in crops], bool)
-        columns[settings.boxes] = _moved(batch[settings.boxes], shown, is_flipped, settings)
-    return result(settings, columns, is_valid)
+        columns[settings.boxes] = _moved(batch[settings.boxes], shown, is_flipped, sizes, settings)
+    found = result(settings, columns, is_valid)
+    return _marked(found, channels) if settings.sizes else found
+
+
+def _crops(batch: pa.RecordBatch, seeds: np.ndarray, settings: ImageSettings) -> list[Crop]:
+    crops = crops_of(settings, seeds, settings.view)
+    if not settings.sizes:
+        return crops
+    if is_list(batch[settings.column].type):
+        raise ValueError("a list of sizes is for one image in each row, not for lists of them")
+    nearest = nearest_sizes(settings.sizes, *(batch[name] for name in SIDES)).tolist()
+    sized = {index: settings.at(settings.sizes[index]) for index in {*nearest}}
+    return [Crop(sized[index], crop.draws) for index, crop in zip(nearest, crops, strict=True)]
+
+
+def _of_any_shape(
+    values: np.ndarray, starts: Indices, shapes: list[tuple[int, ...]], channels: tuple[int, ...]
+) -> pa.Array:
+    data = pa.ListArray.from_arrays(starts.astype(np.int32), values)
+    shape = pa.array(shapes, pa.list_(pa.int32(), 2 + len(channels)))
+    return pa.StructArray.from_arrays([data, shape], ["data", "shape"])
+
+
+def _marked(batch: pa.RecordBatch, channels: tuple[int, ...]) -> pa.RecordBatch:
+    """Its first column, as Arrow's tensors of variable shape. pyarrow has no class for them."""
+    metadata = {
+        b"ARROW:extension:name": b"arrow.variable_shape_tensor",
+        b"ARROW:extension:metadata": json.dumps({"uniform_shape": [None, None, *channels]}),
+        ONE_SHAPE_KEY: b"true",
+    }
+    schema = batch.schema.set(0, batch.field(0).with_metadata(metadata))
+    return Columns.of(schema).to_typed(batch)
 
 
 def _images(column: pa.Array) -> pa.Array:
@@ -150,7 +190,11 @@ def _as_rows(items: pa.Array, like: pa.Array) -> pa.Array:
 
 
 def _moved(
-    column: pa.Array, shown: np.ndarray, is_flipped: np.ndarray, settings: ImageSettings
+    column: pa.Array,
+    shown: np.ndarray,
+    is_flipped: np.ndarray,
+    sizes: Indices,
+    settings: ImageSettings,
 ) -> pa.Array:
     """A list of boxes for each row, or one box. Those of an image that failed have no area."""
     column = getattr(column, "storage", column)
@@ -167,10 +211,10 @@ def _moved(
             rows[box], f"a box in column {quoted(str(settings.boxes))} is not [x0, y0, x1, y1]"
         )
     corners = boxes.flatten().to_numpy(zero_copy_only=False).astype(np.float64).reshape(-1, 2, 2)
-    origin, size = shown[rows, None, :2], np.array(settings.size[::-1])
+    origin, size = shown[rows, None, :2], sizes[rows, None, ::-1]
     extent = shown[rows, None, 2:] - origin
     corners = np.clip((corners - origin) * size / np.where(extent > 0, extent, np.inf), 0, size)
     flips = is_flipped[rows]
-    corners[flips, :, 0] = size[0] - corners[flips, ::-1, 0]
+    corners[flips, :, 0] = size[flips, :, 0] - corners[flips, ::-1, 0]
     moved = pa.FixedSizeListArray.from_arrays(corners.astype(np.float32).reshape(-1), 4)
     return _as_rows(moved, column) if is_nested else moved

@@ -26,7 +26,7 @@ def cropped(data: bytes, settings: ImageSettings, crop: Crop, out: np.ndarray) -
             return _crop_jpeg(data, size, crop.box(*size), out)
     image = _upright(data, settings)
     box = crop.box(*image.size)
-    out[:] = image.resize(settings.size[::-1], _resampling(settings), box)
+    out[:] = image.resize(out.shape[1::-1], _resampling(settings), box)
     return box
 
 
@@ -50,7 +50,7 @@ def crop_pixels(pixels: np.ndarray, settings: ImageSettings, crop: Crop, out: np
     """As `cropped`, for what `shrunk` has given."""
     box = crop.box(pixels.shape[1], pixels.shape[0])
     if settings.antialias or settings.mode == "labels":
-        out[:] = Image.fromarray(pixels).resize(settings.size[::-1], _resampling(settings), box)
+        out[:] = Image.fromarray(pixels).resize(out.shape[1::-1], _resampling(settings), box)
         return box
     return _resize(pixels, box, out, 1, 1)
 

@@ -3,12 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
-from lancefeed_core.arrays import distinct_and_places
 from lancefeed_core.order.order import Order
 from lancefeed_core.order.repeat import ENDLESS_CYCLES
-from lancefeed_server.rows.rows import Rows
-from lancefeed_server.storage.lance_errors import reading
-from lancefeed_server.storage.scan import row_ids
+from lancefeed_server.rows.rows import Rows, ids_of
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 
@@ -17,14 +14,11 @@ def origins(rows: Rows, order: Order, request: pb.ReadRequest) -> bytes:
     order.check_steps(first, stop)
     if stop - first != 1:
         raise ValueError("origins are given for one step at a time")
-    located, snapshot = order.locate(first, stop, request.epoch, True), rows.plan.snapshot
-    owners, offsets = rows.origins(located.numbers) if len(located) else [located.numbers] * 2
-    distinct, places = distinct_and_places(offsets)
-    with reading(snapshot.label):
-        ids = row_ids(snapshot, distinct)[places].view(np.uint64)
+    located = order.locate(first, stop, request.epoch, True)
+    owners, ids = ids_of(rows, located.numbers) if len(located) else [located.numbers] * 2
     epochs = located.by_epoch(lambda epoch: epoch % ENDLESS_CYCLES)
     table, sink = (
-        pa.table({"row": owners, "epoch": epochs[owners], "_rowid": ids}),
+        pa.table({"row": owners, "epoch": epochs[owners], "_rowid": ids.view(np.uint64)}),
         pa.BufferOutputStream(),
     )
     with pa.ipc.new_stream(sink, table.schema) as writer:

@@ -7,24 +7,26 @@ from dataclasses import replace
 
 import joblib
 
+from lancefeed_core.order.cycles import Cycles
 from lancefeed_core.order.order import Order
 from lancefeed_core.planning.pieces import Pieces
 from lancefeed_core.planning.stripe import Stripe
 from lancefeed_core.query.clauses import Clauses, clauses_of
-from lancefeed_core.query.pack import Pack
 from lancefeed_core.query.sample import Sample
 from lancefeed_server.cache.disk import DiskCache
 from lancefeed_server.cache.results import Results, declining
+from lancefeed_server.delivery.following import following
 from lancefeed_server.delivery.origins import origins
 from lancefeed_server.delivery.shared_reads import SharedReads
 from lancefeed_server.delivery.steps import Batches, Delivery, measure_row_bytes
+from lancefeed_server.delivery.view import View
 from lancefeed_server.functions import running
 from lancefeed_server.functions.turns import Seat, Turns
 from lancefeed_server.request import callers, progress
 from lancefeed_server.request.admission import Budget
 from lancefeed_server.request.cancellation import check_cancelled
 from lancefeed_server.request.timing import Clock, timed
-from lancefeed_server.rows.build import rows_of, stored_lengths
+from lancefeed_server.rows.build import stored_lengths
 from lancefeed_server.rows.functions import check_stored
 from lancefeed_server.rows.rows import Rows
 from lancefeed_server.rows.stored import StoredDraft
@@ -76,10 +78,11 @@ class Worker:
     def _plan(self, request: pb.PlanRequest) -> pb.PlanResponse:
         clauses = clauses_of(request.query)
         snapshot, pin = self.catalog.snapshot(request.query)
-        table = StoredDraft(self.supplies, snapshot)
-        rows = rows_of(table, clauses)
+        view = View(table := StoredDraft(self.supplies, snapshot), clauses)
+        rows, measures = view.rows, view.measures
         summary = rows.summary
         warnings, made = list(summary.warnings), summary.transformation
+        warnings += measures.weights.warnings if measures.weights else ()
         if request.HasField("lengths_of"):
             warnings += check_stored("bucket_by", {request.lengths_of}, made.steps if made else ())
             stored_lengths(table, clauses, request.lengths_of)
@@ -100,10 +103,18 @@ class Worker:
             transform_versions=[call.registered.version for call in (made.calls if made else ())],
             warnings=warnings,
             has_moved_rows=self._has_moved_rows(snapshot, clauses),
+            drawn_rows=measures.counts.drawn_rows,
+            classes=[each._asdict() for each in measures.counts.classes],
         )
+        if request.HasField("rest_of"):
+            if not (rest := self._following(view, request.rest_of, request.rest_epoch).table.rest):
+                raise ValueError("the order has no sequel with legs")
+            response.rest.rows, response.rest.classes[:] = rest.get().count, rest.get().classes
         if request.HasField("origins_of"):
-            order = _order(table, clauses, rows, request.origins_of.order)
-            response.origins = origins(rows, order, request.origins_of)
+            asked = request.origins_of
+            view = self._following(view, asked.order, asked.epoch)
+            order = view.order_of(Order.from_proto(rows.count, asked.order))
+            response.origins = origins(view.rows, order, asked)
         if request.explain:
             response.explanation, response.indexes[:] = rows.plan.explain()
         return response
@@ -113,7 +124,9 @@ class Worker:
 
     def _read(self, request: pb.ReadRequest) -> Batches:
         with declining(request.may_decline):
-            delivery = self.prepare(request.query, request.order, stripe=Stripe.of(request))
+            delivery = self.prepare(
+                request.query, request.order, request.epoch, request.first_step, Stripe.of(request)
+            )
         delivery.pieces.order.check_steps(request.first_step, request.stop_step)
         is_large = self._large_streams.acquire(blocking=False)
         try:
@@ -126,16 +139,26 @@ class Worker:
                 self._large_streams.release()
 
     def prepare(
-        self, query: pb.Query, order: pb.Order, stripe: Stripe | None = None, is_paged: bool = False
+        self,
+        query: pb.Query,
+        message: pb.Order,
+        epoch: int,
+        step: int,
+        stripe: Stripe | None = None,
+        is_paged: bool = False,
     ) -> Delivery:
+        """For the steps from that one on."""
         clauses = clauses_of(query)
         if not query.snapshot.partition("@")[0]:
             raise ValueError("a read must name the version and the snapshot that Plan gave")
-        table = StoredDraft(self.supplies, self.catalog.snapshot(query)[0])
-        rows = rows_of(table, clauses)
-        made = rows.summary.transformation
+        view = View(StoredDraft(self.supplies, self.catalog.snapshot(query)[0]), clauses)
+        view = self._following(view, message, epoch)
+        rows, made = view.rows, view.rows.summary.transformation
+        order = view.order_of(Order.from_proto(rows.count, message))
+        if view.table.rest and step < order.end and Cycles(order).is_in_rest(step):
+            view.table.rest.get()  # now, since it must not wait for memory under a lease
         pieces = Pieces(
-            _order(table, clauses, rows, order),
+            order,
             row_bytes=self._row_bytes(rows),
             columns=len(rows.columns.names),
             is_costly=bool(made and made.calls),
@@ -145,6 +168,9 @@ class Worker:
             row_seconds=rows.summary.row_seconds,
         )
         return Delivery(rows, pieces, running.needed_bytes(self.turns), self.shared)
+
+    def _following(self, view: View, order: pb.Order, epoch: int) -> View:
+        return following(view, order, epoch, lambda query: self.catalog.snapshot(query)[0])
 
     def _piece(self, delivery: Delivery, first: int, stop: int, epoch: int) -> Batches:
         """Each piece takes its own turn, so a long stream does not keep others waiting."""
@@ -177,12 +203,3 @@ class Worker:
             rows.plan.snapshot, ("size", steady.key), lambda: measure_row_bytes(steady)
         )
         return max(read, made.row_bytes if made else 0)
-
-
-def _order(table: StoredDraft, clauses: Clauses, rows: Rows, message: pb.Order) -> Order:
-    order = Order.from_proto(rows.count, message)
-    if order.packs_anew != any(isinstance(c, Pack) and c.seed is not None for c in clauses):
-        raise ValueError("a pack with a seed and the anew stage go together")
-    if (column := order.measured_column) is None:
-        return order
-    return replace(order, lengths=stored_lengths(table, clauses, column))

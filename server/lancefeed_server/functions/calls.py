@@ -13,7 +13,7 @@ from lancefeed_core.columns.schemas import nested_fields
 from lancefeed_core.messages import quoted, unknown
 from lancefeed_core.order.permutation import derive_key, scramble
 from lancefeed_core.query.select import Select
-from lancefeed_server.functions.errors import CallError, Crash, RowError
+from lancefeed_server.functions.errors import CallError, Crash, RowError, is_outage
 from lancefeed_server.functions.registry import Registered
 
 _STEADY_KEY = derive_key("steady")  # for seeds that are the same in every epoch
@@ -45,14 +45,28 @@ class Call:
 
     def tried(self, batch: pa.RecordBatch, seeds: np.ndarray, places: np.ndarray) -> pa.RecordBatch:
         """For a trial, which wants only the types and the time."""
-        return self(batch, seeds, places)
+        result = self(batch, seeds, places)
+        if not (name := self.valid_column):
+            return result
+        if name in (*batch.schema.names, *result.schema.names):
+            raise CallError(f"{self.label} adds {quoted(name)}: rename that column with select()")
+        return result.append_column(name, pa.repeat(True, len(result)))
+
+    @property
+    def valid_column(self) -> str | None:
+        """What is added to its results, if it is we who mask its errors."""
+        return f"{self.registered.name}_valid" if self.registered.masks_errors else None
 
     def failure(self, error: BaseException) -> Exception:
         reason = f"{type(error).__name__}: {quoted(str(error))}"
         if isinstance(error, KeyError) and self.inputs is not None:
             reason += f". It is given only its inputs, {self.inputs}"
+        if self.registered.masks_errors and is_outage(error):
+            return ConnectionError(f"{self.label} failed: {reason}")  # so that it is tried again
         kind = CallError if isinstance(error, Exception) else Crash
-        return kind(f"{self.label} failed: {reason}")
+        failure = kind(f"{self.label} failed: {reason}")
+        failure.label = self.label
+        return failure
 
     def __call__(self, batch: pa.RecordBatch, seeds: np.ndarray, places: np.ndarray) -> Any:
         """What the function itself returns."""
@@ -68,7 +82,7 @@ class Call:
             with watcher.get()(self):
                 result = self.run(batch, seeds.copy())
         except RowError as error:
-            raise CallError(f"{self.label}, row {places[error.index]}, {error}") from None
+            raise CallError(f"{self.label}, {error}").at([places[error.index]]) from None
         except BaseException as error:
             if (failure := self.failure(error)) is error:
                 raise
@@ -143,7 +157,7 @@ class Pick:
                     "before transform(), decode_image() or pack())"
                 )
 
-    def __call__(self, batch: pa.RecordBatch, *_: np.ndarray) -> pa.RecordBatch:
+    def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         self.check(batch.schema.names)
         fields = [batch.field(source).with_name(name) for name, source in self.sources.items()]
         return pa.RecordBatch.from_arrays(
@@ -158,7 +172,7 @@ class Add:
     name: str
     value: int
 
-    def __call__(self, batch: pa.RecordBatch, *_: np.ndarray) -> pa.RecordBatch:
+    def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         if self.name in batch.schema.names:
             raise ValueError(f"there is a column {quoted(self.name)} already")
         return batch.append_column(

@@ -1,8 +1,20 @@
 """How functions fail."""
 
+import re
+from collections.abc import Iterable
+
+_OF_STORAGE = re.compile(r"LanceError\(IO\)|Generic \w+ error|AWS Error|google::cloud|Azure")
+
 
 class CallError(ValueError):
     """A function has failed on the rows that it was given."""
+
+    places: tuple[int, ...] = ()  # of those that are at fault, if that is known
+    label = ""  # of the function, if it has ended its process or was ended
+
+    def at(self, places: Iterable[int]) -> "CallError":
+        self.places = tuple(map(int, places))
+        return self
 
 
 class RowError(ValueError):
@@ -19,3 +31,15 @@ class Crash(CallError):
 
 class Overdue(CallError):
     """It has been ended for taking too long."""
+
+
+def is_outage(error: BaseException | None) -> bool:
+    """Whether it is the machine that failed, and not the row. Some parsers raise a bare `OSError`
+    for bad bytes, and some clients wrap a failure of the network in an error of their own."""
+    while error is not None:
+        if isinstance(error, ConnectionError | TimeoutError | MemoryError):
+            return True
+        if isinstance(error, OSError) and (error.errno or _OF_STORAGE.search(str(error))):
+            return True
+        error = error.__cause__ or error.__context__
+    return False

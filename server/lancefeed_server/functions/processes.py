@@ -108,7 +108,9 @@ class _Process:
         except Cancelled:
             raise
         except (EOFError, OSError):
-            raise Crash(f"{line.shown[0] or 'a function'} {self._fate()}") from None
+            crash = Crash(f"{line.shown[0] or 'a function'} {self._fate()}")
+            crash.label = line.shown[0]
+            raise crash from None
         finally:
             with self._lock:
                 self._calls -= 1
@@ -135,7 +137,9 @@ class _Process:
                 raise EOFError
             if seconds > limit:
                 self._kill()
-                raise Overdue(f"{label} was ended after {limit:g} s (see --transform-seconds)")
+                overdue = Overdue(f"{label} was ended after {limit:g} s (see --transform-seconds)")
+                overdue.label = label
+                raise overdue
             try:
                 check_cancelled()
                 wanted_at = time.monotonic()

@@ -23,6 +23,7 @@ class Registered:
     inputs: tuple[str, ...] | None = None  # the only columns that it is given; None is all
     cache: bool = False
     threads: int = field(default=1, repr=False)
+    masks_errors: bool = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return find, (self.name, self.version)
@@ -44,6 +45,7 @@ def transform(
     inputs: Sequence[str] | None = None,
     cache: bool = False,
     threads: int = 1,
+    on_error: str = "raise",
 ) -> Callable[[Function], Function]:
     """Registers a function under its name, for `Feed.transform` to run on workers.
 
@@ -61,11 +63,15 @@ def transform(
             replace them. Without `inputs` it gets every selected column, and returns the whole row.
         cache: Gives a row the same seed in every epoch, and lets `--cache-dir` keep the results.
         threads: The calls at once in each process, for a function that mostly waits.
+        on_error: With "mask", a row on which it fails gets blank results, and a bool
+            `<function>_valid` is added. A failure of storage or the network is never masked.
     """
     if callable(version):
         raise TypeError("give the function a version: @lancefeed.transform(version=1)")
     if not isinstance(threads, int) or not 1 <= threads <= _MAX_THREADS:
         raise ValueError(f"threads is a number from 1 to {_MAX_THREADS}, not {threads!r}")
+    if on_error not in ("raise", "mask"):
+        raise ValueError(f"on_error is 'raise' or 'mask', not {on_error!r}")
     names = [inputs] if isinstance(inputs, str) else list(dict.fromkeys(inputs or ()))
 
     def register(function: Function) -> Function:
@@ -73,7 +79,9 @@ def transform(
         if known and known.function.__module__ != function.__module__:
             raise ValueError(f"a transform {name!r} is already in {known.function.__module__}")
         declared = None if inputs is None else tuple(names)
-        _functions[name] = Registered(name, str(version), function, declared, bool(cache), threads)
+        _functions[name] = Registered(
+            name, str(version), function, declared, bool(cache), threads, on_error == "mask"
+        )
         return function
 
     return register

@@ -1,7 +1,7 @@
 """Runs a transformation on all the worker's cores, and gives its results in order."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -12,15 +12,14 @@ import pyarrow as pa
 from lancefeed_core.arrays import Indices, ceil_div
 from lancefeed_server.cache.disk import RowFiles
 from lancefeed_server.functions.errors import CallError, Crash, Overdue
-from lancefeed_server.functions.transformation import Transformation
+from lancefeed_server.functions.transformation import Applied, Transformation
 from lancefeed_server.functions.turns import Seat, Task, Turns
 
 _MIN_TASK_BYTES, _MAX_TASK_BYTES = 4 << 20, 12 << 20
 _MAX_TASK_ROWS = 8192
 _TASK_SECONDS = 0.08  # short enough for fair turns, and long enough to hide what a turn costs
-_MAX_NAMED_ROWS = 8
 
-Results = list[pa.RecordBatch | CallError]  # only the last may be an error
+Results = list[Applied | CallError]  # only the last may be an error
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ def _task_bytes(turns: Turns) -> int:
 
 def run(
     turns: Turns, transformation: Transformation, parts: Iterable[Part]
-) -> Iterator[pa.RecordBatch]:
+) -> Generator[Applied, None, None]:
     """A `CallError` comes after all the steps before the one at fault."""
     if not transformation.calls:
         yield from (_applied(transformation, part, Seat()) for part in parts)
@@ -65,7 +64,7 @@ def run(
     pending: deque[Task] = deque()
     threads, rows = transformation.threads, _task_rows(transformation, _task_bytes(turns))
 
-    def finished(most_pending: int) -> Iterator[pa.RecordBatch]:
+    def finished(most_pending: int) -> Iterator[Applied]:
         while pending and (len(pending) > most_pending or pending[0].future.done()):
             for result in pending[0].result():
                 if isinstance(result, CallError):
@@ -107,29 +106,49 @@ def _by_steps(transformation: Transformation, part: Part, seat: Seat) -> Results
             results += _by_steps(transformation, step, seat)
             if isinstance(results[-1], CallError):
                 return results
-        if isinstance(error, Overdue):  # steps that are each in time are fine
-            return results or [Overdue(f"{error}, on {_named(part.places)}")]
-        return [error]
+        if isinstance(error, Overdue) and results:  # steps that are each in time are fine
+            return results
+        if transformation.masks(error):
+            return _by_rows(transformation, part, seat)
+        if isinstance(error, Overdue):
+            return [error.at(part.places)]
+        return [error if error.places else _blamed(transformation, part, seat, error)]
+
+
+def _blamed(transformation: Transformation, part: Part, seat: Seat, error: CallError) -> CallError:
+    """With its row, if one fails by itself."""
+    if len(part) == 1:
+        return error.at(part.places)
+    for half in (part[0 : len(part) // 2], part[len(part) // 2 : len(part)]):
+        try:
+            _applied(transformation, half, seat)
+        except CallError as again:
+            return _blamed(transformation, half, seat, again)
+    return error
 
 
 def _by_rows(transformation: Transformation, part: Part, seat: Seat) -> Results:
     """If no row crashes by itself, the crash was another call's, or came of too many rows."""
     results: Results = []
     for row in range(len(part)):
-        try:
-            results.append(_applied(transformation, part[row : row + 1], seat))
-        except CallError as error:
-            named = CallError(f"{error}, on row {part.places[row]}")
-            named.__cause__ = error.__cause__
-            return [*results, named if isinstance(error, Crash | Overdue) else error]
+        results.append(_alone(transformation, part[row : row + 1], seat))
+        if isinstance(results[-1], CallError):
+            break
     return results
 
 
-def _applied(transformation: Transformation, part: Part, seat: Seat) -> pa.RecordBatch:
-    return seat.run(transformation.apply, part.batch, part.seeds, part.places)
+def _alone(transformation: Transformation, row: Part, seat: Seat) -> Applied | CallError:
+    fatal: list[CallError] = []
+    while True:
+        try:
+            return _applied(transformation, row, seat, fatal)
+        except CallError as error:
+            if not transformation.masks(error) or any(each.label == error.label for each in fatal):
+                return error.at(row.places)
+            fatal.append(error)
 
 
-def _named(places: Indices) -> str:
-    listed = ", ".join(map(str, places[:_MAX_NAMED_ROWS]))
-    more = f" and {len(places) - _MAX_NAMED_ROWS:,} more" if places[_MAX_NAMED_ROWS:].size else ""
-    return f"rows {listed}{more}" if places[1:].size else f"row {listed}"
+def _applied(
+    transformation: Transformation, part: Part, seat: Seat, fatal: Sequence[CallError] = ()
+) -> Applied:
+    return seat.run(transformation.apply, part.batch, part.seeds, part.places, fatal)

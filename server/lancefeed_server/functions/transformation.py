@@ -7,17 +7,19 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
 from operator import methodcaller
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from lancefeed_core.arrays import ceil_div
 from lancefeed_core.columns.schemas import Columns, batch_bytes
+from lancefeed_core.contexts import holding
 from lancefeed_server.cache.disk import RowFiles
 from lancefeed_server.functions.calls import Add, Call, Pick, Work
 from lancefeed_server.functions.errors import CallError, Overdue
 from lancefeed_server.functions.line import pickled
+from lancefeed_server.functions.masking import Fault, faults, masked
 from lancefeed_server.functions.turns import Seat, Task, Turns
 
 _MAX_OVERDUE_TRIALS = 3
@@ -33,6 +35,29 @@ class Step:
     names: list[str]  # of the whole row after it
     made: frozenset[str]  # those that are known not to hold what went in under that name
     touched: frozenset[str]  # those that may not
+
+    def apply(
+        self,
+        batch: pa.RecordBatch,
+        seeds: np.ndarray,
+        places: np.ndarray,
+        fatal: Sequence[CallError],
+    ) -> pa.RecordBatch:
+        if not isinstance(work := self.work, Call):
+            return work(batch)
+        if work.valid_column:
+            own = next((error for error in fatal if error.label == work.label), None)
+            result = masked(work, self.returned, batch, seeds, places, own)
+        else:
+            result = work.conformed(work(batch, seeds, places), self.returned)
+        result = work.merged(batch, result)
+        there = set(result.schema.names)
+        return result.select([name for name in self.names if name in there])
+
+
+class Applied(NamedTuple):
+    batch: pa.RecordBatch
+    masked: list[tuple[int, str]]  # the place and the fault of each row that is blank
 
 
 @dataclass(frozen=True)
@@ -92,18 +117,23 @@ class Transformation:
         return max((call.registered.threads for call in self.calls), default=1)
 
     def apply(
-        self, rows: pa.RecordBatch | RowFiles, seeds: np.ndarray, places: np.ndarray
-    ) -> pa.RecordBatch:
+        self,
+        rows: pa.RecordBatch | RowFiles,
+        seeds: np.ndarray,
+        places: np.ndarray,
+        fatal: Sequence[CallError] = (),
+    ) -> Applied:
+        """A function that has caused one of the `fatal` errors is not called again."""
         batch = rows.read() if isinstance(rows, RowFiles) else rows
         batch = self.inputs.to_typed(batch.select(self.inputs.names))
-        for step in self.steps:
-            work, result = step.work, step.work(batch, seeds, places)
-            if isinstance(work, Call):
-                result = work.merged(batch, work.conformed(result, step.returned))
-                there = set(result.schema.names)
-                result = result.select([name for name in step.names if name in there])
-            batch = result
-        return self.outputs.to_wire(batch)
+        found: list[Fault] = []
+        with holding(faults, found):
+            for step in self.steps:
+                batch = step.apply(batch, seeds, places, fatal)
+        return Applied(self.outputs.to_wire(batch), [(int(places[at]), why) for at, why in found])
+
+    def masks(self, error: CallError) -> bool:
+        return any(call.valid_column and call.label == error.label for call in self.calls)
 
 
 @lru_cache(_REMEMBERED)

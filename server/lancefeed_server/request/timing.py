@@ -1,7 +1,8 @@
-"""Where the time of a read goes, for the client that waits for it."""
+"""What a read reports to the client that waits for it: where its time goes, and its bad rows."""
 
 import time
-from collections.abc import Generator, Iterator
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from contextvars import ContextVar
 from typing import TypeVar
@@ -9,6 +10,8 @@ from typing import TypeVar
 from lancefeed_core.contexts import contextmanager
 
 Item = TypeVar("Item")
+_MAX_MASKED, _MASKED_AT_ONCE = 1 << 18, 1024
+_MAX_REASON_CHARACTERS = 300
 
 
 class Clock:
@@ -16,6 +19,7 @@ class Clock:
 
     def __init__(self) -> None:
         self._state: tuple[dict[str, float], str | None, float] = {}, None, 0.0
+        self.masked: deque[tuple[int, str]] = deque(maxlen=_MAX_MASKED)  # and not yet reported
 
     @property
     def seconds(self) -> dict[str, float]:
@@ -25,6 +29,9 @@ class Clock:
             return seconds
         return seconds | {cause: seconds.get(cause, 0) + time.perf_counter() - since}
 
+    def take_masked(self) -> list[tuple[int, str]]:
+        return [self.masked.popleft() for _ in range(min(_MASKED_AT_ONCE, len(self.masked)))]
+
     def switch(self, cause: str | None) -> str | None:
         """Gives the cause that was running."""
         before = self._state[1]
@@ -33,6 +40,10 @@ class Clock:
 
 
 _clock: ContextVar[Clock | None] = ContextVar("clock", default=None)
+
+
+def current_clock() -> Clock:
+    return _clock.get() or Clock()
 
 
 def timed(items: Generator[Item, None, None], clock: Clock) -> Generator[Item, None, None]:
@@ -53,9 +64,14 @@ def timed(items: Generator[Item, None, None], clock: Clock) -> Generator[Item, N
 
 @contextmanager
 def spent_on(cause: str) -> Iterator[None]:
-    clock = _clock.get() or Clock()
+    clock = current_clock()
     before = clock.switch(cause)
     try:
         yield
     finally:
         clock.switch(before)
+
+
+def note_masked(ids: Iterable[int], reasons: Iterable[str]) -> None:
+    short = (reason[:_MAX_REASON_CHARACTERS] for reason in reasons)
+    current_clock().masked.extend(zip(map(int, ids), short, strict=True))

@@ -17,6 +17,7 @@ from lancefeed_server.rows.context import ContextDraft
 from lancefeed_server.rows.draft import Draft
 from lancefeed_server.rows.functions import FunctionsDraft
 from lancefeed_server.rows.lengths import Lengths, lengths_of
+from lancefeed_server.rows.measures import Measures
 from lancefeed_server.rows.packed import PackDraft
 from lancefeed_server.rows.rows import Rows
 from lancefeed_server.rows.stored import StoredDraft
@@ -30,17 +31,31 @@ def rows_of(table: StoredDraft, clauses: Clauses) -> Rows:
 
 def stored_lengths(table: StoredDraft, clauses: Clauses, column: str) -> Lengths:
     """Of the stored rows that the query keeps."""
-    draft = _folded(table, clauses)
-    draft = draft.before if isinstance(draft, FunctionsDraft) else draft
-    draft = draft.centres if isinstance(draft, ContextDraft) else draft
-    if not isinstance(draft, StoredDraft):
+    if not isinstance(draft := numbered(table, clauses), StoredDraft):
         raise ValueError("packed sequences have one length, so they need no bucket_by")
     return lengths_of(draft, column)
 
 
+def measures_of(table: StoredDraft, clauses: Clauses, rows: Rows) -> Measures:
+    if not any(clause.is_measure for clause in clauses):
+        return Measures()
+    if isinstance(draft := numbered(table, clauses), StoredDraft):
+        return Measures.of_stored(draft)
+    return Measures.of_packed(clauses, rows.count)
+
+
+def numbered(table: StoredDraft, clauses: Clauses) -> StoredDraft | PackDraft:
+    """What gives the query's rows their numbers."""
+    draft = _folded(table, clauses)
+    draft = draft.before if isinstance(draft, FunctionsDraft) else draft
+    draft = draft.centres if isinstance(draft, ContextDraft) else draft
+    assert isinstance(draft, StoredDraft | PackDraft)
+    return draft
+
+
 def _folded(table: StoredDraft, clauses: Clauses) -> Draft:
     def wrapped(before: Draft, clause: Clause) -> Draft:
-        if clause.is_filter:
+        if clause.goes_to_storage:
             return before.filtered(clause, {})
         match before, clause:
             case StoredDraft() as stored, Select() as select:

@@ -122,9 +122,12 @@ class Cached(Rows):
             if first < stop:
                 yield _rows_at(batch, own[first:stop] - done)
             done += len(batch)
-        if kept:
+        if kept and all(map(self._may_keep, kept)):
             whole = pa.concat_batches(kept) if kept[1:] else kept[0]
             self.cache.put(table, block, memoryview(whole.serialize()))
+
+    def _may_keep(self, batch: pa.RecordBatch) -> bool:
+        return True
 
     def _check_still_stored(self, table: str, numbers: Indices) -> None:
         snapshot = self.plan.snapshot

@@ -81,6 +81,12 @@ class _Kept(Cached):
         except CallError as error:  # here rows are in the table's order, so no step is known yet
             raise ValueError(str(error)) from error.__cause__
 
+    def _may_keep(self, batch: pa.RecordBatch) -> bool:
+        """Not a masked row, which must be reported again, and may work next time."""
+        assert isinstance(self.inner, Transformed)
+        flags = {call.valid_column for call in self.inner.transformation.calls}
+        return all(batch[name].false_count == 0 for name in flags & {*batch.schema.names})
+
 
 def _reading_ranges(draft: StoredDraft, works: list[Work]) -> tuple[StoredDraft, list[Work]]:
     """Has a decoder open blobs itself, where it can and nothing has used them before it."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import starmap
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ from lancefeed_core.columns.schemas import LENGTH_OF_KEY, is_list
 from lancefeed_core.messages import quoted
 from lancefeed_core.query.select import quote_name
 from lancefeed_server.cache.disk import key_of
-from lancefeed_server.rows.rows import Rows, Wanted, batch_rows_for, whole_column
+from lancefeed_server.rows.rows import Rows, Wanted, batch_rows_for, named, whole_column
 from lancefeed_server.rows.stored import StoredDraft
 from lancefeed_server.storage.plan import Output
 
@@ -28,22 +29,23 @@ class Lengths:
     key: str  # equal for the same lengths
     rows: Rows = field(compare=False)
     kept: np.ndarray | None = field(compare=False)
+    is_lenient: bool = False  # a value that is no length counts as 0
 
     def __call__(self, numbers: Indices) -> Indices:
         if self.kept is not None:
             return self.kept[numbers].astype(np.int64)
+        if not len(numbers):
+            return numbers
         distinct, places = distinct_and_places(numbers)
-        batches = (
-            self.rows.read(Wanted(distinct, batch_rows_for(self.rows))) if len(distinct) else ()
-        )
-        return np.concatenate([distinct[:0], *(self._checked(batch[0]) for batch in batches)])[
-            places
-        ]
+        parts, done = [], 0
+        for batch in self.rows.read(Wanted(distinct, batch_rows_for(self.rows))):
+            parts.append(self._checked(distinct[done : (done := done + len(batch))], batch[0]))
+        return np.concatenate(parts)[places]
 
     def parts(self) -> Iterator[Indices]:
         """All of them, in order."""
         if self.kept is None:
-            yield from (self._checked(column) for _, column in whole_column(self.rows))
+            yield from starmap(self._checked, whole_column(self.rows))
             return
         for first in range(0, len(self.kept), _PART_ROWS):
             yield self.kept[first : first + _PART_ROWS].astype(np.int64)
@@ -53,23 +55,28 @@ class Lengths:
         parts = (part.astype(np.min_scalar_type(part.max(initial=0))) for part in self.parts())
         return np.concatenate([np.zeros(0, np.uint8), *parts])
 
-    def _checked(self, column: pa.Array) -> Indices:
+    def _checked(self, numbers: Indices, column: pa.Array) -> Indices:
         name = self.rows.columns.names[0]
         found = lengths_in(name, column)
         if len(found) and not 0 <= found.min() <= found.max() <= _MAX_LENGTH:
-            raise ValueError(f"column {quoted(name)} has a value that is not a length")
+            is_wrong = (found < 0) | (found > _MAX_LENGTH)
+            if not self.is_lenient:
+                row = named(self.rows, numbers[is_wrong][:1])
+                raise ValueError(
+                    f"column {quoted(name)} has a value that is not a length, at {row}"
+                )
+            found[is_wrong] = 0
         return found
 
 
-def lengths_of(draft: StoredDraft, column: str) -> Lengths:
+def lengths_of(draft: StoredDraft, column: str, is_lenient: bool = False) -> Lengths:
     """Of a column as it is stored or selected."""
     results, own = draft.supplies.results, draft.narrowed([column])
     rows = own.rows()
-    path = rows.plan.query.outputs[column].path
-    for stored in draft.snapshot.storage_schema:
-        if len(path) == 1 and (stored.metadata or {}).get(LENGTH_OF_KEY) == path[0].encode():
-            rows = own.column(column, Output(quote_name(stored.name), (stored.name,)))
-    kind, unkept = rows.columns.wire.types[0], Lengths(key_of("lengths", rows.key), rows, None)
+    if stored := length_column(draft, rows.plan.query.outputs[column]):
+        rows = own.columns({column: stored})
+    unkept = Lengths(key_of("lengths", rows.key, is_lenient), rows, None, is_lenient)
+    kind = rows.columns.wire.types[0]
     if not (pa.types.is_integer(kind) or is_list(kind)):
         lengths_in(column, pa.nulls(0, kind))  # refuses the type, even with no rows
     # Without a column of lengths, reading one again means reading its whole list.
@@ -78,6 +85,14 @@ def lengths_of(draft: StoredDraft, column: str) -> Lengths:
         return unkept
     (kept,) = results.arrays(unkept.key, 8 * rows.count, lambda: [unkept.whole()])
     return replace(unkept, kept=kept)
+
+
+def length_column(draft: StoredDraft, output: Output) -> Output | None:
+    """The one that `import` has marked as holding its lengths."""
+    for stored in draft.snapshot.storage_schema if len(output.path) == 1 else ():
+        if (stored.metadata or {}).get(LENGTH_OF_KEY) == output.path[0].encode():
+            return Output(quote_name(stored.name), (stored.name,))
+    return None
 
 
 def lengths_in(name: str, column: pa.Array) -> Indices:

@@ -1,10 +1,10 @@
 """`pack`: rows that are sequences, cut from lists."""
 
 import json
-from collections.abc import Hashable, Iterator, MutableMapping
+from collections.abc import Callable, Hashable, Iterator, MutableMapping
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from itertools import repeat
 from typing import NamedTuple
 
@@ -16,14 +16,17 @@ from lancefeed_core import packing
 from lancefeed_core.arrays import Indices, groups, ranges, running_total
 from lancefeed_core.columns.schemas import Columns, is_list
 from lancefeed_core.messages import quoted
+from lancefeed_core.order.anew import PACKING_STRIDE
 from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.pack import Pack
 from lancefeed_core.repacking import Repacked
 from lancefeed_server.cache.disk import key_of
 from lancefeed_server.request import progress
+from lancefeed_server.request.timing import note_masked
 from lancefeed_server.rows.draft import Draft, Renamed
 from lancefeed_server.rows.lengths import Lengths, lengths_in, lengths_of
-from lancefeed_server.rows.rows import Rows, Summary, Wanted
+from lancefeed_server.rows.rest import Rest, RestOfPack
+from lancefeed_server.rows.rows import Rows, Summary, Wanted, ids_of, named
 from lancefeed_server.rows.stored import StoredDraft
 from lancefeed_server.storage.sizes import spread_over
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
@@ -83,7 +86,7 @@ def indexed(documents: Rows, lengths: Lengths, clause: Pack) -> list[Indices]:
 
     def parts() -> Iterator[Indices]:
         for numbers, part in _in_packing_order(lengths, clause):
-            if not clause.marks:
+            if not (clause.marks or clause.masks_errors):
                 _check_empty_ones(documents, np.sort(numbers[part == 0]), clause)
             sizes = part + clause.marks
             overlong = np.flatnonzero(sizes > clause.length) if clause.whole else sizes[:0]
@@ -97,7 +100,7 @@ def indexed(documents: Rows, lengths: Lengths, clause: Pack) -> list[Indices]:
     if first_overlong and clause.overlong == pb.Pack.REFUSE:
         number, size = first_overlong[0]
         raise ValueError(
-            f"row {documents.places(np.array([number]))[0]} has {size:,} items, which do not fit a "
+            f"{named(documents, [number])} has {size:,} items, which do not fit a "
             f"sequence of {clause.length:,} whole, as do {totals[1] - 1:,} more rows: "
             'pass overlong="split", "truncate" or "drop"'
         )
@@ -149,14 +152,15 @@ class PackDraft(Draft):
     clause: Pack
 
     def filtered(self, clause: Clause, renamed: Renamed) -> Draft:
-        raise TypeError("a pack is never followed by a filter")
+        assert not clause.is_filter  # only a class that all the rows have can follow it
+        return self
 
-    def rows(self) -> Rows:
+    def rows(self) -> "Packed":
         clause, supplies = self.clause, self.before.supplies
         documents = self.before.narrowed(clause.columns).rows()
         packed_columns(documents.columns, clause)  # these two refuse a mistake before the long scan
         special_items(documents.columns, clause)
-        lengths = lengths_of(self.before, clause.measured_column)
+        lengths = lengths_of(self.before, clause.measured_column, clause.masks_errors)
         if pa.types.is_floating(lengths.rows.columns.wire.types[0]):
             name = quoted(clause.measured_column)
             raise ValueError(f"lengths must be integers, and {name} is not")
@@ -169,8 +173,8 @@ class PackDraft(Draft):
             self.before.snapshot, (clause, index_key), lambda: doubts(documents, clause, totals)
         )
         summary = Summary(tuple(warnings), totals.items - totals.lost)
-        groups = supplies.results.groups_of(index_key)
-        return Packed(documents, clause, lengths, index, groups, summary)
+        groups = partial(supplies.results.groups_of, index_key)
+        return Packed(documents, clause, lengths, index, groups, summary, self.before.rest)
 
 
 class Packed(Rows):
@@ -180,17 +184,18 @@ class Packed(Rows):
         clause: Pack,
         lengths: Lengths,
         index: Indices,
-        groups: MutableMapping[Hashable, packing.Group],
+        groups: Callable[[str], MutableMapping[Hashable, packing.Group]],
         summary: Summary,
+        rest: Rest | None,
     ) -> None:
         self.inner, self.clause, self.lengths, self.index = documents, clause, lengths, index
-        self._groups, self._summary = groups, summary
+        self._groups, self._summary, self._rest = groups, summary, rest
         self._columns = packed_columns(documents.columns, clause)
         self.specials = special_items(documents.columns, clause)
 
     @property
     def key(self) -> str:
-        return key_of(self.clause, self.inner.key, self.lengths.key)
+        return key_of(self.clause, self.inner.key, self.lengths.key, self._rest and self._rest.key)
 
     @property
     def summary(self) -> Summary:
@@ -210,7 +215,7 @@ class Packed(Rows):
 
     @property
     def recur(self) -> bool:
-        return self.clause.seed is None
+        return self.clause.seed is None and not self._rest
 
     def places(self, numbers: Indices) -> Indices:
         return numbers
@@ -219,32 +224,42 @@ class Packed(Rows):
         return 2 * count * self.clause.length <= _PART_TOKENS  # their documents are read at once
 
     def origins(self, numbers: Indices) -> tuple[Indices, Indices]:
-        found = self._segments(numbers)
+        found = self.segments(numbers)
         return found.sequences, self.inner.places(found.documents)
 
     def read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
         numbers, batch_rows = wanted.numbers, wanted.batch_rows
         most = max(1, _PART_TOKENS // self.clause.length)
         for first in range(0, len(numbers), most):
-            found = self._segments(numbers[first : first + most])
+            found = self.segments(numbers[first : first + most])
             # A sequence may hold the ends of huge documents, each of which is read whole.
             is_new = np.diff(found.documents, prepend=-1) != 0
             held = np.bincount(found.sequences, found.lengths * is_new).cumsum()
             for _, part in groups((held // _PART_TOKENS).astype(np.int64)[found.sequences]):
                 yield from self._sequences(found[part], batch_rows)
 
-    def _segments(self, numbers: Indices) -> packing.Segments:
-        known = self.inner.count, self.lengths, self._groups
-        return self.clause.packing.segments(self.index, numbers, *known)
+    def segments(self, numbers: Indices) -> packing.Segments:
+        is_whole, parts = numbers % PACKING_STRIDE < self.count, []
+        if len(own := np.flatnonzero(is_whole)):
+            known = self.inner.count, self.lengths, self._groups("")
+            found = self.clause.packing.segments(self.index, numbers[own], *known)
+            if is_whole.all():
+                return found
+            parts.append(replace(found, sequences=own[found.sequences]))
+        rest = self._rest and self._rest.get()
+        assert self._rest and isinstance(rest, RestOfPack)
+        own = np.flatnonzero(~is_whole)
+        found = rest.remnants.segments(numbers[own] - self.count, self._groups(self._rest.key))
+        return packing.Segments.joined([*parts, replace(found, sequences=own[found.sequences])])
 
     def _sequences(self, found: packing.Segments, batch_rows: int) -> Iterator[pa.RecordBatch]:
         documents, firsts, holders = np.unique(found.documents, True, True)
         lengths, bos = found.lengths[firsts], bool(self.clause.bos)
-        values = self._values(documents, lengths)
+        values, is_bad = self._values(documents, lengths)
         firsts = running_total(lengths)[holders] + found.starts - bos
         is_cut_to_fit = self.clause.overlong == pb.Pack.TRUNCATE and self.clause.whole
         has_eos = (found.starts + found.sizes > found.lengths + bos) | is_cut_to_fit
-        marks = (found.starts == 0) & bos, has_eos & bool(self.clause.eos)
+        marks = (found.starts == 0) & bos, has_eos & bool(self.clause.eos), is_bad[holders]
         owners = found.sequences - found.sequences[0]
         for _, part in groups(owners // batch_rows):
             own = owners[part] % batch_rows, firsts[part], found.sizes[part]
@@ -258,12 +273,15 @@ class Packed(Rows):
         sizes: Indices,
         has_bos: np.ndarray,
         has_eos: np.ndarray,
+        is_bad: np.ndarray,
     ) -> pa.RecordBatch:
         """Each sequence's padding is one more segment, so that everything is a run."""
         length, eos_at = self.clause.length, len(values[0]) - 2
         counts = np.bincount(owners)
         ends = counts.cumsum()
-        ids = np.insert(ranges(np.ones_like(counts), counts), ends, 0).astype(np.int32)
+        good = running_total(~is_bad)
+        ids = (good[1:] - np.repeat(good[ends - counts], counts)) * ~is_bad
+        ids = np.insert(ids, ends, 0).astype(np.int32)
         sizes = np.insert(sizes, ends, length - np.bincount(owners, sizes).astype(np.int64))
         starts = running_total(sizes)
         segment_ids = np.repeat(ids, sizes)
@@ -284,37 +302,57 @@ class Packed(Rows):
         lists = [pa.FixedSizeListArray.from_arrays(each, length) for each in flat]
         return pa.RecordBatch.from_arrays(lists, schema=self.columns.wire)
 
-    def _values(self, documents: Indices, lengths: Indices) -> list[pa.Array]:
-        """For each column, the documents' items end to end, and then the special ones."""
+    def _values(self, documents: Indices, lengths: Indices) -> tuple[list[pa.Array], np.ndarray]:
+        """For each column, the documents' items end to end, and then the special ones; and which
+        documents are to be padding."""
         parts: list[list[pa.Array]] = [[] for _ in self.specials]
-        done = 0
+        done, is_bad = 0, np.zeros(len(documents), bool)
         for batch in self.inner.read(Wanted(documents, _DOCUMENT_BATCH_ROWS)):
             part, done = slice(done, done + len(batch)), done + len(batch)
-            for name, column, own in zip(batch.schema.names, batch.columns, parts, strict=True):
-                self._check_lengths(name, column, documents[part], lengths[part])
-                own.append(column.flatten())
-        return [
-            pa.concat_arrays([*own, end]) for own, end in zip(parts, self.specials, strict=True)
-        ]
+            is_bad[part] = _bad_ones(self.inner, self.clause, batch, documents[part], lengths[part])
+            for column, own in zip(batch.columns, parts, strict=True):
+                own.append(_items(column, lengths[part], is_bad[part]))
+        ends = zip(parts, self.specials, strict=True)
+        return [pa.concat_arrays([*own, end]) for own, end in ends], is_bad
 
-    def _check_lengths(
-        self, name: str, column: pa.Array, numbers: Indices, planned: Indices
-    ) -> None:
+
+def _items(column: pa.Array, planned: Indices, is_bad: np.ndarray) -> pa.Array:
+    """A bad list has as many nulls as it was planned to have items."""
+    if not is_bad.any():
+        return column.flatten()
+    places = ranges(running_total(lengths_in("", column))[:-1], planned)
+    return column.flatten().take(pa.array(places, mask=np.repeat(is_bad, planned)))
+
+
+def _bad_ones(
+    documents: Rows, clause: Pack, batch: pa.RecordBatch, numbers: Indices, planned: Indices
+) -> np.ndarray:
+    """It raises unless they are to be masked. Without that, a null is for `fill_null` to see."""
+    faults: dict[int, str] = {}
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
         found = lengths_in(name, column)
-        for index in np.flatnonzero(found != planned)[:1]:
-            witness = self.clause.measured_column
-            raise ValueError(
-                f"row {self.inner.places(numbers)[index]} has {found[index]} items in column "
-                f"{quoted(name)}, but {planned[index]} by column {quoted(witness)}"
+        if clause.masks_errors and (items := column.flatten()).null_count:
+            nulls = np.flatnonzero(items.is_null().to_numpy(zero_copy_only=False))
+            for row in np.unique(running_total(found).searchsorted(nulls, "right") - 1).tolist():
+                faults[row] = f"has a null in column {quoted(name)}"
+        for row in np.flatnonzero(found != planned).tolist():
+            faults[row] = (
+                f"has {found[row]} items in column {quoted(name)}, but {planned[row]} by column "
+                f"{quoted(clause.measured_column)}"
             )
+    is_bad, rows = np.zeros(len(batch), bool), list(faults)
+    if rows and not clause.masks_errors:
+        remedy = 'To go on without it, pass on_error="mask" to pack()'
+        raise ValueError(f"{named(documents, numbers[rows[:1]])} {faults[rows[0]]}. {remedy}")
+    if rows:
+        is_bad[rows] = True
+        note_masked(ids_of(documents, numbers[rows])[1], [f"it {faults[row]}" for row in rows])
+    return is_bad
 
 
 def _check_empty_ones(documents: Rows, empty: Indices, clause: Pack) -> None:
     """No sequence will read a document that is said to be empty, so it is checked now."""
+    done = 0
     for batch in documents.read(Wanted(empty, _DOCUMENT_BATCH_ROWS)) if len(empty) else ():
-        for name, column in zip(batch.schema.names, batch.columns, strict=True):
-            if lengths_in(name, column).any():
-                witness = quoted(clause.measured_column)
-                raise ValueError(
-                    f"a row has items in column {quoted(name)}, but 0 by column {witness}"
-                )
+        numbers = empty[done : (done := done + len(batch))]
+        _bad_ones(documents, clause, batch, numbers, np.zeros_like(numbers))

@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lancefeed_core.arrays import Indices
+from lancefeed_core.arrays import Indices, distinct_and_places
 from lancefeed_core.columns.schemas import Columns
+from lancefeed_core.messages import listed_ids
 from lancefeed_server.cache.disk import RowFiles
 from lancefeed_server.functions.transformation import Transformation
 from lancefeed_server.request import progress
+from lancefeed_server.storage.lance_errors import reading
 from lancefeed_server.storage.plan import Plan
+from lancefeed_server.storage.row_ids import row_ids
 
 _PART_ROWS = 1 << 18
 _WIDE_BATCH_ROWS = 2048
@@ -130,16 +133,34 @@ class Rows(ABC):
         return self.inner.origins(numbers)
 
 
+def ids_of(rows: Rows, numbers: Indices) -> tuple[Indices, Indices]:
+    """As `origins`, with ids in place of offsets."""
+    (owners, offsets), snapshot = rows.origins(numbers), rows.plan.snapshot
+    distinct, places = distinct_and_places(offsets)
+    with reading(snapshot.label):
+        return owners, row_ids(snapshot, distinct)[places]
+
+
+def named(rows: Rows, numbers: Indices | list[int]) -> str:
+    """For a message."""
+    ids = ids_of(rows, np.array(numbers, np.int64))[1]
+    return f"{listed_ids(ids.tolist())} of {rows.plan.snapshot.label}"
+
+
 def batch_rows_for(rows: Rows) -> int:
     """For reading one column."""
     return _PART_ROWS if pa.types.is_primitive(rows.columns.wire.types[0]) else _WIDE_BATCH_ROWS
 
 
-def whole_column(rows: Rows) -> Iterator[tuple[Indices, pa.Array]]:
-    """The numbers and the first column of all the rows, a part at a time."""
+def whole_table(rows: Rows) -> Iterator[tuple[Indices, pa.RecordBatch]]:
+    """The numbers and the values of all the rows, a part at a time."""
     for first in range(0, rows.count, _PART_ROWS):
         numbers, done = np.arange(first, min(rows.count, first + _PART_ROWS)), 0
         for batch in rows.read(Wanted(numbers, batch_rows_for(rows))):
-            yield numbers[done : done + len(batch)], batch[0]
+            yield numbers[done : done + len(batch)], batch
             done += len(batch)
             progress.report((first + done) / rows.count)
+
+
+def whole_column(rows: Rows) -> Iterator[tuple[Indices, pa.Array]]:
+    return ((numbers, batch[0]) for numbers, batch in whole_table(rows))

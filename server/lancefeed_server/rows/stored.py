@@ -14,6 +14,7 @@ from lancefeed_core.query.select import Select
 from lancefeed_server.rows.arranged import Arranged
 from lancefeed_server.rows.cached import Cached
 from lancefeed_server.rows.draft import Draft, Renamed
+from lancefeed_server.rows.rest import Rest
 from lancefeed_server.rows.rows import Rows, Summary, Wanted
 from lancefeed_server.rows.sample import sampled
 from lancefeed_server.rows.supplies import Supplies
@@ -64,6 +65,10 @@ class Stored(Rows):
         """The other way round, for ascending places of these rows."""
         return self._selection.numbers(places) if self._selection else places
 
+    @property
+    def selection(self) -> Selection | None:
+        return self._selection
+
     def origins(self, numbers: Indices) -> tuple[Indices, Indices]:
         return np.arange(len(numbers)), self.places(numbers)
 
@@ -78,6 +83,7 @@ class StoredDraft(Draft):
     clauses: tuple[Clause | Renaming, ...] = ()
     # Columns that hold the rows' ids, each in place of a stored blob that is read by range.
     by_range: tuple[tuple[str, str], ...] = ()
+    rest: Rest | None = None  # of an epoch that began on other rows
 
     def selected(self, clause: Select) -> "StoredDraft":
         return replace(self, clauses=(*self.clauses, clause))
@@ -118,10 +124,12 @@ class StoredDraft(Draft):
 
         return self.supplies.plans.get((self.snapshot, self.clauses, self.by_range), made)
 
-    def column(self, name: str, output: Output) -> Stored:
-        """One stored value of each of these rows, whatever its name has been made to mean."""
+    def columns(self, outputs: dict[str, Output]) -> Stored:
+        """Stored values of each of these rows, whatever their names have been made to mean."""
         filters = self.plan().query.filters
-        return Stored(self._plan_of(Query(filters, {name: output})), self._selection(filters))
+        if not any(self.snapshot.mentioned_in(each.sql) for each in outputs.values()):
+            outputs = outputs | {"_rowid": Output("_rowid")}  # Lance reads no constant by itself
+        return Stored(self._plan_of(Query(filters, outputs)), self._selection(filters))
 
     def _plan_of(self, query: Query) -> Plan:
         return Plan.of(self.snapshot, query, self.supplies.allow_outside)

@@ -1,19 +1,22 @@
 """Rows that functions make of other rows."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
+from lancefeed_core.arrays import Indices
 from lancefeed_core.columns.schemas import Columns, batch_bytes
 from lancefeed_core.order.permutation import scramble
 from lancefeed_server.cache.disk import Gone, RowFiles, key_of
+from lancefeed_server.functions.errors import CallError
 from lancefeed_server.functions.running import Part, run
 from lancefeed_server.functions.transformation import Transformation
 from lancefeed_server.functions.turns import Turns
-from lancefeed_server.rows.rows import Rows, Summary, Wanted
+from lancefeed_server.request.timing import note_masked
+from lancefeed_server.rows.rows import Rows, Summary, Wanted, ids_of, named
 from lancefeed_server.storage.sizes import spread_over
 
 _SAMPLE_PARTS = 2
@@ -76,7 +79,22 @@ class Transformed(Rows):
                 yield Part(batch, seeds[rows], places[rows], wanted.step_starts - done)
                 done = rows.stop
 
-        return run(self.turns, self.transformation, parts())
+        def numbers_at(own: Sequence[int]) -> Indices:
+            order = np.argsort(places)
+            return wanted.numbers[order[places.searchsorted(own, sorter=order)]]
+
+        try:
+            with closing(run(self.turns, self.transformation, parts())) as results:
+                for batch, masked in results:
+                    if masked:
+                        owners, ids = ids_of(self, numbers_at([place for place, _ in masked]))
+                        note_masked(ids, [masked[owner][1] for owner in owners])
+                    yield batch
+        except CallError as error:
+            where = (
+                named(self, numbers_at(error.places)) if error.places else self.plan.snapshot.label
+            )
+            raise type(error)(f"{error} (in {where})") from error.__cause__
 
 
 def samples(rows: Rows) -> Iterator[pa.RecordBatch]:

@@ -148,7 +148,7 @@ class Servicer:
                 for message in frames.Encoder(request.compression).messages(map(counted, batches)):
                     metrics.of_job(metrics.SENT_BYTES, caller, label()).inc(sum(map(len, message)))
                     with stream.sending:
-                        if request.reports and stream.is_report_due:
+                        while request.reports and stream.is_report_due:
                             stream.report()
                         stream.send_message(message)
 

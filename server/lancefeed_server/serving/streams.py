@@ -26,12 +26,12 @@ class Stream:
 
     @property
     def is_report_due(self) -> bool:
-        return time.monotonic() - self.reported_at > _REPORT_SECONDS
+        return bool(self.clock.masked) or time.monotonic() - self.reported_at > _REPORT_SECONDS
 
     def report(self) -> None:
         """Call it while `sending`."""
+        self.send_report(seconds.encode(self.clock.seconds, masked=self.clock.take_masked()))
         self.reported_at = time.monotonic()
-        self.send_report(seconds.encode(self.clock.seconds))
 
 
 class Reports:

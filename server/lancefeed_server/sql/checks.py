@@ -42,6 +42,9 @@ def checked(sql: str, definition: Callable[[str], str | None]) -> str:
         _check_token(token, text, after)
         if _is_column(token, text, before, after) and (meaning := definition(token.text)):
             text, expanded = meaning, True
+        # Lance would turn some others into AND and OR, which also run the branches not taken.
+        if token.token_type == TokenType.CASE and after and after.token_type == TokenType.WHEN:
+            text += " true"
         # A space keeps a prefix such as E'...' from changing where Lance ends the string.
         if before and (token.start > before.end + 1 or text[0] == "'"):
             text = " " + text

@@ -10,6 +10,7 @@ from sqlglot.tokens import Token, TokenType
 
 MAX_DEPTH = 128
 MAX_CONDITIONS = 5_000
+MAX_CONDITIONS_IN_CALLS = 400  # planning those takes far more than linear time
 MAX_LIST_ITEMS = 200_000
 MAX_GROWTH = 2_000  # how many times its inputs' size a value may be
 _LITERAL_CHARACTERS_PER_INPUT = 64
@@ -20,7 +21,8 @@ _CLOSERS = {
     TokenType.L_BRACE: TokenType.R_BRACE,
     TokenType.CASE: TokenType.END,
 }
-_BRANCHES = {TokenType.AND, TokenType.OR, TokenType.WHEN, TokenType.THEN, TokenType.ELSE}
+_JUNCTIONS = {TokenType.AND, TokenType.OR}
+_BRANCHES = {*_JUNCTIONS, TokenType.WHEN, TokenType.THEN, TokenType.ELSE}
 _STATEMENTS = {TokenType.SELECT, TokenType.UNION, TokenType.EXCEPT, TokenType.INTERSECT}
 _STRINGS = {TokenType.STRING, TokenType.HEX_STRING, TokenType.NATIONAL_STRING}
 # The planner copies the operands of these, so each level of them doubles its work.
@@ -57,6 +59,10 @@ class _Group:
     runs: list[_Run] = field(default_factory=lambda: [_Run()])
 
     @property
+    def is_call(self) -> bool:
+        return self.function.isidentifier() and self.function != "not"
+
+    @property
     def depth(self) -> float:
         own = _DOUBLING_DEPTH if self.function in _DOUBLING_CALLS else 0
         return own + max(run.height + run.below for run in self.runs)
@@ -86,7 +92,7 @@ class _Group:
 def check_limits(tokens: list[Token]) -> None:
     """Also checks that brackets match, so that the expression stays inside its own pair."""
     groups = [_Group(None)]
-    conditions = items = 0
+    conditions = in_calls = items = 0
     for token in tokens:
         kind, group = token.token_type, groups[-1]
         run = group.runs[-1]
@@ -113,6 +119,7 @@ def check_limits(tokens: list[Token]) -> None:
             group.runs.append(_Run())
         elif kind in _BRANCHES and not after_dot and not run.open_betweens:
             conditions += 1
+            in_calls += kind in _JUNCTIONS and any(each.is_call for each in groups)
             group.has_branches = True
             group.runs.append(_Run())
         else:
@@ -122,8 +129,16 @@ def check_limits(tokens: list[Token]) -> None:
     _check_depth(groups[0].depth)
     if conditions > MAX_CONDITIONS:
         raise ValueError(f"it has more than {MAX_CONDITIONS:,} conditions: use IN (...)")
+    if in_calls > MAX_CONDITIONS_IN_CALLS:
+        raise ValueError(
+            f"it has more than {MAX_CONDITIONS_IN_CALLS} ANDs and ORs inside functions, or beside "
+            "CASE or mixed arithmetic: use IN (...), or another filter()"
+        )
     if items > MAX_LIST_ITEMS:
-        raise ValueError(f"its lists have more than {MAX_LIST_ITEMS:,} items")
+        raise ValueError(
+            f"its lists have more than {MAX_LIST_ITEMS:,} items: merge them into the table as a "
+            "column, with Lance's `merge`, and filter on that"
+        )
     if groups[0].growth > MAX_GROWTH:
         raise ValueError(f"it can make a value over {MAX_GROWTH:,} times the size of its inputs")
 

@@ -1,6 +1,7 @@
 """A query's clauses, folded into the one filter and one projection that Lance takes."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,8 +14,9 @@ from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.filter import Filter
 from lancefeed_core.query.sample import Sample
 from lancefeed_core.query.select import Select, quote_name
+from lancefeed_core.query.weigh import Weigh
 from lancefeed_server.sql import checks as sql
-from lancefeed_server.sql.limits import MAX_CONDITIONS
+from lancefeed_server.sql.limits import MAX_CONDITIONS, check_limits
 from lancefeed_server.sql.times import with_typed_times
 from lancefeed_server.storage.lance_errors import planning
 from lancefeed_server.storage.plan import Output, Query, Share
@@ -22,6 +24,9 @@ from lancefeed_server.storage.snapshot import Snapshot
 
 MAX_COLUMNS = MAX_CONDITIONS
 _ROW_IDS = ("_rowid", "_rowaddr")
+_ROW_VERSIONS = ("_row_created_at_version", "_row_last_updated_at_version")
+_BEYOND_LANCE = re.compile(r"(?s)could not convert to literal|CASE .* is not supported SQL")
+Measure = tuple[Clause, tuple[Output, ...]]
 
 
 @dataclass(frozen=True)
@@ -35,24 +40,26 @@ class Renaming:
 def resolve(snapshot: Snapshot, clauses: Sequence[Clause | Renaming]) -> Query:
     scope = _Scope(snapshot)
     filters: list[str | Share] = []
+    measures: list[Measure] = []
     outputs = {name: _stored(name) for name in scope.schema.names if is_readable(name)}
     for clause in clauses:
         if isinstance(clause, Select):
             outputs = scope.select(clause)
             continue
-        found = scope.filter(clause)
+        if isinstance(found := scope.stored(clause), tuple):
+            measures.append(found)
+            continue
         if isinstance(found, str) and filters and isinstance(filters[-1], str):
             found = f"{filters.pop()} AND {found}"
         filters.append(found)
-    return Query(tuple(filters), outputs)
+    return Query(tuple(filters), outputs, tuple(measures))
 
 
 def names_used(clause: Clause) -> set[str]:
-    """By a filter. For a field, that is its column too."""
-    if isinstance(clause, Filter):
+    """By a clause that goes to storage. For a field, that is its column too."""
+    if isinstance(clause, Filter | Weigh) and clause.sql is not None:
         return sql.names_in(clause.sql)
-    assert isinstance(clause, Sample)
-    return set() if clause.by is None else {clause.by, clause.by.partition(".")[0]}
+    return {each for name in clause.texts for each in (name, name.partition(".")[0])}
 
 
 class _Scope:
@@ -65,15 +72,18 @@ class _Scope:
         self.made: dict[str, Output] = {}
         self.characters = 0
 
-    def filter(self, clause: Clause | Renaming) -> str | Share:
+    def stored(self, clause: Clause | Renaming) -> str | Share | Measure:
         if isinstance(clause, Renaming):
             made = self.made
             self.made = made | {name: self.named(source) for name, source in clause.names}
-            found, self.made = self.filter(clause.clause), made
+            found, self.made = self.stored(clause.clause), made
             return found
         if isinstance(clause, Filter):
             return self._predicate(clause.sql)
-        assert isinstance(clause, Sample)
+        if isinstance(clause, Weigh) and clause.sql is not None:
+            return clause, (self._output("weight", clause.sql),)
+        if not isinstance(clause, Sample):
+            return clause, tuple(map(self.named, clause.texts))
         by = None if clause.by is None else self.named(clause.by)
         return Share(clause.seed, clause.start, clause.stop, by, clause.by_position)
 
@@ -81,8 +91,10 @@ class _Scope:
         subject = f"filter {quoted(text)}"
         clean = self._checked(subject, text)
         with self._compiling(subject, text):
-            self.snapshot.compile(columns=[], filter=clean, use_scalar_index=False)
-        return clean
+            return _accepted(
+                clean,
+                lambda own: self.snapshot.compile(columns=[], filter=own, use_scalar_index=False),
+            )
 
     def select(self, clause: Select) -> dict[str, Output]:
         outputs: dict[str, Output] = {}
@@ -91,10 +103,7 @@ class _Scope:
                 raise ValueError(f"column {quoted(name)} is selected twice")
             if len(outputs) == MAX_COLUMNS:
                 raise ValueError(f"a select has at most {MAX_COLUMNS:,} columns")
-            if text is None or self._is_only_a_name(text):
-                outputs[name] = self.named(name if text is None else text)
-            else:
-                outputs[name] = self._expression(name, text)
+            outputs[name] = self.named(name) if text is None else self._output(name, text)
         if not outputs:
             raise ValueError("select at least one column")
         # A name's earlier meaning goes, and so do those of the fields under it.
@@ -167,7 +176,9 @@ class _Scope:
                     f"Lance cannot read column {quoted(name)}, since its name has a backtick"
                 )
             return _stored(name)
-        if name in _ROW_IDS:
+        if name in _ROW_VERSIONS:
+            self._check_has_versions(name)
+        if name in (*_ROW_IDS, *_ROW_VERSIONS):
             return Output(quote_name(name))
         paths = {".".join(path): path for field in self.schema for path in _paths(field)}
         head, _, rest = name.partition(".")
@@ -180,17 +191,21 @@ class _Scope:
             raise ValueError(unknown("column", name, [*paths, *self.made]))
         return _stored(*paths[stored_name])
 
-    def _expression(self, name: str, text: str) -> Output:
+    def _output(self, name: str, text: str) -> Output:
+        if self._is_only_a_name(text):
+            return self.named(text)
         subject = f"column {quoted(name)} = {quoted(text)}"
         clean = self._checked(subject, text)
         with self._compiling(subject, text):
-            self.snapshot.compile(columns={name: clean})
-        return Output(clean)
+            return Output(_accepted(clean, lambda own: self.snapshot.compile(columns={name: own})))
 
     def _checked(self, subject: str, text: str) -> str:
         try:
             sql.check_length(self.characters + len(text))
             clean = sql.checked(text, self._definition)
+            for name in (each for each in _ROW_VERSIONS if each in text.lower()):
+                if name in map(str.lower, sql.names_in(text)):
+                    self._check_has_versions(name)
             clean = with_typed_times(clean, self._type_of) if self._has_times else clean
             sql.check_length(len(clean) - 2)  # without its brackets
         except ValueError as error:
@@ -198,10 +213,32 @@ class _Scope:
         self.characters += len(clean)
         return clean
 
+    def _check_has_versions(self, name: str) -> None:
+        """Lance would give the same version for every row."""
+        if not self.snapshot.dataset.has_stable_row_ids:
+            raise ValueError(
+                f"only a table with stable row ids knows {name}: write it with `lancefeed import`, "
+                "or with enable_stable_row_ids=True"
+            )
+
     def _definition(self, name: str) -> str | None:
         if name not in self.made and name not in self.columns:  # Lance ignores case, so we do too
             name = next((made for made in self.made if made.lower() == name.lower()), name)
         return self.made[name].sql if name in self.made else None
+
+
+def _accepted(clean: str, compile: Callable[[str], None]) -> str:
+    """Lance's own planner has no CASE, and gives a constant the type of the column beside it. It
+    leaves a function's arguments to DataFusion's, which is a whole one. What the first takes stays
+    with it, and so keeps its types and its indexes."""
+    try:
+        compile(clean)
+    except ValueError as error:
+        if not _BEYOND_LANCE.search(str(error)):
+            raise
+        check_limits(sql.tokenize(clean := f"coalesce{clean}"))
+        compile(clean)
+    return clean
 
 
 def is_readable(name: str) -> bool:

@@ -107,6 +107,10 @@ def plain_text(text: str) -> str:
             "an expression sees one row at a time, so count(), sum() and their kind do not work. "
             "`num_rows` counts the rows"
         )
+    if re.search(r"arithmetic (expression|operation).*Boolean", text):
+        return "a bool is not a number here: write CAST(name AS INT)"
+    if "Invalid function 'if'" in text:
+        return "there is no if(): write CASE WHEN condition THEN a ELSE b END"
     if unsupported := re.search(r"does not support logical expression (\w+)", text):
         return f"Lance does not support this kind of expression ({unsupported[1]})"
     if syntax := _SYNTAX_ERROR.search(text[-1000:]):  # it follows a copy of the whole expression

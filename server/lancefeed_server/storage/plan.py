@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 
@@ -17,6 +17,7 @@ from lancefeed_core.columns.schemas import (
     nested_fields,
 )
 from lancefeed_core.messages import quoted
+from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.select import quote_name
 from lancefeed_server.storage.lance_errors import planning, reading
 from lancefeed_server.storage.root import outside_root
@@ -50,6 +51,8 @@ class Share:
 class Query:
     filters: tuple[str | Share, ...]  # in order, with neighbouring SQL joined
     outputs: dict[str, Output]
+    # Each with what its columns mean. They change no value, so they are no part of a digest.
+    measures: tuple[tuple[Clause, tuple[Output, ...]], ...] = field(default=(), repr=False)
 
     @property
     def filter(self) -> str | None:
@@ -150,7 +153,7 @@ class Plan:
                 *filter(None, (o.blob for o in self.query.outputs.values())),
             ]
             for column in [self.snapshot.storage_schema.field(name)]
-            if any(extension_of(field)[0] == "lance.blob.v2" for field in nested_fields(column))
+            if any(extension_of(each)[0] == "lance.blob.v2" for each in nested_fields(column))
         ]
 
     def _refuse_external_blobs(self, offsets: Indices) -> None:
@@ -165,7 +168,7 @@ class Plan:
 
 def _has_external_blob(array: pa.Array) -> bool:
     if pa.types.is_struct(array.type):
-        if {"kind", "blob_uri"} <= {field.name for field in array.type}:
+        if {"kind", "blob_uri"} <= {each.name for each in array.type}:
             kinds = array.field("kind").to_numpy(zero_copy_only=False)
             return bool(np.any(kinds == _EXTERNAL_BLOB_KIND))
         return any(map(_has_external_blob, array.flatten()))

@@ -1,25 +1,21 @@
 """Reads rows at given offsets from Lance, by the fastest route for their pattern."""
 
-import array
-import struct
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from operator import methodcaller
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyroaring import BitMap
 
-from lancefeed_core.arrays import Indices, groups, ranges
+from lancefeed_core.arrays import Indices, ranges
 from lancefeed_core.columns.schemas import batch_bytes
 from lancefeed_server.request.cancellation import check_cancelled
 from lancefeed_server.storage.lance_errors import reading
+from lancefeed_server.storage.row_ids import allowlist
 from lancefeed_server.storage.snapshot import Snapshot
 
 SCANNER_BYTES = 32 << 20  # what Lance buffers for one scan
 BATCH_BYTES = 4 << 20
-_LONG_RUN_ROWS = 32
 _COLUMNS_PER_UNWANTED = 32
 _MIN_FRAGMENTS_AHEAD, _MAX_FRAGMENTS_AHEAD = 2, 64
 
@@ -147,45 +143,3 @@ def _columns(snapshot: Snapshot, projection: dict[str, str]) -> Any:
         name not in projection and pa.types.is_primitive(stored.field(name).type) for name in others
     )
     return None if is_nearly_all else list(projection)
-
-
-def row_ids(snapshot: Snapshot, offsets: Indices) -> Indices:
-    holders = np.searchsorted(snapshot.starts, offsets, side="right") - 1
-    if snapshot.dataset.has_stable_row_ids or snapshot.has_deletions[holders].any():
-        taken = snapshot.dataset.take(offsets, columns=["_rowid"])
-        return taken[0].to_numpy().view(np.int64)
-    return snapshot.fragment_ids[holders] << 32 | offsets - snapshot.starts[holders]
-
-
-def allowlist(snapshot: Snapshot, offsets: Indices) -> bytes:
-    """Lance's serialized row set: a roaring bitmap of the low halves for each high half."""
-    bitmaps = _by_runs(snapshot, offsets) or _by_rows(snapshot, offsets)
-    encoded = [struct.pack("<I", len(bitmaps))]
-    for high, lows in sorted(bitmaps.items()):
-        bitmap = lows.serialize()
-        encoded += [struct.pack("<II", high, len(bitmap)), bitmap]
-    return b"".join(encoded)
-
-
-def _by_runs(snapshot: Snapshot, offsets: Indices) -> dict[int, BitMap]:
-    """Empty unless the rows lie in long runs, and their ids follow from their offsets."""
-    cuts = np.flatnonzero(np.diff(offsets) != 1) + 1
-    if len(cuts) * _LONG_RUN_ROWS > len(offsets) or snapshot.dataset.has_stable_row_ids:
-        return {}
-    if snapshot.has_deletions[fragments_holding(snapshot, offsets)].any():
-        return {}
-    edges = np.union1d(cuts, np.searchsorted(offsets, snapshot.starts))
-    bitmaps: dict[int, BitMap] = defaultdict(BitMap)
-    firsts = row_ids(snapshot, offsets[edges[:-1]])
-    for first, rows in zip(firsts.tolist(), np.diff(edges).tolist(), strict=True):
-        high, low = divmod(first, 1 << 32)
-        bitmaps[high].add_range(low, low + rows)
-    return bitmaps
-
-
-def _by_rows(snapshot: Snapshot, offsets: Indices) -> dict[int, BitMap]:
-    ids = np.sort(row_ids(snapshot, offsets))
-    return {
-        high: BitMap(array.array("I", ids[part].astype(np.uint32).tobytes()))
-        for high, part in groups(ids >> 32)
-    }

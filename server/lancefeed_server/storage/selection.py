@@ -1,8 +1,10 @@
 """The rows that match a filter, at about a bit for each row of the dataset or less."""
 
 import array
+import bisect
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from operator import itemgetter
 
 import numpy as np
 from pyroaring import BitMap
@@ -10,7 +12,8 @@ from pyroaring import BitMap
 from lancefeed_core.arrays import Indices, groups, running_total
 from lancefeed_server.request.cancellation import check_cancelled
 from lancefeed_server.storage.lance_errors import reading
-from lancefeed_server.storage.scan import BATCH_BYTES, allowlist, bounded
+from lancefeed_server.storage.row_ids import allowlist
+from lancefeed_server.storage.scan import BATCH_BYTES, bounded
 from lancefeed_server.storage.sizes import Sizes
 from lancefeed_server.storage.snapshot import Snapshot
 
@@ -51,6 +54,20 @@ class Selection:
             for block, bitmap in self._blocks
             if block in others
         )
+
+    def mask(self, start: int, stop: int) -> np.ndarray:
+        """Which of the rows at offsets [start, stop) match."""
+        found = np.zeros(stop - start, bool)
+        first = bisect.bisect_left(self._blocks, start >> _BLOCK_BITS, key=itemgetter(0))
+        for block, bitmap in self._blocks[first:]:
+            if (base := block << _BLOCK_BITS) >= stop:
+                break
+            within = np.frombuffer(bitmap.to_array(), np.uint32)
+            low, high = within.searchsorted(
+                np.clip([start - base, stop - base], 0, None).astype(np.uint32)
+            )
+            found[within[low:high] + np.int64(base - start)] = True
+        return found
 
     def offsets(self, numbers: Indices) -> Indices:
         """Where the matching rows with these ascending numbers are in the dataset."""

@@ -11,6 +11,8 @@ from typing import Any
 import lance
 import numpy as np
 import pyarrow as pa
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.unknown_fields import UnknownFieldSet
 from lance.file import LanceFileSession
 
 from lancefeed_core.arrays import Indices, running_total
@@ -23,6 +25,7 @@ from lancefeed_server.storage.root import extended
 # Old manifests do not record file sizes. The order must follow from the manifest alone.
 _ASSUMED_ROW_BYTES = 4096
 _TRUST_SECONDS = 1.0
+_NOT_YET = -2
 _OPEN_BYTES = 256 << 10
 _BYTES_PER_FRAGMENT = 2 << 10
 
@@ -88,6 +91,19 @@ class Snapshot:
         files = len(self.fragments) * (_BYTES_PER_FRAGMENT + 16 * len(self.storage_schema))
         return _OPEN_BYTES + files + self.session.size_bytes()
 
+    def first_ids(self, fragments: Indices) -> Indices:
+        """For each, the id of its first row if the others count up from that, and else -1."""
+        known = self._first_ids
+        for index in np.unique(fragments[known[fragments] == _NOT_YET]).tolist():
+            known[index] = (
+                -1 if self.has_deletions[index] else _first_id(self.fragments[index].metadata)
+            )
+        return known[fragments]
+
+    @cached_property
+    def _first_ids(self) -> Indices:
+        return np.full(len(self.fragments), _NOT_YET)
+
     def compile(self, **options: Any) -> None:
         """Raises what Lance has against a scan's SQL."""
         self.dataset.scanner(with_row_id=True, **options).explain_plan()
@@ -131,6 +147,25 @@ class Snapshot:
     def is_legacy(self) -> bool:
         """File format 0.1, where scalar indexes scramble scans and row lists are not honoured."""
         return self.dataset.data_storage_version == "0.1"
+
+
+def _first_id(manifest: lance.FragmentMetadata) -> int:
+    """Stable ids are a protobuf `RowIdSequence`, in which a plain range is field 1 of field 1."""
+    if manifest.row_id_meta is None:
+        return manifest.id << 32
+    message = bytes(manifest.row_id_meta.asdict().get("Inline", b""))
+    for _ in range(2):
+        if [number for number, _ in _fields(message)] != [1]:
+            return -1
+        message = _fields(message)[0][1]
+    bounds = dict(_fields(message))
+    start = bounds.get(1, 0)
+    return start if bounds.get(2, 0) - start == manifest.physical_rows else -1
+
+
+def _fields(message: bytes) -> list[tuple[int, Any]]:
+    found: Any = UnknownFieldSet(Empty.FromString(message))
+    return [(each.field_number, each.data) for each in found]
 
 
 def _files_id(version: int, manifests: list[lance.FragmentMetadata]) -> str:

@@ -48,7 +48,7 @@ class LanceDataset(Calls, Followed):
         Followed.__init__(
             self,
             pipeline.options(chain, in_graph),
-            batch.rows // chain.order.split.count if batch else None,
+            batch.rows // chain.order.split.count if batch and not batch.budget_items else None,
         )
         self._passes, self._source = passes, Source(passes, in_graph, traced_split_index)
         self._start = self._source.start
@@ -78,16 +78,21 @@ class LanceDataset(Calls, Followed):
         chain = self._source.whole_for_fit() or self._passes.current
         return tf.constant(pipeline.cardinality(chain), tf.int64)
 
-    def keras_callback(self) -> Any:
+    def keras_callback(self, *, follow: bool = False) -> Any:
         """A callback for `fit`, with which Keras's epoch k reads epoch k, wherever `fit` starts.
 
         With `steps_per_epoch`, epoch k starts at k times that step. `fit` may be given this
         dataset, or a `map` of it.
+
+        Args:
+            follow: A run that `BackupAndRestore` restores goes on with this dataset's own version
+                and filters, as for `resume`.
         """
         from lancefeed._adapters.tensorflow.keras_callback import (
             epoch_callback,  # here: it loads Keras
         )
 
+        self._start.follows_table = flag("follow", follow)
         return epoch_callback(self._source)
 
     def distribute(

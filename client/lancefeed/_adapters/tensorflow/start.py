@@ -21,6 +21,7 @@ class Start:
     def __init__(self, passes: Passes) -> None:
         self.passes = passes
         self.follows_keras = False  # also where `fit` starts at epoch 0 for a second time
+        self.follows_table = False
         self._fit_call: Callable[[], Any] = lambda: None
         self._epochs_ahead = 0  # of that fit's
         self._backup: str | None = None
@@ -36,7 +37,7 @@ class Start:
             self._backup = None
         elif fit.backup != self._backup and fit.epoch is None and self in starts_in(fit):
             self._backup = fit.backup
-            self.passes.chain = as_backed_up(self.passes.chain, fit.backup)
+            self.passes.chain = as_backed_up(self.passes.chain, fit, self.follows_table)
 
     def begin(self, is_seen: bool = True) -> tuple[Pass, int]:
         """The pass, and the step in it. One that Python does not see may never be read."""
@@ -77,7 +78,8 @@ class Start:
             )
         steps, cardinality = chain.order.steps, getattr(fit.data, "cardinality", None)
         known = cardinality() if callable(cardinality) else cardinality
-        return fit.position(epoch, steps, knows_length=bool(steps) and known == steps)
+        number, step = fit.position(epoch, steps, knows_length=bool(steps) and known == steps)
+        return number, step - chain.steps_before
 
     @property
     def _is_being_read(self) -> bool:

@@ -36,6 +36,7 @@ _NO_OFFSETS = np.zeros(0, np.int64)
 class _Pass:
     transport: "StreamTransport"
     reader: Reader | MixReader
+    number: int
     needed_since: float | None = None
     interrupted_polls: int = 0
 
@@ -70,7 +71,7 @@ class StreamTransport:
         """The number of a new reader. TensorFlow shares an aligned array instead of copying it, and
         drops it with the iterator, which is the only notice of that that we get."""
         number, reader = next(_lease_numbers), self._reading.reader(int(pass_number), int(end))
-        _passes[number] = _Pass(self, reader)
+        _passes[number] = _Pass(self, reader, int(pass_number))
         lease = np.frombuffer(pa.allocate_buffer(8), np.int64)
         lease[0] = number
         weakref.finalize(lease, lambda: _passes.pop(number).reader.close()).atexit = False
@@ -87,12 +88,13 @@ class StreamTransport:
             current.needed_since = needed_since
             return [False, *self._nothing]
         started = time.perf_counter()
+        batches, element_rows = current.reader.take(stop)
         try:
-            buffers = self._reading.layout.flatten(*current.reader.take(stop))
-        except ValueError:
+            buffers = self._reading.layout.flatten(batches, element_rows)
+        except ValueError as error:
             if may_defer:
                 return [True, *self._nothing]
-            raise
+            raise self._reading.blamed(error, batches, current.number, first) from None
         parts: list = [True]
         for buffer in buffers:
             parts += [buffer] if isinstance(buffer, np.ndarray) else _string_arrays(buffer)

@@ -25,6 +25,13 @@ from lancefeed_core.order.slice import Slice
 _MAX_WORKERS = 1024
 
 
+class Leeway(NamedTuple):
+    """How a chain may differ from a state that it loads, as for `resume`."""
+
+    allow_changes: bool = False
+    follow: bool = False
+
+
 class _Mark(NamedTuple):
     """A position as numbers, which processes can share."""
 
@@ -80,13 +87,13 @@ class Cursor:
     over an endless chain is followed by the rest. A look at the first element moves nothing."""
 
     def __init__(
-        self, chain: Chain, stats: Stats, allow_changes: bool = False, is_shared_out: bool = True
+        self, chain: Chain, stats: Stats, leeway: Leeway, is_shared_out: bool = True
     ) -> None:
         """`is_shared_out` if the processes all have this chain, and each will read a part of it."""
-        self.chain, self.stats, self._allow_changes = chain, stats, allow_changes
+        self.chain, self.stats, self._leeway = chain, stats, leeway
         self.as_objects: tuple[str, ...] = ()
         self._agreement = Agreement(is_strict=is_shared_out or chain.split is not None)
-        self._has_loaded = False
+        self._state: Mapping[str, Any] | None = None  # the last that was loaded
         self.shared = _Shared()
         self._pass: Pass | None = None
         self._fetcher: Any = None  # Lightning's, which holds a batch back
@@ -141,7 +148,9 @@ class Cursor:
         shared[_Shared.HOLDS_EPOCH] = holds
 
     def load(self, state: Mapping[str, Any]) -> None:
-        self._has_loaded = True
+        if self._leeway.follow:
+            self.agree()
+        self._state = state
         self.move_to(self._resumed(state))
 
     def state_dict(self) -> dict[str, Any]:
@@ -151,8 +160,10 @@ class Cursor:
         """With the other processes, as soon as they have a group."""
         if (chain := self._agreement.on(self.chain)) is not self.chain:
             self.chain = chain
-            if not self._has_loaded:
+            if self._state is None:
                 self._loaded = Position.of(chain)
+            elif self._leeway.follow:
+                self._loaded = self._resumed(self._state)
 
     def settle(self, dataset: Any) -> None:
         """On the other processes' version, or on that in the backup of a Keras `fit` that is about
@@ -161,7 +172,7 @@ class Cursor:
         fit = trainers.keras_fit(dataset)
         if not (fit and fit.backup) or fit.epoch is not None or get_worker_info():
             return
-        if (chain := as_backed_up(self.chain, fit.backup)) is not self.chain:
+        if (chain := as_backed_up(self.chain, fit, self._leeway.follow)) is not self.chain:
             self.chain = chain
             self.move_to(Position.of(chain))
 
@@ -211,10 +222,14 @@ class Cursor:
             mark = shared.current
         elif told:
             is_same_epoch = told[0] == mark.epoch or self._loaded.steps is None
-            mark = mark._replace(step=told[1]) if is_same_epoch else _Mark(*told)
+            mark = (
+                mark._replace(step=told[1] - self.chain.steps_before)
+                if is_same_epoch
+                else _Mark(*told)
+            )
         elif once and not mark.is_stated:
             mark = _Mark(once.epoch, is_loaded=True)
-        elif mark.step and mark.step == self._at(mark).steps and not mark.is_stated:
+        elif self._is_over(mark) and not mark.is_stated:
             mark = _Mark(mark.epoch + 1)
         if not worker or worker.id == 0:
             if not (told or once or self.holds_epoch) and self.chain.varies_by_epoch:
@@ -232,6 +247,10 @@ class Cursor:
         first = int(shared.turns[: worker.num_workers].argmin()) if once else 0
         self._turn = mark.step + (worker.id - first) % worker.num_workers
         return self._at(mark).after(self._turn - mark.step)
+
+    def _is_over(self, mark: _Mark) -> bool:
+        position = self._at(mark)
+        return bool(mark.step or position.chain.change) and mark.step == position.steps
 
     def _lead(self, mark: _Mark, token: int, workers: int) -> None:
         shared, reached = self.shared, self._pass and self._pass.position
@@ -270,7 +289,7 @@ class Cursor:
             self.shared[place] = 0
 
     def _resumed(self, state: Mapping[str, Any]) -> Position:
-        return Position.of(resumed(self.chain, opened(state), self._allow_changes))
+        return Position.of(resumed(self.chain, opened(state), *self._leeway))
 
     def _at(self, mark: _Mark) -> Position:
         self._loaded = replace(self._loaded, chain=in_step_with_opening(self._loaded.chain))

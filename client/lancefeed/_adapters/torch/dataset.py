@@ -6,7 +6,7 @@ from typing import Any
 from torch.utils.data import IterableDataset, get_worker_info
 
 from lancefeed._adapters.torch import trainers
-from lancefeed._adapters.torch.cursor import Cursor
+from lancefeed._adapters.torch.cursor import Cursor, Leeway
 from lancefeed._adapters.torch.tensors import tensors
 from lancefeed._chain.chain import Chain
 from lancefeed._reader.stats import Stats
@@ -24,7 +24,7 @@ class TorchFeed(IterableDataset):
     number of workers. Each pass is the next epoch, unless `set_epoch` says which it is."""
 
     def __init__(self, chain: Chain, stats: Stats) -> None:
-        self._cursor = Cursor(chain, stats, is_shared_out=False)
+        self._cursor = Cursor(chain, stats, Leeway(), is_shared_out=False)
         if chain.epoch is not None and chain.whole_stages is None:
             self._cursor.set_epoch(chain.epoch, holds=True)
 

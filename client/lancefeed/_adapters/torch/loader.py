@@ -10,11 +10,12 @@ from torch.utils.data import DataLoader, IterableDataset
 from torch.utils.data._utils.pin_memory import pin_memory as pinned
 
 from lancefeed._adapters.torch import trainers
-from lancefeed._adapters.torch.cursor import Cursor, Pass
+from lancefeed._adapters.torch.cursor import Cursor, Leeway, Pass
 from lancefeed._adapters.torch.ranks import own_split
 from lancefeed._adapters.torch.tensors import tensors
 from lancefeed._chain.chain import Chain
 from lancefeed._reader.stats import Stats
+from lancefeed_core.order.classed import Classed
 from lancefeed_core.order.split import Split
 
 
@@ -82,6 +83,7 @@ class Ending:
     def __init__(self, chain: Chain) -> None:
         batch, level = chain.order.batching
         is_filled = (batch.is_padded or batch.has_copies) and not level.later
+        is_filled &= not isinstance(batch, Classed)  # whose short batches are not the last
         self.remainder = (level.inner.length or 0) % batch.rows if is_filled else 0
         self.end_of_dataloader = False
 
@@ -128,12 +130,12 @@ class FeedLoader(DataLoader):
         stats: Stats,
         collate_fn: Callable | None,
         pin_memory: bool,
-        allow_changes: bool,
+        leeway: Leeway,
     ) -> "FeedLoader":
         if not chain.order.batch:
             raise ValueError("to_dataloader() splits global batches: call batch(global_size) first")
         kind = _Batches if chain.order.steps is None else _FiniteBatches
-        dataset = kind(Cursor(chain, stats, allow_changes), collate_fn, pin_memory)
+        dataset = kind(Cursor(chain, stats, leeway), collate_fn, pin_memory)
         return cls(dataset, batch_size=None, collate_fn=_as_it_is)
 
     def __len__(self) -> int:

@@ -12,6 +12,7 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
 from lancefeed._adapters.torch import trl
 from lancefeed._adapters.torch.collating import Row
+from lancefeed._adapters.torch.cursor import Leeway
 from lancefeed._adapters.torch.packs import PackCollator, check_heeds_borders
 from lancefeed._adapters.torch.trainer_loaders import EvalLoader, Filled, Steps, TrainLoader
 from lancefeed._calls.calls import Calls
@@ -24,11 +25,14 @@ class Trainer(transformers.Trainer):
 
     Each checkpoint holds the position, so a run resumes without reading what it skips, on any
     number of processes that gives the same global batch. With `allow_changes=True`, that and a mix
-    may change, as for `Feed.resume`. To use it with another Trainer, put it first among the bases.
+    may change, and with `follow=True` the table and its filters, as for `Feed.resume`. To use it
+    with another Trainer, put it first among the bases.
     """
 
-    def __init__(self, *args: Any, allow_changes: bool = False, **kwargs: Any) -> None:
-        self._allow_changes, self._loss_weight = allow_changes, 1.0
+    def __init__(
+        self, *args: Any, allow_changes: bool = False, follow: bool = False, **kwargs: Any
+    ) -> None:
+        self._leeway, self._loss_weight = Leeway(allow_changes, follow), 1.0
         self._feed_loader: TrainLoader | None = None
         self._unprobed: PackCollator | None = None
         self._checkpoint: str | None = None
@@ -62,7 +66,7 @@ class Trainer(transformers.Trainer):
         saved = json.loads(self._state_file.read_text()) if self._state_file else None
         # The releases of those formats read a Feed in its own order.
         is_old = saved and any(s.means_as_format_3 or s.format_2 for s in opened(saved).sources)
-        loader = TrainLoader(self.train_dataset, self, self._allow_changes, bool(is_old))
+        loader = TrainLoader(self.train_dataset, self, self._leeway, bool(is_old))
         self._feed_loader = self._noting(loader)
         if saved:
             loader.cursor.load(saved)
@@ -162,7 +166,7 @@ class Trainer(transformers.Trainer):
         elif position.steps is not None:
             left = position.steps - position.step
             return (
-                (position.epoch, (epoch_steps - left) * loader.parts)
+                (position.epoch, max(0, epoch_steps - left) * loader.parts)
                 if left
                 else (position.epoch + 1, 0)
             )

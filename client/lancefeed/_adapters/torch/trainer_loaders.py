@@ -9,7 +9,7 @@ from lancefeed._adapters.numpy import one_pass
 from lancefeed._adapters.torch import trl
 from lancefeed._adapters.torch.arranging import batched
 from lancefeed._adapters.torch.collating import Row, object_columns, rows_of
-from lancefeed._adapters.torch.cursor import Cursor
+from lancefeed._adapters.torch.cursor import Cursor, Leeway
 from lancefeed._adapters.torch.loader import known_to_accelerate
 from lancefeed._adapters.torch.packs import PackCollator, is_packed, is_stock
 from lancefeed._adapters.torch.ranks import SEQUENCE_PARALLELISM
@@ -17,6 +17,7 @@ from lancefeed._calls.calls import Calls
 from lancefeed._chain.chain import Chain
 from lancefeed._state.agreement import Agreement
 from lancefeed_core.arrays import ceil_div
+from lancefeed_core.order.classed import Classed
 from lancefeed_core.order.located import VALID
 from lancefeed_core.order.split import Split
 
@@ -86,12 +87,12 @@ def _check_can_keep_apart(trainer: Any) -> None:
 class TrainLoader(_Loader):
     """One step of the Feed is one step of the optimizer, however that is divided."""
 
-    def __init__(self, feed: Calls, trainer: Any, allow_changes: bool, is_as_written: bool) -> None:
+    def __init__(self, feed: Calls, trainer: Any, leeway: Leeway, is_as_written: bool) -> None:
         super().__init__(feed, trainer, trainer._train_batch_size)
         self.parts = trainer.args.gradient_accumulation_steps
         rows = self.batch_size * self.split.count * self.parts
         chain = batched(feed, trainer.args, rows, is_as_written)
-        self.cursor = Cursor(chain, self.stats, allow_changes)
+        self.cursor = Cursor(chain, self.stats, leeway)
         self.cursor.as_objects, self.set_epoch = self.objects, self.cursor.set_epoch
         self.cursor.agree()
 
@@ -105,6 +106,9 @@ class TrainLoader(_Loader):
         return Steps(self.cursor.new_pass(self.own_part, self._inputs))
 
     def _parts_for(self, rows: int) -> int:
+        """The Trainer allows fewer only in an epoch's last step."""
+        if isinstance(self.cursor.chain.order.batch, Classed):
+            return self.parts
         return ceil_div(rows, self.batch_size * self.split.count)
 
     def _inputs(self, batch: dict[str, Any]) -> list[Row]:
@@ -144,6 +148,8 @@ class EvalLoader(_Loader):
         feed = feed._derive(Agreement().on(feed._chain))
         super().__init__(feed, trainer, trainer.args.eval_batch_size)
         self.batched = feed.batch(self.batch_size * self.split.count, pad_remainder=True)._chain
+        if isinstance(self.batched.order.batch, Classed) and self.split.count > 1:
+            raise ValueError("on several processes, evaluate on images of one size")
 
     def __len__(self) -> int:
         return self.batched.order.end

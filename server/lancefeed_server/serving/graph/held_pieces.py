@@ -1,9 +1,10 @@
 """Pieces that are kept, within the memory budget, between the graph transport's small calls."""
 
+import logging
 import time
 from collections.abc import Hashable
 from contextlib import closing
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +15,12 @@ from lancefeed_core.columns.schemas import batch_bytes
 from lancefeed_server.cache.once import Entry, Held
 from lancefeed_server.delivery.steps import Delivery
 from lancefeed_server.request.admission import Budget, Lease
+from lancefeed_server.request.timing import Clock, timed
 
 _KEEP_IF_WANTED_SECONDS, _KEEP_SECONDS = 3.0, 25.0
 _LINGER_SECONDS = 2.0  # for the calls that a piece's last one overtook
 _MIN_PIECE_BYTES = 16 << 20
+_REMEMBERED_LINES = 4096
 _ESTIMATE_MARGIN = 1.5
 
 
@@ -131,14 +134,20 @@ def _needed_bytes(delivery: Delivery, steps: int, is_read: bool = False) -> int:
     return delivery.needed_bytes(steps, is_read) + _allowance_bytes(delivery, steps) // 2
 
 
+@lru_cache(_REMEMBERED_LINES)
+def _log_once(line: str) -> None:
+    logging.getLogger("lancefeed.worker").warning("%s", line)
+
+
 def _read(
     delivery: Delivery, first: int, stop: int, epoch: int, memory_bytes: int
 ) -> tuple[Piece, int]:
     step_rows = delivery.pieces.order.split_sizes(first, stop).sum(axis=1)
     allowance = min(memory_bytes // 2, _allowance_bytes(delivery, stop - first))
     batches, rows, size, failure = [], 0, 0, None
+    clock = Clock()
     try:
-        with closing(delivery.batches(first, stop, epoch, memory_bytes)) as reading:
+        with closing(timed(delivery.batches(first, stop, epoch, memory_bytes), clock)) as reading:
             for batch in reading:
                 batches.append(batch)
                 rows, size = rows + len(batch), size + batch_bytes(batch)
@@ -148,6 +157,8 @@ def _read(
         raise
     except (OSError, ValueError) as error:
         failure = error.with_traceback(None)
+    for row, reason in clock.masked:  # the graph transport cannot take reports
+        _log_once(f"masked _rowid {row} of {delivery.rows.plan.snapshot.label}: {reason!r}")
     piece = Piece(first, step_rows, batches)
     piece.error = failure if piece.stop < stop else None
     return piece, size + step_rows.nbytes

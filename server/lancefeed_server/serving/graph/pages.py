@@ -17,14 +17,17 @@ import pyarrow as pa
 from cachetools import TTLCache
 
 from lancefeed_core.arrays import ceil_div, running_total
+from lancefeed_core.columns.faults import first_fault
 from lancefeed_core.columns.flatten import Layout, string_parts
 from lancefeed_core.columns.schemas import batch_bytes
+from lancefeed_core.messages import listed_ids
 from lancefeed_server.cache.once import Entry, Held
 from lancefeed_server.delivery.steps import Delivery
 from lancefeed_server.delivery.worker import Worker
 from lancefeed_server.request import callers
 from lancefeed_server.request.admission import Lease
 from lancefeed_server.request.cancellation import Cancelled, cancelled_when
+from lancefeed_server.rows.rows import ids_of
 from lancefeed_server.serving.graph.held_pieces import HeldPieces, Piece
 from lancefeed_wire.errors import BusyError
 from lancefeed_wire.frames import MAX_PAYLOAD_BYTES, Bytes, window
@@ -146,7 +149,9 @@ class Pager:
         request = pb.FetchRequest.FromString(steps.request)
         if request.order.HasField("split"):
             request.order.split.index = steps.split_index
-        delivery = self._worker.prepare(request.query, request.order, is_paged=True)
+        delivery = self._worker.prepare(
+            request.query, request.order, steps.epoch, steps.first, is_paged=True
+        )
         fills = {fill.name: fill.value for fill in request.fills}
         layout = Layout.of(
             delivery.rows.columns.storage, fills, request.masks, delivery.pieces.order
@@ -177,7 +182,16 @@ class Pager:
                 dtypes = source.layout.dtypes
                 return Page(bytes(8 * (1 + len(dtypes) + dtypes.count("string"))), [])
         element_rows = pieces.order.split_sizes(first, stop).ravel()
-        starts, *buffers = source.layout.flatten(batches, element_rows)
+        try:
+            starts, *buffers = source.layout.flatten(batches, element_rows)
+        except ValueError as error:
+            fault = first_fault(source.layout, batches)
+            if fault is None:
+                raise
+            numbers = pieces.order.row_numbers(first, stop, steps.epoch)[fault.row :][:1]
+            rows = source.delivery.rows
+            ids = listed_ids(fault.among(ids_of(rows, numbers)[1].tolist()))
+            raise ValueError(f"{error} (in {ids} of {rows.plan.snapshot.label})") from None
         if pieces.order.is_one_source:
             starts = running_total(pieces.order.mixed_sizes(first, stop).ravel())
             starts = np.append(starts, pieces.order.own_places(first, stop))

@@ -1,0 +1,56 @@
+"""`resample`."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from lancefeed._arguments import column_names, integer, unwrapped
+from lancefeed._calls.chained import Self
+from lancefeed._calls.sql import with_fills
+from lancefeed_core.order.resample import Resample
+from lancefeed_core.query.weigh import Weigh
+
+
+def resample(
+    self: Self,
+    weights: str | Mapping[Any, float] | None = None,
+    *,
+    by: str | None = None,
+    seed: int = 0,
+) -> Self:
+    """Draws rows by weight, anew in each epoch: `resample({0: 0.1}, by="clicked")`.
+
+    A row of weight 2.5 comes two or three times in an epoch, and one of 0.1 in one epoch of ten.
+    It goes after the filters, and before `shuffle`.
+
+    Args:
+        weights: SQL; or with `by`, {value: weight}, where other values weigh 1.
+        by: A column. Alone, it gives each value an equal share of an epoch of the same length.
+        seed: The same on every host.
+    """
+    chain, by = self._chain, None if by is None else column_names([by])[0]
+    if chain.mixture:
+        raise ValueError("put resample() on the sources, before mix()")
+    if chain.stages:
+        raise ValueError("call resample() once, after the filters and before shuffle() and batch()")
+    if isinstance(weights, Mapping):
+        pairs = sorted((_text(value), _weight(weight)) for value, weight in weights.items())
+        values, numbers = zip(*pairs or [("null", 1.0)], strict=True)
+        clause = Weigh(None, by, values, numbers)
+    elif isinstance(weights, str | None):
+        clause = Weigh(weights and with_fills(chain, weights), by)
+    else:
+        raise ValueError(f"weights are SQL, or a dict from the values of `by`, not {weights!r:.80}")
+    chain = chain.with_clause(clause).then(Resample(integer("seed", seed)))
+    return self._derive(chain, is_new_run=True)
+
+
+def _text(value: Any) -> str:
+    value = unwrapped(value)
+    return json.dumps(value.decode() if isinstance(value, bytes) else value, default=str)
+
+
+def _weight(value: Any) -> float:
+    if not isinstance(value := unwrapped(value), int | float):
+        raise ValueError(f"a weight is a number, not {value!r}")
+    return float(value)

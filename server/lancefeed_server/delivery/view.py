@@ -1,0 +1,85 @@
+"""A query on its snapshot: its rows, and what an order needs to know of them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from lancefeed_core.arrays import Indices
+from lancefeed_core.order.classed import Classed
+from lancefeed_core.order.known import Known
+from lancefeed_core.order.located import Located
+from lancefeed_core.order.order import Order
+from lancefeed_core.order.resample import Resample
+from lancefeed_core.order.stage import Stage
+from lancefeed_core.query.clauses import Clauses
+from lancefeed_core.query.pack import Pack
+from lancefeed_server.cache.disk import key_of
+from lancefeed_server.rows.build import measures_of, numbered, rows_of, stored_lengths
+from lancefeed_server.rows.measures import Measures
+from lancefeed_server.rows.rest import Rest
+from lancefeed_server.rows.rows import Rows
+from lancefeed_server.rows.stored import StoredDraft
+
+
+@dataclass(frozen=True)
+class View:
+    table: StoredDraft
+    clauses: Clauses
+
+    @cached_property
+    def rows(self) -> Rows:
+        return rows_of(self.table, self.clauses)
+
+    @cached_property
+    def measures(self) -> Measures:
+        return measures_of(self.table, self.clauses, self.rows)
+
+    @property
+    def pack(self) -> Pack | None:
+        return next((each for each in self.clauses if isinstance(each, Pack)), None)
+
+    @property
+    def rows_key(self) -> str:
+        """Equal for the same rows, whatever their columns."""
+        if isinstance(draft := numbered(self.table, self.clauses), StoredDraft):
+            return key_of(draft.snapshot.identity, draft.plan().query.filters)
+        return draft.rows().key
+
+    def going_on(self, rest: Rest) -> "View":
+        return View(replace(self.table, rest=rest), self.clauses)
+
+    def order_of(self, order: Order) -> Order:
+        """With what only a worker knows."""
+        if order.packs_anew != bool(self.pack and self.pack.seed is not None):
+            raise ValueError("a pack with a seed and the anew stage go together")
+        if not order.needs_a_worker and not order.sequel:
+            return order
+        if not all(self._fits(stage, order) for stage in order.stages):
+            raise ValueError("the order has other counts than the plan gave")
+        column, measures, rest = order.measured_column, self.measures, self.table.rest
+        lengths = None if column is None else stored_lengths(self.table, self.clauses, column)
+        rows = order.sequel.rows if order.sequel else 0
+
+        def locate_rest(positions: Indices) -> Located:
+            if not rest or rest.get().count != rows:
+                raise ValueError("the sequel stage has other counts than the plan gave")
+            return rest.get().locate(positions)
+
+        known = Known(
+            key_of(lengths and lengths.key, measures.key, rest and rest.key),
+            lengths,
+            measures.weights.draws if measures.weights else None,
+            measures.class_of,
+            measures.counts,
+            locate_rest,
+        )
+        return replace(order, known=known)
+
+    def _fits(self, stage: Stage, order: Order) -> bool:
+        drawn, classes = self.measures.counts
+        if isinstance(stage, Resample):
+            return self.measures.weights is not None and stage.rows == drawn
+        if not isinstance(stage, Classed):
+            return True
+        first = len(stage.buckets) * (order.mix.source or 0) if order.mix else 0
+        theirs, ours = stage.counts[first:][: len(stage.buckets)], [each.rows for each in classes]
+        return [*filter(None, theirs)] == [*filter(None, ours)] if order.mix else [*theirs] == ours

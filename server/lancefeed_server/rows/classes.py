@@ -1,0 +1,162 @@
+"""The class of each row: its value in a column, its boundary, or the size nearest to its shape."""
+
+import hashlib
+import json
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lancefeed_core.arrays import Indices
+from lancefeed_core.media import nearest_sizes
+from lancefeed_core.messages import quoted
+from lancefeed_core.order.classed import MAX_CLASSES
+from lancefeed_core.order.draws import widened
+from lancefeed_core.query.classify import Classify
+from lancefeed_server.cache.disk import key_of
+from lancefeed_server.rows.lengths import length_column, lengths_in
+from lancefeed_server.rows.rows import Rows, whole_table
+from lancefeed_server.rows.stored import StoredDraft
+from lancefeed_server.storage.plan import Output
+
+_PART_ROWS = 1 << 20
+_MAX_COMBINATIONS = 1 << 22
+_MAX_NAME_CHARACTERS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Coded:
+    key: str
+    codes: np.ndarray  # for each row, an index into the values
+    values: pa.Array
+
+    @property
+    def nbytes(self) -> int:
+        return self.codes.nbytes + self.values.nbytes
+
+    @cached_property
+    def counts(self) -> Indices:
+        parts = (
+            np.bincount(self.codes[p], minlength=len(self.values)) for p in in_parts(self.codes)
+        )
+        return sum(parts, np.zeros(len(self.values), np.int64))
+
+
+def in_parts(values: np.ndarray) -> Iterator[slice]:
+    """NumPy would make 64 bits of each."""
+    return (slice(first, first + _PART_ROWS) for first in range(0, len(values), _PART_ROWS))
+
+
+def by_value(draft: StoredDraft, name: str, output: Output, most: int) -> Coded:
+    rows = draft.columns({name: output})
+    if pa.types.is_nested(kind := rows.columns.wire.types[0]):
+        raise ValueError(
+            f"rows are grouped by a number, a time or a string, and {quoted(name)} is {kind}"
+        )
+
+    def make() -> Coded:
+        codes, values = np.zeros(rows.count, np.uint8), pa.array([], kind)
+        for numbers, batch in whole_table(rows):
+            own = pc.dictionary_encode(batch[0], "encode")
+            new = own.dictionary.filter(pc.invert(pc.is_in(own.dictionary, values)))
+            if len(values := pa.concat_arrays([values, new])) > most:
+                raise ValueError(f"column {quoted(name)} has more than {most:,} values to go by")
+            codes = widened(codes, len(values))
+            codes[numbers] = pc.index_in(own.dictionary, values).take(own.indices).to_numpy()
+        return Coded(key, codes, values)
+
+    key = key_of("values", rows.key, most)
+    return draft.supplies.results.get(key, 6 * rows.count, make)
+
+
+def classes_of(
+    draft: StoredDraft, measures: Sequence[tuple[Classify, tuple[Output, ...]]]
+) -> Coded:
+    """Its values are the classes' names, in order, and their buckets. Each has some row."""
+    parts = [_coded(draft, *each) for each in measures]
+    sizes = [max(1, len(part.values)) for part in parts]
+    if math.prod(sizes) > _MAX_COMBINATIONS:
+        raise ValueError(f"batches keep to at most {MAX_CLASSES:,} groups, sizes and boundaries")
+
+    def combined(rows: slice) -> Indices:
+        return np.ravel_multi_index([part.codes[rows] for part in parts], sizes)
+
+    def make() -> Coded:
+        is_there, codes = np.zeros(math.prod(sizes), bool), parts[0].codes
+        for rows in in_parts(codes):
+            is_there[combined(rows)] = True
+        there = np.flatnonzero(is_there)
+        if len(there) > MAX_CLASSES:
+            raise ValueError(
+                f"batches keep to at most {MAX_CLASSES:,} groups, sizes and boundaries"
+            )
+        own = list(zip(measures, parts, np.unravel_index(there, sizes), strict=True))
+        names = map(class_name, *(part.values.take(at).to_pylist() for _, part, at in own))
+        buckets = next((at for (clause, _), _, at in own if clause.boundaries), 0 * there)
+        values = pa.StructArray.from_arrays(
+            [pa.array(names, pa.string()), buckets], ["name", "bucket"]
+        )
+        order = pc.sort_indices(values.field("name")).to_numpy()
+        numbers = np.zeros(len(is_there), np.min_scalar_type(len(there)))
+        numbers[there[order]] = np.arange(len(there))
+        codes = np.empty(len(codes), numbers.dtype)
+        for rows in in_parts(codes):
+            codes[rows] = numbers[combined(rows)]
+        return Coded(key, codes, values.take(order))
+
+    key = key_of("classes", [part.key for part in parts])
+    return draft.supplies.results.get(key, 2 * len(parts[0].codes), make)
+
+
+def class_name(*values: object) -> str:
+    """Stored states depend on it, since classes are sorted by name."""
+    name = json.dumps(values, default=str)
+    is_long = len(name) > _MAX_NAME_CHARACTERS
+    return hashlib.blake2b(name.encode(), digest_size=16).hexdigest() if is_long else name
+
+
+def _coded(draft: StoredDraft, clause: Classify, outputs: tuple[Output, ...]) -> Coded:
+    if clause.sizes:
+        sizes = np.reshape(clause.sizes, (-1, 2))
+        rows = draft.columns(dict(zip(clause.columns, outputs, strict=True)))
+        names = pa.array([f"{height}x{width}" for height, width in sizes])
+        return _among(
+            draft, clause, rows, names, lambda batch: nearest_sizes(sizes, *batch.columns)
+        )
+    if not outputs:
+        codes = np.broadcast_to(np.uint8(0), draft.stored().count)
+        return Coded(key_of(clause, len(codes)), codes, pa.array([clause.constant]))
+    (name,), (output,), boundaries = clause.columns, outputs, np.array(clause.boundaries)
+    if not clause.boundaries:
+        return by_value(draft, name, output, MAX_CLASSES)
+    rows = draft.columns({name: length_column(draft, output) or output})
+    lengths_in(name, pa.nulls(0, kind := rows.columns.wire.types[0]))  # it refuses other types
+    limits = boundaries[:-1] * (1000 if pa.types.is_floating(kind) else 1)
+    return _among(
+        draft,
+        clause,
+        rows,
+        pa.array(boundaries),
+        lambda b: limits.searchsorted(lengths_in(name, b[0])),
+    )
+
+
+def _among(
+    draft: StoredDraft,
+    clause: Classify,
+    rows: Rows,
+    values: pa.Array,
+    codes_of: Callable[[pa.RecordBatch], Indices],
+) -> Coded:
+    def make() -> Coded:
+        codes = np.empty(rows.count, np.min_scalar_type(len(values)))
+        for numbers, batch in whole_table(rows):
+            codes[numbers] = codes_of(batch)
+        return Coded(key, codes, values)
+
+    key = key_of(clause, rows.key)
+    return draft.supplies.results.get(key, 2 * rows.count, make)
