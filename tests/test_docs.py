@@ -56,15 +56,20 @@ GIVES = {
     "architecture-0": (1, [(16, None), (16, 224, 224, 3), (16,), (16,)]),
     "images-1": (4, [(16, None), (16, 512, 512, 3), (16,), (16, 512, 512)]),
     "images-2": (1, [(64, 224, 224, 3)] * 2),
+    "images-3": (4, [(16,), (16, 384, 640, 3), (16,), (16,)]),
     "language-models-1": (None, [(128, 4096)] * 3),
-    "language-models-4": (1838, [(), (), (), (2,)]),
+    "language-models-4": (16, [(128,), (128, 32)]),
+    "language-models-5": (1838, [(), (), (), (2,)]),
     "multi-host-0": (None, reviews_in(16)),
     "multi-host-1": (2, reviews_in(1024)),
     "position-0": (2, reviews_in(1024)),
     "position-1": (None, reviews_in(512)),
-    "rows-0": (8, [(256,)] * 3 + [(256, 64)]),
+    "rows-0": (16, [(128,), (128, 64)]),
+    "rows-1": (8, [(256,)] * 3 + [(256, 64)]),
     "sound-and-video-1": (2, [(32, 80000), (32,), (32,)]),
     "sound-and-video-2": (16, [(4, 8, 224, 224, 3)]),
+    "tables-1": (2045, [()] * 4 + [(2,)]),
+    "tables-2": (2, [(256,)]),
     "transforms-0": (1, [(64, 224, 224, 3), (64,)]),
     "types-0": (2048, [()] * 5 + [(2,)]),
     "types-1": (8, [(256, 128), (256, 128), (256,), (256,)]),
@@ -85,7 +90,8 @@ class Tiny(keras.Model):
 @pytest.fixture(scope="session")
 def reviews(root):
     row = {"lang": "en", "stars": 4, "tokens": [1, 2], "author": {"age": 30}}
-    lance.write_dataset(pa.Table.from_pylist([row] * 2048), root / "reviews")
+    for name in ("reviews", "checked"):
+        lance.write_dataset(pa.Table.from_pylist([row] * 2048), root / name)
     lance.write_dataset(pa.Table.from_pylist([row] * 9), root / "scored")
     for name in ("web", "code"):
         lance.write_dataset(documents(50, 0), root / name)
@@ -93,6 +99,7 @@ def reviews(root):
     mask = tf.io.encode_png(tf.zeros([8, 8, 1], tf.uint8)).numpy()
     for name, row in {
         "photos": {"image": jpeg, "label": 1, "mask": mask, "boxes": [[1, 1, 5, 5]]},
+        "shapes": {"image": jpeg, "height": 8, "width": 14},
         "speech": {"audio": m4a(tone(8000, 1), 8000), "seconds": 1.0},
         "videos": {"video": video(range(0, 1000, 100))},
     }.items():
@@ -153,6 +160,17 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert anchor in [heading.lower().strip("`").replace(" ", "-") for heading in headings]
+
+
+def test_the_listed_sql_functions_exist(reviews, root):
+    table = (REPOSITORY / "docs/api.md").read_text().partition("| For | Functions |")[2]
+    names = re.findall(r"`(\w+)`", table.partition("\n\n")[0])
+    feed = lancefeed.Feed(root / "reviews")
+    for name in ("no_such_function", *names):
+        with pytest.raises(ValueError) as refused:
+            feed.select({"x": f"{name}(author, author, author, author, author, tokens, lang)"})
+        assert ("Invalid function" in str(refused.value)) == (name not in names), name
+    assert next(iter(feed.select({"x": "log(stars * 25)"})))["x"] == 2
 
 
 def test_every_flag_and_metric_is_documented():

@@ -6,6 +6,7 @@ import pytest
 
 import lancefeed
 from support import model
+from support.growing import Growing
 from support.processes import WorkerProcess
 
 SEEDS = range(100)
@@ -35,5 +36,11 @@ def test_random_chains_on_a_cold_and_a_warm_cache(write, root, caching):
         if "id" in chain.names and not any(call[0] == "split" for call in chain.calls):
             order = [element["id"] for element in model.as_elements(chain)]
             assert by_fingerprint.setdefault(chain.feed.fingerprint, order) == order
-    assert min(called[call] for call in (*model.CLAUSES, *model.STAGES, *model.FORMS, "anew")) >= 3
+    others = "anew", "group_by", "budget"
+    assert min(called[call] for call in (*model.CLAUSES, *model.STAGES, *model.FORMS, *others)) >= 3
     assert caching.metric("disk_cache_hit_bytes_total") > 0
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_chains_on_a_table_that_changes(tmp_path, seed):
+    model.check_following(Growing(tmp_path / "rows", 40), seed)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from lancefeed_core.order.batch import Batch
 from lancefeed_core.order.bucket import Bucket
+from lancefeed_core.order.known import Known
 from lancefeed_core.order.mix import Mix
 from lancefeed_core.order.order import Order
 from lancefeed_core.order.schedule import Schedule
@@ -107,7 +108,11 @@ def test_each_phase_holds_its_weights_and_each_source_goes_on_without_a_gap():
 def test_buckets_leave_under_a_tenth_of_padding(size):
     lengths = log_normal(200_000, 10**6)
     stages = Shuffle(1, True, False, 5000), Bucket(size)
-    order = Order(len(lengths), stages, lengths=lambda rows: lengths[rows].astype(np.int64))
+    order = Order(
+        len(lengths),
+        stages,
+        known=Known(str(hash(lengths.tobytes())), lambda rows: lengths[rows].astype(np.int64)),
+    )
     rows = order.row_numbers(0, order.steps, 0)
     assert np.array_equal(np.sort(rows), np.arange(len(lengths)))
     batches = np.split(lengths[rows], range(size, len(rows), size))
@@ -133,9 +138,9 @@ GOLDEN = {
     "joined": (lambda: segments_of(Joined(700, 1)), "c97a2d7fc4d1ab13"),
     "whole": (lambda: segments_of(Whole(2048, 0, "refuse")), "01e878de10f35277"),
     "bucket": (
-        lambda: Order(30_000, (Bucket(7),), lengths=lambda r: LENGTHS[r].astype(int)).row_numbers(
-            0, 4286, 2
-        ),
+        lambda: Order(
+            30_000, (Bucket(7),), known=Known("", lambda r: LENGTHS[r].astype(int))
+        ).row_numbers(0, 4286, 2),
         "2196a66c345b6a5d",
     ),
     "seeds": (

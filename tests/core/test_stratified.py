@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from lancefeed_core.order.batch import Batch
 from lancefeed_core.order.bucket import Bucket
+from lancefeed_core.order.known import Known
 from lancefeed_core.order.mix import Mix
 from lancefeed_core.order.order import Order
 from lancefeed_core.order.reorder import Reorder
@@ -79,7 +80,7 @@ def test_each_host_sees_nearly_the_labels_of_a_uniform_shuffle(window, chain):
         return numbers * 7919 % 1013
 
     for split in [Split(), Split(8, 3), Split(64, 5)]:
-        order = Order(ROWS, CHAINS[chain](window), split, lengths=lengths)
+        order = Order(ROWS, CHAINS[chain](window), split, known=Known("sorted", lengths))
         steps = [order.row_numbers(step, step + 1, 1) for step in range(12)]
         assert share_of_uniform_labels(steps if chain == "buckets" else batches_of(order)) > 0.85
 

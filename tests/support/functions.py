@@ -157,3 +157,23 @@ def same(batch, seeds):
 @lancefeed.transform(version=1, inputs=["a"], cache=True)
 def b_from_a(batch, seeds, times):
     return pa.record_batch({"b": pc.add(pc.multiply(batch["a"], times), 100)})
+
+
+@lancefeed.transform(version=1, inputs=["id"], on_error="mask")
+def picky(batch, seeds, bad=(), fault="raise"):
+    ids = batch["id"].to_pylist()
+    if {*bad} & {*ids}:
+        if fault == "segfault":
+            signal.raise_signal(signal.SIGSEGV)
+        raise {"raise": KeyError("no such word"), "disk": OSError(5, "I/O error")}[fault]
+    pairs = pa.FixedSizeListArray.from_arrays(np.repeat(ids, 2).astype(np.int64), 2)
+    records = [{"word": str(each), "codes": [each + 1]} for each in ids]
+    kind = pa.struct({"word": pa.string(), "codes": pa.list_(pa.int64())})
+    return pa.record_batch({"pair": pairs, "record": pa.array(records, kind)})
+
+
+@lancefeed.transform(version=1, inputs=["id"], on_error="mask", cache=True)
+def picky_kept(batch, seeds, bad):
+    if bad in batch["id"].to_pylist():
+        raise ValueError("a bad row")
+    return pa.record_batch({"twice": pc.multiply(batch["id"], 2)})

@@ -8,6 +8,7 @@ import json
 import random
 import re
 import wave
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -74,6 +75,9 @@ class Model:
     def call(self, name, *arguments, **options):
         self.calls.append((name, arguments, options))
         self.feed = getattr(self.feed, name)(*arguments, **options)
+
+    def has(self, *names):
+        return any(call[0] in names for call in self.calls)
 
     def define(self, values_of):
         self.rows = [row | values_of(row) for row in self.rows]
@@ -266,6 +270,30 @@ def _permutation(counting, rows, seed, epoch):
     return order
 
 
+def _may_measure(m):
+    """The numbers that storage can tell a stage."""
+    hidden = m.made | m.touched
+    return [] if m.is_packed else [name for name in m.numbers if name not in hidden]
+
+
+@among(STAGES, 3)
+def _resample(m):
+    """No model can tell the draws, so each epoch's are read once, and must keep to the weights."""
+    if any(call[0] in STAGES for call in m.calls) or not _may_measure(m) or "id" in m.made:
+        return
+    name = m.rng.choice(_may_measure(m))
+    m.call("resample", f"{name} % 3 * 0.75")
+    drawn, by_id, m.is_plain = m.feed.select("id"), {row["id"]: row for row in m.rows}, False
+
+    @cache
+    def of_epoch(epoch):
+        found = ids(drawn.epoch(epoch))
+        assert all(abs(found.count(key) - row[name] % 3 * 0.75) < 1 for key, row in by_id.items())
+        return [by_id[key] for key in found]
+
+    m.of_epoch = of_epoch
+
+
 @among(STAGES, 3)
 def _shuffle(m):
     if not m.batch_rows and not any(call[0] == "repeat" for call in m.calls):
@@ -291,7 +319,7 @@ def _slice(m, call, *arguments, kept):
     last = next((call[0] for call in reversed(m.calls) if call[0] not in ("take", "skip")), None)
     m.call(call, *arguments)
     m.is_plain = False
-    if last != "shuffle" or call == "shard" or m.is_anew:
+    if last != "shuffle" or call == "shard" or m.is_anew or m.has("resample"):
         return m.then(lambda found: found[kept])
     rows, seed = m.of_epoch(0)[kept], m.seed
     m.of_epoch = lambda epoch: [rows[at] for at in _reordering(m.counting, len(rows), seed, epoch)]
@@ -324,8 +352,31 @@ def _batched(rows, size):
     return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
-@among(STAGES, 3)
+def _batch_by_class(m):
+    """The classes' turns are read once, and all else follows from the rows' order."""
+    name, is_budget = m.rng.choice(_may_measure(m)), m.rng.random() < 0.5
+    budget = {"bucket_by": name, "boundaries": [3, 9], "budget": 18}
+    m.call("batch", 2, **budget if is_budget else {"group_by": name})
+    m.calls.append(("budget" if is_budget else "group_by",))
+    kind = (lambda row: row[name] > 3) if is_budget else (lambda row: row[name])
+    by_id, batched, m.batch_rows = {row["id"]: row for row in m.rows}, m.feed.select("id"), 2
+    turns = [kind(by_id[batch[0]]) for batch in ids(batched.epoch(0))]
+
+    def in_batches(rows):
+        sizes = {each: 6 if is_budget and not each else 2 for each in turns}
+        own = {k: _batched([r for r in rows if kind(r) == k], size) for k, size in sizes.items()}
+        found = [own[each].pop(0) for each in turns]
+        assert len(flat(found)) == len(rows)
+        return found
+
+    m.then(in_batches)
+
+
+@among(STAGES, 4)
 def _batch(m, call="batch"):
+    is_whole = not m.has("take", "skip", "shard", "repeat", "resample") and "id" not in m.made
+    if not m.batch_rows and is_whole and _may_measure(m) and m.rng.random() < 0.75:
+        _batch_by_class(m)
     if not m.batch_rows:
         m.batch_rows, drops = m.rng.choice([2, 4]), m.rng.random() < 0.3
         m.call(call, m.batch_rows, drop_remainder=drops)
@@ -460,6 +511,58 @@ def check_reading(m):
     if not m.has_form and not m.made & {"image", "video"}:
         found = feed.to_arrow().read_all().to_pylist()
         assert found == [{name: row[name] for name in m.names} for row in rows], m.calls
+
+
+def check_following(table, seed):
+    """A random chain over a table that changes at each of several resumes, on any hosts."""
+    rng = random.Random(seed)
+    weights = rng.choice([None, None, {"a": 2, "b": 0}])
+    shuffles, splits = rng.random() < 0.7, rng.random() < 0.3
+    budget = {"bucket_by": "tokens", "boundaries": [2, 9], "budget": 16}
+    by = rng.choice([{}, {}, {"group_by": "group"}, budget, {"bucket_by": "score"}])
+    way = rng.choice(["once", "batches repeat", *([] if by else ["rows repeat", "mix"])])
+    by = by | {"pad_remainder": rng.choice([False, "repeat"])}
+
+    def chain(least, size):
+        rows = table.feed().with_columns({"points": "score * 2"}).filter(f"points >= {least}")
+        rows = rows.random_split([0.8, 0.2])[0] if splits else rows
+        rows = rows.resample(weights, by="group") if weights else rows
+        whole = Counter(ids(rows.select("id").epoch(0)))
+        rows = rows.shuffle(seed=seed) if shuffles else rows
+        rows = {"rows repeat": rows.repeat, "mix": lambda: lancefeed.mix([rows], [1])}.get(
+            way, lambda: rows
+        )()
+        batches = rows.batch(size, **by)
+        return (batches.repeat() if way == "batches repeat" else batches).epoch(seed % 3), whole
+
+    def read(feed, steps):
+        hosts = rng.choice([1, 2])
+        parts = zip(
+            *(elements(feed.take(steps).split(hosts, at)) for at in range(hosts)), strict=True
+        )
+        return [
+            [key for p in step for at, key in enumerate(p["id"]) if p.get("_valid", [1] * 99)[at]]
+            for step in parts
+        ]
+
+    state, given, least = None, Counter(), 0
+    for leg in range(4):
+        feed, whole = chain(least, rng.choice([2, 4]))
+        left, resumed = whole - given, feed.resume(state, follow=True, allow_changes=True)
+        batches = read(resumed, len(resumed) if way == "once" else left.total())
+        ends = np.cumsum([0, *map(len, batches)])
+        steps = int(ends.searchsorted(left.total(), "right")) - 1
+        rest = Counter(flat(batches[:steps]))
+        assert rest <= left and Counter(flat(batches[: steps + 1])) >= left, (seed, leg)
+        assert steps == len(batches) or way != "once"
+        step = rng.randint(0, steps // 2)
+        resumed = feed.resume(state, follow=True, allow_changes=True)  # whose pass is not over
+        state = json.loads(json.dumps(resumed.state(step)))
+        assert read(feed.resume(state), 2) == batches[step : step + 2] or not left
+        given += Counter(flat(batches[:step]))
+        assert resumed.consumed(step)[0]["rows"] == given.total()
+        least = rng.choice([least, least, 0, 2, 4])
+        table.change(rng)
 
 
 def check_framework(framework, uri, counting_uri, seeds):

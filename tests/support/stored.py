@@ -103,13 +103,35 @@ def format_4_chains(root=STORED):
     long = lancefeed.Feed(f"{root}/format4/long", columns="id")
     rows = lancefeed.Feed(f"{root}/format1/rows")
     anew = rows.shuffle(seed=3).pack("tokens", 6, eos=2)
-    return windowed_chains(root) | {
-        "by_row": long.random_split([0.7, 0.3], seed=2)[1].shuffle(seed=1).batch(8),
-        "reordered": long.shuffle(seed=2).skip(100).batch(8),
-        "anew": anew.batch(2),
-        "anew_whole": rows.shuffle().pack("tokens", 6, whole=True, overlong="split").batch(2),
-        "mixed": lancefeed.mix([anew, rows.pack("tokens", 6).shuffle()], [2, 1]).batch(3).take(9),
-        "seeded": rows.select("id").transform("seeded").shuffle(seed=2).batch(4),
+    return (
+        windowed_chains(root)
+        | {
+            "by_row": long.random_split([0.7, 0.3], seed=2)[1].shuffle(seed=1).batch(8),
+            "reordered": long.shuffle(seed=2).skip(100).batch(8),
+            "anew": anew.batch(2),
+            "anew_whole": rows.shuffle().pack("tokens", 6, whole=True, overlong="split").batch(2),
+            "mixed": lancefeed.mix([anew, rows.pack("tokens", 6).shuffle()], [2, 1])
+            .batch(3)
+            .take(9),
+            "seeded": rows.select("id").transform("seeded").shuffle(seed=2).batch(4),
+        }
+        | chosen_chains(root)
+    )
+
+
+def chosen_chains(root=STORED, version=3):
+    """The states whose names end in `followed` have a leg in each earlier version."""
+    rows = lancefeed.Feed(f"{root}/format4/changed", version=version)
+    budget = {"bucket_by": "tokens", "boundaries": [3, 9], "budget": 18}
+    sources = [rows.filter(f"id % 2 = {rest}").select("tokens").shuffle() for rest in (0, 1)]
+    chains = {
+        "resampled": rows.select("id").resample("score / 3.0", seed=4).shuffle().batch(4),
+        "grouped": rows.select("id").shuffle(seed=2).batch(4, group_by="group"),
+        "packed": rows.pack("tokens", 8, eos=2).shuffle().batch(2),
+    }
+    return {f"{name}_followed": chain for name, chain in chains.items()} | {
+        "balanced": rows.select("id").resample(by="group").shuffle().batch(2, **budget),
+        "mixed_by_budget": lancefeed.mix(sources, [3, 1]).batch(2, **budget).take(12),
     }
 
 

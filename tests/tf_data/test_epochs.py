@@ -211,3 +211,19 @@ def test_fit_needs_no_callback_to_start_late(batches, transport):
 def test_two_ways_of_setting_the_position_are_refused(batches):
     with pytest.raises(ValueError, match="sets the position itself"):
         batches.resume(batches.state(2)).keras_callback()
+
+
+@pytest.mark.both_transports
+def test_a_restart_from_a_backup_can_follow_the_table(write, root, open_dataset, tmp_path):
+    def run(epochs, follow=True):
+        batches = open_dataset(name).shuffle(seed=1).batch(4).repeat()
+        backup = keras.callbacks.BackupAndRestore(tmp_path / "backup", delete_checkpoint=False)
+        callbacks = backup, batches.keras_callback(follow=follow)
+        return flat(fitted(batches, *callbacks, epochs=epochs, steps_per_epoch=3))
+
+    name = write(pa.table({"id": range(40)}))
+    given = run(1)
+    lance.write_dataset(pa.table({"id": range(40, 60)}), root / name, mode="append")
+    given += run(3)
+    lance.dataset(root / name).delete("id >= 50")
+    assert sorted(given + run(5, follow=False)) == list(range(60))

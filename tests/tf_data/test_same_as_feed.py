@@ -11,6 +11,7 @@ import tensorflow as tf
 import lancefeed
 from support import arrays, tensors
 from support.column_cases import CASES, table_of
+from support.growing import Growing
 from support.tables import documents, numbered
 
 RAGGED = [name for name, case in CASES.items() if "None" in str(case.tensor)]
@@ -115,3 +116,33 @@ def test_xla_compiles_once_for_each_boundary(feed):
         map(sum, documents(64, 0)["tokens"].to_pylist())
     )
     assert step.experimental_get_tracing_count() == 3
+
+
+@pytest.mark.both_transports
+def test_chosen_rows_are_the_same(root, worker, transport):
+    table = Growing(root / f"chosen-{transport}", uri=f"{worker.url}/chosen-{transport}")
+    state = table.feed().shuffle().batch(4).repeat().state(5)
+    table.append(9)
+    rows, budget = table.feed(), {"bucket_by": "tokens", "boundaries": [3, 9], "budget": 24}
+    for feed in (
+        rows.shuffle().batch(4).repeat().resume(state, follow=True).split(2, 1).take(30),
+        rows.resample(by="group").shuffle().batch(4, pad_remainder=True, group_by="group"),
+        lancefeed.mix([rows, rows.shuffle()], [1, 2]).batch(2, **budget).split(2, 0).take(30),
+    ):
+        np.testing.assert_equal(tensors.elements(feed.to_tf(transport)), arrays.elements(feed))
+
+
+@pytest.mark.both_transports
+def test_images_of_several_sizes_are_dense(feed):
+    png = tf.io.encode_png(tf.ones([8, 8, 3], tf.uint8)).numpy()
+    table = pa.table({"image": [png] * 6, "height": [9, 20] * 3, "width": [20, 9] * 3})
+    batches = feed(table).decode_image("image", [(4, 6), (6, 4)]).batch(3)
+    assert batches.element_spec["image"] == tf.TensorSpec([None, None, None, 3], tf.uint8)
+    found = sorted((*batch["image"].shape, np.mean(batch["image"])) for batch in batches)
+    assert found == [(3, 4, 6, 3, 1), (3, 6, 4, 3, 1)]
+
+
+@pytest.mark.both_transports
+def test_a_null_is_named_by_its_row(feed):
+    with pytest.raises(tf.errors.OpError, match="has a null.*_rowid 6 of dataset"):
+        list(feed(pa.table({"x": [*range(6), None, 7]})).shuffle().batch(2))
