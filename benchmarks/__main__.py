@@ -10,6 +10,7 @@ from pathlib import Path
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 
 from benchmarks import (
+    choosing,
     conditions,
     decoding,
     hosts,
@@ -28,6 +29,8 @@ from benchmarks.workloads import MAIN, WORKLOADS
 
 PER_WORKLOAD = {
     "throughput": throughput.measure,
+    "small": throughput.small,
+    "ray": throughput.beside_ray,
     "forms": throughput.forms,
     "loaders": loaders.shuffled_rows,
     "waiting": conditions.waiting,
@@ -44,9 +47,12 @@ ONLY = {
     "links": ["embeddings", "tokens"],
     "scale": ["tokens"],
     "alone": MAIN,
+    "small": MAIN,
+    "ray": MAIN,
 }
 MOST_REPEATS = {"forms": 3, "loaders": 3, "shuffling": 3, "waiting": 3, "scale": 1, "import": 1}
-MOST_REPEATS |= {"decoding": 3, "media": 3, "throughput": 3, "store": 3}
+MOST_REPEATS |= {"decoding": 3, "media": 3, "throughput": 3, "store": 3, "choosing": 3}
+MOST_REPEATS |= {"small": 3, "ray": 3, "slow": 3}
 WHOLE = {
     "decoding": decoding.measure,
     "media": media.measure,
@@ -55,10 +61,12 @@ WHOLE = {
     "shuffling": shuffling.measure,
     "hosts": hosts.measure,
     "packs": packs.measure,
+    "choosing": choosing.measure,
+    "slow": conditions.slow_worker,
     "import": importing.measure,
     "store": object_store.measure,
 }
-SECTIONS = ["throughput", *WHOLE, "alone", "loaders", "forms", "links", "waiting", "scale"]
+SECTIONS = [*PER_WORKLOAD, *WHOLE]
 
 
 def in_new_process(function, *arguments):

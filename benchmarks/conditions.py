@@ -1,21 +1,27 @@
-"""lancefeed against itself: under a simulated accelerator, on a long link and on a slow one."""
+"""lancefeed against itself: under an accelerator, on a long or slow link, with a slow worker."""
 
 import math
+import os
 import statistics
 import time
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
+import joblib
+import lance
+import pyarrow as pa
 import tensorflow as tf
 
 import lancefeed
-from benchmarks import servers
+from benchmarks import functions, servers
 from benchmarks.timing import Drain, interleaved
 from benchmarks.workloads import Workload
 
 _STEP_SECONDS = 0.02  # each step takes as many batches as half the peak rate gives in this time
 _WARM_UP_SECONDS, _TRAINING_SECONDS = 0.8, 3.0
 _GIGABIT = 125e6
+_EPOCH_SECONDS = 10
 
 
 def waiting_share(drain: Drain, batches: int, step_seconds: float, python_share: float) -> float:
@@ -59,6 +65,26 @@ def waiting(workload: Workload, folder: Path, repeats: int) -> dict:
                     for _ in range(repeats)
                 )
     return results
+
+
+def slow_worker(folder: Path, repeats: int) -> list[float]:
+    """An epoch after its first batch, with a third worker that is 15 times slower, over without."""
+
+    def seconds(*slownesses: int) -> float:
+        with ExitStack() as stack:
+            envs = (os.environ | {"WORKER_SLOWNESS": str(each)} for each in slownesses)
+            flags = "--transforms", "benchmarks.functions"
+            workers = [stack.enter_context(servers.worker(folder, *flags, env=env)) for env in envs]
+            rows = lancefeed.Feed(f"grpc://{','.join(each.address for each in workers)}/waiting")
+            batches = iter(rows.transform("waits").batch(32))
+            given, started = len(next(batches)["id"]), time.perf_counter()
+            assert given + sum(len(each["id"]) for each in batches) == count
+            return time.perf_counter() - started
+
+    count = round(_EPOCH_SECONDS * 2 * joblib.cpu_count() / functions.ROW_SECONDS)
+    lance.write_dataset(pa.table({"id": range(count)}), folder / "waiting", mode="overwrite")
+    alone = seconds(1, 1)
+    return [seconds(1, 1, 15) / alone for _ in range(repeats)]
 
 
 def links(workload: Workload, folder: Path, repeats: int) -> dict:

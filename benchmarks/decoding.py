@@ -1,35 +1,28 @@
 """Decoding and augmenting photographs: from JPEG, and from shrunk pixels that a cache holds."""
 
 import shutil
+import time
 from dataclasses import asdict
 from pathlib import Path
 
-import lance
-import pyarrow as pa
 import tensorflow as tf
 
 import lancefeed
-from benchmarks import servers
-from benchmarks.photos import jpegs
-from benchmarks.timing import Drain, best_of_pytorch, interleaved
+from benchmarks import earlier, photos, servers
+from benchmarks.timing import Drain, Rate, best_of_pytorch, interleaved
 
-_ROWS, _BATCH, _SIZE, _SHRINK = 8192, 64, 224, 256
+_BATCH, _SIZE, _SHRINK = 64, 224, 256
 AUTOTUNE = tf.data.AUTOTUNE
 
 
 def _write(folder: Path) -> None:
-    photos = jpegs()
-    # Decoders ignore what follows an image. It keeps Lance from storing each photograph just once.
-    rows = [photos[row % len(photos)] + row.to_bytes(4, "little") for row in range(_ROWS)]
-    lance.write_dataset(
-        pa.table({"id": range(_ROWS), "image": rows}), folder / "photos.lance", mode="overwrite"
-    )
+    rows = photos.write(folder)
     with tf.io.TFRecordWriter(str(folder / "photos.tfrecord")) as writer:
         for row in rows:
             writer.write(row)
-    (folder / "photos").mkdir(exist_ok=True)
+    (folder / "jpegs").mkdir(exist_ok=True)
     for number, row in enumerate(rows):
-        (folder / f"photos/{number}.jpg").write_bytes(row)
+        (folder / f"jpegs/{number}.jpg").write_bytes(row)
 
 
 def _box(shape: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -78,13 +71,20 @@ def measure(folder: Path, repeats: int) -> dict:
         return rows.repeat().shuffle(1000).map(function, AUTOTUNE).batch(_BATCH).prefetch(AUTOTUNE)
 
     def ours(worker: servers.Server, **options: int) -> lancefeed.LanceDataset:
-        photos = lancefeed.from_lance(f"grpc://{worker.address}/photos.lance").shuffle()
-        return photos.decode_image("image", _SIZE, crop="random", **options).batch(_BATCH).epoch(0)
+        rows = lancefeed.from_lance(f"grpc://{worker.address}/photos", columns=["id", "image"])
+        return (
+            rows.shuffle()
+            .decode_image("image", _SIZE, crop="random", **options)
+            .batch(_BATCH)
+            .epoch(0)
+        )
 
     with (
         servers.worker(folder) as worker,
         servers.worker(folder, "--cache-dir", cache) as caching,
+        servers.worker(folder, data_port=False) as plain,
         servers.helper("data_service") as service,
+        earlier.release(folder) as before,
         servers.peer(".venv-peers", "pytorch_peers") as peer,
     ):
         distribute = tf.data.experimental.service.distribute(
@@ -94,10 +94,23 @@ def measure(folder: Path, repeats: int) -> dict:
         def served(dataset: tf.data.Dataset) -> Drain:
             return Drain(dataset.apply(distribute).prefetch(AUTOTUNE), service)
 
-        ours(caching, shrink=_SHRINK).reduce(0, lambda count, _: count + 1)
-        files = folder / "photos"
+        def one_epoch(dataset: tf.data.Dataset) -> dict:
+            started = time.perf_counter()
+            dataset.reduce(0, lambda count, _: count + 1)
+            rate = dataset.num_rows / (time.perf_counter() - started)
+            return asdict(Rate(rate, repeats=(rate,)))
+
+        first = {
+            "lancefeed, `shrink=256` and `--cache-dir`": one_epoch(ours(caching, shrink=_SHRINK)),
+            "lancefeed, with neither": one_epoch(ours(worker)),
+        }
+        files = folder / "jpegs"
         runs = {
             "lancefeed": Drain(ours(worker).repeat(), worker),
+            "grpc": Drain(ours(plain).repeat(), plain),
+            f"lancefeed {earlier.RELEASE}": before(
+                "photos", _BATCH, {"size": _SIZE, "crop": "random"}
+            ),
             "tf.data service": served(batches(records, _augmented)),
             "tf.data, local": Drain(batches(records, _augmented)),
             "DataLoader, torchvision": best_of_pytorch(peer, "torchvision_images", files, [2, 3]),
@@ -114,4 +127,5 @@ def measure(folder: Path, repeats: int) -> dict:
         "tf.data service, from JPEG": rates["tf.data service"],
         "tf.data service, `cache()` of shrunk pixels": rates.pop("cached"),
     }
-    return {"JPEG": rates, "second epoch": later}
+    by_grpc = {"lancefeed": rates.pop("grpc"), "tf.data service": rates["tf.data service"]}
+    return {"JPEG": rates, "by gRPC alone": by_grpc, "first epoch": first, "second epoch": later}

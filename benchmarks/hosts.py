@@ -67,7 +67,11 @@ def measure(folder: Path, repeats: int) -> dict:
     """It counts bytes, which repeats would not change."""
     path, rng = folder / "numbers.lance", np.random.default_rng(0)
     if not path.exists():
-        lance.write_dataset(pa.table({f"c{i}": rng.random(_ROWS) for i in range(_COLUMNS)}), path)
+        lance.write_dataset(
+            pa.table({f"c{i}": rng.random(_ROWS) for i in range(_COLUMNS)}),
+            path,
+            enable_stable_row_ids=True,
+        )
     results: dict = {name: [] for name in CHAINS}
     for count in (1, 4):
         with ExitStack() as stack:

@@ -107,7 +107,9 @@ def _corpus(folder: Path, seed: int) -> tuple[Path, grain.MapDataset]:
     ends = np.append(0, lengths.cumsum()).astype(np.int32)
     tokens = pa.ListArray.from_arrays(ends, rng.integers(3, 50_000, ends[-1], np.int32))
     if not path.exists():
-        lance.write_dataset(pa.table({"tokens": tokens, "n": lengths}), path)
+        lance.write_dataset(
+            pa.table({"tokens": tokens, "n": lengths}), path, enable_stable_row_ids=True
+        )
     return path, _records(path.with_suffix(".array_record"), tokens)
 
 

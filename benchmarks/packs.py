@@ -4,7 +4,7 @@ import re
 import shutil
 import time
 import urllib.request
-from itertools import product
+from itertools import islice, product
 from pathlib import Path
 
 import lance
@@ -26,11 +26,6 @@ def _write_documents(path: Path, count: int) -> None:
         lance.write_dataset(pa.table({"tokens": tokens, "n": lengths}), path, mode="append")
 
 
-def _peak_mib(worker: servers.Server) -> float:
-    status = Path(f"/proc/{worker.process.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
-
-
 def _index(folder: Path, name: str, whole: bool, anew: bool) -> list[float]:
     """Its bytes as the worker keeps it; the seconds to plan at first and after a restart, and to
     find the documents of an epoch's first step; and the worker's memory."""
@@ -46,7 +41,7 @@ def _index(folder: Path, name: str, whole: bool, anew: bool) -> list[float]:
             started = time.perf_counter()
             (rows if anew else rows.shuffle()).batch(256).epoch(len(seconds)).origins(0)
             steps.append(time.perf_counter() - started)
-            peaks.append(_peak_mib(worker))
+            peaks.append(worker.peak_mib())
             with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as page:
                 size = re.search(rb'cache_bytes{cache="selections"} (\S+)', page.read())[1]
     return [float(size), *seconds, steps[0], peaks[0]]
@@ -66,10 +61,12 @@ def _many_sources(folder: Path) -> list[float]:
 
         started, batches = cpu(), iter(lancefeed.mix(sources, [1] * _SOURCES).batch(256))
         next(batches)
-        first, until, steps = cpu(), time.perf_counter() + 20, 0
+        first = cpu() - started
+        list(islice(batches, 9))
+        tenth, until, steps = cpu(), time.perf_counter() + 20, 0
         while time.perf_counter() < until:
             steps += len([next(batches)])
-        return [first - started, (cpu() - first) / steps]
+        return [first, tenth - started, (cpu() - tenth) / steps]
 
 
 def measure(folder: Path, _: int) -> dict:

@@ -77,6 +77,24 @@ def best_records(
     return best
 
 
+def cached(workload: Workload, folder: Path, service: Server) -> list[Dataset]:
+    """The first file, shuffled from the service's memory: as records, and as parsed rows."""
+    features = record_features(lance.dataset(workload.lance_path(folder)).schema)
+    records = tf.data.TFRecordDataset(workload.record_paths(folder)[0], None, 8 << 20)
+
+    def parsed(rows: Dataset) -> Dataset:
+        return rows.batch(workload.batch).map(lambda r: tf.io.parse_example(r, features), AUTOTUNE)
+
+    def shuffled(rows: Dataset) -> Dataset:
+        return rows.cache().repeat().shuffle(SHUFFLE_BUFFER_ROWS)
+
+    ways = (
+        parsed(shuffled(records)),
+        shuffled(parsed(records).unbatch()).ragged_batch(workload.batch),
+    )
+    return [Records(workload, folder).served(way.prefetch(AUTOTUNE), service) for way in ways]
+
+
 def lance_tensorflow(workload: Workload, folder: Path) -> Dataset:
     from lance_tensorflow import from_lance
 

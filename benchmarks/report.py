@@ -20,6 +20,9 @@ LABELS = {
     "prebatched": "tf.data service, pre-batched",
     "numpy": "Feed to NumPy",
     "torch": "Feed to PyTorch",
+    "small": "lancefeed, from memory",
+    "service cache": "tf.data service with `cache()`",
+    "ray": "Ray Data",
     "grain": "Grain",
     "mosaic": "Mosaic Streaming",
     "lancedb": "LanceDB's loader",
@@ -27,6 +30,9 @@ LABELS = {
 RATIOS = {
     "shuffled / tf.data service, shuffled": ("shuffled", "service shuffled"),
     "the same, by gRPC alone": ("grpc shuffled", "service shuffled"),
+    "shuffled / release 0.1.0, shuffled": ("shuffled", "earlier"),
+    "a small table / tf.data service with `cache()`": ("small", "service cache"),
+    "NumPy / Ray Data": ("numpy", "ray"),
     "ordered / tf.data service": ("ordered", "service"),
     "ordered, by gRPC alone / tf.data service": ("grpc", "service"),
     "ordered / tf.data service, pre-batched": ("ordered", "prebatched"),
@@ -114,7 +120,7 @@ def decoding(results: dict) -> str:
             name,
             f"{rate['rows_per_second']:,.0f}",
             ratio(next(iter(rates.values())), rate) if at else "",
-            f"{rate['client_cpu_per_row'] * 1e3:.2f}",
+            f"{rate['client_cpu_per_row'] * 1e3:.2f}" if rate["client_cpu_per_row"] else "",
         ]
         for job, rates in results.items()
         for at, (name, rate) in enumerate(rates.items())
@@ -228,9 +234,24 @@ def packs(results: dict) -> str:
     headers = ["packed", "index, MiB for a billion", "first plan, s", "after a restart, s"]
     headers += ["an epoch's first step, s", "worker's peak, MiB"]
     rows = [[name, *found] for name, found in results["packs"].items()]
-    first, step = results["sources"]
-    last = f"1,000 sources: {first:.1f} CPU-seconds for the first batch, and {step:.3f} for a step"
+    first, tenth, step = results["sources"]
+    last = f"1,000 sources, CPU-s: first batch {first:.1f}, ten {tenth:.1f}, then each {step:.3f}"
     return f"{tabulate(rows, headers, 'github', floatfmt='.2f')}\n\n{last}"
+
+
+def choosing(results: dict) -> str:
+    rates, (seconds, peak, plain, size) = results["rates"], results["large"]
+    names = [name for each in rates.values() for name in each if name != "plain"]
+    lines = {name: lambda r, name=name: ratio(r[name], r["plain"]) for name in names}
+    return (
+        f"{table('over the plain shuffle', rates, lines)}\n\n"
+        f"100M rows after ten changes: {seconds:.1f} s to the first batch, {peak:.0f} MiB at the "
+        f"worker's peak ({plain:.0f} for a plain shuffle), and a state of {size:,} bytes"
+    )
+
+
+def slow_worker(ratios: list[float]) -> str:
+    return f"{median(ratios):.2f}x ({min(ratios):.2f}-{max(ratios):.2f}) the time of the two alone"
 
 
 def alone(results: dict) -> str:
@@ -240,10 +261,14 @@ def alone(results: dict) -> str:
 
 TABLES = {
     "alone": alone,
+    "choosing": choosing,
     "packs": packs,
     "import": importing,
     "throughput": throughput,
     "forms": throughput,
+    "small": throughput,
+    "ray": throughput,
+    "slow": slow_worker,
     "loaders": throughput,
     "decoding": decoding,
     "media": decoding,

@@ -55,7 +55,12 @@ def measure(workload: Workload, folder: Path, repeats: int) -> dict:
     shutil.rmtree(larger, ignore_errors=True)
     for _ in range(10):
         for fragment in source.get_fragments():
-            lance.write_dataset(fragment.to_table(), larger / workload.name, mode="append")
+            lance.write_dataset(
+                fragment.to_table(),
+                larger / workload.name,
+                mode="append",
+                enable_stable_row_ids=True,
+            )
     runs: dict[str, list] = {"1x": [], "10x": []}
     for _ in range(repeats):
         for size, root in zip(runs, (folder, larger), strict=True):

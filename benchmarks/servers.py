@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import queue
+import re
 import socket
 import subprocess
 import sys
@@ -32,6 +33,10 @@ class Server:
     def cpu_seconds(self) -> float:
         family = [self.process, *self.process.children(recursive=True)]
         return sum(sum(each.cpu_times()[:4]) for each in family)
+
+    def peak_mib(self) -> float:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
 
 
 @contextlib.contextmanager

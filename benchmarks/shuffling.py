@@ -37,7 +37,7 @@ def _write(folder: Path) -> tuple[np.ndarray, np.ndarray]:
             "digit": digits.target[chosen],
             "label": np.arange(_ROWS) * _LABELS // _ROWS,
         }
-        lance.write_dataset(pa.table(columns), path)
+        lance.write_dataset(pa.table(columns), path, enable_stable_row_ids=True)
     return pixels[is_held_out] + 0.15, digits.target[is_held_out]
 
 

@@ -5,9 +5,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 import lancefeed
-from benchmarks import peers, servers
-from benchmarks.timing import Drain, interleaved
-from benchmarks.workloads import Workload
+from benchmarks import earlier, peers, servers
+from benchmarks.timing import MEASURED_SECONDS, WARM_UP_SECONDS, Drain, Rate, interleaved, looping
+from benchmarks.workloads import FILES, Workload
 
 _SLOW_PEER_BATCHES = 10
 
@@ -33,6 +33,7 @@ def measure(workload: Workload, folder: Path, repeats: int) -> dict:
         tempfile.TemporaryDirectory(dir=folder) as cache,
         servers.worker(folder, "--cache-dir", cache) as caching,
         servers.helper("data_service") as service,
+        earlier.release(folder) as before,
     ):
         rows, by_grpc, cached = (
             lancefeed.from_lance(f"grpc://{each.address}/{workload.name}")
@@ -54,7 +55,40 @@ def measure(workload: Workload, folder: Path, repeats: int) -> dict:
             "grpc": (by_grpc.batch(batch).repeat, plain),
             "prebatched": (served(batches), service),
         }
-        return _compared(workload, folder, contenders, {}, repeats)
+        return _compared(
+            workload, folder, contenders, {"earlier": before(workload.name, batch)}, repeats
+        )
+
+
+def small(workload: Workload, folder: Path, repeats: int) -> dict:
+    """A quarter of the table, which a worker keeps in memory, beside the service's `cache()`."""
+    rows, batch = workload.rows // FILES, workload.batch
+    with servers.worker(folder) as worker, servers.helper("data_service") as service:
+        uri = f"grpc://{worker.address}/{workload.name}"
+        ours = lancefeed.from_lance(uri, filter=f"id < {rows}").shuffle().batch(batch).repeat()
+        ways = [Drain(each, service, rows) for each in peers.cached(workload, folder, service)]
+        best = max(ways, key=lambda way: way().rows_per_second)
+        rates = interleaved(
+            {"small": Drain(ours, worker, 2 * rows), "service cache": best}, repeats
+        )
+    return {name: asdict(rate) for name, rate in rates.items()}
+
+
+def beside_ray(workload: Workload, folder: Path, repeats: int) -> dict:
+    with servers.worker(folder) as worker, servers.peer(".venv", "ray_data") as ray:
+
+        def by_ray(way: str) -> Rate:
+            seconds = 2 * WARM_UP_SECONDS, 2 * MEASURED_SECONDS  # its blocks come in bursts
+            return Rate(ray("rate", workload.lance_path(folder), workload.batch, way, *seconds))
+
+        best = max(("numpy", "pyarrow"), key=lambda way: by_ray(way).rows_per_second)
+        feed = lancefeed.Feed(f"grpc://{worker.address}/{workload.name}").shuffle()
+        runs = {
+            "numpy": looping(feed.batch(workload.batch).repeat, lambda b: len(b["id"]), worker),
+            "ray": lambda: by_ray(best),
+        }
+        rates = {name: asdict(rate) for name, rate in interleaved(runs, repeats).items()}
+    return rates | {"settings": [f"{best} batches"]}
 
 
 def forms(workload: Workload, folder: Path, repeats: int) -> dict:

@@ -71,8 +71,11 @@ def best_of_pytorch(
 class Drain:
     """Takes batches from an endless dataset inside a `tf.function`, as a training step does."""
 
-    def __init__(self, dataset: tf.data.Dataset, server: Server | None = None) -> None:
-        self.dataset, self.server = dataset, server
+    def __init__(
+        self, dataset: tf.data.Dataset, server: Server | None = None, first_rows: int = 0
+    ) -> None:
+        """The `first_rows` are taken before the warm-up, to fill a cache."""
+        self.dataset, self.server, self.first_rows = dataset, server, first_rows
 
         @tf.function
         def take(iterator, batches):
@@ -93,6 +96,9 @@ class Drain:
             batches *= 2 if time.perf_counter() - before < 0.04 else 1
             return rows
 
+        taken = 0
+        while taken < self.first_rows:
+            taken += take()
         rate = steady_rate(take, self.server)
         iterator = None
         time.sleep(_SETTLE_SECONDS)

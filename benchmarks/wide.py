@@ -19,7 +19,9 @@ def measure(folder: Path, repeats: int) -> dict:
     path, rng = folder / "wide.lance", np.random.default_rng(0)
     if not path.exists():
         columns = {f"f{index}": rng.random(_ROWS, np.float32) for index in range(_COLUMNS - 1)}
-        lance.write_dataset(pa.table({"id": np.arange(_ROWS), **columns}), path)
+        lance.write_dataset(
+            pa.table({"id": np.arange(_ROWS), **columns}), path, enable_stable_row_ids=True
+        )
     stored = lance.dataset(path)
 
     def epochs():

@@ -81,8 +81,9 @@ class Workload:
             return
         for index, path in enumerate(self.record_paths(folder)):
             part = self.part(index)
+            mode = "append" if index else "overwrite"
             lance.write_dataset(
-                part, self.lance_path(folder), mode="append" if index else "overwrite"
+                part, self.lance_path(folder), mode=mode, enable_stable_row_ids=True
             )
             write_records(part, path)
             write_batches(part, self.batch, self.batched_paths(folder)[index])

@@ -158,7 +158,7 @@ def test_tables_share_a_full_cache_fairly_and_an_idle_one_gives_way(tmp_path, mo
     def read_through(name):
         for number in set(range(100)) - store.held(name, range(100)):
             if store.make_room(name, 1004) == 1004:
-                store.put(name, number, block)
+                store.put(name, {number: block})
         return len(store.held(name, range(100)))
 
     assert read_through("a") == 64
@@ -170,11 +170,11 @@ def test_tables_share_a_full_cache_fairly_and_an_idle_one_gives_way(tmp_path, mo
 
 def test_a_folder_that_was_deleted_comes_back(tmp_path):
     store, block = DiskCache(tmp_path / "cache", 1 << 20), memoryview(bytes(50_000))
-    store.put("table", 0, block)
+    store.put("table", {0: block})
     assert store.held("table", [0]) == {0}
     wait_for_sweeps()
     shutil.rmtree(tmp_path / "cache")
-    store.put("table", 2, block)
+    store.put("table", {2: block})
     assert DiskCache(tmp_path / "cache", 1 << 20).held("table", [0, 2]) == {2}
 
 
@@ -189,10 +189,10 @@ def test_a_full_disk_stops_no_start_and_keeps_no_scraps(tmp_path):
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         allow(0)
         store = DiskCache(pathlib.Path(sys.argv[1]), 64 << 20)
-        store.put("table", 0, memoryview(bytes(50_000)))
+        store.put("table", {0: memoryview(bytes(50_000))})
         allow(1 << 20)
         for block, size in enumerate([50_000, 2 << 20, 2 << 20, 50_000], 1):
-            store.put("table", block, memoryview(bytes(size)))
+            store.put("table", {block: memoryview(bytes(size))})
         print(*store.held("table", range(5)))
     """
     assert run_with(None, code, tmp_path).split() == ["1", "4"]
@@ -208,7 +208,7 @@ def test_a_full_disk_stops_no_start_and_keeps_no_scraps(tmp_path):
 @pytest.mark.parametrize("name", [None, "table", "../../kept"])
 def test_a_wrong_ledger_is_counted_again_and_deletes_nothing_outside(tmp_path, name):
     (tmp_path / "kept/0").mkdir(parents=True)
-    DiskCache(tmp_path, 10_000).put("table", 0, memoryview(bytes(996)))
+    DiskCache(tmp_path, 10_000).put("table", {0: memoryview(bytes(996))})
     wait_for_sweeps()
     wrong = json.dumps({name: {"used": 1, "shares": [9000] * 16}}) if name else ""
     (tmp_path / "lancefeed-cache/ledger").write_text(wrong)

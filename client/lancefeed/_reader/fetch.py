@@ -81,6 +81,7 @@ class Fetch:
         self._cancelled = threading.Event()
         self.tries = source.connection.tries(self._cancelled)
         self._cancel_stream: Callable[[], Any] = lambda: None
+        self._has_left_a_step = False
         self._waits = Waits(source.stats)
         self._process = os.getpid()
         if self._step_starts[-1]:  # a rare source of a mix often has no rows here
@@ -176,9 +177,9 @@ class Fetch:
                     if self._cancelled.is_set() or (position < total and self._is_full):
                         return False
                     lags = errand.lags and errand.lags(len(batch))
-                    if lags and step < self.whole_until and position < total:
+                    if lags and position < total and self._may_leave(step):
                         return False
-                    step = self.whole_until  # leaving between steps wastes the least
+                    step = self.whole_until
         except ConnectionError as error:
             if self._cancelled.is_set():
                 return False  # no fault of the worker's
@@ -190,6 +191,16 @@ class Fetch:
         if position != total and not self._cancelled.is_set():
             raise OSError("a worker sent another number of rows than its plan promised")
         return position == total
+
+    def _may_leave(self, step: int) -> bool:
+        """Between steps; or once early in one, since that step might be as slow everywhere."""
+        if step < self.whole_until:
+            return True
+        first, stop = self._rows_before(step), self._rows_before(step + 1)
+        if self._has_left_a_step or 2 * self._received > first + stop:
+            return False
+        self._has_left_a_step = True
+        return True
 
     @property
     def _is_wanting(self) -> bool:

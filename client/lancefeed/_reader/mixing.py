@@ -23,36 +23,36 @@ class MixReader:
         owners: Callable[[int, int], Indices],
     ) -> None:
         self._order, self._schema, self._readers, self._owners = order, schema, readers, owners
-        self._position = 0
-        self._has_begun = self._has_given = False
+        self._position, self._stop = 0, order.end
+        self._asked = readers  # for the steps that were last waited for
+        self._is_starting = len(readers) > _MANY_READERS
 
     def wait(self, first: int, stop: int, seconds: float) -> int:
         self._position = first
-        if len(self._readers) > _MANY_READERS and not self._has_begun:
-            self._has_begun = True  # the first batch waits only for the sources that it draws on
-            for index in np.unique(self._owners(first, first + 1)):
-                self._readers[index].wait(first, stop, 0)
-        reached = [reader.wait(first, stop, 0) for reader in self._readers]  # so that all start
-        for index, reader in enumerate(self._readers):
+        self._asked, self._stop = self._readers, self._order.end
+        if self._is_starting:  # the first batch waits only for the sources that it draws on
+            drawn = np.unique(self._owners(first, stop))
+            self._asked, self._stop = [self._readers[index] for index in drawn], stop
+        reached = [reader.wait(first, stop, 0) for reader in self._asked]  # so that all start
+        for index, reader in enumerate(self._asked):
             if reached[index] < stop:
                 reached[index] = reader.wait(first, stop, seconds)
                 if reached[index] < stop:
                     break
-        return min(reached)
+        return min(reached, default=stop)
 
     def is_stuck(self, stop: int, seconds: float) -> bool:
-        return any(reader.is_stuck(stop, seconds) for reader in self._readers)
+        return any(reader.is_stuck(stop, seconds) for reader in self._asked)
 
     def check(self, step: int, needed_since: float) -> None:
-        for reader in self._readers:
+        for reader in self._asked:
             reader.check(step, needed_since)
 
     def take(self, stop: int, reads_on: bool = True) -> tuple[list[pa.RecordBatch], Indices]:
         first, self._position = self._position, stop
         # Starting more calls for each of many sources would hold the first batch up.
-        reads_on &= self._has_given or len(self._readers) <= _MANY_READERS
-        self._has_given = True
-        parts = [part for reader in self._readers if (part := reader.take(stop, reads_on)[0])]
+        reads_on, self._is_starting = reads_on and not self._is_starting, False
+        parts = [part for reader in self._asked if (part := reader.take(stop, reads_on)[0])]
         batches = [
             batch if batch.schema == self._schema else batch.cast(self._schema)
             for part in parts
@@ -69,7 +69,7 @@ class MixReader:
         return self.take(self.chunk_stop(first))
 
     def chunk_stop(self, first: int) -> int:
-        return min(reader.chunk_stop(first) for reader in self._readers)
+        return min([self._stop, *(reader.chunk_stop(first) for reader in self._asked)])
 
     def close(self) -> None:
         for reader in self._readers:

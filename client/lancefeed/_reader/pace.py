@@ -82,8 +82,8 @@ class Pace:
     def would_take(self, errand: Errand) -> tuple[float, int] | None:
         """Seconds and rows. Rows that have a worker of their own would have to be loaded here, so
         reads that this one answered from memory say nothing of them."""
-        latest = self._latest.get(errand.kind)
-        return latest if errand.key is None else self._slowest.get(errand.kind, latest)
+        latest, slowest = self._latest.get(errand.kind), self._slowest.get(errand.kind)
+        return latest or slowest if errand.key is None else slowest or latest
 
     def _rest(self, started: float) -> None:
         if started > self._found_slow_at:

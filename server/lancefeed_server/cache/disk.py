@@ -17,17 +17,19 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import cachetools.func
 import filelock
+import numpy as np
 import pyarrow as pa
 import xxhash
 
 from lancefeed_core.contexts import contextmanager
+from lancefeed_wire.buffers import allocate
 
 IDLE_SECONDS = 600.0
 _SHARES = 16  # a table gives up its blocks in this many parts
@@ -118,6 +120,23 @@ class DiskCache:
         self.hit_bytes += len(data)
         return data
 
+    def batches(
+        self, table: str, blocks: Iterable[int], schema: pa.Schema, most_bytes: int
+    ) -> list[pa.RecordBatch] | None:
+        """If it has them all, sound and within that size. They are parsed as one stream, since each
+        call that gives up the GIL costs about what reading a block does."""
+        self._noted(table)
+        head = schema.serialize()
+        stream, end = allocate(len(head) + most_bytes).data, len(head)
+        stream[:end] = memoryview(head).cast("B")
+        try:
+            for block in blocks:
+                end += len(_read_into(stream[end:], self._path(table, block)))
+        except OSError:
+            return None
+        self.hit_bytes += end - len(head)
+        return pa.ipc.open_stream(pa.py_buffer(stream[:end])).read_all().to_batches()
+
     def files(self, table: str, blocks: Iterable[int], schema: pa.Schema) -> "RowFiles | None":
         """For blocks of one row each, if it has them all."""
         self._noted(table)
@@ -134,21 +153,28 @@ class DiskCache:
             return self._room(ledger, table, size)
         return 0
 
-    def put(self, table: str, block: int, data: memoryview) -> None:
-        path, scrap = self._path(table, block), self._scraps / secrets.token_hex(8)
-        size = len(data) + _CHECKSUM_BYTES
+    def put(self, table: str, blocks: Mapping[int, memoryview]) -> None:
+        """Several at once, since each turn at the ledger costs more than a block does."""
+        scraps: dict[int, str] = {}
         with self._guarded():
             try:
                 self._scraps.mkdir(parents=True, exist_ok=True)
-                with scrap.open("wb") as file:
-                    file.writelines([data, _checksum(path, data)])
+                for block, data in blocks.items():
+                    scraps[block] = f"{self._scraps}/{secrets.token_hex(8)}"
+                    with open(scraps[block], "wb") as file:
+                        file.writelines([data, _checksum(self._path(table, block), data)])
                 with self._ledger() as ledger:
-                    if _total(ledger) + size <= self.capacity_bytes and not os.path.exists(path):
-                        os.makedirs(os.path.dirname(path), exist_ok=True)
-                        scrap.rename(path)
-                        _entry(ledger, table)["shares"][block % _SHARES] += size
+                    free = self.capacity_bytes - _total(ledger)
+                    for block, data in blocks.items():
+                        path, size = self._path(table, block), len(data) + _CHECKSUM_BYTES
+                        if size <= free and not os.access(path, os.F_OK):
+                            _move(scraps[block], path)
+                            del scraps[block]
+                            _entry(ledger, table)["shares"][block % _SHARES] += size
+                            free -= size
             finally:
-                scrap.unlink(missing_ok=True)
+                for scrap in scraps.values():
+                    Path(scrap).unlink(missing_ok=True)
 
     def forget(self, table: str) -> None:
         with self._guarded(), self._ledger() as ledger:
@@ -256,17 +282,29 @@ def _total(ledger: Ledger) -> int:
     return sum(sum(entry["shares"]) for entry in ledger.values())
 
 
+def _move(scrap: str, path: str) -> None:
+    try:
+        os.rename(scrap, path)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        os.rename(scrap, path)
+
+
 def _read(path: str, size: int) -> pa.Buffer:
+    return pa.py_buffer(_read_into(np.empty(size, np.uint8).data, path))
+
+
+def _read_into(buffer: memoryview, path: str) -> memoryview:
     """In as few calls as can be, since each gives up the GIL."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        value = memoryview(os.read(descriptor, size))
+        value = buffer[: os.readv(descriptor, [buffer])]
     finally:
         os.close(descriptor)
     data = value[:-_CHECKSUM_BYTES]
     if _checksum(path, data) != value[-_CHECKSUM_BYTES:]:
         raise OSError(f"{path} is damaged")
-    return pa.py_buffer(data)
+    return data
 
 
 def _checksum(path: str, data: memoryview) -> bytes:

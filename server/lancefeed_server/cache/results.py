@@ -91,7 +91,7 @@ class Results:
             arrays, file = make(), io.BytesIO()
             np.savez(file, *arrays)
             disk.make_room(table, file.tell() + 1024)
-            disk.put(table, 0, file.getbuffer())
+            disk.put(table, {0: file.getbuffer()})
             return arrays
 
         return self.get(key, work_bytes, from_disk)

@@ -8,6 +8,7 @@ from typing import Any
 import av
 import numpy as np
 import pyarrow as pa
+import soundfile
 import soxr
 
 from lancefeed_core.arrays import running_total
@@ -39,18 +40,25 @@ def decode_audio(
     size = seconds and max(1, round(seconds * rate))
     clips = [np.zeros(0, np.float32)] * len(batch)
 
+    def read(sound: _Sound | _Flac, row: int) -> tuple[float, np.ndarray, int]:
+        """Where the clip starts, the samples around it, and how many come before those."""
+        start = starts.fixed(row)
+        if start is None and sound.can_seek:
+            start = starts.within(row, sound.stated_seconds - (seconds or 0))
+        if start is None:
+            samples, skipped = sound.between(0, np.inf)
+            return starts.within(row, len(samples) / sound.rate - (seconds or 0)), samples, skipped
+        margin = _FILTER_SAMPLES / min(rate, sound.rate)
+        return start, *sound.between(start - margin, start + (seconds or np.inf) + margin)
+
     def decode(row: int) -> None:
-        with opened(io.BytesIO(files[row]), "audio") as found:
-            sound, start = _Sound(*found), starts.fixed(row)
-            if start is None and sound.can_seek:
-                start = starts.within(row, sound.stated_seconds - (seconds or 0))
-            margin = _FILTER_SAMPLES / min(rate, sound.rate)
-            if start is None:
-                samples, skipped = sound.between(0, np.inf)
-                start = starts.within(row, len(samples) / sound.rate - (seconds or 0))
-            else:
-                until = start + (seconds or np.inf) + margin
-                samples, skipped = sound.between(start - margin, until)
+        sound: _Sound | _Flac
+        try:
+            start, samples, skipped = read(sound := _Flac(data := files[row]), row)
+        except soundfile.SoundFileError:  # FFmpeg reads all else, and says what is wrong
+            with opened(io.BytesIO(data), "audio") as found:
+                start, samples, skipped = read(sound := _Sound(*found), row)
+        margin = _FILTER_SAMPLES / min(rate, sound.rate)
         first = round(start * rate)
         if first and first * sound.rate >= (skipped + len(samples)) * rate:
             raise ValueError(f"its start, {start:g} s, is past the end of the sound")
@@ -58,8 +66,9 @@ def decode_audio(
         begin = sound.rate // math.gcd(rate, sound.rate)
         begin *= max(0, int((start - margin) * sound.rate) // begin)
         end = int((start + seconds + margin) * sound.rate) if seconds else skipped + len(samples)
-        samples = np.pad(samples, (max(0, skipped - begin), 0))[max(0, begin - skipped) :]
-        samples = samples[: end - begin]
+        if skipped > begin:
+            samples = np.pad(samples, (skipped - begin, 0))
+        samples = samples[max(0, begin - skipped) :][: end - begin]
         if sound.rate != rate:
             samples = soxr.resample(samples, sound.rate, rate)
         clips[row] = samples[first - begin * rate // sound.rate :][: size or None].copy()
@@ -78,6 +87,33 @@ def decode_audio(
         out[: len(clip)] = clip
     column = pa.FixedSizeListArray.from_arrays(dense.reshape(-1), size)
     return result(settings, {name: column, f"{name}_length": pa.array(lengths)}, is_valid)
+
+
+class _Flac:
+    """A sound FLAC file, which libsndfile reads faster than FFmpeg, and to the same samples."""
+
+    can_seek = True
+
+    def __init__(self, data: bytes) -> None:
+        if not data.startswith(b"fLaC"):
+            raise soundfile.SoundFileError
+        self._file = soundfile.SoundFile(io.BytesIO(data))
+        self.rate = self._file.samplerate
+        self.stated_seconds = self._file.frames / self.rate
+        if self.rate > MAX_SAMPLE_RATE or self.stated_seconds > MAX_SOUND_SECONDS:
+            raise soundfile.SoundFileError
+
+    def between(self, start: float, until: float) -> tuple[np.ndarray, int]:
+        """As `_Sound.between`."""
+        file, rate = self._file, self.rate
+        first = max(0, int(start * rate) - _FILTER_SAMPLES)
+        count = math.ceil(min(file.frames, until * rate)) - first
+        if count <= 0 or file.seek(first) != first:
+            raise soundfile.SoundFileError
+        values = file.read(count, "int32" if file.subtype == "PCM_24" else "int16")
+        if len(values) < count:
+            raise soundfile.SoundFileError
+        return _mono(values, file.channels, is_planar=False), first
 
 
 class _Sound:

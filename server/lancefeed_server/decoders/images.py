@@ -63,15 +63,19 @@ def decode_image(
 
 def shrink_image(batch: pa.RecordBatch, _: np.ndarray, settings: ImageSettings) -> pa.RecordBatch:
     """The half of `decode_image` that is the same in every epoch."""
-    images, values = _images(column := batch[settings.column]), []
+    images = _images(column := batch[settings.column])
+    parts: list[bytes | memoryview] = []
     files = Files(settings.column, images, "image")
     for image in range(len(images)):
         try:
             small, size = pixels.shrunk(files[image], settings)
-            values.append(_HEADER.pack(*size, *small.shape[1::-1]) + small.tobytes())
+            parts += [_HEADER.pack(*size, *small.shape[1::-1]), small.ravel().data.cast("B")]
         except Exception as error:
-            values.append(bytes(_HEADER.size) + str(error).encode())
-    return pa.record_batch({settings.column: _as_rows(pa.array(values, pa.large_binary()), column)})
+            parts += [bytes(_HEADER.size), str(error).encode()]
+    edges = running_total(np.array(list(map(len, parts)), np.int64))[::2].copy()
+    buffers = [None, pa.py_buffer(edges), pa.py_buffer(b"".join(parts))]
+    values = pa.Array.from_buffers(pa.large_binary(), len(images), buffers)
+    return pa.record_batch({settings.column: _as_rows(values, column)})
 
 
 def crop_image(batch: pa.RecordBatch, seeds: np.ndarray, settings: ImageSettings) -> pa.RecordBatch:

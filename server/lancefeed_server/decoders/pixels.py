@@ -17,13 +17,14 @@ _BASELINE, _SCAN, _APP1 = 0xC0, 0xDA, 0xE1  # JPEG's markers. EXIF is in the las
 _HEIGHT_AT, _MCU_ROWS, _TRAILER_BYTES = 5, 16, 64
 
 Size = tuple[int, int]  # width, height
+Markers = dict[int, int]  # where each kind of segment before a JPEG's pixels starts
 
 
 def cropped(data: bytes, settings: ImageSettings, crop: Crop, out: np.ndarray) -> Box:
     """Fills `out` with RGB or labels, and gives the part of the upright image that it shows."""
-    if size := _plain_jpeg_size(data, settings):
+    if size := _plain_jpeg_size(data, markers := _markers(data), settings):
         with suppress(ValueError):
-            return _crop_jpeg(data, size, crop.box(*size), out)
+            return _crop_jpeg(data, markers, size, crop.box(*size), out)
     image = _upright(data, settings)
     box = crop.box(*image.size)
     out[:] = image.resize(out.shape[1::-1], _resampling(settings), box)
@@ -37,10 +38,10 @@ def shrunk(data: bytes, settings: ImageSettings) -> tuple[np.ndarray, Size]:
         scale = min(1, (settings.shrink or 0) / min(size))
         return round(size[0] * scale), round(size[1] * scale)
 
-    if size := _plain_jpeg_size(data, settings):
+    if size := _plain_jpeg_size(data, markers := _markers(data), settings):
         with suppress(ValueError):
             out = np.empty((*smaller(size)[::-1], 3), np.uint8)
-            _crop_jpeg(data, size, (0, 0, *size), out)
+            _crop_jpeg(data, markers, size, (0, 0, *size), out)
             return out, size
     image = _upright(data, settings)
     return np.asarray(image.resize(smaller(image.size), _resampling(settings))), image.size
@@ -59,10 +60,11 @@ def _resampling(settings: ImageSettings) -> Image.Resampling:
     return Image.Resampling.NEAREST if settings.mode == "labels" else Image.Resampling.BILINEAR
 
 
-def _plain_jpeg_size(data: bytes, settings: ImageSettings) -> Size | None:
+def _plain_jpeg_size(data: bytes, markers: Markers, settings: ImageSettings) -> Size | None:
     """None leaves the image to Pillow."""
-    markers = {} if settings.antialias or settings.mode == "labels" else _markers(data)
-    if not markers or (_APP1 in markers and turn_of(header_of(data)) is not None):
+    if not markers or settings.antialias or settings.mode == "labels":
+        return None
+    if _APP1 in markers and turn_of(header_of(data)) is not None:
         return None
     with suppress(ValueError, KeyError):
         height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
@@ -71,8 +73,8 @@ def _plain_jpeg_size(data: bytes, settings: ImageSettings) -> Size | None:
     return None
 
 
-def _crop_jpeg(data: bytes, size: Size, box: Box, out: np.ndarray) -> Box:
-    (width, height), markers = size, _markers(data)
+def _crop_jpeg(data: bytes, markers: Markers, size: Size, box: Box, out: np.ndarray) -> Box:
+    width, height = size
     # JPEG's decoder can shrink by 2, 4 or 8, which is fast and does not alias.
     spare = min((box[3] - box[1]) / out.shape[0], (box[2] - box[0]) / out.shape[1])
     factor = next((factor for factor in (8, 4, 2) if spare >= factor), 1)
@@ -99,9 +101,9 @@ def _resize(image: np.ndarray, box: Box, out: np.ndarray, across: float, down: f
     return left / across, top / down, right / across, bottom / down
 
 
-def _markers(data: bytes) -> dict[int, int]:
-    """Where each kind of segment before a JPEG's pixels starts; empty for anything else."""
-    found: dict[int, int] = {}
+def _markers(data: bytes) -> Markers:
+    """Empty for anything but a JPEG."""
+    found: Markers = {}
     at = len(_START)
     while data.startswith(_START) and at + 4 <= len(data) and data[at] == 0xFF:
         if data[at + 1] == _SCAN:

@@ -11,8 +11,8 @@ from cachetools import TTLCache
 from lancefeed_core.arrays import Indices
 from lancefeed_server.cache.once import Entry, Held
 from lancefeed_server.request.admission import Budget
-from lancefeed_server.rows.arranged import gather
-from lancefeed_server.rows.rows import Rows, TooLarge, Wanted
+from lancefeed_server.rows.gathered import Gathered, TooLarge
+from lancefeed_server.rows.rows import Rows, Wanted
 from lancefeed_server.storage.scan import SCANNER_BYTES
 
 _KEEP_IF_WANTED_SECONDS, _KEEP_SECONDS = 2.0, 25.0
@@ -93,8 +93,7 @@ def _joined(rows: Rows, wanted: Wanted, limit_bytes: int) -> pa.RecordBatch | No
     if not len(wanted.numbers):
         return None
     try:
-        names, parts = gather(rows.read(wanted), limit_bytes)
-        return pa.RecordBatch.from_arrays([pa.concat_arrays(parts.pop(0)) for _ in names], names)
+        return Gathered(rows.read(wanted), limit_bytes).joined()
     except ConnectionError:
         raise
     except (TooLarge, OSError, ValueError):  # a fault is for the step that has its row to report

@@ -17,7 +17,8 @@ from lancefeed_server.delivery.shared_reads import SharedReads
 from lancefeed_server.functions.errors import CallError
 from lancefeed_server.functions.transformation import Transformation
 from lancefeed_server.request.cancellation import check_cancelled
-from lancefeed_server.rows.rows import Rows, TooLarge, Wanted
+from lancefeed_server.rows.gathered import TooLarge
+from lancefeed_server.rows.rows import Rows, Wanted
 from lancefeed_server.storage.scan import BATCH_BYTES, SCANNER_BYTES
 from lancefeed_server.storage.sizes import fixed_width, sampled_sizes, spread_over
 

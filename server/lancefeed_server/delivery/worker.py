@@ -28,6 +28,7 @@ from lancefeed_server.request.cancellation import check_cancelled
 from lancefeed_server.request.timing import Clock, timed
 from lancefeed_server.rows.build import stored_lengths
 from lancefeed_server.rows.functions import check_stored
+from lancefeed_server.rows.resident import Residents
 from lancefeed_server.rows.rows import Rows
 from lancefeed_server.rows.stored import StoredDraft
 from lancefeed_server.rows.supplies import Supplies
@@ -62,7 +63,9 @@ class Worker:
         self._may_share = not isinstance(root, Anywhere)  # an embedded worker has one host
         self.turns = Turns(cores or joblib.cpu_count(), make_seat)  # it heeds a container's limit
         results = Results(self.budget, cache_bytes, disk)
-        self.supplies = Supplies(self.budget, results, disk, self.turns, root.allow_outside)
+        self.supplies = Supplies(
+            self.budget, results, disk, self.turns, root.allow_outside, Residents(self.budget)
+        )
         self.catalog = Catalog(root, cache_bytes // 2, self.supplies.forget)
 
     def list(self, request: pb.ListRequest) -> pb.ListResponse:

@@ -7,14 +7,17 @@ import pickle
 import struct
 import tempfile
 import time
+import weakref
 from multiprocessing.connection import Connection
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 _NOTICE = struct.Struct("<d256p")  # since when a function has been running, and its label
-_ROWS_AT = mmap.PAGESIZE
-_KEPT_BYTES = 32 << 20
+_SLOTS_AT, _SLOTS, _SLOT_BYTES = mmap.PAGESIZE, 6, 16 << 20
+_MIN_SLOT_BYTES = 256 << 10  # less is cheaper to copy than to keep a slot for
+_SPILL_AT, _KEPT_SPILL_BYTES = _SLOTS_AT + _SLOTS * _SLOT_BYTES, 32 << 20
 
 
 def shared_memory() -> int:
@@ -24,27 +27,65 @@ def shared_memory() -> int:
     else:
         with tempfile.TemporaryFile() as file:
             descriptor = os.dup(file.fileno())
-    os.ftruncate(descriptor, _ROWS_AT)
+    os.ftruncate(descriptor, _SPILL_AT)
     return descriptor
 
 
+class _Memory:
+    """A batch in a slot is used where it lies, and the slot is free again once neither side holds
+    any of it. Other batches are spilled behind the slots, and copied out."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.mapped = mmap.mmap(descriptor, _SPILL_AT)
+        self.ours: weakref.WeakValueDictionary[int, np.ndarray] = weakref.WeakValueDictionary()
+        self.theirs: set[int] = set()
+        self.spill = io.FileIO(descriptor, "r+")
+
+    def put(self, batch: pa.RecordBatch) -> tuple[int, int]:
+        size = _write(pa.MockOutputStream(), batch)
+        slots = range(_SLOTS_AT, _SPILL_AT, _SLOT_BYTES)
+        free = [start for start in slots if start not in self.ours and start not in self.theirs]
+        if not (free and _MIN_SLOT_BYTES <= size <= _SLOT_BYTES):
+            return self.spill.tell(), _write(self.spill, batch)
+        self.theirs.add(free[0])
+        slot = pa.py_buffer(np.frombuffer(self.mapped, np.uint8, size, free[0]))
+        return free[0], _write(pa.FixedSizeBufferWriter(slot), batch)
+
+    def get(self, start: int, size: int) -> pa.RecordBatch:
+        if start < _SPILL_AT:
+            self.ours[start] = array = np.frombuffer(self.mapped, np.uint8, size, start)
+            rows = pa.py_buffer(array)
+        else:
+            self.spill.seek(start)
+            self.spill.readinto(rows := pa.allocate_buffer(size))
+        return pa.ipc.open_stream(rows).read_next_batch()
+
+
+def _write(sink: Any, batch: pa.RecordBatch) -> int:
+    start = sink.tell()
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    return sink.tell() - start
+
+
 class Line:
-    """Values go over a socket, and the record batches in them through shared memory. Each side
-    copies those out, since it may keep them. The two sides take turns."""
+    """Values go over a socket, and the record batches in them through shared memory. The two sides
+    take turns."""
 
     def __init__(self, socket_descriptor: int, memory_descriptor: int) -> None:
         self.connection = Connection(socket_descriptor)
-        self._memory = io.FileIO(memory_descriptor, "r+")
-        self._notice = mmap.mmap(memory_descriptor, _NOTICE.size)
+        self._memory = _Memory(memory_descriptor)
+        self._notice = self._memory.mapped
 
     def send(self, value: Any) -> None:
-        self._memory.seek(_ROWS_AT)
-        self.connection.send_bytes(pickled(value, self._memory))
+        self._memory.spill.seek(_SPILL_AT)
+        self.connection.send_bytes(pickled((set(self._memory.ours), value), self._memory))
 
     def receive(self) -> Any:
-        value = _Unpickler(self.connection.recv_bytes(), self._memory).load()
-        if self._memory.tell() > _KEPT_BYTES:
-            self._memory.truncate(_ROWS_AT)
+        memory = self._memory
+        memory.theirs, value = _Unpickler(self.connection.recv_bytes(), memory).load()
+        if memory.spill.tell() > _SPILL_AT + _KEPT_SPILL_BYTES:
+            memory.spill.truncate(_SPILL_AT)
         return value
 
     def show(self, label: str, is_running: bool) -> None:
@@ -57,24 +98,21 @@ class Line:
         return label.decode(errors="ignore"), since and time.monotonic() - since
 
 
-def pickled(value: Any, memory: io.FileIO | None = None) -> bytes:
+def pickled(value: Any, memory: _Memory | None = None) -> bytes:
     message = io.BytesIO()
     _Pickler(message, memory).dump(value)
     return message.getvalue()
 
 
 class _Pickler(pickle.Pickler):
-    def __init__(self, message: io.BytesIO, memory: io.FileIO | None) -> None:
+    def __init__(self, message: io.BytesIO, memory: _Memory | None) -> None:
         super().__init__(message)
         self._memory = memory
 
     def persistent_id(self, value: Any) -> tuple[int, int] | None:
-        if not (self._memory and isinstance(value, pa.RecordBatch)):
-            return None
-        start = self._memory.tell()
-        with pa.ipc.new_stream(self._memory, value.schema) as writer:
-            writer.write_batch(value)
-        return start, self._memory.tell() - start
+        if self._memory and isinstance(value, pa.RecordBatch):
+            return self._memory.put(value)
+        return None
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) is pa.BaseExtensionType:  # which has no class in Python to pickle it by
@@ -87,12 +125,9 @@ def _only_type(schema: pa.Buffer) -> pa.DataType:
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, message: bytes, memory: io.FileIO) -> None:
+    def __init__(self, message: bytes, memory: _Memory) -> None:
         super().__init__(io.BytesIO(message))
         self._memory = memory
 
     def persistent_load(self, place: tuple[int, int]) -> pa.RecordBatch:
-        rows = pa.allocate_buffer(place[1])
-        self._memory.seek(place[0])
-        self._memory.readinto(rows)
-        return pa.ipc.open_stream(rows).read_next_batch()
+        return self._memory.get(*place)

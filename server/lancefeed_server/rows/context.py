@@ -14,7 +14,8 @@ from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.context import Context
 from lancefeed_server.cache.disk import key_of
 from lancefeed_server.rows.draft import Draft, Renamed
-from lancefeed_server.rows.rows import Rows, TooLarge, Wanted, batch_rows_for
+from lancefeed_server.rows.gathered import TooLarge
+from lancefeed_server.rows.rows import Rows, Wanted, batch_rows_for
 from lancefeed_server.rows.stored import StoredDraft
 from lancefeed_server.sql.scope import names_used
 

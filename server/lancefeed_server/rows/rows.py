@@ -15,16 +15,13 @@ from lancefeed_core.messages import listed_ids
 from lancefeed_server.cache.disk import RowFiles
 from lancefeed_server.functions.transformation import Transformation
 from lancefeed_server.request import progress
+from lancefeed_server.rows.gathered import Gathered
 from lancefeed_server.storage.lance_errors import reading
 from lancefeed_server.storage.plan import Plan
 from lancefeed_server.storage.row_ids import row_ids
 
 _PART_ROWS = 1 << 18
 _WIDE_BATCH_ROWS = 2048
-
-
-class TooLarge(Exception):
-    """The rows take more than they may."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +92,10 @@ class Rows(ABC):
 
     def files(self, numbers: Indices) -> RowFiles | None:
         """Where the disk cache has each of these rows, if it has."""
+        return None
+
+    def in_memory(self, numbers: Indices) -> Gathered | None:
+        """All the rows, if they are kept. These are about to be read."""
         return None
 
     @property

@@ -11,9 +11,11 @@ from lancefeed_core.columns.schemas import Columns
 from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.sample import Sample
 from lancefeed_core.query.select import Select
+from lancefeed_server.cache.disk import DiskCache
 from lancefeed_server.rows.arranged import Arranged
 from lancefeed_server.rows.cached import Cached
 from lancefeed_server.rows.draft import Draft, Renamed
+from lancefeed_server.rows.resident import Resident
 from lancefeed_server.rows.rest import Rest
 from lancefeed_server.rows.rows import Rows, Summary, Wanted
 from lancefeed_server.rows.sample import sampled
@@ -103,8 +105,9 @@ class StoredDraft(Draft):
 
     def rows(self) -> Rows:
         rows, disk = self.stored(), self.supplies.disk
-        if not disk:
-            return rows
+        return Resident(self._cached(rows, disk) if disk else rows, self.supplies.residents)
+
+    def _cached(self, rows: Stored, disk: DiskCache) -> Rows:
         widths = list(map(fixed_width, rows.columns.wire.types))
         row_bytes = max(1, sum(widths), 0 if all(widths) else self.snapshot.stored_row_bytes)
         return Cached(Arranged(rows), disk, row_bytes)

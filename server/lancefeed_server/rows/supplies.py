@@ -9,6 +9,7 @@ from lancefeed_server.cache.once import Once
 from lancefeed_server.cache.results import Results
 from lancefeed_server.functions.turns import Turns
 from lancefeed_server.request.admission import Budget
+from lancefeed_server.rows.resident import Residents
 from lancefeed_server.storage.scan import SCANNER_BYTES
 from lancefeed_server.storage.snapshot import Snapshot
 
@@ -23,6 +24,7 @@ class Supplies:
     disk: DiskCache | None
     turns: Turns
     allow_outside: bool
+    residents: Residents
     # Each key starts with its snapshot, which the value keeps open.
     plans: Once[Any] = field(default_factory=lambda: Once(_PLANS_BYTES))
 

@@ -1,0 +1,113 @@
+"""Small tables that are read again and again, kept decoded in memory that nobody else wants."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from cachetools import LRUCache
+
+from lancefeed_core.arrays import Indices
+from lancefeed_core.columns.schemas import batch_bytes
+from lancefeed_server.cache.disk import RowFiles
+from lancefeed_server.cache.once import Held
+from lancefeed_server.request.admission import Budget
+from lancefeed_server.rows.gathered import Gathered, TooLarge
+from lancefeed_server.rows.rows import Rows, Wanted
+from lancefeed_server.storage.scan import BATCH_BYTES, fragments_holding
+
+_SHARE_OF_MEMORY = 1 / 8  # for all of them together
+_MIN_READ_BYTES = 32 << 20  # until then, reading has cost next to nothing
+_KEEP_SECONDS = 600.0
+_REMEMBERED_TABLES = 4096
+_ESTIMATE_MARGIN = 1.25
+
+
+class Residents:
+    """A table comes in once a whole one's worth has been read of it. So a look or a single epoch
+    pays nothing, and no run pays more than double."""
+
+    def __init__(self, budget: Budget) -> None:
+        self.held: Held[Gathered] = Held()
+        self._budget = budget
+        self._read: LRUCache[str, tuple[float, int]] = LRUCache(_REMEMBERED_TABLES)
+
+    def note(self, rows: Rows, batch: pa.RecordBatch) -> None:
+        with self.held.lock:
+            count, size = self._read.get(rows.key, (0, 0))
+            self._read[rows.key] = count + len(batch), size + batch_bytes(batch)
+
+    def find(self, rows: Rows) -> Gathered | None:
+        if not self.held.find(rows.key):
+            self._admit(rows)
+        if not (entry := self.held.find(rows.key)):
+            return None
+        self.held.keep(entry, 0, _KEEP_SECONDS)
+        return entry.value()
+
+    def _admit(self, rows: Rows) -> None:
+        with self.held.lock:
+            count, size = self._read.get(rows.key, (0, 0))
+        if count < rows.count or size < _MIN_READ_BYTES or rows.plan.sizes.is_uneven:
+            return
+        self._budget.take_back_overdue()
+        expected = int(size * rows.count / count) + 1
+        if self.held.nbytes + expected > self._budget.capacity_bytes * _SHARE_OF_MEMORY:
+            return
+        if not (lease := self._budget.reserve_if_idle(2 * expected)):
+            return
+        entry, is_new = self.held.claim(rows.key)
+        if not is_new:
+            return lease.resize(0)
+
+        def load(_: int) -> tuple[Gathered, int]:
+            wanted = Wanted(np.arange(rows.count), max(1, BATCH_BYTES * rows.count // expected))
+            table = Gathered(rows.read(wanted), expected * _ESTIMATE_MARGIN + BATCH_BYTES)
+            return table.for_many_uses(), table.nbytes
+
+        next_count = 0.0
+        try:
+            self.held.fill_under(entry, lambda: lease, load)
+        except ConnectionError:
+            raise
+        except (TooLarge, OSError, ValueError):  # a fault is for its own step to report
+            next_count = -math.inf
+        finally:
+            with self.held.lock:
+                self._read[rows.key] = next_count, 0
+
+
+@dataclass(frozen=True)
+class Resident(Rows):
+    inner: Rows
+    residents: Residents
+
+    @property
+    def key(self) -> str:
+        return self.inner.key
+
+    @property
+    def uncached(self) -> Rows:
+        return self.inner.uncached
+
+    def takes_any_order(self, count: int) -> bool:
+        return self.inner.takes_any_order(count)
+
+    def files(self, numbers: Indices) -> RowFiles | None:
+        return self.inner.files(numbers)
+
+    def in_memory(self, numbers: Indices) -> Gathered | None:
+        if not len(numbers) or not (table := self.residents.find(self.inner)):
+            return None
+        snapshot = self.plan.snapshot
+        snapshot.check_still_stored(fragments_holding(snapshot, self.places(numbers[:1]))[0])
+        return table
+
+    def read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
+        if table := self.in_memory(wanted.numbers):
+            yield from table.batches(wanted.numbers, wanted.batches)
+            return
+        for batch in self.inner.read(wanted):
+            self.residents.note(self.inner, batch)
+            yield batch
