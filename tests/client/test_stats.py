@@ -139,3 +139,13 @@ def test_prometheus_answers_every_query_of_the_dashboard(start_worker, name, tmp
         finally:
             prometheus.kill()
     assert len(queries) > 10 and worker.metric("sent_rows_total", dataset="absent") == 0
+
+
+def test_the_first_batch_of_a_large_mix_reads_only_the_sources_that_it_draws_on(root, write):
+    rows = lancefeed.Feed(root / write(numbered(400)), columns="id")
+    sources = [rows.filter(f"id % 40 = {rest}") for rest in range(40)]
+    mixed = lancefeed.mix(sources, [1] * 40).batch(4).take(100)
+    batches = iter(mixed)
+    given = next(batches)["id"].tolist()
+    assert 4 <= mixed.stats()["rows"] <= 40
+    assert sorted(given + [key for batch in batches for key in batch["id"]]) == list(range(400))

@@ -246,3 +246,11 @@ def test_a_replaced_process_leaves_no_child_and_runs_the_code_that_it_had(
 
     wait_until(lambda: children and not any(map(is_alive, children)))
     assert {int(row["made"]) for row in feed.take(5)} == {11}
+
+
+def test_a_slow_worker_is_left_in_the_middle_of_a_long_step(start_worker, worker, write):
+    slow = start_worker(*FLAGS, env={"WORKER_SLOWNESS": "30"})
+    feed = lancefeed.Feed(uri_of([worker, slow], write(numbered(1600).select(["id"]))))
+    feed = feed.transform("waits", seconds=0.002).batch(400)
+    assert flat(batch["id"] for batch in elements(feed)) == list(range(1600))
+    assert feed.stats()["workers"].get(slow.address, {"rows": 0})["rows"] < 400

@@ -55,7 +55,7 @@ class Pad:
         if full := self._as_it_is(leaf, ragged):
             return full
         values: Any = ragged
-        kept = np.arange(len(ragged))  # the items at this depth that were not cut off
+        kept: Any = slice(None)  # the items at this depth that were not cut off
         present = np.ones(len(ragged), bool)
         for size in self.sizes[: leaf.ragged_rank]:
             splits, values = values.row_splits, values.values
@@ -65,14 +65,17 @@ class Pad:
                 raise ValueError(f"{self.too_long(leaf, size)} {longest}")
             size = longest if size is None else size
             lengths = np.minimum(lengths[kept], size)
-            starts = splits[kept + 1] - lengths if self.truncate == "left" else splits[kept]
-            placed = np.zeros((*present.shape, 1), np.int64)
+            placed = np.zeros((*present.shape, 1), np.int32)
             placed[present, 0] = lengths
-            present = np.arange(size) < placed
-            kept = ranges(starts, lengths)
+            present = np.arange(size, dtype=np.int32) < placed
+            if longest > size or not isinstance(kept, slice):
+                starts = (
+                    splits[1:][kept] - lengths if self.truncate == "left" else splits[:-1][kept]
+                )
+                kept = ranges(starts, lengths)
         dense = np.empty((*present.shape, *values.shape[1:]), values.dtype)
         dense.fill(fill.decode(self.value, leaf.dtype))
-        dense[present] = values if len(kept) == len(values) else values[kept]
+        dense[present] = values[kept]
         return dense, present
 
     def _as_it_is(self, leaf: Leaf, ragged: Ragged) -> tuple[np.ndarray, np.ndarray] | None:

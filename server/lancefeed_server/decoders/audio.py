@@ -20,6 +20,7 @@ from lancefeed_server.decoders.encoded import Files, Starts, each_row, result
 _FILTER_SAMPLES = 256  # more than the resampler looks to either side
 _MISSING_SECONDS = 0.25
 _FREE_BAD_PACKETS = 8
+_FLAC_BLOCK_SIZE = slice(10, 12)  # in its header
 _EXACT_FORMATS = {"wav", "flac", "mov"}  # whose headers do not estimate the duration
 _TOO_LONG = f"the sound is longer than {MAX_SOUND_SECONDS:,} s, which is the limit"
 
@@ -90,7 +91,7 @@ def decode_audio(
 
 
 class _Flac:
-    """A sound FLAC file, which libsndfile reads faster than FFmpeg, and to the same samples."""
+    """An undamaged FLAC file, which libsndfile reads faster than FFmpeg, and to the same samples."""
 
     can_seek = True
 
@@ -99,6 +100,7 @@ class _Flac:
             raise soundfile.SoundFileError
         self._file = soundfile.SoundFile(io.BytesIO(data))
         self.rate = self._file.samplerate
+        self._block_samples = max(1, int.from_bytes(data[_FLAC_BLOCK_SIZE], "big"))
         self.stated_seconds = self._file.frames / self.rate
         if self.rate > MAX_SAMPLE_RATE or self.stated_seconds > MAX_SOUND_SECONDS:
             raise soundfile.SoundFileError
@@ -106,7 +108,9 @@ class _Flac:
     def between(self, start: float, until: float) -> tuple[np.ndarray, int]:
         """As `_Sound.between`."""
         file, rate = self._file, self.rate
-        first = max(0, int(start * rate) - _FILTER_SAMPLES)
+        # From the block at which FFmpeg starts, or resampling would round the last bit otherwise.
+        first = int(max(0, min(start, self.stated_seconds - 1)) * rate)
+        first -= first % self._block_samples
         count = math.ceil(min(file.frames, until * rate)) - first
         if count <= 0 or file.seek(first) != first:
             raise soundfile.SoundFileError

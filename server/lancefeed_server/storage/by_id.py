@@ -7,14 +7,16 @@ import numpy as np
 
 from lancefeed_core.arrays import Indices, groups
 from lancefeed_server.request.cancellation import check_cancelled
-from lancefeed_server.storage.row_ids import fragment_ids
+from lancefeed_server.storage import deletions
+from lancefeed_server.storage.row_ids import scanned_ids
 from lancefeed_server.storage.selection import Selection
 from lancefeed_server.storage.snapshot import Snapshot
 
 _BLOCK_BITS = 22
 _BLOCK_IDS = 1 << _BLOCK_BITS
 
-Place = slice | Indices
+Place = slice | np.ndarray
+Part = tuple[Place, np.ndarray, Place]  # some rows' numbers, and where their values are
 
 
 class ById:
@@ -40,29 +42,36 @@ class ById:
         for rows, block, within in self._parts(snapshot, selection):
             block[within] = values[rows]
 
-    def _parts(
-        self, snapshot: Snapshot, selection: Selection | None
-    ) -> Iterator[tuple[Place, np.ndarray, Place]]:
-        """Some of the rows' numbers, and where their values are."""
-        done = 0
-        for index, (start, stop) in enumerate(pairwise(snapshot.starts.tolist())):
+    def _parts(self, snapshot: Snapshot, selection: Selection | None) -> Iterator[Part]:
+        done, every = 0, np.arange(len(snapshot.fragments))
+        deletions.load(snapshot, every)
+        spans = pairwise(snapshot.starts.tolist())
+        for index, first, (start, stop) in zip(
+            every.tolist(), snapshot.first_ids(every).tolist(), spans, strict=True
+        ):
             check_cancelled()
-            ids = fragment_ids(snapshot, index)
-            if selection and not (mask := selection.mask(start, stop)).all():
-                kept = np.flatnonzero(mask)
-                ids = kept + ids.start if isinstance(ids, range) else ids[kept]
-            yield from self._in_blocks(ids, done) if len(ids) else ()
-            done += len(ids)
+            chosen = selection.mask(start, stop) if selection else None
+            if first < 0:
+                ids = scanned_ids(snapshot, index)[slice(None) if chosen is None else chosen]
+                yield from self._scattered(ids, done) if len(ids) else ()
+            else:
+                mask = deletions.live_mask(snapshot, index)
+                if chosen is not None:
+                    mask[mask.copy()] = chosen
+                yield from self._counting_up(first, mask, done)
+            done += stop - start if chosen is None else int(np.count_nonzero(chosen))
 
-    def _in_blocks(
-        self, ids: range | Indices, done: int
-    ) -> Iterator[tuple[Place, np.ndarray, Place]]:
-        if isinstance(ids, range):
-            for base in range(ids.start - ids.start % _BLOCK_IDS, ids.stop, _BLOCK_IDS):
-                low, high = max(ids.start, base), min(ids.stop, base + _BLOCK_IDS)
-                rows = slice(done + low - ids.start, done + high - ids.start)
-                yield rows, self._block(base, high - base), slice(low - base, high - base)
-            return
+    def _counting_up(self, first: int, mask: np.ndarray, done: int) -> Iterator[Part]:
+        """For the ids from that one on where the mask is set."""
+        stop = first + len(mask)
+        for base in range(first - first % _BLOCK_IDS, stop, _BLOCK_IDS):
+            low, high = max(first, base), min(stop, base + _BLOCK_IDS)
+            count = int(np.count_nonzero(own := mask[low - first : high - first]))
+            values = self._block(base, high - base)[low - base : high - base]
+            yield slice(done, done + count), values, slice(None) if count == len(own) else own
+            done += count
+
+    def _scattered(self, ids: Indices, done: int) -> Iterator[Part]:
         highs = ids >> _BLOCK_BITS
         order = None if (highs[1:] >= highs[:-1]).all() else np.argsort(highs, kind="stable")
         for high, part in groups(highs if order is None else highs[order]):

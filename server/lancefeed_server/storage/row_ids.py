@@ -8,6 +8,7 @@ import numpy as np
 from pyroaring import BitMap
 
 from lancefeed_core.arrays import Indices, groups
+from lancefeed_server.storage import deletions
 from lancefeed_server.storage.lance_errors import reading
 from lancefeed_server.storage.snapshot import Snapshot
 
@@ -15,19 +16,24 @@ _LONG_RUN_ROWS = 16
 
 
 def row_ids(snapshot: Snapshot, offsets: Indices) -> Indices:
-    holders = np.searchsorted(snapshot.starts, offsets, side="right") - 1
-    firsts = snapshot.first_ids(holders)
-    ids = firsts + offsets - snapshot.starts[holders]
-    if len(unknown := np.flatnonzero(firsts < 0)):
+    """`offsets` ascend."""
+    edges = offsets.searchsorted(snapshot.starts)
+    holders = np.flatnonzero(np.diff(edges))
+    firsts, counts = snapshot.first_ids(holders), np.diff(edges)[holders]
+    ids = offsets - np.repeat(snapshot.starts[holders], counts)
+    deletions.load(snapshot, marked := holders[snapshot.has_deletions[holders] & (firsts >= 0)])
+    for index in marked.tolist():
+        own = slice(edges[index], edges[index + 1])
+        ids[own] = deletions.stored_places(snapshot, index, ids[own])
+    ids += np.repeat(firsts, counts)
+    if len(unknown := np.flatnonzero(np.repeat(firsts < 0, counts))):
         taken = snapshot.dataset.take(offsets[unknown], columns=["_rowid"])
         ids[unknown] = taken[0].to_numpy().view(np.int64)
     return ids
 
 
-def fragment_ids(snapshot: Snapshot, index: int) -> range | Indices:
-    """Of all its rows."""
-    if (first := int(snapshot.first_ids(np.array([index]))[0])) >= 0:
-        return range(first, first + int(snapshot.starts[index + 1] - snapshot.starts[index]))
+def scanned_ids(snapshot: Snapshot, index: int) -> Indices:
+    """Of all a fragment's live rows."""
     with reading(snapshot.label):
         scanner = snapshot.dataset.scanner(
             columns=[], with_row_id=True, fragments=[snapshot.fragments[index]], batch_size=1 << 18
@@ -51,7 +57,8 @@ def _by_runs(snapshot: Snapshot, offsets: Indices) -> dict[int, BitMap]:
     if len(cuts) * _LONG_RUN_ROWS > len(offsets):
         return {}
     borders = np.searchsorted(offsets, snapshot.starts)
-    if (snapshot.first_ids(np.flatnonzero(np.diff(borders))) < 0).any():
+    holders = np.flatnonzero(np.diff(borders))
+    if snapshot.has_deletions[holders].any() or (snapshot.first_ids(holders) < 0).any():
         return {}
     edges = np.union1d(cuts, borders)
     bitmaps: dict[int, BitMap] = defaultdict(BitMap)

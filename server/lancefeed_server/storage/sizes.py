@@ -20,6 +20,7 @@ from lance.file import LanceFileSession
 
 from lancefeed_core.arrays import Indices, ceil_div, groups
 from lancefeed_core.columns.schemas import is_blob, nested_fields
+from lancefeed_server.storage import deletions
 from lancefeed_server.storage.lance_errors import reading
 from lancefeed_server.storage.page_index import Profile, page_bytes, profile
 from lancefeed_server.storage.scan import fragments_holding
@@ -132,7 +133,8 @@ class Sizes:
             if not profiles:
                 sizes.append(np.full(len(own), float(self._mean_bytes(index))))
                 continue
-            rows, size = self._stored_rows(index, own), np.full(len(own), float(self._fixed_bytes))
+            rows = deletions.stored_places(snapshot, index, own - snapshot.starts[index])
+            size = np.full(len(own), float(self._fixed_bytes))
             for places, before in profiles:
                 size += np.interp(rows + 1, places, before) - np.interp(rows, places, before)
             sizes.append(size)
@@ -155,14 +157,6 @@ class Sizes:
 
     def _mean_bytes(self, index: int) -> int:
         return self._fixed_bytes + self._of(index).bytes // max(1, self._rows(index))
-
-    def _stored_rows(self, index: int, offsets: Indices) -> Indices:
-        snapshot = self._snapshot
-        if not snapshot.has_deletions[index]:
-            return offsets - snapshot.starts[index]
-        with reading(snapshot.label):
-            addresses = snapshot.dataset.take(offsets, columns=["_rowaddr"])[0].to_numpy()
-        return addresses.astype(np.uint32).astype(np.int64)
 
     @cached_property
     def _field_ids(self) -> set[int]:

@@ -92,12 +92,10 @@ class Snapshot:
         return _OPEN_BYTES + files + self.session.size_bytes()
 
     def first_ids(self, fragments: Indices) -> Indices:
-        """For each, the id of its first row if the others count up from that, and else -1."""
+        """For each, its first stored row's id if the others count up from that, and else -1."""
         known = self._first_ids
         for index in np.unique(fragments[known[fragments] == _NOT_YET]).tolist():
-            known[index] = (
-                -1 if self.has_deletions[index] else _first_id(self.fragments[index].metadata)
-            )
+            known[index] = _first_id(self.fragments[index].metadata)
         return known[fragments]
 
     @cached_property

@@ -1,0 +1,43 @@
+"""libsndfile gives the samples that FFmpeg does, so stored runs keep theirs."""
+
+import io
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import soundfile
+
+from lancefeed_core.media import AudioSettings
+from lancefeed_server.decoders import audio
+
+
+def flac(subtype, channels):
+    file, noise = io.BytesIO(), np.random.default_rng(0).uniform(-0.9, 0.9, (110_250, channels))
+    soundfile.write(file, noise, 44_100, subtype, format="FLAC")
+    return file.getvalue()
+
+
+def decoded(files, rate, seconds):
+    settings = AudioSettings("a", "mask", rate, seconds, "random" if seconds else "first")
+    seeds = np.arange(len(files), dtype=np.uint64)
+    return audio.decode_audio(pa.record_batch({"a": files}), seeds, settings)
+
+
+def refuse(*_):
+    raise soundfile.SoundFileError
+
+
+@pytest.mark.parametrize(("subtype", "channels"), [("PCM_S8", 1), ("PCM_16", 2), ("PCM_24", 3)])
+@pytest.mark.parametrize(("rate", "seconds"), [(44_100, 0.3), (16_000, 0.3), (16_000, None)])
+def test_whole_and_damaged_files(monkeypatch, subtype, channels, rate, seconds):
+    whole = flac(subtype, channels)
+    holed = whole[: len(whole) // 2] + bytes(900) + whole[len(whole) // 2 + 900 :]
+    files = [whole] * 40 + [whole[: len(whole) // 2], whole[:60], holed] * (1 if seconds else 4)
+    with monkeypatch.context() as patched:
+        patched.setattr(audio, "opened", refuse)
+        assert all(decoded(files[:1], rate, seconds)["a_valid"].to_pylist())
+    ours = decoded(files, rate, seconds)
+    monkeypatch.setattr(audio._Flac, "__init__", refuse)
+    theirs = decoded(files, rate, seconds)
+    assert ours.drop_columns("a").equals(theirs.drop_columns("a"))
+    assert np.array_equal(ours["a"].flatten(), theirs["a"].flatten())
