@@ -68,7 +68,7 @@ GIVES = {
     "rows-1": (8, [(256,)] * 3 + [(256, 64)]),
     "sound-and-video-1": (2, [(32, 80000), (32,), (32,)]),
     "sound-and-video-2": (16, [(4, 8, 224, 224, 3)]),
-    "tables-1": (2045, [()] * 4 + [(2,)]),
+    "tables-1": (2045, [()]),
     "tables-2": (2, [(256,)]),
     "transforms-0": (1, [(64, 224, 224, 3), (64,)]),
     "types-0": (2048, [()] * 5 + [(2,)]),
@@ -165,11 +165,13 @@ def test_links_lead_somewhere(page):
 def test_the_listed_sql_functions_exist(reviews, root):
     table = (REPOSITORY / "docs/api.md").read_text().partition("| For | Functions |")[2]
     names = re.findall(r"`(\w+)`", table.partition("\n\n")[0])
-    feed = lancefeed.Feed(root / "reviews")
+    feed, unknown = lancefeed.Feed(root / "reviews"), []
     for name in ("no_such_function", *names):
-        with pytest.raises(ValueError) as refused:
-            feed.select({"x": f"{name}(author, author, author, author, author, tokens, lang)"})
-        assert ("Invalid function" in str(refused.value)) == (name not in names), name
+        try:
+            feed.select({"x": f"{name}(stars, stars)"})
+        except ValueError as error:
+            unknown += [name] * ("Invalid function" in str(error))
+    assert len(names) > 40 and unknown == ["no_such_function"]
     assert next(iter(feed.select({"x": "log(stars * 25)"})))["x"] == 2
 
 

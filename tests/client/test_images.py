@@ -123,7 +123,7 @@ def test_a_bad_image_fails_its_own_step_or_is_masked(feed):
     )
     iterator = iter(rows.decode_image("image", 8).batch(1))
     for number, reason in enumerate(BAD):
-        with pytest.raises(ValueError, match=f"row {2 * number}, column 'image'.*{reason}"):
+        with pytest.raises(ValueError, match=f"column 'image'.*{reason}.*_rowid {2 * number} "):
             next(iterator)
         assert next(iterator)["image"].any()
     (batch,) = rows.decode_image("image", 8, on_error="mask").batch(16, pad_remainder=True)
@@ -266,5 +266,5 @@ def test_a_cache_keeps_the_shrunk_pixels_and_changes_none(write, root, start_wor
         after = worker.metric("function_seconds_total", function="lancefeed.shrink_image")
         assert epoch == 2 or (after > before) == (epoch == 0)
     assert worker.metric("disk_cache_hit_bytes_total") > 2 * 30 * 2 * 64 * 64 * 3
-    with pytest.raises(ValueError, match=f"decode_image.., row {len(FORMS)}, .*not a JPEG"):
+    with pytest.raises(ValueError, match=f"decode_image.*not a JPEG.*_rowid {len(FORMS)} "):
         list(chain(cached, 8, "raise"))

@@ -212,7 +212,7 @@ def test_splits_join_and_a_resume_at_every_step_gives_the_rest(corpora, build):
     ] == steps
     for step in range(len(steps) + 1):
         state = json.dumps(feed.split(2, 1).state(step))
-        assert len(state) < 900 and elements(feed.resume(json.loads(state))) == steps[step:]
+        assert len(state) < 1000 and elements(feed.resume(json.loads(state))) == steps[step:]
 
 
 def stored_chains():

@@ -154,7 +154,7 @@ def test_a_bad_file_fails_its_step_and_opens_nothing(feed, tmp_path):
     rows = feed(pa.table({"v": [*bad, good]}))
     steps = iter(rows.decode_video("v", 8, 2))
     for number, reason in enumerate([*["known format"] * 2, "", "null", "no video", "24 hours"]):
-        with pytest.raises(ValueError, match=f"row {number}, column 'v'.*{reason}"):
+        with pytest.raises(ValueError, match=f"column 'v'.*{reason}.*_rowid {number} "):
             next(steps)
     assert next(steps)["v"].any()
     (batch,) = rows.decode_audio("v", 8000, on_error="mask").batch(7)

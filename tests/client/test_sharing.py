@@ -21,8 +21,9 @@ CHAINS = {
 pytestmark = pytest.mark.xdist_group("sharing")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def numbers(write):
+    """New for each test, or the workers would come to keep it in memory."""
     rng = np.random.default_rng(0)
     columns = {f"c{index}": rng.integers(0, 1 << 62, ROWS) for index in range(COLUMNS - 1)}
     return write(pa.table({"id": np.arange(ROWS), **columns}))

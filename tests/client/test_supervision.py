@@ -12,7 +12,7 @@ import pytest
 
 import lancefeed
 import support.functions  # noqa: F401 (for embedded workers)
-from lancefeed._reader import data_port
+from lancefeed._reader import data_port, pace
 from lancefeed_server.functions.turns import Task, Turns
 from lancefeed_server.request.admission import Budget
 from lancefeed_server.request.callers import Caller, working_for
@@ -54,11 +54,11 @@ def assert_only_step_4_fails(feed, message):
 @pytest.mark.parametrize(
     ("function", "fault", "message"),
     [
-        ("deadly", "segfault", r"crashed its process \(Segmentation fault\), on row 203"),
-        ("deadly_threads", "segfault", "crashed its process .*, on row 203"),
-        ("deadly", "exit", "ended its process with exit code 3, on row 203"),
-        ("deadly", "panic", "failed: Panic: 'index out of bounds', on row 203"),
-        ("deadly", "sleep", r"was ended after 2 s .*, on rows? (20[0-2], )*203"),
+        ("deadly", "segfault", r"crashed its process \(Segmentation fault\) .in _rowid 203 "),
+        ("deadly_threads", "segfault", "crashed its process .* _rowid 203 "),
+        ("deadly", "exit", "ended its process with exit code 3 .in _rowid 203 "),
+        ("deadly", "panic", "failed: Panic: 'index out of bounds' .in _rowid 203 "),
+        ("deadly", "sleep", r"was ended after 2 s .* _rowid (20[0-2], )*203"),
         ("deadly", "spin", "was ended after 2 s"),
     ],
 )
@@ -72,7 +72,7 @@ def test_a_deadly_row_fails_only_its_step(guarded, name, function, fault, messag
 
 def test_a_panic_in_an_embedded_worker_fails_only_its_step(root, name):
     feed = lancefeed.Feed(root / name).transform("deadly", fault="panic", at=203)
-    assert_only_step_4_fails(feed, "Panic.*on row 203")
+    assert_only_step_4_fails(feed, "Panic.*_rowid 203 ")
 
 
 def test_a_row_that_crashes_the_trial_is_left_to_its_step(guarded, name):
@@ -248,9 +248,11 @@ def test_a_replaced_process_leaves_no_child_and_runs_the_code_that_it_had(
     assert {int(row["made"]) for row in feed.take(5)} == {11}
 
 
-def test_a_slow_worker_is_left_in_the_middle_of_a_long_step(start_worker, worker, write):
-    slow = start_worker(*FLAGS, env={"WORKER_SLOWNESS": "30"})
-    feed = lancefeed.Feed(uri_of([worker, slow], write(numbered(1600).select(["id"]))))
-    feed = feed.transform("waits", seconds=0.002).batch(400)
-    assert flat(batch["id"] for batch in elements(feed)) == list(range(1600))
-    assert feed.stats()["workers"].get(slow.address, {"rows": 0})["rows"] < 400
+def test_a_worker_that_lags_is_left_once_in_the_middle_of_a_step(
+    guarded, worker, name, monkeypatch
+):
+    monkeypatch.setattr(pace.Pace, "watcher", lambda *_: lambda rows: True)
+    feed = lancefeed.Feed(uri_of([worker, guarded], name)).transform("waits", seconds=0.002)
+    assert elements(feed.batch(400))[0]["id"] == list(range(400))
+    fewer, more = sorted(each["rows"] for each in feed.stats()["workers"].values())
+    assert 0 < fewer <= 200 <= more

@@ -86,9 +86,14 @@ def test_splits_of_a_windowed_shuffle_join_into_the_global_batches(large, open_d
     assert [first + second for first, second in zip(*hosts, strict=True)] == whole
 
 
-@pytest.mark.both_transports
-def test_one_of_eight_splits_reads_about_its_share(large, open_dataset, worker):
-    own = open_dataset(large).shuffle(seed=3).batch(256).split(8, 5)
+def test_one_of_eight_splits_reads_about_its_share(large, start_worker, transport):
+    worker = start_worker()  # another may have the table in its memory
+    own = (
+        lancefeed.from_lance(f"{worker.url}/{large}", transport=transport)
+        .shuffle(seed=3)
+        .batch(256)
+        .split(8, 5)
+    )
     before = worker.metric("storage_bytes_total")
     rows = len(flat(ids(own)))
     own.explain()  # a plan brings the metrics up to date

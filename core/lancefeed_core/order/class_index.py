@@ -1,17 +1,16 @@
 """Finds the n-th row of a class in an epoch's order, by going through that a pool at a time."""
 
-import threading
 from functools import lru_cache
 
 import numpy as np
-from cachetools import LRUCache, cached
 
 from lancefeed_core.arrays import Indices, groups, inverse, running_total
 from lancefeed_core.order.located import Located
 from lancefeed_core.order.stage import Level, Table
 
 _POOL_ROWS = 1 << 19
-_POOLS_BYTES = 128 << 20
+_KEPT_ROWS = 1 << 23  # in the pools of each size
+_MAX_SOURCES = 2048  # of mixes, which ask side by side
 
 
 def rows_of_classes(
@@ -22,7 +21,7 @@ def rows_of_classes(
         return Located(places)
     needed = np.zeros(count, np.int64)
     np.maximum.at(needed, classes, places + 1)
-    before = _index(level, count, epoch).reaching(needed)
+    before = _before_pools(level, count, epoch, needed)
     # With the classes end to end, one search serves them all.
     firsts = running_total(before[-1] + 1)[:-1]
     found = (before + firsts).T.ravel().searchsorted(firsts[classes] + places, "right") - 1
@@ -34,34 +33,37 @@ def rows_of_classes(
     return Located.joined(parts)[inverse(by_pool)] if parts[1:] else parts[0]
 
 
-class _Index:
-    def __init__(self, level: Level | Table, count: int, epoch: int) -> None:
-        self._of, self._lock = (level, count, epoch), threading.Lock()
-        self._before = [np.zeros(count, np.int64)]
-
-    def reaching(self, needed: Indices) -> Indices:
-        """The rows of each class before each pool, as far as there are that many."""
-        with self._lock:
-            while (self._before[-1] < needed).any():
-                if (pool := len(self._before) - 1) * _POOL_ROWS >= (self._of[0].length or 0):
-                    raise ValueError("the classed stage has other counts than the plan gave")
-                self._before.append(self._before[-1] + np.diff(_pool(*self._of, pool)[1]))
-            return np.array(self._before)
+def _before_pools(level: Level | Table, count: int, epoch: int, needed: Indices) -> Indices:
+    """The rows of each class before each pool, as far as there are that many."""
+    known = _known(level, count, epoch)
+    while (known[pool := len(known) - 1] < needed).any():
+        if pool * _POOL_ROWS >= (level.length or 0):
+            raise ValueError("the classed stage has other counts than the plan gave")
+        known[pool + 1] = known[pool] + np.diff(_pool(level, count, epoch, pool)[1])
+    return np.array([known[each] for each in range(pool + 1)])
 
 
-_index = lru_cache(2048)(_Index)  # the sources of a mix ask side by side
+@lru_cache(_MAX_SOURCES)
+def _known(level: Level | Table, count: int, epoch: int) -> dict[int, Indices]:
+    """Threads that add to it at once add the same."""
+    return {0: np.zeros(count, np.int64)}
 
 
-def _nbytes(pool: tuple[Located, Indices]) -> int:
-    return 8 * len(pool[0]) * (1 + len(pool[0].added)) + pool[1].nbytes + 1024
-
-
-@cached(LRUCache(_POOLS_BYTES, _nbytes), lock=threading.Lock())
 def _pool(level: Level | Table, count: int, epoch: int, pool: int) -> tuple[Located, Indices]:
-    """Its rows by class, and where each class starts."""
+    rows = next(each for each in _KEPT_POOLS if each >= min(_POOL_ROWS, level.length or 0))
+    return _KEPT_POOLS[rows](level, count, epoch, pool)
+
+
+def _by_class(level: Level | Table, count: int, epoch: int, pool: int) -> tuple[Located, Indices]:
+    """A pool's rows by class, and where each class starts."""
     class_of, start = level.table.known.class_of, pool * _POOL_ROWS
     assert class_of
     located = level.locate(np.arange(start, min(level.length or 0, start + _POOL_ROWS)), epoch)
     classes = class_of(located.numbers)
     starts = running_total(np.bincount(classes, minlength=count)[:count])
     return located[np.argsort(classes, kind="stable")], starts
+
+
+_KEPT_POOLS = {
+    rows: lru_cache(_KEPT_ROWS // rows)(_by_class) for rows in (1 << 13, 1 << 16, _POOL_ROWS)
+}

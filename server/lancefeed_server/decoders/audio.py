@@ -91,7 +91,7 @@ def decode_audio(
 
 
 class _Flac:
-    """An undamaged FLAC file, which libsndfile reads faster than FFmpeg, and to the same samples."""
+    # From the block at which FFmpeg starts, or resampling would round differently.
 
     can_seek = True
 

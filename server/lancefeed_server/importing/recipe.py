@@ -140,7 +140,7 @@ class Recipe:
             made, seeds = self._transformation, scramble(places.astype(np.uint64), 0)
             wire = Columns.of(batch.schema).to_wire(batch)
             if len(batch):
-                batch = made.outputs.to_typed(made.apply(wire, seeds, places))
+                batch = made.outputs.to_typed(made.apply(wire, seeds, places).batch)
             else:
                 batch = pa.RecordBatch.from_pylist([], made.outputs.typed)
         batch = batch if self._tokenizes_first else self._tokenized(batch)

@@ -70,7 +70,9 @@ class Reporter:
                 metrics.DISK_HIT_BYTES.inc(hit_bytes - self._hit_bytes)
                 self._hit_bytes = hit_bytes
                 metrics.DISK_BYTES.set(worker.disk.nbytes)
-        metrics.RESERVED_BYTES.set(worker.budget.used_bytes)
+        tables = worker.supplies.residents.held.nbytes  # they give way to any read
+        metrics.RESERVED_BYTES.set(max(0, worker.budget.used_bytes - tables))
+        metrics.CACHE_BYTES.labels("tables").set(tables)
         metrics.CACHE_BYTES.labels("selections").set(worker.supplies.results.kept.nbytes)
         metrics.CACHE_BYTES.labels("pages").set(self._pager.pieces.held.nbytes)
         metrics.CACHE_BYTES.labels("snapshots").set(worker.catalog.nbytes)
