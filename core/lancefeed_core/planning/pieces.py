@@ -28,7 +28,7 @@ _RANDOM_ACCESS_ROW_BYTES = 32 << 10  # from here on, one row is itself a long re
 _INDEX_BYTES_PER_ROW = 64  # what the arithmetic for a row holds in memory
 _SHORT_RUN_BYTES = 12 << 10  # of a column. Lance reads and decodes about 8 KiB at a time
 _SHORT_BLOCK_BYTES_PER_COLUMN = _SHORT_RUN_BYTES // 2
-_SHORT_BLOCK_BYTES = 96 << 10  # starting a read costs what copying this much does
+_WIDE_ROW_BYTES, _SHORT_WIDE_BLOCK_BYTES = 2 << 10, 96 << 10  # a read costs as much as this copy
 _CHEAP_GAP_BYTES, _MAX_SHARED_GAP_BYTES = 48 << 10, 256 << 10  # of a column, between runs
 _CHUNK_SECONDS, _PIECE_SECONDS = 0.1, 1.0  # of functions: they bound the work done ahead
 _SOURCES_PER_PIECE, _MAX_PIECES_IN_ONE = 64, 6
@@ -204,7 +204,9 @@ class Pieces:
     def _merged(self, filling: int, window_steps: int) -> int:
         """How many windows are read together: enough to fill a piece, or for long reads."""
         merged, blocks = 1, self.locality.block_rows
-        short = max(_SHORT_BLOCK_BYTES, _SHORT_BLOCK_BYTES_PER_COLUMN * self.columns)
+        short = _SHORT_BLOCK_BYTES_PER_COLUMN * self.columns
+        if self.row_bytes >= _WIDE_ROW_BYTES and not self.is_shared:
+            short = max(short, _SHORT_WIDE_BLOCK_BYTES)
         for rows in blocks[:-1]:
             steps = 2 * merged * window_steps
             has_room = (
