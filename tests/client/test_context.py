@@ -72,15 +72,13 @@ def test_origins_have_the_neighbours_and_mistakes_raise(episodes):
 
 
 def test_sixteen_offsets_read_at_most_twice_as_much(write, start_worker):
-    name, read = write(embeddings(150_000, 64)), []
-    for offsets in (None, {"x": range(16)}):
-        worker = start_worker()  # one that has read the table would take it into memory
-        chain = lancefeed.Feed(f"{worker.url}/{name}").shuffle().batch(1024)
-        chain = chain.with_context(offsets) if offsets else chain
+    name, worker, read = write(embeddings(150_000, 64)), start_worker(), [0]
+    plain = lancefeed.Feed(f"{worker.url}/{name}").shuffle().batch(1024)
+    for chain in (plain, plain.with_context({"x": range(16)})):
         assert sum(len(np.unique(batch["id"])) for batch in chain) == 150_000
         chain.explain()  # a plan brings the metrics up to date
-        read.append(worker.metric("storage_bytes_total"))
-    assert read[0] <= read[1] <= 2 * read[0]
+        read.append(worker.metric("storage_bytes_total") - sum(read))
+    assert read[1] <= read[2] <= 2 * read[1]
 
 
 @pytest.fixture(scope="module")

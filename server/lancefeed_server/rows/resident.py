@@ -19,14 +19,15 @@ from lancefeed_server.storage.scan import BATCH_BYTES, fragments_holding
 
 _SHARE_OF_MEMORY = 1 / 8  # for all of them together
 _MIN_READ_BYTES = 32 << 20  # until then, reading has cost next to nothing
+_READS_FIRST = 1.25  # times the table. One epoch may read some rows twice, as neighbours
 _KEEP_SECONDS = 600.0
 _REMEMBERED_TABLES = 4096
 _ESTIMATE_MARGIN = 1.25
 
 
 class Residents:
-    """A table comes in once a whole one's worth has been read of it. So a look or a single epoch
-    pays nothing, and no run pays more than double."""
+    """A table comes in only in its second epoch. So a look or a single epoch pays nothing, and no
+    run pays as much as double."""
 
     def __init__(self, budget: Budget) -> None:
         self.held: Held[Gathered] = Held()
@@ -49,7 +50,7 @@ class Residents:
     def _admit(self, rows: Rows) -> None:
         with self.held.lock:
             count, size = self._read.get(rows.key, (0, 0))
-        if count < rows.count or size < _MIN_READ_BYTES or rows.plan.sizes.is_uneven:
+        if count < _READS_FIRST * rows.count or size < _MIN_READ_BYTES or rows.plan.sizes.is_uneven:
             return
         self._budget.take_back_overdue()
         expected = int(size * rows.count / count) + 1
