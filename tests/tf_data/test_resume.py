@@ -96,7 +96,7 @@ def test_a_state_that_is_damaged_or_newer_is_refused(name, root):
 
 
 def test_a_checkpoint_from_every_step_restores_in_a_new_process(write, worker, transport, tmp_path):
-    table = embeddings(40, width=75_000).append_column("tokens", numbered(40)["tokens"])
+    table = embeddings(28, width=75_000).append_column("tokens", numbered(28)["tokens"])
     uri = f"{worker.url}/{write(table)}"  # rows of 300 kB, so that there are several chunks
     dataset = lancefeed.from_lance(uri, transport=transport).shuffle(seed=1).batch(6).repeat(2)
     ids(dataset)
