@@ -5,6 +5,7 @@ import json
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
@@ -31,6 +32,7 @@ PER_WORKLOAD = {
     "throughput": throughput.measure,
     "small": throughput.small,
     "ray": throughput.beside_ray,
+    "ray-ordered": partial(throughput.beside_ray, shuffles=False),
     "forms": throughput.forms,
     "loaders": loaders.shuffled_rows,
     "waiting": conditions.waiting,
@@ -49,10 +51,11 @@ ONLY = {
     "alone": MAIN,
     "small": MAIN,
     "ray": MAIN,
+    "ray-ordered": MAIN,
 }
 MOST_REPEATS = {"forms": 3, "loaders": 3, "shuffling": 3, "waiting": 3, "scale": 1, "import": 1}
 MOST_REPEATS |= {"decoding": 3, "media": 3, "throughput": 3, "store": 3, "choosing": 3}
-MOST_REPEATS |= {"small": 3, "ray": 3, "slow": 3}
+MOST_REPEATS |= {"small": 3, "ray": 3, "ray-ordered": 2, "slow": 3}
 WHOLE = {
     "decoding": decoding.measure,
     "media": media.measure,

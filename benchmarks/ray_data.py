@@ -10,14 +10,16 @@ from benchmarks.remote import answer_calls
 _EPOCHS = 40  # in one run, since each run takes a while to start
 
 
-def rate(path: str, batch: int, way: str, warm_up: float, seconds: float) -> float:
-    """Its shuffle is a buffer as large as tf.data's. `way` is the format of the batches."""
+def rate(
+    path: str, batch: int, buffer: int | None, way: str, warm_up: float, seconds: float
+) -> float:
+    """`buffer` is the rows that it shuffles, and `way` the format of the batches."""
     import ray
 
     table = ray.data.read_lance(path)
     rows = table.union(*[table] * (_EPOCHS - 1))
     batches = rows.iter_batches(
-        batch_size=batch, batch_format=way, local_shuffle_buffer_size=10_000, prefetch_batches=4
+        batch_size=batch, batch_format=way, local_shuffle_buffer_size=buffer, prefetch_batches=4
     )
     batches = iter(batches)
 

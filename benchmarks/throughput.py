@@ -74,18 +74,22 @@ def small(workload: Workload, folder: Path, repeats: int) -> dict:
     return {name: asdict(rate) for name, rate in rates.items()}
 
 
-def beside_ray(workload: Workload, folder: Path, repeats: int) -> dict:
+def beside_ray(workload: Workload, folder: Path, repeats: int, shuffles: bool = True) -> dict:
+    """lancefeed shuffles, whether Ray Data does or not."""
+    buffer, name = (peers.SHUFFLE_BUFFER_ROWS, "ray") if shuffles else (None, "ray ordered")
     with servers.worker(folder) as worker, servers.peer(".venv", "ray_data") as ray:
 
         def by_ray(way: str) -> Rate:
             seconds = 2 * WARM_UP_SECONDS, 2 * MEASURED_SECONDS  # its blocks come in bursts
-            return Rate(ray("rate", workload.lance_path(folder), workload.batch, way, *seconds))
+            return Rate(
+                ray("rate", workload.lance_path(folder), workload.batch, buffer, way, *seconds)
+            )
 
         best = max(("numpy", "pyarrow"), key=lambda way: by_ray(way).rows_per_second)
         feed = lancefeed.Feed(f"grpc://{worker.address}/{workload.name}").shuffle()
         runs = {
             "numpy": looping(feed.batch(workload.batch).repeat, lambda b: len(b["id"]), worker),
-            "ray": lambda: by_ray(best),
+            name: lambda: by_ray(best),
         }
         rates = {name: asdict(rate) for name, rate in interleaved(runs, repeats).items()}
     return rates | {"settings": [f"{best} batches"]}
