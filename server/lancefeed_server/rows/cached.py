@@ -12,8 +12,8 @@ from lancefeed_core.arrays import Indices, groups
 from lancefeed_core.columns.schemas import batch_bytes
 from lancefeed_server.cache.disk import DiskCache, Gone, RowFiles, key_of
 from lancefeed_server.request.cancellation import check_cancelled
-from lancefeed_server.rows.rows import Rows, Wanted
-from lancefeed_server.storage.scan import BATCH_BYTES, coalesced, fragments_holding
+from lancefeed_server.rows.rows import Rows, Wanted, check_still_stored
+from lancefeed_server.storage.scan import BATCH_BYTES, coalesced
 
 _BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN = 128 << 10, 8 << 10  # about a shuffle's runs
 _MAX_BLOCK_BYTES = 48 << 20
@@ -45,7 +45,7 @@ class Cached(Rows):
         if self._block_rows > 1:
             return None
         if found := self.cache.files(self._table(1), numbers.tolist(), self.columns.wire):
-            self._check_still_stored(self._table(1), numbers[:1])
+            self._check_still_stored(self._table(1), numbers)
         return found
 
     def read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
@@ -71,7 +71,7 @@ class Cached(Rows):
             if not (found := self.cache.batches(table, names, self.columns.wire, 4 * BATCH_BYTES)):
                 return
             own = numbers[parts[0].start : parts[-1].stop]
-            self._check_still_stored(table, own[:1])
+            self._check_still_stored(table, own)
             yield _picked(found, size, np.searchsorted(names, own // size) * size + own % size)
 
     def _read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
@@ -97,7 +97,7 @@ class Cached(Rows):
         table, blocks = new.table, groups(numbers // size)
         held = self.cache.held(table, [block for block, _ in blocks])
         if held:
-            self._check_still_stored(table, numbers[:1])
+            self._check_still_stored(table, numbers)
         missing = [block for block, _ in blocks if block not in held]
         most = _FREE_FILL_BYTES + _MAX_FILL_OVER_WANTED * len(numbers) * row_bytes
         room = (
@@ -150,9 +150,8 @@ class Cached(Rows):
         return True
 
     def _check_still_stored(self, table: str, numbers: Indices) -> None:
-        snapshot = self.plan.snapshot
         try:
-            snapshot.check_still_stored(fragments_holding(snapshot, self.places(numbers))[0])
+            check_still_stored(self, numbers)
         except FileNotFoundError:
             self.cache.forget(table)
             raise

@@ -14,8 +14,8 @@ from lancefeed_server.cache.disk import RowFiles
 from lancefeed_server.cache.once import Held
 from lancefeed_server.request.admission import Budget
 from lancefeed_server.rows.gathered import Gathered, TooLarge
-from lancefeed_server.rows.rows import Rows, Wanted
-from lancefeed_server.storage.scan import BATCH_BYTES, fragments_holding
+from lancefeed_server.rows.rows import Rows, Wanted, check_still_stored
+from lancefeed_server.storage.scan import BATCH_BYTES
 
 _SHARE_OF_MEMORY = 1 / 8  # for all of them together
 _MIN_READ_BYTES = 32 << 20  # until then, reading has cost next to nothing
@@ -101,8 +101,7 @@ class Resident(Rows):
     def in_memory(self, numbers: Indices) -> Gathered | None:
         if not len(numbers) or not (table := self.residents.find(self.inner)):
             return None
-        snapshot = self.plan.snapshot
-        snapshot.check_still_stored(fragments_holding(snapshot, self.places(numbers[:1]))[0])
+        check_still_stored(self, numbers)
         return table
 
     def read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:

@@ -19,6 +19,7 @@ from lancefeed_server.rows.gathered import Gathered
 from lancefeed_server.storage.lance_errors import reading
 from lancefeed_server.storage.plan import Plan
 from lancefeed_server.storage.row_ids import row_ids
+from lancefeed_server.storage.scan import fragments_holding
 
 _PART_ROWS = 1 << 18
 _WIDE_BATCH_ROWS = 2048
@@ -140,6 +141,12 @@ def ids_of(rows: Rows, numbers: Indices) -> tuple[Indices, Indices]:
     distinct, places = distinct_and_places(offsets)
     with reading(snapshot.label):
         return owners, row_ids(snapshot, distinct)[places]
+
+
+def check_still_stored(rows: Rows, numbers: Indices) -> None:
+    """For rows that come from a cache. It goes by the first of them."""
+    snapshot = rows.plan.snapshot
+    snapshot.check_still_stored(fragments_holding(snapshot, rows.places(numbers[:1]))[0])
 
 
 def named(rows: Rows, numbers: Indices | list[int]) -> str:

@@ -49,14 +49,18 @@ def page_bytes(page: Any) -> int:
 def _page_starts(read: ReadRange, file_bytes: int, column: int, rows: int) -> Indices | None:
     table = _FOOTER.unpack(read(file_bytes - _FOOTER.size, _FOOTER.size))[1]
     metadata = read(*struct.unpack("<QQ", read(table + 16 * column, 16)))
-    pages = [dict(_fields(data)) for number, data in _fields(metadata) if number == _PAGES_FIELD]
+    pages = [
+        dict(proto_fields(data))
+        for number, data in proto_fields(metadata)
+        if number == _PAGES_FIELD
+    ]
     starts = running_total(np.array([page.get(_LENGTH_FIELD, 0) for page in pages], np.int64))
     if starts[-1] != rows:  # in format 2.0, the items of lists
         starts = np.array([*(page.get(_FIRST_ROW_FIELD, 0) for page in pages), rows])
     return starts if (np.diff(starts) > 0).all() else None
 
 
-def _fields(message: bytes) -> list[tuple[int, Any]]:
+def proto_fields(message: bytes) -> list[tuple[int, Any]]:
     fields: Any = UnknownFieldSet(Empty.FromString(message))
     return [(each.field_number, each.data) for each in fields]
 

@@ -140,11 +140,10 @@ class Sizes:
             sizes.append(size)
             self.is_uneven |= bool(np.max(size) > _SCAN_BYTES // 32 + 16 * self._mean_bytes(index))
         ends = np.cumsum(np.concatenate(sizes))
-        is_long_run = ends[-1] > len(offsets) * _LARGE_VALUE_BYTES and np.ptp(offsets) < len(
-            offsets
-        )
+        is_run = np.ptp(offsets) < len(offsets)
+        are_large = ends[-1] > len(offsets) * _LARGE_VALUE_BYTES
         is_local = "://" not in snapshot.location.removeprefix("file://")
-        most = _LOCAL_RUN_BYTES if is_long_run and is_local else _SCAN_BYTES
+        most = _LOCAL_RUN_BYTES if is_run and are_large and is_local else _SCAN_BYTES
         if ends[-1] < 1.5 * most:
             return [offsets]
         return [offsets[part] for _, part in groups((ends // most).astype(np.int64))]

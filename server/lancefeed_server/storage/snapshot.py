@@ -11,8 +11,6 @@ from typing import Any
 import lance
 import numpy as np
 import pyarrow as pa
-from google.protobuf.empty_pb2 import Empty
-from google.protobuf.unknown_fields import UnknownFieldSet
 from lance.file import LanceFileSession
 
 from lancefeed_core.arrays import Indices, running_total
@@ -20,6 +18,7 @@ from lancefeed_core.columns.schemas import read_storage_schema
 from lancefeed_core.messages import quoted
 from lancefeed_core.order.windows import window_rows_for
 from lancefeed_server.storage.lance_errors import reading
+from lancefeed_server.storage.page_index import proto_fields
 from lancefeed_server.storage.root import extended
 
 # Old manifests do not record file sizes. The order must follow from the manifest alone.
@@ -153,17 +152,12 @@ def _first_id(manifest: lance.FragmentMetadata) -> int:
         return manifest.id << 32
     message = bytes(manifest.row_id_meta.asdict().get("Inline", b""))
     for _ in range(2):
-        if [number for number, _ in _fields(message)] != [1]:
+        if [number for number, _ in proto_fields(message)] != [1]:
             return -1
-        message = _fields(message)[0][1]
-    bounds = dict(_fields(message))
+        message = proto_fields(message)[0][1]
+    bounds = dict(proto_fields(message))
     start = bounds.get(1, 0)
     return start if bounds.get(2, 0) - start == manifest.physical_rows else -1
-
-
-def _fields(message: bytes) -> list[tuple[int, Any]]:
-    found: Any = UnknownFieldSet(Empty.FromString(message))
-    return [(each.field_number, each.data) for each in found]
 
 
 def _files_id(version: int, manifests: list[lance.FragmentMetadata]) -> str:
