@@ -1,6 +1,7 @@
 """A small table that is read again and again comes from the worker's memory."""
 
 import shutil
+from types import SimpleNamespace
 
 import lance
 import numpy as np
@@ -9,6 +10,8 @@ import pyarrow as pa
 import pytest
 
 import lancefeed
+from lancefeed_server.request.admission import Budget
+from lancefeed_server.rows.resident import Residents
 from support.processes import wait_until
 from support.tables import embeddings
 
@@ -66,3 +69,21 @@ def test_tables_together_keep_to_an_eighth_of_the_memory(reading):
     assert [epoch(number) for number in range(4)][-1] is False
     assert all(epoch(number, "second") for number in range(4))
     assert not epoch(4)
+
+
+def test_a_table_that_is_still_loading_keeps_others_out(table):
+    residents, batch = Residents(Budget(256 << 20)), table.combine_chunks().to_batches()[0]
+
+    def rows(key, meanwhile):
+        def read(_):
+            meanwhile()
+            return [batch]
+
+        plan = SimpleNamespace(sizes=SimpleNamespace(is_uneven=False))
+        made = SimpleNamespace(key=key, count=ROWS, plan=plan, read=read)
+        residents.note(made, batch), residents.note(made, batch)
+        return made
+
+    second = rows("second", lambda: None)
+    assert residents.find(rows("first", lambda: residents.find(second)))
+    assert [entry.key for entry in residents.held.entries] == ["first"]

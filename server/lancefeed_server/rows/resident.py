@@ -54,13 +54,15 @@ class Residents:
             return
         self._budget.take_back_overdue()
         expected = int(size * rows.count / count) + 1
-        if self.held.nbytes + expected > self._budget.capacity_bytes * _SHARE_OF_MEMORY:
-            return
-        if not (lease := self._budget.reserve_if_idle(2 * expected)):
-            return
-        entry, is_new = self.held.claim(rows.key)
-        if not is_new:
-            return lease.resize(0)
+        with self.held.lock:
+            # One at a time, since a table counts towards the share only once it has come.
+            if self.held.find(rows.key) or not all(e.loaded.done() for e in self.held.entries):
+                return
+            if self.held.nbytes + expected > self._budget.capacity_bytes * _SHARE_OF_MEMORY:
+                return
+            if not (lease := self._budget.reserve_if_idle(2 * expected)):
+                return
+            entry, _ = self.held.claim(rows.key)
 
         def load(_: int) -> tuple[Gathered, int]:
             wanted = Wanted(np.arange(rows.count), max(1, BATCH_BYTES * rows.count // expected))
