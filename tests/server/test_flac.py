@@ -1,4 +1,4 @@
-"""libsndfile gives the samples that FFmpeg does, so stored runs keep theirs."""
+"""A part of a FLAC file has the samples that FFmpeg's own seek gives, so stored runs keep theirs."""
 
 import io
 
@@ -11,8 +11,8 @@ from lancefeed_core.media import AudioSettings
 from lancefeed_server.decoders import audio
 
 
-def flac(subtype, channels):
-    file, noise = io.BytesIO(), np.random.default_rng(0).uniform(-0.9, 0.9, (110_250, channels))
+def flac(subtype, channels, samples=110_250):
+    file, noise = io.BytesIO(), np.random.default_rng(0).uniform(-0.9, 0.9, (samples, channels))
     soundfile.write(file, noise, 44_100, subtype, format="FLAC")
     return file.getvalue()
 
@@ -24,7 +24,7 @@ def decoded(files, rate, seconds):
 
 
 def refuse(*_):
-    raise soundfile.SoundFileError
+    raise audio.NotPlain
 
 
 @pytest.mark.parametrize(("subtype", "channels"), [("PCM_S8", 1), ("PCM_16", 2), ("PCM_24", 3)])
@@ -32,7 +32,9 @@ def refuse(*_):
 def test_whole_and_damaged_files(monkeypatch, subtype, channels, rate, seconds):
     whole = flac(subtype, channels)
     holed = whole[: len(whole) // 2] + bytes(900) + whole[len(whole) // 2 + 900 :]
-    files = [whole] * 40 + [whole[: len(whole) // 2], whole[:60], holed] * (1 if seconds else 4)
+    files = [whole] * 40 + [whole[: len(whole) // 2], whole[:60], holed, whole + b"TAG" * 40] * (
+        1 if seconds else 4
+    )
     with monkeypatch.context() as patched:
         patched.setattr(audio, "opened", refuse)
         assert all(decoded(files[:1], rate, seconds)["a_valid"].to_pylist())
@@ -41,3 +43,13 @@ def test_whole_and_damaged_files(monkeypatch, subtype, channels, rate, seconds):
     theirs = decoded(files, rate, seconds)
     assert ours.drop_columns("a").equals(theirs.drop_columns("a"))
     assert np.array_equal(ours["a"].flatten(), theirs["a"].flatten())
+
+
+@pytest.mark.parametrize("samples", [1, 4096, 8192, 8193, 4096 * 140 + 5])
+def test_the_last_block_and_numbers_of_two_bytes(monkeypatch, samples):
+    files = [flac("PCM_16", 1, samples)] * 60
+    with monkeypatch.context() as patched:
+        patched.setattr(audio, "opened", refuse)
+        ours = decoded(files, 16_000, 0.1)
+    monkeypatch.setattr(audio._Flac, "__init__", refuse)
+    assert all(ours["a_valid"].to_pylist()) and ours.equals(decoded(files, 16_000, 0.1))

@@ -8,7 +8,6 @@ from typing import Any
 import av
 import numpy as np
 import pyarrow as pa
-import soundfile
 import soxr
 
 from lancefeed_core.arrays import running_total
@@ -16,11 +15,11 @@ from lancefeed_core.media import MAX_SAMPLE_RATE, MAX_SOUND_SECONDS, AudioSettin
 from lancefeed_server.decoders.containers import opened
 from lancefeed_server.decoders.decoder import Decoder, built_in
 from lancefeed_server.decoders.encoded import Files, Starts, each_row, result
+from lancefeed_server.decoders.flac import Flac, NotPlain
 
 _FILTER_SAMPLES = 256  # more than the resampler looks to either side
 _MISSING_SECONDS = 0.25
 _FREE_BAD_PACKETS = 8
-_FLAC_BLOCK_SIZE = slice(10, 12)  # in its header
 _EXACT_FORMATS = {"wav", "flac", "mov"}  # whose headers do not estimate the duration
 _TOO_LONG = f"the sound is longer than {MAX_SOUND_SECONDS:,} s, which is the limit"
 
@@ -56,7 +55,7 @@ def decode_audio(
         sound: _Sound | _Flac
         try:
             start, samples, skipped = read(sound := _Flac(data := files[row]), row)
-        except soundfile.SoundFileError:  # FFmpeg reads all else, and says what is wrong
+        except NotPlain:  # FFmpeg reads all else, and says what is wrong
             with opened(io.BytesIO(data), "audio") as found:
                 start, samples, skipped = read(sound := _Sound(*found), row)
         margin = _FILTER_SAMPLES / min(rate, sound.rate)
@@ -91,33 +90,19 @@ def decode_audio(
 
 
 class _Flac:
-    # From the block at which FFmpeg starts, or resampling would round differently.
-
     can_seek = True
 
     def __init__(self, data: bytes) -> None:
-        if not data.startswith(b"fLaC"):
-            raise soundfile.SoundFileError
-        self._file = soundfile.SoundFile(io.BytesIO(data))
-        self.rate = self._file.samplerate
-        self._block_samples = max(1, int.from_bytes(data[_FLAC_BLOCK_SIZE], "big"))
-        self.stated_seconds = self._file.frames / self.rate
+        self._file = Flac(data)
+        self.rate, self.stated_seconds = self._file.rate, self._file.samples / self._file.rate
         if self.rate > MAX_SAMPLE_RATE or self.stated_seconds > MAX_SOUND_SECONDS:
-            raise soundfile.SoundFileError
+            raise NotPlain
 
     def between(self, start: float, until: float) -> tuple[np.ndarray, int]:
-        """As `_Sound.between`."""
-        file, rate = self._file, self.rate
-        # From the block at which FFmpeg starts, or resampling would round the last bit otherwise.
-        first = int(max(0, min(start, self.stated_seconds - 1)) * rate)
-        first -= first % self._block_samples
-        count = math.ceil(min(file.frames, until * rate)) - first
-        if count <= 0 or file.seek(first) != first:
-            raise soundfile.SoundFileError
-        values = file.read(count, "int32" if file.subtype == "PCM_24" else "int16")
-        if len(values) < count:
-            raise soundfile.SoundFileError
-        return _mono(values, file.channels, is_planar=False), first
+        """As `_Sound.between`, and from the same block, or resampling would round otherwise."""
+        first = int(max(0, min(start, self.stated_seconds - 1)) * self.rate)
+        values, skipped = self._file.read(first, until * self.rate)
+        return _mono(values, self._file.channels, is_planar=False), skipped
 
 
 class _Sound:
@@ -201,4 +186,5 @@ def _mono(joined: np.ndarray, channels: int, is_planar: bool) -> np.ndarray:
     first, *others = joined if is_planar else joined.reshape(-1, channels).T
     samples = sum(others, first.astype(np.float32)).astype(np.float32, copy=False)
     full = 1 if joined.dtype.kind == "f" else 1 << (8 * joined.itemsize - 1)
-    return samples * np.float32(1 / (full * channels)) - np.float32(joined.dtype.kind == "u")
+    samples *= np.float32(1 / (full * channels))
+    return samples - np.float32(1) if joined.dtype.kind == "u" else samples
