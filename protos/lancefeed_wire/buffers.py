@@ -1,6 +1,6 @@
 """Large buffers that are used again, since clearing fresh pages costs more than filling them.
 
-The spare ones never bring the total above what was once in use at one time.
+The spare ones never bring the total much above what was once in use at one time.
 """
 
 import weakref
@@ -10,10 +10,12 @@ import pyarrow as pa
 
 _MIN_BYTES, _MAX_BYTES = 256 << 10, 32 << 20
 _SIZE_BITS = 3  # a capacity has that many significant bits, so that near sizes share one
+_SLACK_BYTES = 64 << 20  # or each odd size would push out a buffer that is soon wanted again
 
 # By address, the oldest first. There is no lock, since a finalizer may run on its holder's thread.
 _spare: dict[int, pa.Buffer] = {}
-_round = 0
+_in_use: dict[int, int] = {}  # the capacities
+_peak_bytes = 0
 
 
 def allocate(size: int) -> np.ndarray:
@@ -23,29 +25,34 @@ def allocate(size: int) -> np.ndarray:
     unit = 1 << size.bit_length() - _SIZE_BITS
     whole = _taken(-(-size // unit) * unit)
     array = np.frombuffer(whole, np.uint8, size)  # every view of it keeps this array alive
-    weakref.finalize(array, _keep, whole, _round).atexit = False
+    _in_use[whole.address] = whole.size
+    weakref.finalize(array, _keep, whole).atexit = False
     return array
 
 
 def release_spares() -> None:
     """Those that are in use now are freed too, when their time comes."""
-    global _round
-    _round += 1
+    global _peak_bytes
+    _peak_bytes = 0
+    _in_use.clear()
     _spare.clear()
 
 
-def _keep(buffer: pa.Buffer, taken_in_round: int) -> None:
-    if taken_in_round == _round:
+def _keep(buffer: pa.Buffer) -> None:
+    if _in_use.pop(buffer.address, None):
         _spare[buffer.address] = buffer
 
 
 def _taken(capacity: int) -> pa.Buffer:
+    global _peak_bytes
     listed = _spare.copy().items()
     for address, buffer in reversed(listed):
         if capacity <= buffer.size < 1.5 * capacity and _spare.pop(address, None) is not None:
             return buffer
-    freed = 0
+    used = capacity + sum(_in_use.copy().values())
+    _peak_bytes = max(_peak_bytes, used)
+    excess = used + sum(buffer.size for _, buffer in listed) - _peak_bytes - _SLACK_BYTES
     for address, buffer in listed:
-        if freed < capacity and _spare.pop(address, None) is not None:
-            freed += buffer.size
+        if excess > 0 and _spare.pop(address, None) is not None:
+            excess -= buffer.size
     return pa.allocate_buffer(capacity)

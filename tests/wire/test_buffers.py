@@ -36,8 +36,19 @@ def test_spares_stay_within_what_was_in_use_and_go_when_released():
     for size in range(SIZE // 2, 30 * SIZE, SIZE // 2):
         held = [allocate(size) for _ in range(3)]
         del held
-        assert sum(each.size for each in buffers._spare.copy().values()) <= 5 * size
+        assert (
+            sum(each.size for each in buffers._spare.copy().values())
+            <= 5 * size + buffers._SLACK_BYTES
+        )
     held = allocate(SIZE)
     release_spares()
     del held
     assert not buffers._spare
+
+
+def test_an_odd_size_does_not_push_out_the_usual_ones():
+    usual = [allocate(12 * SIZE) for _ in range(3)]
+    addresses = {each.ctypes.data for each in usual}
+    del usual
+    allocate(5 * SIZE)
+    assert addresses < buffers._spare.keys()
