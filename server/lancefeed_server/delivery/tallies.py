@@ -15,7 +15,8 @@ from lancefeed_server.rows.classes import in_parts
 from lancefeed_server.rows.packed import PackDraft
 from lancefeed_server.rows.rest import RestOfPack, RestOfRows
 from lancefeed_server.rows.rows import named
-from lancefeed_server.rows.stored import Stored, StoredDraft
+from lancefeed_server.rows.selected import Stored
+from lancefeed_server.rows.stored import StoredDraft
 from lancefeed_server.storage.by_id import ById
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 

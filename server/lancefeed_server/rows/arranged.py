@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
@@ -42,10 +43,8 @@ class Arranged(Rows):
         if len(numbers) <= self.count and (table := self.inner.in_memory(numbers)):
             return table.batches(numbers, wanted.batches)
         if self.inner.takes_any_order(len(numbers)) or ascends(numbers):
-            limit_bytes = wanted.limit_bytes
-            return self.inner.read(
-                Wanted(numbers, scan_rows, wanted.gap_rows, limit_bytes=limit_bytes)
-            )
+            kept: dict[str, Any] = {"before": wanted.before, "limit_bytes": wanted.limit_bytes}
+            return self.inner.read(Wanted(numbers, scan_rows, wanted.gap_rows, **kept))
         distinct, positions = distinct_and_places(numbers)
         batches = self.inner.read(Wanted(distinct, scan_rows, wanted.gap_rows))
         limit_bytes = wanted.limit_bytes * len(distinct) / len(numbers)

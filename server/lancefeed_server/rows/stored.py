@@ -1,81 +1,27 @@
-"""`filter`, `random_split` and `select`: the rows and columns that Lance gives."""
+"""`filter`, `random_split` and `select`: what is handed down to Lance."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-import pyarrow as pa
-
-from lancefeed_core.arrays import Indices, ascends, distinct_and_places
-from lancefeed_core.columns.schemas import Columns
 from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.sample import Sample
 from lancefeed_core.query.select import Select
 from lancefeed_server.cache.disk import DiskCache
 from lancefeed_server.rows.arranged import Arranged
 from lancefeed_server.rows.cached import Cached
+from lancefeed_server.rows.direct import Direct
 from lancefeed_server.rows.draft import Draft, Renamed
 from lancefeed_server.rows.resident import Resident
 from lancefeed_server.rows.rest import Rest
-from lancefeed_server.rows.rows import Rows, Summary, Wanted
+from lancefeed_server.rows.rows import Rows
 from lancefeed_server.rows.sample import sampled
+from lancefeed_server.rows.selected import Stored
 from lancefeed_server.rows.supplies import Supplies
 from lancefeed_server.sql.scope import Renaming, resolve
-from lancefeed_server.storage.plan import Output, Plan, Query, Share
+from lancefeed_server.storage.plan import Output, Plan, Query, Share, readable
 from lancefeed_server.storage.selection import Selection, matching
 from lancefeed_server.storage.sizes import fixed_width
 from lancefeed_server.storage.snapshot import Snapshot
-
-
-class Stored(Rows):
-    def __init__(self, plan: Plan, selection: Selection | None) -> None:
-        self._plan, self._selection = plan, selection
-
-    @property
-    def key(self) -> str:
-        return self._plan.digest
-
-    @property
-    def summary(self) -> Summary:
-        return Summary()
-
-    @property
-    def plan(self) -> Plan:
-        return self._plan
-
-    @property
-    def count(self) -> int:
-        return self._selection.rows if self._selection else self.plan.snapshot.rows
-
-    @property
-    def columns(self) -> Columns:
-        return self.plan.columns
-
-    @property
-    def window_rows(self) -> int:
-        return self.plan.snapshot.window_rows
-
-    def places(self, numbers: Indices) -> Indices:
-        if not self._selection:
-            return numbers
-        if ascends(numbers):
-            return self._selection.offsets(numbers)
-        distinct, places = distinct_and_places(numbers)
-        return self._selection.offsets(distinct)[places]
-
-    def numbers_at(self, places: Indices) -> Indices:
-        """The other way round, for ascending places of these rows."""
-        return self._selection.numbers(places) if self._selection else places
-
-    @property
-    def selection(self) -> Selection | None:
-        return self._selection
-
-    def origins(self, numbers: Indices) -> tuple[Indices, Indices]:
-        return np.arange(len(numbers)), self.places(numbers)
-
-    def read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
-        return self.plan.read(self.places(wanted.numbers), wanted.batch_rows, wanted.gap_rows)
 
 
 @dataclass(frozen=True)
@@ -104,10 +50,11 @@ class StoredDraft(Draft):
         return None if kept == self.clauses else replace(self, clauses=kept)
 
     def rows(self) -> Rows:
-        rows, disk = self.stored(), self.supplies.disk
+        stored, disk = self.stored(), self.supplies.disk
+        rows = Direct(stored) if stored.plan.long_columns else stored
         return Resident(self._cached(rows, disk) if disk else rows, self.supplies.residents)
 
-    def _cached(self, rows: Stored, disk: DiskCache) -> Rows:
+    def _cached(self, rows: Rows, disk: DiskCache) -> Rows:
         widths = list(map(fixed_width, rows.columns.wire.types))
         row_bytes = max(1, sum(widths), 0 if all(widths) else self.snapshot.stored_row_bytes)
         return Cached(Arranged(rows), disk, row_bytes)
@@ -130,9 +77,8 @@ class StoredDraft(Draft):
     def columns(self, outputs: dict[str, Output]) -> Stored:
         """Stored values of each of these rows, whatever their names have been made to mean."""
         filters = self.plan().query.filters
-        if not any(self.snapshot.mentioned_in(each.sql) for each in outputs.values()):
-            outputs = outputs | {"_rowid": Output("_rowid")}  # Lance reads no constant by itself
-        return Stored(self._plan_of(Query(filters, outputs)), self._selection(filters))
+        plan = self._plan_of(Query(filters, readable(self.snapshot, outputs)))
+        return Stored(plan, self._selection(filters))
 
     def _plan_of(self, query: Query) -> Plan:
         return Plan.of(self.snapshot, query, self.supplies.allow_outside)

@@ -111,7 +111,8 @@ class Catalog:
         """For each of their open snapshots: its name, and the requests and the bytes since then."""
         for snapshot in self._named(names):
             stats = snapshot.dataset.io_stats_incremental()
-            yield snapshot.name, stats.read_iops, stats.read_bytes
+            requests, size = snapshot.own_traffic.take()
+            yield snapshot.name, stats.read_iops + requests, stats.read_bytes + size
 
     def _named(self, names: Iterable[str]) -> Sequence[Snapshot]:
         return [snapshot for name in names for snapshot in self._by_name.get(name, ())]

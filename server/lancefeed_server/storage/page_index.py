@@ -26,7 +26,7 @@ _GRAIN_BYTES = 1 << 20
 def profile(read: ReadRange, file_bytes: int, column: int, pages: list[Any], rows: int) -> Profile:
     """`pages` are the column's, as `LanceFileReader.metadata` gives them."""
     sizes = np.array([page_bytes(page) for page in pages], np.int64)
-    starts, totals = _page_starts(read, file_bytes, column, rows), running_total(sizes)
+    starts, totals = page_starts(read, file_bytes, column, rows), running_total(sizes)
     if starts is None:
         return np.array([0, rows]), totals[[0, -1]]
     places, before = [starts], [totals]
@@ -46,7 +46,7 @@ def page_bytes(page: Any) -> int:
     return sum(buffer.size for buffer in page.buffers)
 
 
-def _page_starts(read: ReadRange, file_bytes: int, column: int, rows: int) -> Indices | None:
+def page_starts(read: ReadRange, file_bytes: int, column: int, rows: int) -> Indices | None:
     table = _FOOTER.unpack(read(file_bytes - _FOOTER.size, _FOOTER.size))[1]
     metadata = read(*struct.unpack("<QQ", read(table + 16 * column, 16)))
     pages = [

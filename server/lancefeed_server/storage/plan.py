@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 
@@ -20,6 +20,7 @@ from lancefeed_core.messages import quoted
 from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.select import quote_name
 from lancefeed_server.storage.lance_errors import planning, reading
+from lancefeed_server.storage.long_values import LongColumn
 from lancefeed_server.storage.root import outside_root
 from lancefeed_server.storage.scan import coalesced, fragments_holding, scan
 from lancefeed_server.storage.selection import filter_scan
@@ -136,6 +137,27 @@ class Plan:
         return Sizes(self.snapshot, self._stored_columns)
 
     @cached_property
+    def long_columns(self) -> dict[str, LongColumn]:
+        """Those that may be read past Lance."""
+        return {
+            name: LongColumn(self.snapshot, output.path[0])
+            for name, output in self.query.outputs.items()
+            if len(output.path) == 1 and LongColumn.suits(self.snapshot, output.path[0])
+        }
+
+    def without(self, names: tuple[str, ...]) -> "Plan | None":
+        """For the other columns, if there are any."""
+        outputs = {name: each for name, each in self.query.outputs.items() if name not in names}
+        if outputs and names not in self._narrower:
+            query = replace(self.query, outputs=readable(self.snapshot, outputs))
+            self._narrower[names] = Plan.of(self.snapshot, query, self.allow_outside)
+        return self._narrower.get(names)
+
+    @cached_property
+    def _narrower(self) -> dict[tuple[str, ...], "Plan"]:
+        return {}
+
+    @cached_property
     def _stored_columns(self) -> list[str]:
         """The dataset's columns that may be read."""
         outputs = self.query.outputs.values()
@@ -164,6 +186,12 @@ class Plan:
             ):
                 if _has_external_blob(batch[0]):
                     raise outside_root(f"column {quoted(name)} refers to external files")
+
+
+def readable(snapshot: Snapshot, outputs: dict[str, Output]) -> dict[str, Output]:
+    """Lance reads no constant by itself."""
+    has_column = any(snapshot.mentioned_in(each.sql) for each in outputs.values())
+    return outputs if has_column else outputs | {"_rowid": Output("_rowid")}
 
 
 def _has_external_blob(array: pa.Array) -> bool:

@@ -31,7 +31,6 @@ _SAMPLE_BYTES = 2 << 20
 _SMALL_FILE_BYTES = 256 << 10
 _HARMLESS_BYTES = 64 << 20
 _SCAN_BYTES = 32 << 20
-_LOCAL_RUN_BYTES = 6 << 20  # Lance copies a run whole, and an allocator reuses buffers this small
 _LARGE_VALUE_BYTES = 32 << 10  # Lance compresses each value of a page that holds one this large
 _LARGE_DICTIONARY_ITEM_BYTES = 1 << 10  # as stored, which may be a 250th of its size
 _DOUBTFUL_ROWS = 4
@@ -140,13 +139,9 @@ class Sizes:
             sizes.append(size)
             self.is_uneven |= bool(np.max(size) > _SCAN_BYTES // 32 + 16 * self._mean_bytes(index))
         ends = np.cumsum(np.concatenate(sizes))
-        is_run = np.ptp(offsets) < len(offsets)
-        are_large = ends[-1] > len(offsets) * _LARGE_VALUE_BYTES
-        is_local = "://" not in snapshot.location.removeprefix("file://")
-        most = _LOCAL_RUN_BYTES if is_run and are_large and is_local else _SCAN_BYTES
-        if ends[-1] < 1.5 * most:
+        if ends[-1] < 1.5 * _SCAN_BYTES:
             return [offsets]
-        return [offsets[part] for _, part in groups((ends // most).astype(np.int64))]
+        return [offsets[part] for _, part in groups((ends // _SCAN_BYTES).astype(np.int64))]
 
     def _of(self, index: int) -> _Survey:
         return self._surveys.get(index, _NOTHING)

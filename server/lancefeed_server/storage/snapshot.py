@@ -3,8 +3,9 @@
 import hashlib
 import json
 import re
+import threading
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -29,6 +30,22 @@ _OPEN_BYTES = 256 << 10
 _BYTES_PER_FRAGMENT = 2 << 10
 
 
+class Traffic:
+    """Requests to storage, and their bytes, that have not been reported yet."""
+
+    def __init__(self) -> None:
+        self._lock, self._counts = threading.Lock(), (0, 0)
+
+    def add(self, requests: int, size: int) -> None:
+        with self._lock:
+            self._counts = self._counts[0] + requests, self._counts[1] + size
+
+    def take(self) -> tuple[int, int]:
+        with self._lock:
+            counts, self._counts = self._counts, (0, 0)
+        return counts
+
+
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     name: str
@@ -44,6 +61,7 @@ class Snapshot:
     has_deletions: np.ndarray  # for each fragment
     window_rows: int
     stored_row_bytes: int
+    own_traffic: Traffic = field(default_factory=Traffic)  # which Lance has not seen
 
     @classmethod
     def of(
@@ -175,8 +193,8 @@ def _files_id(version: int, manifests: list[lance.FragmentMetadata]) -> str:
 def _identity(dataset: lance.LanceDataset, manifests: list[lance.FragmentMetadata]) -> str:
     """Renaming or dropping a column writes no data file. States hold this value too."""
 
-    def tree(field: Any) -> list:
-        return [field.id(), field.name(), list(map(tree, field.children()))]
+    def tree(column: Any) -> list:
+        return [column.id(), column.name(), list(map(tree, column.children()))]
 
     held = [[list(file.fields) for file in manifest.files] for manifest in manifests]
     overlays = [[each.data_file.path for each in manifest.overlays] for manifest in manifests]
