@@ -4,78 +4,86 @@ import argparse
 import json
 import multiprocessing
 import os
+import pkgutil
+import shutil
+import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 
-from benchmarks import (
-    choosing,
-    conditions,
-    decoding,
-    hosts,
-    importing,
-    loaders,
-    media,
-    object_store,
-    packs,
-    report,
-    scale,
-    shuffling,
-    throughput,
-    wide,
-)
-from benchmarks.workloads import MAIN, WORKLOADS
+from benchmarks import report
+from benchmarks.workloads import FILES, MAIN, WORKLOADS
 
-PER_WORKLOAD = {
-    "throughput": throughput.measure,
-    "small": throughput.small,
-    "ray": throughput.beside_ray,
-    "ray-ordered": partial(throughput.beside_ray, shuffles=False),
-    "forms": throughput.forms,
-    "loaders": loaders.shuffled_rows,
-    "waiting": conditions.waiting,
-    "links": conditions.links,
-    "scale": scale.measure,
-    "alone": hosts.alone,
-}
-# To keep a whole run short, lesser sections have fewer workloads and repeats.
-ONLY = {
-    "throughput": list(WORKLOADS),
-    "forms": ["tabular", "images"],
-    "loaders": ["embeddings", "tokens"],
-    "waiting": ["embeddings", "tokens"],
-    "links": ["embeddings", "tokens"],
-    "scale": ["tokens"],
-    "alone": MAIN,
-    "small": MAIN,
-    "ray": MAIN,
-    "ray-ordered": MAIN,
-}
-MOST_REPEATS = {"forms": 3, "loaders": 3, "shuffling": 3, "waiting": 3, "scale": 1, "import": 1}
-MOST_REPEATS |= {"decoding": 3, "media": 3, "throughput": 3, "store": 3, "choosing": 3}
-MOST_REPEATS |= {"small": 3, "ray": 3, "ray-ordered": 2, "slow": 3}
-WHOLE = {
-    "decoding": decoding.measure,
-    "media": media.measure,
-    "language": loaders.language,
-    "wide": wide.measure,
-    "shuffling": shuffling.measure,
-    "hosts": hosts.measure,
-    "packs": packs.measure,
-    "choosing": choosing.measure,
-    "slow": conditions.slow_worker,
-    "import": importing.measure,
-    "store": object_store.measure,
-}
-SECTIONS = [*PER_WORKLOAD, *WHOLE]
+SPAWN = multiprocessing.get_context("spawn")  # no measurement inherits another's threads or heap
+REPEATS = 3
 
 
-def in_new_process(function, *arguments):
-    """No measurement inherits another's threads or heap."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+class Section(NamedTuple):
+    function: str  # by name, so that each process imports only its own peers
+    workloads: list[str] | None = None  # those that it runs on, one by one
+    repeats: int | None = None  # where that is fixed
+
+
+SECTIONS = {
+    "throughput": Section("throughput:measure", list(WORKLOADS)),
+    "decoding": Section("decoding:measure"),
+    "media": Section("media:measure"),
+    "forms": Section("throughput:forms", ["tabular", "images"]),
+    "small": Section("throughput:small", MAIN),
+    "ray": Section("throughput:beside_ray", MAIN),
+    "loaders": Section("loaders:shuffled_rows", ["embeddings", "tokens"]),
+    "language": Section("loaders:language"),
+    "waiting": Section("conditions:waiting", ["embeddings", "tokens"]),
+    "links": Section("conditions:links", ["embeddings", "tokens"]),
+    "slow": Section("conditions:slow_worker"),
+    "scale": Section("scale:measure", ["tokens"], repeats=1),
+    "wide": Section("wide:measure"),
+    "shuffling": Section("shuffling:measure"),
+    "hosts": Section("hosts:measure"),
+    "alone": Section("hosts:alone", MAIN),
+    "packs": Section("packs:measure"),
+    "choosing": Section("choosing:measure"),
+    "import": Section("importing:measure", repeats=1),
+    "store": Section("object_store:measure"),
+}
+
+
+def call(function: str, *arguments):
+    return pkgutil.resolve_name(f"benchmarks.{function}")(*arguments)
+
+
+def in_new_process(function: str, *arguments):
+    with ProcessPoolExecutor(1, SPAWN) as pool:
+        return pool.submit(call, function, *arguments).result()
+
+
+def write_workloads(names: list[str], folder: Path) -> None:
+    missing = [WORKLOADS[name] for name in names if not (folder / f"{name}.done").exists()]
+    with ProcessPoolExecutor(mp_context=SPAWN) as pool:
+        tasks = [pool.submit(w.write_records, folder, n) for w in missing for n in range(FILES)]
+        for task in [*tasks, *(pool.submit(each.write_table, folder) for each in missing)]:
+            task.result()
+    for each in missing:
+        (folder / f"{each.name}.done").touch()
+
+
+def measure(section: Section, workloads: list[str], folder: Path, repeats: int) -> dict:
+    """It leaves the folder as it was."""
+    before, repeats = set(folder.iterdir()), section.repeats or repeats
+    try:
+        if section.workloads is None:
+            return in_new_process(section.function, folder, repeats)
+        return {
+            name: in_new_process(section.function, WORKLOADS[name], folder, repeats)
+            for name in workloads
+            if name in section.workloads
+        }
+    finally:
+        for path in set(folder.iterdir()) - before:
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
 def main() -> None:
@@ -84,32 +92,25 @@ def main() -> None:
         "--folder",
         type=Path,
         default=Path(".bench"),
-        help="needs about 20 GB; on a tmpfs, no contender's files can leave the page cache",
+        help="needs about 14 GB; on a tmpfs, no contender's files can leave the page cache",
     )
-    parser.add_argument("--sections", nargs="*", choices=SECTIONS, default=SECTIONS)
+    parser.add_argument("--sections", nargs="*", choices=SECTIONS, default=list(SECTIONS))
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=MAIN)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=REPEATS)
     parser.add_argument("--chart", type=Path, default=Path("docs/throughput.svg"))
     args = parser.parse_args()
 
     folder = args.folder.resolve()
     folder.mkdir(exist_ok=True)
-    for name in args.workloads if set(args.sections) & set(PER_WORKLOAD) else []:
-        if not (folder / f"{name}.done").exists():
-            in_new_process(WORKLOADS[name].write, folder)
-    for section in args.sections:
-        repeats = min(args.repeats, MOST_REPEATS.get(section, args.repeats))
-        if section in WHOLE:
-            results = in_new_process(WHOLE[section], folder, repeats)
-        else:
-            results = {
-                name: in_new_process(PER_WORKLOAD[section], WORKLOADS[name], folder, repeats)
-                for name in args.workloads
-                if name in ONLY[section]
-            }
-        (folder / f"{section}.json").write_text(json.dumps(results, indent=1))
-        print(f"## {section}\n\n{report.TABLES[section](results)}\n", flush=True)
-        if section == "throughput" and set(MAIN) <= set(results):
+    if any(SECTIONS[name].workloads for name in args.sections):
+        write_workloads(args.workloads, folder)
+    for name in args.sections:
+        started = time.monotonic()
+        results = measure(SECTIONS[name], args.workloads, folder, args.repeats)
+        (folder / f"{name}.json").write_text(json.dumps(results, indent=1))
+        print(f"## {name}\n\n{report.TABLES[name](results)}\n", flush=True)
+        print(f"{name} took {time.monotonic() - started:.0f} s", file=sys.stderr)
+        if name == "throughput" and set(MAIN) <= set(results):
             report.draw_chart(results, args.chart)
 
 

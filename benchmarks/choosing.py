@@ -55,7 +55,8 @@ def _rates(folder: Path, repeats: int) -> Iterator[tuple[str, dict]]:
             return {name: asdict(rate) for name, rate in interleaved(runs, repeats).items()}
 
         for name in ("tabular", "tokens"):
-            (workload := WORKLOADS[name]).write(folder)
+            if not (workload := WORKLOADS[name]).lance_path(folder).exists():
+                workload.write_table(folder)
             rows, size = lancefeed.Feed(f"{url}/{name}"), workload.batch
             tasks = rows.with_columns({"task": "id % 8"})
             feeds = {

@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from benchmarks import earlier, photos, servers
 from benchmarks.timing import Drain, Rate, best_of_pytorch, interleaved
 
 _BATCH, _SIZE, _SHRINK = 64, 224, 256
+_SHRUNK, _PLAIN = "lancefeed, `shrink=256` and `--cache-dir`", "lancefeed, with neither"
 AUTOTUNE = tf.data.AUTOTUNE
 
 
@@ -94,16 +96,26 @@ def measure(folder: Path, repeats: int) -> dict:
         def served(dataset: tf.data.Dataset) -> Drain:
             return Drain(dataset.apply(distribute).prefetch(AUTOTUNE), service)
 
-        def one_epoch(dataset: tf.data.Dataset) -> dict:
-            started = time.perf_counter()
-            dataset.reduce(0, lambda count, _: count + 1)
-            rate = dataset.num_rows / (time.perf_counter() - started)
-            return asdict(Rate(rate, repeats=(rate,)))
+        def first_epoch(dataset: tf.data.Dataset) -> Callable[[], Rate]:
+            """The worker's processes are up and the pipeline is traced, but the cache is empty."""
 
-        first = {
-            "lancefeed, `shrink=256` and `--cache-dir`": one_epoch(ours(caching, shrink=_SHRINK)),
-            "lancefeed, with neither": one_epoch(ours(worker)),
+            def run() -> Rate:
+                shutil.rmtree(cache / "lancefeed-cache")
+                (cache / "lancefeed-cache").mkdir()
+                started = time.perf_counter()
+                dataset.reduce(0, lambda count, _: count + 1)
+                return Rate(dataset.num_rows / (time.perf_counter() - started))
+
+            next(iter(dataset))
+            time.sleep(2)  # for its read-ahead to stop
+            return run
+
+        # The last of these leaves the cache full.
+        runs = {
+            _PLAIN: first_epoch(ours(worker)),
+            _SHRUNK: first_epoch(ours(caching, shrink=_SHRINK)),
         }
+        first = {name: asdict(rate) for name, rate in reversed(interleaved(runs, repeats).items())}
         files = folder / "jpegs"
         runs = {
             "lancefeed": Drain(ours(worker).repeat(), worker),
@@ -123,7 +135,7 @@ def measure(folder: Path, repeats: int) -> dict:
         rates = {name: asdict(rate) for name, rate in interleaved(runs, repeats).items()}
     shutil.rmtree(cache)
     later = {
-        "lancefeed, `shrink=256` and `--cache-dir`": rates.pop("shrunk"),
+        _SHRUNK: rates.pop("shrunk"),
         "tf.data service, from JPEG": rates["tf.data service"],
         "tf.data service, `cache()` of shrunk pixels": rates.pop("cached"),
     }

@@ -11,13 +11,20 @@ _EPOCHS = 40  # in one run, since each run takes a while to start
 
 
 def rate(
-    path: str, batch: int, buffer: int | None, way: str, warm_up: float, seconds: float
+    path: str,
+    batch: int,
+    buffer: int | None,
+    way: str,
+    block_mib: int,
+    warm_up: float,
+    seconds: float,
 ) -> float:
     """`buffer` is the rows that it shuffles, and `way` the format of the batches."""
     import ray
 
-    table = ray.data.read_lance(path)
-    rows = table.union(*[table] * (_EPOCHS - 1))
+    ray.data.DataContext.get_current().target_max_block_size = block_mib << 20
+    # As one source, since a union would divide Ray's memory among its parts.
+    rows = ray.data.read_lance([path] * _EPOCHS)
     batches = rows.iter_batches(
         batch_size=batch, batch_format=way, local_shuffle_buffer_size=buffer, prefetch_batches=4
     )

@@ -270,7 +270,6 @@ TABLES = {
     "forms": throughput,
     "small": throughput,
     "ray": throughput,
-    "ray-ordered": throughput,
     "slow": slow_worker,
     "loaders": throughput,
     "decoding": decoding,

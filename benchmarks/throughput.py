@@ -2,6 +2,7 @@
 
 import tempfile
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import lancefeed
@@ -10,6 +11,7 @@ from benchmarks.timing import MEASURED_SECONDS, WARM_UP_SECONDS, Drain, Rate, in
 from benchmarks.workloads import FILES, Workload
 
 _SLOW_PEER_BATCHES = 10
+_RAY_SETTINGS = [("pyarrow", 128), ("pyarrow", 16)]  # the batches' format, and the blocks' MiB
 
 
 def _compared(
@@ -74,25 +76,25 @@ def small(workload: Workload, folder: Path, repeats: int) -> dict:
     return {name: asdict(rate) for name, rate in rates.items()}
 
 
-def beside_ray(workload: Workload, folder: Path, repeats: int, shuffles: bool = True) -> dict:
+def beside_ray(workload: Workload, folder: Path, repeats: int) -> dict:
     """lancefeed shuffles, whether Ray Data does or not."""
-    buffer, name = (peers.SHUFFLE_BUFFER_ROWS, "ray") if shuffles else (None, "ray ordered")
     with servers.worker(folder) as worker, servers.peer(".venv", "ray_data") as ray:
 
-        def by_ray(way: str) -> Rate:
-            seconds = 2 * WARM_UP_SECONDS, 2 * MEASURED_SECONDS  # its blocks come in bursts
-            return Rate(
-                ray("rate", workload.lance_path(folder), workload.batch, buffer, way, *seconds)
-            )
+        def by_ray(buffer: int | None, settings: tuple) -> Rate:
+            seconds = WARM_UP_SECONDS, 2 * MEASURED_SECONDS  # its blocks come in bursts
+            path = workload.lance_path(folder)
+            return Rate(ray("rate", path, workload.batch, buffer, *settings, *seconds))
 
-        best = max(("numpy", "pyarrow"), key=lambda way: by_ray(way).rows_per_second)
+        by_ray(None, _RAY_SETTINGS[0])  # which starts its processes
+        best = max(_RAY_SETTINGS, key=lambda each: by_ray(None, each).rows_per_second)
         feed = lancefeed.Feed(f"grpc://{worker.address}/{workload.name}").shuffle()
         runs = {
             "numpy": looping(feed.batch(workload.batch).repeat, lambda b: len(b["id"]), worker),
-            name: lambda: by_ray(best),
+            "ray": partial(by_ray, peers.SHUFFLE_BUFFER_ROWS, best),
+            "ray ordered": partial(by_ray, None, best),
         }
         rates = {name: asdict(rate) for name, rate in interleaved(runs, repeats).items()}
-    return rates | {"settings": [f"{best} batches"]}
+    return rates | {"settings": [f"{best[0]} batches", f"blocks of {best[1]} MiB"]}
 
 
 def forms(workload: Workload, folder: Path, repeats: int) -> dict:
@@ -124,14 +126,16 @@ def forms(workload: Workload, folder: Path, repeats: int) -> dict:
             "tfrecord": (lambda epochs: local.local(batch, epochs=epochs), None),
             "batch 32": (rows.batch(32).repeat, worker),
             "service batch 32": (served(32), service),
-            # The peer's rows are parsed in batches and mapped on its worker: its fastest way.
-            "rows": (lambda epochs: one_by_one(rows.repeat(epochs)), worker),
-            "service rows": (served(batch, then=lambda d: one_by_one(d.unbatch())), service),
         }
         slow = peers.lance_tensorflow(workload, folder)
         heads = [dataset.take(_SLOW_PEER_BATCHES) for dataset in (slow, rows.batch(batch))]
         assert peers.checksum(heads[0]) == peers.checksum(heads[1])
+        # These are the pipelines above with a map, and an epoch of narrow rows takes them minutes.
+        # The peer's rows are parsed in batches and mapped on its worker: its fastest way.
+        mapped_there = served(batch, then=lambda dataset: one_by_one(dataset.unbatch()))
         others = {
+            "rows": Drain(one_by_one(rows.repeat()), worker),
+            "service rows": Drain(mapped_there(None), service),
             "lance-tensorflow": Drain(slow.repeat()),
             "bare scan": peers.bare_scan(workload, folder),
             "bare stream": peers.bare_stream(bare, workload.row_bytes(folder)),

@@ -75,19 +75,17 @@ class Workload:
         head = lance.dataset(self.lance_path(folder)).to_table(limit=self.rows // 20)
         return head.nbytes / len(head)
 
-    def write(self, folder: Path) -> None:
-        done = folder / f"{self.name}.done"
-        if done.exists():
-            return
-        for index, path in enumerate(self.record_paths(folder)):
-            part = self.part(index)
+    def write_table(self, folder: Path) -> None:
+        for index in range(FILES):
             mode = "append" if index else "overwrite"
             lance.write_dataset(
-                part, self.lance_path(folder), mode=mode, enable_stable_row_ids=True
+                self.part(index), self.lance_path(folder), mode=mode, enable_stable_row_ids=True
             )
-            write_records(part, path)
-            write_batches(part, self.batch, self.batched_paths(folder)[index])
-        done.touch()
+
+    def write_records(self, folder: Path, index: int) -> None:
+        part = self.part(index)
+        write_records(part, self.record_paths(folder)[index])
+        write_batches(part, self.batch, self.batched_paths(folder)[index])
 
 
 WORKLOADS = {
