@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lancefeed._arguments import (
-    unwrapped,
-)
+from lancefeed._arguments import unwrapped
 from lancefeed._calls.chained import Self
 from lancefeed._calls.transform import transformed
 from lancefeed._chain.chain import Chain

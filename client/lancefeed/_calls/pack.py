@@ -7,12 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from lancefeed._arguments import (
-    at_least,
-    column_names,
-    flag,
-    plain_value,
-)
+from lancefeed._arguments import at_least, column_names, flag, plain_value
 from lancefeed._calls.chained import Columns, Self
 from lancefeed._calls.sql import types_of
 from lancefeed._chain.chain import Chain

@@ -4,9 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from lancefeed._arguments import (
-    plain_value,
-)
+from lancefeed._arguments import plain_value
 from lancefeed._calls.chained import Self
 from lancefeed._chain.chain import Chain
 from lancefeed_core.columns.form import Form

@@ -74,8 +74,7 @@ class Table:
 
     def query(self, clauses: Sequence[Clause] | None = None) -> pb.Query:
         """Pinned to the snapshot, and with these clauses in place of its own."""
-        sent = self.clauses if clauses is None else tuple(clauses)
-        sent = as_format_3_meant(sent) if self.means_as_format_3 else sent
+        sent = (self if clauses is None else replace(self, clauses=tuple(clauses))).sent_clauses
         return pb.Query(
             dataset=self.connection.uri.name,
             version=self.plan.version,

@@ -6,12 +6,7 @@ from typing import Any
 import click
 from tqdm import tqdm
 
-from lancefeed._cli.flags import (
-    POSITIVE,
-    client_flags,
-    readable,
-    token_in,
-)
+from lancefeed._cli.flags import POSITIVE, client_flags, readable, token_in
 from lancefeed._feed import Feed
 from lancefeed_core.columns.describe import describe_column
 from lancefeed_core.columns.ragged import Ragged

@@ -5,11 +5,7 @@ from typing import Any
 import click
 from tabulate import tabulate
 
-from lancefeed._cli.flags import (
-    POSITIVE,
-    client_flags,
-    open_feed,
-)
+from lancefeed._cli.flags import POSITIVE, client_flags, open_feed
 from lancefeed._cli.look import column_stats, printable
 from lancefeed_core.columns.describe import describe_column
 from lancefeed_core.columns.schemas import extension_of

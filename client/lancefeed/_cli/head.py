@@ -6,10 +6,7 @@ from typing import Any
 import click
 from tabulate import tabulate
 
-from lancefeed._cli.flags import (
-    client_flags,
-    open_feed,
-)
+from lancefeed._cli.flags import client_flags, open_feed
 from lancefeed._cli.look import first_rows, printable, save_contact_sheet
 
 

@@ -6,12 +6,7 @@ from typing import Any
 
 import click
 
-from lancefeed._cli.flags import (
-    FILE,
-    PORT,
-    POSITIVE,
-    flag,
-)
+from lancefeed._cli.flags import FILE, PORT, POSITIVE, flag
 from lancefeed._reader.uri import DEFAULT_PORT
 from lancefeed_server.settings import (
     DEFAULT_CACHE_DIR_GIB,

@@ -12,13 +12,7 @@ from dataclasses import dataclass, field
 from lancefeed._reader.channels import Forked
 from lancefeed._reader.credentials import Credentials
 from lancefeed._reader.data_port import DataPort
-from lancefeed._reader.endpoints import (
-    Endpoint,
-    Errand,
-    RemoteEndpoint,
-    Result,
-    has_others,
-)
+from lancefeed._reader.endpoints import Endpoint, Errand, RemoteEndpoint, Result, has_others
 from lancefeed._reader.pace import Pace
 from lancefeed._reader.uri import Address
 from lancefeed_wire.errors import BusyError

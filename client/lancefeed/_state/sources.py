@@ -61,9 +61,10 @@ def matched(chain: Chain, saved: State, allow_changes: bool, follow: bool) -> li
     named: dict[Name, int] = {e.name: at for at, e in enumerate(entries) if isinstance(e.name, str)}
     found = {index: match(index, named[name]) for index, name in enumerate(names) if name in named}
     free = sorted({*range(len(entries))} - {each.place for each in found.values()})
-    for index in sorted({*range(len(names))} - found.keys()):
+    unnamed = [] if follow else sorted({*range(len(names))} - found.keys())
+    for index in unnamed:
         likeliest = [place for place in free if entries[place].name == names[index]]
-        for place in [] if follow else [*likeliest, *free]:
+        for place in [*likeliest, *free]:
             with suppress(ValueError, FileNotFoundError):
                 found[index] = match(index, place)
                 free.remove(place)

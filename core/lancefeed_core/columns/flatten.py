@@ -48,8 +48,9 @@ class Layout:
         masks: Sequence[str],
         order: Order | None = None,
     ) -> "Layout":
-        for name, kind in order.added_columns.items() if order else ():
-            storage_schema = storage_schema.append(pa.field(name, kind))
+        if order:
+            for name, kind in order.added_columns.items():
+                storage_schema = storage_schema.append(pa.field(name, kind))
         columns = [describe_column(storage_schema, index) for index in range(len(storage_schema))]
         leaves = [
             replace(leaf, fill=fills.get(leaf.name)) for column in columns for leaf in column.leaves

@@ -17,12 +17,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from lancefeed_core.arrays import Indices, ascends, ceil_div, groups, running_total
-from lancefeed_core.order.permutation import (
-    derive_key,
-    draws_below,
-    permute,
-    uniform_permutation,
-)
+from lancefeed_core.order.permutation import derive_key, draws_below, permute, uniform_permutation
 from lancefeed_core.order.shuffle import ASSUMED_BATCH_ROWS, Shuffling, check_spread
 from lancefeed_core.order.stage import Level
 from lancefeed_core.order.windows import Windows

@@ -210,9 +210,9 @@ def _moved(
             f"boxes: column {quoted(str(settings.boxes))} is {column.type}, not [x0, y0, x1, y1]"
         )
     rows = np.repeat(np.arange(len(column)), _counts(column) if is_nested else 1)
-    for box in np.flatnonzero(_counts(boxes) != 4)[:1]:
+    if len(wrong := rows[_counts(boxes) != 4]):
         raise RowError(
-            rows[box], f"a box in column {quoted(str(settings.boxes))} is not [x0, y0, x1, y1]"
+            wrong[0], f"a box in column {quoted(str(settings.boxes))} is not [x0, y0, x1, y1]"
         )
     corners = boxes.flatten().to_numpy(zero_copy_only=False).astype(np.float64).reshape(-1, 2, 2)
     origin, size = shown[rows, None, :2], sizes[rows, None, ::-1]

@@ -101,8 +101,8 @@ def _by_steps(transformation: Transformation, part: Part, seat: Seat) -> Results
         with seat.alone() as own:
             return _by_rows(transformation, part, own)
     except CallError as error:
-        steps, results = part.steps, []
-        for step in steps if steps[1:] else []:
+        smaller, results = part.steps if len(part.steps) > 1 else [], []
+        for step in smaller:
             results += _by_steps(transformation, step, seat)
             if isinstance(results[-1], CallError):
                 return results

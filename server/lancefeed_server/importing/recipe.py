@@ -70,10 +70,10 @@ class Recipe:
         if not (source.names or self.columns):
             raise ValueError("the sources hold no records")
         known = {*source.names, *(existing.names if existing else ())}
-        for name in sorted({*(self.columns or ())} - known):
-            raise ValueError(f"--columns: there is no column {quoted(name)} in the sources")
-        for name in sorted({*self.options.types} - known - {*self._tokenized_columns}):
-            raise ValueError(f"--type: {unknown('column', name, source.names)}")
+        if absent := {*(self.columns or ())} - known:
+            raise ValueError(f"--columns: there is no column {quoted(min(absent))} in the sources")
+        if absent := {*self.options.types} - known - {*self._tokenized_columns}:
+            raise ValueError(f"--type: {unknown('column', min(absent), source.names)}")
         if self.columns:
             ranks = {name: rank for rank, name in enumerate(self.columns)}
             in_order = sorted(source, key=lambda field: ranks.get(field.name, len(ranks)))
@@ -182,8 +182,6 @@ def _check_names(names: list[str]) -> None:
         raise ValueError(
             f"a table has 1 to {MAX_COLUMNS:,} columns, and the sources have {len(names):,}"
         )
-    for name, count in Counter(names).most_common(1):
-        if count > 1:
-            raise ValueError(
-                f"two columns would be named {quoted(name)}: leave one out with --columns"
-            )
+    ((name, count),) = Counter(names).most_common(1)
+    if count > 1:
+        raise ValueError(f"two columns would be named {quoted(name)}: leave one out with --columns")

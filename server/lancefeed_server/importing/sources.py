@@ -169,7 +169,8 @@ def _refuse_logged_tables(base: str, entries: dict[str, fs.FileInfo]) -> None:
         for n, kind in _LOGS.items()
         if files.info_of(log := f"{base}/{n}").type == fs.FileType.Directory
     }
-    for log, kind in logs.items():
+    if logs:
+        log, kind = next(iter(logs.items()))
         raise ValueError(
             f"{quoted(log)} shows {kind} table, whose files hold old and deleted rows too: write "
             "it out as plain Parquet first"

@@ -1,16 +1,11 @@
 """Puts rows that were read in storage order into the order in which they are delivered."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from lancefeed_core.arrays import (
-    Indices,
-    ascends,
-    distinct_and_places,
-)
+from lancefeed_core.arrays import Indices, ascends, distinct_and_places
 from lancefeed_server.cache.disk import RowFiles
 from lancefeed_server.rows.gathered import Gathered
 from lancefeed_server.rows.rows import Rows, Wanted
@@ -43,8 +38,8 @@ class Arranged(Rows):
         if len(numbers) <= self.count and (table := self.inner.in_memory(numbers)):
             return table.batches(numbers, wanted.batches)
         if self.inner.takes_any_order(len(numbers)) or ascends(numbers):
-            kept: dict[str, Any] = {"before": wanted.before, "limit_bytes": wanted.limit_bytes}
-            return self.inner.read(Wanted(numbers, scan_rows, wanted.gap_rows, **kept))
+            plain = Wanted(numbers, scan_rows, wanted.gap_rows, limit_bytes=wanted.limit_bytes)
+            return self.inner.read(replace(plain, before=wanted.before))
         distinct, positions = distinct_and_places(numbers)
         batches = self.inner.read(Wanted(distinct, scan_rows, wanted.gap_rows))
         limit_bytes = wanted.limit_bytes * len(distinct) / len(numbers)

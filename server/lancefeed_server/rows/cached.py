@@ -75,9 +75,11 @@ class Cached(Rows):
             yield _picked(found, size, np.searchsorted(names, own // size) * size + own % size)
 
     def _read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
+        if not len(wanted.numbers):
+            return
         done, new = 0, _NewBlocks(self.cache, self._table(self._block_rows))
         try:
-            for batch in self._by_block(wanted, new) if len(wanted.numbers) else ():
+            for batch in self._by_block(wanted, new):
                 done += len(batch)
                 yield batch
         except ConnectionError:

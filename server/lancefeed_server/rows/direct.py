@@ -28,9 +28,11 @@ class Direct(Rows):
         return True
 
     def read(self, wanted: Wanted) -> Batches:
+        if not len(wanted.numbers):
+            return
         done = 0
         with suppress(OSError):  # Lance meets the same fault, and says what it is
-            for batch in self._directly(wanted) if len(wanted.numbers) else ():
+            for batch in self._directly(wanted):
                 done += len(batch)
                 yield batch
         if done < len(wanted.numbers):

@@ -89,7 +89,9 @@ def lengths_of(draft: StoredDraft, column: str, is_lenient: bool = False) -> Len
 
 def length_column(draft: StoredDraft, output: Output) -> Output | None:
     """The one that `import` has marked as holding its lengths."""
-    for stored in draft.snapshot.storage_schema if len(output.path) == 1 else ():
+    if len(output.path) != 1:
+        return None
+    for stored in draft.snapshot.storage_schema:
         if (stored.metadata or {}).get(LENGTH_OF_KEY) == output.path[0].encode():
             return Output(quote_name(stored.name), (stored.name,))
     return None

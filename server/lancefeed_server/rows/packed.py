@@ -352,7 +352,9 @@ def _bad_ones(
 
 def _check_empty_ones(documents: Rows, empty: Indices, clause: Pack) -> None:
     """No sequence will read a document that is said to be empty, so it is checked now."""
+    if not len(empty):
+        return
     done = 0
-    for batch in documents.read(Wanted(empty, _DOCUMENT_BATCH_ROWS)) if len(empty) else ():
+    for batch in documents.read(Wanted(empty, _DOCUMENT_BATCH_ROWS)):
         numbers = empty[done : (done := done + len(batch))]
         _bad_ones(documents, clause, batch, numbers, np.zeros_like(numbers))

@@ -44,11 +44,12 @@ def with_typed_times(sql: str, type_of: TypeOf) -> str:
                 changes[tokens[index].start, tokens[index].end + 1] = _typed(
                     tokens[index].text, kind
                 )
-    for index in range(len(tokens)) if is_zoned else ():
-        if found := _instant_at(tokens, index):
-            start, end = tokens[index].start, tokens[found[0]].end + 1
-            changes[start, start] = "arrow_cast("
-            changes[end, end] = f", '{_spelled(pa.timestamp(found[1], 'UTC'))}')"
+    if is_zoned:
+        for index in range(len(tokens)):
+            if found := _instant_at(tokens, index):
+                start, end = tokens[index].start, tokens[found[0]].end + 1
+                changes[start, start] = "arrow_cast("
+                changes[end, end] = f", '{_spelled(pa.timestamp(found[1], 'UTC'))}')"
     parts, done = [], 0
     for (start, end), text in sorted(changes.items()):
         parts += [sql[done:start], text]

@@ -11,11 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from lancefeed_core.arrays import Indices
-from lancefeed_core.columns.schemas import (
-    Columns,
-    extension_of,
-    nested_fields,
-)
+from lancefeed_core.columns.schemas import Columns, extension_of, nested_fields
 from lancefeed_core.messages import quoted
 from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.select import quote_name
@@ -103,7 +99,8 @@ class Plan:
         self, offsets: Indices, batch_rows: int, gap_rows: int = 0
     ) -> Iterator[pa.RecordBatch]:
         """The rows at ascending `offsets`, with no extension types and no dictionaries."""
-        self._refuse_external_blobs(offsets)
+        if not self.allow_outside:
+            self._refuse_external_blobs(offsets)
         # An expression may fail on a row that the filter leaves out.
         gap_rows = 0 if self.query.has_expressions else gap_rows
         snapshot, projection = self.snapshot, self.query.projection
@@ -179,7 +176,7 @@ class Plan:
         ]
 
     def _refuse_external_blobs(self, offsets: Indices) -> None:
-        for name in [] if self.allow_outside else self._blob_columns:
+        for name in self._blob_columns:
             projection = {"column": quote_name(name)}
             for batch in scan(
                 self.snapshot, projection, offsets, _DESCRIPTOR_BATCH_ROWS, 0, "blobs_descriptions"

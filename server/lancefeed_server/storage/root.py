@@ -77,8 +77,9 @@ class Root:
 
     def confine(self, name: str, location: str) -> None:
         """Refuses a location that is, or holds a link to something, outside the root."""
-        for place in () if self.allow_outside else self.reached(name, location):
-            self.refuse_outside(name, place)
+        if not self.allow_outside:
+            for place in self.reached(name, location):
+                self.refuse_outside(name, place)
 
     def reached(self, name: str, location: str) -> Iterator[str]:
         """The location, and each link under it."""

@@ -81,10 +81,7 @@ def _tensor(
     if leaf.ragged_rank == len(leaf.dims):
         dense_rows = count
     values = next(buffers)
-    if span and None in leaf.dims and leaf.dtype != "string":
-        # As a matrix it is one memcpy. An unaligned part of a vector would wake a pool of threads.
-        values = tf.reshape(tf.reshape(values, [1, -1])[:, span[0] : span[1]], [-1])
-    elif span:
+    if span:
         values = values[span[0] : span[1]]
     if missing is not None:
         blank = tf.constant(leaf.blank, values.dtype) if leaf.blank else tf.zeros([], values.dtype)

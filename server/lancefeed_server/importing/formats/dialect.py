@@ -84,9 +84,9 @@ def _delimiter(text: str, location: str, options: Options) -> str:
         raise ValueError(f"its cells may be separated by any of {even}: say which with --delimiter")
     if even:
         return max(even, key=lambda each: found[each][0])
-    for own in () if wanted else found.values():
+    for own in found.values():
         usual, count = Counter(own).most_common(1)[0]
-        if usual > 1 and 2 * count >= len(own):
+        if not wanted and usual > 1 and 2 * count >= len(own):
             raise ValueError(
                 f"its first line has one cell, and later ones have {usual}. If that is a title, "
                 "pass over the lines above the header with --skip-lines N. If there is one column, "

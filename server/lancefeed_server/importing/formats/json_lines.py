@@ -59,7 +59,9 @@ class JsonLines(Format):
             new = None  # what only the lines themselves can give a place
             with suppress(pa.ArrowException, _Doubt):
                 new = self._traits_in(block) - set(found)
-            for line, record in self._records(block) if new is None or new else ():
+            if new == set():
+                continue
+            for line, record in self._records(block):
                 if isinstance(record, Broken):
                     yield record
                     continue

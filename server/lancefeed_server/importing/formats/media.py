@@ -51,8 +51,10 @@ class Images(Format):
         if "label" not in schema.names:
             return schema
         classes = class_names(existing).get("label", []) if existing else self.classes
-        for name in sorted({*self.classes} - {*classes}):
-            raise ValueError(f"the table has no class {quoted(name)}: import all the files afresh")
+        if new := sorted({*self.classes} - {*classes}):
+            raise ValueError(
+                f"the table has no class {quoted(new[0])}: import all the files afresh"
+            )
         return with_class_names(schema, "label", classes)
 
     def read(self, spans: Sequence[Span], schema: pa.Schema) -> Iterator[Records | Broken]:

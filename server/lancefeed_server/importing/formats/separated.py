@@ -57,20 +57,23 @@ class Separated(Format):
         names = tuple(name for name in dialect.names if name and self.wants(name))
         if dialect.names:
             found.setdefault(Trait((), Header(names)), place)
-        for name in names if dialect.delimiter == "," else ():
-            found.setdefault(Trait((name,), _BY_COMMAS), place)
+        if dialect.delimiter == ",":
+            for name in names:
+                found.setdefault(Trait((name,), _BY_COMMAS), place)
         for records in self._records(span, dialect, {}):
             if isinstance(records, Broken):
                 yield records
                 continue
             for name in (each for each in names if each not in self.options.types):
                 left = [each for each in cells.READINGS if Trait((name,), each) not in found]
-                refuted = (
-                    cells.refuted(records.batch[name], left, self.options.decimal) if left else None
-                )
-                for kind in () if refuted is None else (_HAS_VALUE, *refuted):
+                if not left:
+                    continue
+                refuted = cells.refuted(records.batch[name], left, self.options.decimal)
+                if refuted is None:
+                    continue
+                for kind in (_HAS_VALUE, *refuted):
                     found.setdefault(Trait((name,), kind), place)
-                if refuted and "float" in refuted:
+                if "float" in refuted:
                     at = cells.stray(records.batch[name], self.options.decimal)
                     if at is not None:
                         found.setdefault(Trait((name,), _STRAY), records.place_of(at))

@@ -40,9 +40,10 @@ class Typed(Format):
         return [field.name for field in self.own_schema(file) if pa.types.is_floating(field.type)]
 
     def blank_columns(self, file: File) -> tuple[str, ...]:
-        names = list(filter(self.wants, self.may_be_blank(file)))
+        if not (names := list(filter(self.wants, self.may_be_blank(file)))):
+            return ()
         with suppress(*self.faults):  # reading it will say what is wrong
-            for batch in self.batches(Span(file, file.size), names) if names else ():
+            for batch in self.batches(Span(file, file.size), names):
                 if not (names := [name for name in names if is_blank(batch[name])]):
                     break
         return tuple(names)
