@@ -1,12 +1,14 @@
 """One page from whichever worker answers, with the retries in the graph."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import tensorflow as tf
 from grpc import StatusCode
 
 from lancefeed._adapters.tensorflow import rpc_ops as rpc
+from lancefeed._adapters.tensorflow.private import traced_once
 
 _FETCH_SECONDS = 10.0  # a slow worker still answers "not yet" within about a second
 _PING_SECONDS = 0.5
@@ -17,6 +19,7 @@ _DEFER_SECONDS = 1.0
 _PASSED_OVER = 500
 # A channel waits ever longer between tries to connect, up to two minutes. A new one tries at once.
 _LAPS_PER_CHANNEL = 8
+_REMEMBERED_FLEETS = 64
 _BUSY = StatusCode.RESOURCE_EXHAUSTED.value[0]
 _DEADLINE = StatusCode.DEADLINE_EXCEEDED.value[0]
 
@@ -30,12 +33,18 @@ class _Try(NamedTuple):
     page: tf.Tensor
 
 
-def fetch_page(
-    addresses: Sequence[str],
+@lru_cache(_REMEMBERED_FLEETS)
+def page_fetcher(addresses: tuple[str, ...], timeout: float, may_defer: bool) -> Callable:
+    """It takes a second to trace, so all the pipelines that have these workers share it."""
+    return traced_once(partial(_fetch_page, addresses, timeout, may_defer))
+
+
+def _fetch_page(
+    addresses: tuple[str, ...],
     timeout: float,
+    may_defer: bool,
     route: tf.Tensor,
     arguments: list[tf.Tensor],
-    may_defer: bool,
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """The header and the page. `route` picks the worker to ask first.
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from lancefeed._adapters.reading import Reading
 from lancefeed._adapters.tensorflow.assemble import cut_strings
-from lancefeed._adapters.tensorflow.graph.failover import fetch_page, has_page
+from lancefeed._adapters.tensorflow.graph.failover import has_page, page_fetcher
 from lancefeed._adapters.tensorflow.graph.mixing import interleaved
 from lancefeed._chain.chain import Chain
 from lancefeed._reader.uri import Uri
@@ -112,10 +112,7 @@ class GraphTransport:
 
         def next_page(number: tf.Tensor, _: tf.Tensor, pages: tf.TensorArray) -> tuple:
             position = _as_bytes(tf.stack([epoch, first, stop, split_index, number]))
-            arguments = [request, position]
-            header, page = fetch_page(
-                workers.addresses, workers.timeout, route, arguments, may_defer
-            )
+            header, page = page_fetcher(*workers, may_defer)(route, [request, position])
             header = tf.where(has_page(header), header, no_header)
             pages = pages.write(tf.cast(number, tf.int32), page)
             return number + 1, tf.io.decode_raw(header, tf.int64), pages
