@@ -12,7 +12,8 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(VENV)/.dev
 	$(BIN)/python examples/digits.py
 
-test: lint .venv-stubs/.ready .venv-tools/.ready $(VENV)/.frameworks
+test: $(VENV)/.frameworks
+	$(MAKE) -j2 lint $(VENV)/.compiled .venv-stubs/.ready .venv-tools/.ready
 	$(BIN)/pytest $(PYTEST_FLAGS)
 
 lint: $(VENV)/.dev
@@ -52,6 +53,11 @@ $(VENV)/.frameworks: $(VENV)/.dev
 	$(BIN)/uv pip install -q -p $(VENV) --group frameworks
 	# transformers wants an older tokenizers, so the latest is tested from a folder of its own.
 	$(BIN)/uv pip install -q -p $(VENV) --no-deps --target $(VENV)/latest tokenizers
+	touch $@
+
+# Or each of pytest's processes would compile TensorFlow at the same time.
+$(VENV)/.compiled: $(VENV)/.frameworks
+	TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/pytest -qq --collect-only > /dev/null
 	touch $@
 
 .venv-tools/.ready: $(VENV)/.dev

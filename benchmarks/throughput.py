@@ -11,7 +11,7 @@ from benchmarks.timing import MEASURED_SECONDS, WARM_UP_SECONDS, Drain, Rate, in
 from benchmarks.workloads import FILES, Workload
 
 _SLOW_PEER_BATCHES = 10
-_RAY_SETTINGS = [("pyarrow", 128), ("pyarrow", 16)]  # the batches' format, and the blocks' MiB
+_RAY_SETTINGS = [("pyarrow", 128), ("pyarrow", 32), ("numpy", 32)]  # batches, and blocks' MiB
 
 
 def _compared(

@@ -180,4 +180,6 @@ if __name__ == "__main__":
         importlib.import_module(module)
     gc.freeze()  # so that no child looks at them again, or copies their pages
     gc.enable()
+    if "lancefeed" not in sys.argv:  # a framework sets off thousands of collections
+        gc.set_threshold(20_000)
     _run(*_serve(socket.socket(fileno=int(sys.argv[1]))))
