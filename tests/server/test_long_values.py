@@ -9,7 +9,7 @@ from lance.fragment import DataFile
 
 import lancefeed
 from lancefeed_server.storage import long_values, plan
-from support.tables import read_ids
+from support.tables import embeddings, read_ids
 
 ROWS = 150
 PLAIN = {"lance-encoding:compression": "none"}
@@ -158,3 +158,11 @@ def test_a_file_that_is_damaged_in_mid_run_gives_an_error_and_no_rows(write, roo
         file.write_bytes(data[:half] if damage == "cut short" else bytes(half) + data[half:])
     with pytest.raises(OSError, match=f"^dataset '{name}' version 1: "):
         read_ids(local, name)
+
+
+@pytest.mark.parametrize("stride", [1, 2, 5, 50])
+def test_thousands_of_vectors_with_gaps_between_them(tmp_path, scanned, stride):
+    table = embeddings(5000)
+    lance.write_dataset(table, tmp_path)
+    found = lancefeed.Feed(tmp_path, filter=f"id % {stride} = 0").shuffle().to_arrow().read_all()
+    assert found.sort_by("id").equals(table.take(np.arange(0, 5000, stride))) and "x" not in scanned

@@ -172,8 +172,8 @@ class LongColumn:
                 yield self._as_strings(pa.py_buffer(data), sizes[part])
 
     def _read(self, places: Places, positions: Indices, sizes: Indices, *targets: Any) -> None:
-        calls = read_ranges(places.paths, places.files, positions, sizes, *targets)
-        self._snapshot.own_traffic.add(calls, int(sizes.sum()))
+        traffic = read_ranges(places.paths, places.files, positions, sizes, *targets)
+        self._snapshot.own_traffic.add(*traffic)
 
     def _inflated(self, frames: np.ndarray, sizes: Indices, whole: Indices) -> Iterator[pa.Array]:
         """Zstandard takes frames that lie end to end as one."""

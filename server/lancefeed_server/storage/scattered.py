@@ -14,7 +14,8 @@ from lancefeed_server.request.cancellation import check_cancelled
 
 IS_POSSIBLE = sys.platform == "linux" and sys.maxsize > 1 << 32
 _OPEN_FILES = 32
-_RANGES_PER_CALL = 512  # the kernel takes 1,024 buffers
+_RANGES_PER_CALL = 340  # the kernel takes 1,024 targets, and a range has up to three
+_MAX_GAP_BYTES = 8 << 10  # reading through that costs less than another call
 
 
 def read_ranges(
@@ -24,8 +25,8 @@ def read_ranges(
     sizes: Indices,
     buffers: list[np.ndarray],
     heads: np.ndarray | None = None,
-) -> int:
-    """Fills the buffers with the ranges, one after another, and says how many reads that took.
+) -> tuple[int, int]:
+    """Fills the buffers with the ranges, one after another. It gives the reads and their bytes.
 
     With `heads`, each range begins with its row of that, which its size leaves out."""
     targets = np.stack([_addresses(buffers, sizes), sizes], 1)
@@ -37,8 +38,13 @@ def read_ranges(
     targets, files, starts = targets.take(order, 0), files[order], positions[order]
     stops = starts + sizes[order]
 
-    is_first = np.append(True, (starts[1:] != stops[:-1]) | (files[1:] != files[:-1]))
+    gaps = np.append(-1, starts[1:] - stops[:-1])
+    is_first = (gaps < 0) | (gaps > _MAX_GAP_BYTES) | (np.diff(files, prepend=-1) != 0)
     is_first[::_RANGES_PER_CALL] = True
+    gaps[is_first] = 0
+    if gaps.any():
+        scrap = np.empty(_MAX_GAP_BYTES, np.uint8)
+        targets = np.column_stack([np.full_like(gaps, scrap.ctypes.data), gaps, targets])
     firsts = np.flatnonzero(is_first)
     counts = np.diff(firsts, append=len(files))
     # Each is a file, the address and the number of its targets, and a start and a size.
@@ -54,7 +60,7 @@ def read_ranges(
     for _, some in groups(np.unique(files[firsts], return_inverse=True)[1] // _OPEN_FILES):
         check_cancelled()
         _read(paths, calls[some].tolist())
-    return len(calls)
+    return len(calls), int(calls[:, -1].sum())
 
 
 def _addresses(buffers: list[np.ndarray], sizes: Indices) -> Indices:
