@@ -4,7 +4,6 @@ import argparse
 import json
 import multiprocessing
 import os
-import pkgutil
 import shutil
 import sys
 import time
@@ -15,6 +14,7 @@ from typing import NamedTuple
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 
 from benchmarks import report
+from benchmarks.remote import call_by_name
 from benchmarks.workloads import FILES, MAIN, WORKLOADS
 
 SPAWN = multiprocessing.get_context("spawn")  # no measurement inherits another's threads or heap
@@ -51,13 +51,9 @@ SECTIONS = {
 }
 
 
-def call(function: str, *arguments):
-    return pkgutil.resolve_name(f"benchmarks.{function}")(*arguments)
-
-
 def in_new_process(function: str, *arguments):
     with ProcessPoolExecutor(1, SPAWN) as pool:
-        return pool.submit(call, function, *arguments).result()
+        return pool.submit(call_by_name, function, *arguments).result()
 
 
 def write_workloads(names: list[str], folder: Path) -> None:
