@@ -11,8 +11,9 @@ from lancefeed_core.media import AudioSettings
 from lancefeed_server.decoders import audio
 
 
-def flac(subtype, channels, samples=110_250):
+def flac(subtype, channels, samples=110_250, silent=slice(0)):
     file, noise = io.BytesIO(), np.random.default_rng(0).uniform(-0.9, 0.9, (samples, channels))
+    noise[silent] = 0
     soundfile.write(file, noise, 44_100, subtype, format="FLAC")
     return file.getvalue()
 
@@ -45,9 +46,13 @@ def test_whole_and_damaged_files(monkeypatch, subtype, channels, rate, seconds):
     assert np.array_equal(ours["a"].flatten(), theirs["a"].flatten())
 
 
-@pytest.mark.parametrize("samples", [1, 4096, 8192, 8193, 4096 * 140 + 5])
-def test_the_last_block_and_numbers_of_two_bytes(monkeypatch, samples):
-    files = [flac("PCM_16", 1, samples)] * 60
+@pytest.mark.parametrize(
+    ("samples", "silent"),
+    [(count, slice(0)) for count in [1, 4096, 8192, 8193, 4096 * 140 + 5]]
+    + [(400_000, slice(300_000)), (400_000, slice(100_000, None))],
+)
+def test_the_last_block_numbers_of_two_bytes_and_uneven_bit_rates(monkeypatch, samples, silent):
+    files = [flac("PCM_16", 1, samples, silent)] * 60
     with monkeypatch.context() as patched:
         patched.setattr(audio, "opened", refuse)
         ours = decoded(files, 16_000, 0.1)

@@ -4,12 +4,14 @@ FFmpeg's own way to a time in the file costs half as much again as the decoding 
 """
 
 import math
+import re
 
 import av
 import numpy as np
 
 _MAGIC, _FIXED_BLOCKS = b"fLaC", b"\xff\xf8"
 _STREAM_INFO = slice(8, 42)
+_FIRST_REACH_BYTES = 8 << 10
 _CHECKED = {"err_detect": "crccheck+explode"}
 
 
@@ -64,11 +66,14 @@ class Flac:
         """A header has the number as UTF-8. A false match fails the decoder's checks."""
         if number > 0x10FFFF:
             raise NotPlain
-        opening = self._data[self._frames_at : self._frames_at + 3]
-        ending = chr(number).encode(errors="surrogatepass")
-        at = self._data.find(opening, after)
-        while at >= 0 and not self._data.startswith(ending, at + 4):
-            at = self._data.find(opening, at + 1)
-        if at < 0:
-            raise NotPlain
-        return at
+        opening = re.escape(self._data[self._frames_at : self._frames_at + 3])
+        ending = re.escape(chr(number).encode(errors="surrogatepass"))
+        header = re.compile(opening + b"." + ending, re.DOTALL)
+        # Outwards from where it would be at an even bit rate.
+        size, reach = len(self._data) - self._frames_at, _FIRST_REACH_BYTES
+        guess = self._frames_at + size * number * self._block_samples // self.samples
+        while not (found := header.search(self._data, max(after, guess - reach), guess + reach)):
+            if reach > size:
+                raise NotPlain
+            reach *= 4
+        return found.start()
