@@ -72,10 +72,9 @@ def table(corner: str, results: dict, lines: dict[str, Callable[[dict], object]]
 
 
 def ratio(ours: dict, theirs: dict) -> str:
-    """Of the medians, and then the lowest and the highest of any one turn."""
+    """The median, lowest and highest of the turns' own, whose two sides share their noise."""
     turns = [a / b for a, b in zip(ours["repeats"], theirs["repeats"], strict=True)]
-    median = ours["rows_per_second"] / theirs["rows_per_second"]
-    return f"{median:.2f}x ({min(turns):.2f}-{max(turns):.2f})"
+    return f"{median(turns):.2f}x ({min(turns):.2f}-{max(turns):.2f})"
 
 
 def cpu_per_row(rate: dict) -> float:
