@@ -86,15 +86,16 @@ def beside_ray(workload: Workload, folder: Path, repeats: int) -> dict:
             return Rate(ray("rate", path, workload.batch, buffer, *settings, *seconds))
 
         by_ray(None, _RAY_SETTINGS[0])  # which starts its processes
-        best = max(_RAY_SETTINGS, key=lambda each: by_ray(None, each).rows_per_second)
         feed = lancefeed.Feed(f"grpc://{worker.address}/{workload.name}").shuffle()
-        runs = {
-            "numpy": looping(feed.batch(workload.batch).repeat, lambda b: len(b["id"]), worker),
-            "ray": partial(by_ray, peers.SHUFFLE_BUFFER_ROWS, best),
-            "ray ordered": partial(by_ray, None, best),
-        }
+        runs = {"numpy": looping(feed.batch(workload.batch).repeat, lambda b: len(b["id"]), worker)}
+        chosen = []
+        for name, buffer in [("ray", peers.SHUFFLE_BUFFER_ROWS), ("ray ordered", None)]:
+            speeds = {each: by_ray(buffer, each).rows_per_second for each in _RAY_SETTINGS}
+            best = max(speeds, key=speeds.get)
+            runs[name] = partial(by_ray, buffer, best)
+            chosen.append(f"{name}: {best[0]} batches, blocks of {best[1]} MiB")
         rates = {name: asdict(rate) for name, rate in interleaved(runs, repeats).items()}
-    return rates | {"settings": [f"{best[0]} batches", f"blocks of {best[1]} MiB"]}
+    return rates | {"settings": chosen}
 
 
 def forms(workload: Workload, folder: Path, repeats: int) -> dict:
