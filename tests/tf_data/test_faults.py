@@ -213,3 +213,55 @@ def test_ctrl_c_and_exit_do_not_wait_for_the_timeout(start_worker, write, ending
     finally:
         trainer.kill()
     assert ("KeyboardInterrupt" in errors) == (trainer.returncode != 0) == (ending == "wait")
+
+
+# Ctrl-C comes from the trainer's own threads, right after one of their waits for the worker.
+PRESSING = """
+    import os, signal, sys, lancefeed
+    from lancefeed._reader.read_ahead import Reader
+
+    dataset = lancefeed.from_lance(sys.argv[1], timeout=1000).batch(100).epoch(0)
+    list(dataset)
+    print("reading", flush=True)
+    sys.stdin.readline()
+    original, presses = getattr(Reader, sys.argv[2]), []
+
+    def pressing(*arguments):
+        result = original(*arguments)
+        if presses and result is not False:
+            os.kill(os.getpid(), presses.pop())
+        return result
+
+    setattr(Reader, sys.argv[2], pressing)
+    iterators = [iter(dataset), iter(dataset)]
+    for iterator in iterators:
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # as a notebook does for each cell
+        try:
+            presses.append(signal.SIGINT)
+            next(iterator)
+        except BaseException as error:
+            assert "KeyboardInterrupt" in repr([error, error.__context__]) and not presses
+    print("stopped twice", flush=True)
+    for iterator in iterators:
+        assert [batch["id"].numpy()[0] for batch in iterator] == list(range(0, 1000, 100))
+"""
+
+
+@pytest.mark.parametrize("moment", ["check", "is_stuck"], ids=["between polls", "on deferring"])
+def test_no_ctrl_c_is_missed_and_none_loses_a_step(start_worker, write, moment):
+    worker = start_worker()
+    pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
+    uri = uri_of([worker], write(embeddings(1000)))
+    trainer = python(PRESSING, uri, moment, framework="tensorflow", **pipes)
+    patience = threading.Timer(60, trainer.kill)
+    try:
+        assert trainer.stdout.readline() == "reading\n"
+        worker.kill()
+        patience.start()
+        print(file=trainer.stdin, flush=True)
+        assert trainer.stdout.readline() == "stopped twice\n"
+        start_worker(port=worker.port)
+        assert trainer.wait(60) == 0
+    finally:
+        patience.cancel()
+        trainer.kill()

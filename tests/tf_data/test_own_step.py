@@ -104,8 +104,10 @@ def test_the_graph_transport_goes_round_a_proxy_in_the_environment(write, worker
 
 def test_waiting_works_where_faulthandler_cannot_watch_a_signal(monkeypatch):
     monkeypatch.delattr(faulthandler, "register")
-    with interrupt.watching() as was_pressed:
-        assert not was_pressed()
+    watch = interrupt.Watch()
+    watch.begin(0)
+    assert watch.unanswered_seconds() == 0
+    watch.end(0)
 
 
 @pytest.mark.parametrize("route", ROUTES)

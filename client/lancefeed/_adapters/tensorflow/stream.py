@@ -14,8 +14,8 @@ import pyarrow as pa
 import tensorflow as tf
 
 from lancefeed._adapters.reading import Reading
-from lancefeed._adapters.tensorflow import interrupt
 from lancefeed._adapters.tensorflow.assemble import cut_strings
+from lancefeed._adapters.tensorflow.interrupt import Watch
 from lancefeed._adapters.tensorflow.private import traced_once
 from lancefeed._reader.fetch import THREAD_NAME
 from lancefeed._reader.mixing import MixReader
@@ -26,6 +26,7 @@ from lancefeed_core.columns.flatten import string_parts
 _QUIET_SECONDS = 0.05
 _POLL_SECONDS = 0.25  # freeing an iterator waits for the call in progress, so calls are short
 _DEFER_SECONDS = 1.0
+_CTRL_C_SECONDS = 0.75  # data that comes sooner ends the main thread's wait too
 _LONG_STRING_BYTES = 4096  # from here on, a Python object for each costs less than another copy
 _HEAP_BYTES = 31 << 20
 _EXIT_SECONDS = 2.0
@@ -37,13 +38,14 @@ class _Pass:
     transport: "StreamTransport"
     reader: Reader | MixReader
     number: int
+    lease: int
     needed_since: float | None = None
-    interrupted_polls: int = 0
 
 
 _passes: dict[int, _Pass] = {}
 _lease_numbers = itertools.count()
 _exiting = threading.Event()
+_ctrl_c = Watch()
 _last_call = 0.0
 
 
@@ -71,10 +73,10 @@ class StreamTransport:
         """The number of a new reader. TensorFlow shares an aligned array instead of copying it, and
         drops it with the iterator, which is the only notice of that that we get."""
         number, reader = next(_lease_numbers), self._reading.reader(int(pass_number), int(end))
-        _passes[number] = _Pass(self, reader, int(pass_number))
+        _passes[number] = _Pass(self, reader, int(pass_number), number)
         lease = np.frombuffer(pa.allocate_buffer(8), np.int64)
         lease[0] = number
-        weakref.finalize(lease, lambda: _passes.pop(number).reader.close()).atexit = False
+        weakref.finalize(lease, _release, number).atexit = False
         return lease
 
     def poll(self, current: _Pass, first: int, stop: int, may_defer: bool) -> list:
@@ -82,8 +84,12 @@ class StreamTransport:
         if first == stop:
             return [True, *self._nothing]
         if not _wait(current, first, stop):
+            is_interrupted = _ctrl_c.unanswered_seconds() > _CTRL_C_SECONDS
             if may_defer:
-                return [current.reader.is_stuck(stop, _DEFER_SECONDS), *self._nothing]
+                is_stuck = current.reader.is_stuck(stop, _DEFER_SECONDS)
+                return [is_stuck or is_interrupted, *self._nothing]
+            if is_interrupted:
+                raise InterruptedError("Ctrl-C was pressed while lancefeed waited for its workers")
             current.reader.check(first, needed_since)
             current.needed_since = needed_since
             return [False, *self._nothing]
@@ -138,18 +144,19 @@ def _poll(lease: np.ndarray, first: np.ndarray, stop: np.ndarray, may_defer: np.
 
 
 def _wait(current: _Pass, first: int, stop: int) -> bool:
-    reader = current.reader
-    ready = reader.wait(first, stop, _QUIET_SECONDS) == stop
+    is_stalled = current.lease in _ctrl_c.stalled
+    ready = not is_stalled and current.reader.wait(first, stop, _QUIET_SECONDS) == stop
     if not ready:
-        with interrupt.watching() as was_pressed:
-            ready = reader.wait(first, stop, _POLL_SECONDS) == stop
-            current.interrupted_polls += bool(current.interrupted_polls or was_pressed())
-    # Data that comes soon ends the main thread's wait too, and leaves the iterator usable.
-    if ready or current.interrupted_polls > 3:
-        current.interrupted_polls = 0
-        if not ready:
-            raise InterruptedError("Ctrl-C was pressed while lancefeed waited for its workers")
+        _ctrl_c.begin(current.lease)
+        ready = current.reader.wait(first, stop, _POLL_SECONDS) == stop
+    if ready:
+        _ctrl_c.end(current.lease)
     return ready
+
+
+def _release(lease: int) -> None:
+    _passes.pop(lease).reader.close()
+    _ctrl_c.end(lease)
 
 
 def _string_arrays(strings: pa.ChunkedArray) -> list[np.ndarray]:
