@@ -11,7 +11,8 @@ from PIL import Image
 
 from lancefeed._cli import main
 from support.column_cases import CASES, table_of
-from support.processes import LANCEFEED, WorkerProcess, run_python
+from support.forks import Child
+from support.processes import WorkerProcess, run_python
 from support.tables import numbered
 
 
@@ -121,9 +122,9 @@ def test_serve_refuses_a_bad_set_up(served, tmp_path):
         ([tmp_path, "--token-file", tmp_path / "wide"], "saved as UTF-8"),
         ([tmp_path, "--tls-key", tmp_path / "blank"], "both --tls-cert and --tls-key"),
     ]:
-        command = [*LANCEFEED, "serve", *map(str, arguments)]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=60)
-        assert done.returncode != 0 and message in done.stderr and "Traceback" not in done.stderr
+        child = Child("-m", "lancefeed", "serve", *arguments, stderr=subprocess.PIPE)
+        errors = child.communicate(timeout=60)[1]
+        assert child.returncode != 0 and message in errors and "Traceback" not in errors
 
 
 def test_only_tf_data_needs_tensorflow_and_says_what_to_install(served):
