@@ -212,7 +212,8 @@ def test_splits_join_and_a_resume_at_every_step_gives_the_rest(corpora, build):
     ] == steps
     for step in range(len(steps) + 1):
         state = json.dumps(feed.split(2, 1).state(step))
-        assert len(state) < 1000 and elements(feed.resume(json.loads(state))) == steps[step:]
+        assert len(state) < 300 + 500 * len(json.loads(state).get("sources", [feed]))
+        assert elements(feed.resume(json.loads(state))) == steps[step:]
 
 
 def stored_chains():

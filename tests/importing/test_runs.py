@@ -144,9 +144,12 @@ def test_pack_and_bucket_by_plan_by_the_stored_lengths(command, tokenizer, here,
 
 
 def test_memory_stays_flat(here):
+    """Left to itself, glibc keeps freed blocks, up to 150 MiB of them over the first gigabyte."""
     code = """
-        import resource, sys
+        import ctypes, resource, sys
         from lancefeed._cli import main
+        from lancefeed_server.allocator import _M_MMAP_THRESHOLD
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 20)
         main(["import", *sys.argv[1:]], standalone_mode=False)
         print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
     """
