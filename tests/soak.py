@@ -27,7 +27,7 @@ from support.processes import WorkerProcess
 from support.proxy import CuttingProxy
 from support.store import Store
 
-ROWS, WORKERS = 40_000, 3
+ROWS, FRAGMENT_ROWS, WORKERS = 40_000, 4000, 3
 ROUTES = ["feed", "feed", "stream", "graph"]
 
 
@@ -92,7 +92,8 @@ def harm(seed, uri, seconds):
                 assert next(steps)["id"].tolist() == list(range(8 * step, 8 * step + 8))
                 assert fault == "slow" or step != at // 8
             except ValueError as error:
-                assert step == at // 8 and str(at) in str(error), error
+                row_id = (at // FRAGMENT_ROWS << 32) + at % FRAGMENT_ROWS
+                assert step == at // 8 and str(row_id) in str(error), error
         counts[f"functions: {fault}"] += 1
     return counts
 
@@ -134,7 +135,7 @@ def main():
     rng, store, counts, workers = random.Random(args.seed), Store(), Counter(), []
     rows = table(np.random.default_rng(args.seed))
     lance.write_dataset(
-        rows, "s3://bucket/rows", max_rows_per_file=4000, storage_options=store.options
+        rows, "s3://bucket/rows", max_rows_per_file=FRAGMENT_ROWS, storage_options=store.options
     )
 
     def start(port=0):
@@ -149,7 +150,7 @@ def main():
         tempfile.TemporaryDirectory() as local,
         ProcessPoolExecutor(len(ROUTES) + 1, spawn, enter) as pool,
     ):
-        lance.write_dataset(rows, local, max_rows_per_file=4000)
+        lance.write_dataset(rows, local, max_rows_per_file=FRAGMENT_ROWS)
         try:
             workers += [start() for _ in range(WORKERS)]
             proxies = [CuttingProxy(worker.port, 100_000, 0, host, 0, host) for worker in workers]
