@@ -22,7 +22,6 @@ from support.forks import PRELOADS, Child
 
 REPOSITORY = Path(__file__).parents[2]
 TOOLS = REPOSITORY / ".venv-tools/bin"  # `make test` installs them
-LANCEFEED = [sys.executable, "-m", "lancefeed"]
 
 
 def free_port():
