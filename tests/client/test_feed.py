@@ -184,3 +184,45 @@ def test_most_of_a_wide_tables_columns_come_in_the_order_asked(feed, kept):
     names = table.schema.names[kept]
     rows = feed(table).select(names).shuffle().batch(20).to_arrow().read_all()
     assert rows.sort_by(names[0]).equals(table.select(names))
+
+
+def test_a_child_waits_for_no_cached_property_that_another_thread_was_working_out(write, worker):
+    code = """
+        import functools, gc, os, signal, sys, threading, lancefeed
+
+        def read():
+            feed = lancefeed.Feed(sys.argv[1]).filter("id < 7").shuffle(seed=1).batch(2)
+            return [batch["id"].tolist() for batch in feed]
+
+        def hold_all():
+            for each in gc.get_objects():
+                if type(each) is functools.cached_property and "lancefeed" in each.func.__module__:
+                    getattr(each, "lock", threading.RLock()).acquire()  # Python 3.12 has none
+
+        expected, holder = read(), threading.Thread(target=hold_all)
+        holder.start(), holder.join()
+        if not (child := os.fork()):
+            signal.alarm(60)
+            os._exit(read() != expected)
+        print(os.waitpid(child, 0)[1], flush=True)
+        os._exit(0)
+    """
+    assert run_python(code, f"{worker.url}/{write(numbered(9))}") == "0\n"
+
+
+def test_a_child_reads_on_in_a_mix_whose_fetches_held_every_turn(write, worker):
+    code = """
+        import gc, os, signal, sys, threading, lancefeed
+        rows = lancefeed.Feed(sys.argv[1])
+        batches = iter(lancefeed.mix([rows, rows], [1, 1]).batch(5000))
+        next(batches)
+        for each in gc.get_objects():
+            while type(each) is threading.Semaphore and each.acquire(timeout=1):
+                pass
+        if not (child := os.fork()):
+            signal.alarm(60)
+            os._exit(sum(len(next(batches)["id"]) for _ in range(20)) != 100_000)
+        print(os.waitpid(child, 0)[1], flush=True)
+        os._exit(0)
+    """
+    assert run_python(code, f"{worker.url}/{write(embeddings(20_000))}") == "0\n"

@@ -3,7 +3,7 @@
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import pyarrow as pa
 
@@ -151,7 +151,8 @@ def reader_of(
     chain.check_cuts(pass_number)
     if not chain.mixture:
         return reader_for(sources[0], pass_number, end)
-    turns = threading.Semaphore(_MIX_FETCHES_AT_ONCE)
+    # For each process, since a fork leaves behind the threads that hold turns.
+    turns = cache(lambda _: threading.Semaphore(_MIX_FETCHES_AT_ONCE))
     readers = [reader_for(replace(source, turns=turns), pass_number, end) for source in sources]
     owners = partial(chain.order.row_numbers, epoch=0)
     return MixReader(

@@ -38,7 +38,7 @@ class Source:
     has_disk_cache: bool = False
     name: str = ""  # in a mix
     owners: Callable[[int, int], Indices] | None = None  # with a stripe: of each row of some steps
-    turns: AbstractContextManager = field(default_factory=nullcontext)  # held while a fetch runs
+    turns: Callable[[int], AbstractContextManager] = nullcontext  # a process's, held by a fetch
 
     def element_rows(self, first: int, stop: int) -> Indices:
         """How many rows come for each split of each step."""
@@ -84,6 +84,7 @@ class Fetch:
         self._has_left_a_step = False
         self._waits = Waits(source.stats)
         self._process = os.getpid()
+        self._turn = source.turns(self._process)
         if self._step_starts[-1]:  # a rare source of a mix often has no rows here
             threading.Thread(target=self._fill, name=THREAD_NAME, daemon=True).start()
 
@@ -135,7 +136,7 @@ class Fetch:
 
     def _fill(self) -> None:
         try:
-            with self._source.turns:
+            with self._turn:
                 while self._is_wanting:
                     rows = int(self._step_starts[-1]) - self._received
                     errand = self._source.errand(self.first, self._epoch, rows)

@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, Protocol
 
 from cachetools import LRUCache
@@ -72,5 +73,16 @@ def _after_fork() -> None:
     _routes = _Routes(Helper() if is_spoilt else None, _routes)
 
 
+def _unlock_cached_properties() -> None:
+    """Before Python 3.12 each has one lock for all instances, which a lost thread may hold."""
+    modules = [module for name, module in sys.modules.items() if name.startswith("lancefeed")]
+    classes = {kind for each in modules for kind in vars(each).values() if isinstance(kind, type)}
+    for kind in classes:
+        for member in vars(kind).values():
+            if isinstance(member, cached_property):
+                vars(member)["lock"] = threading.RLock()
+
+
 if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_cached_properties)
     os.register_at_fork(after_in_child=_after_fork)
