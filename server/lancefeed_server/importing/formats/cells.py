@@ -51,7 +51,7 @@ def refuted(cells: pa.Array, readings: Collection[str], decimal: str | None) -> 
             return None
         number = next((n for n in ("integer", "float") if n in readings and _holds(cells, n)), None)
     if number == "integer":
-        held = {"integer", *_PATTERNS, *["float"] * _is_exact(cells)}
+        held = {"integer", *_other_readings_of_integers(cells)}
     elif number == "float":
         held = {"float", LOCAL, *[THOUSANDS] * (THOUSANDS in readings and _holds(cells, THOUSANDS))}
     else:
@@ -85,10 +85,12 @@ def _holds(cells: pa.Array, reading: str) -> bool:
     return False
 
 
-def _is_exact(integers: pa.Array) -> bool:
+def _other_readings_of_integers(integers: pa.Array) -> list[str]:
+    """Each of them makes floats, which may not hold a long integer."""
+    readings = ["float", *_PATTERNS]
     if pc.max(pc.binary_length(integers)).as_py() < len(str(EXACT)):
-        return True
-    return all(abs(end) < EXACT for end in pc.min_max(integers.cast(pa.int64())).as_py().values())
+        return readings
+    return [each for each in readings if _holds(integers, each)]
 
 
 def _has_code(numbers: pa.Array) -> bool:
