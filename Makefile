@@ -3,18 +3,31 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 STUBS_OUT ?= protos
 # Four processes keep two cores busy while the fault tests wait.
-PYTEST_FLAGS ?= -q -n 4 --dist loadgroup
+PYTEST_FLAGS ?= -q -n 4 --dist loadgroup --no-loadscope-reorder
+QUICK_TESTS := tests/core tests/importing tests/test_imports.py \
+	tests/server/test_sql.py tests/server/test_expressions.py \
+	tests/client/test_model.py tests/client/test_stored.py
 # The tests start hundreds of processes, and each would compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint test-floors bench soak stubs
+.PHONY: demo quick test test-all checked lint test-floors bench soak stubs
 
 demo: $(VENV)/.dev
 	$(BIN)/python examples/digits.py
 
-test: $(VENV)/.frameworks
+# docs/architecture.md says which test goes where.
+quick: $(VENV)/.dev
+	$(BIN)/pytest $(PYTEST_FLAGS) -m "not (slow or tensorflow or waits)" $(QUICK_TESTS)
+
+test: checked
+	$(BIN)/pytest $(PYTEST_FLAGS) -m "not slow" --durations=10
+
+test-all: checked
+	LONG_RUNS=1 $(BIN)/pytest $(PYTEST_FLAGS) --timeout=900 --durations=10
+	$(MAKE) soak ARGS="--minutes 1"
+
+checked: $(VENV)/.frameworks
 	$(MAKE) -j2 lint $(VENV)/.compiled .venv-stubs/.ready .venv-tools/.ready
-	$(BIN)/pytest $(PYTEST_FLAGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -55,9 +68,10 @@ $(VENV)/.frameworks: $(VENV)/.dev
 	$(BIN)/uv pip install -q -p $(VENV) --no-deps --target $(VENV)/latest tokenizers
 	touch $@
 
-# Or each of pytest's processes would compile TensorFlow at the same time.
+# Or several of pytest's processes would compile the same modules at the same time.
 $(VENV)/.compiled: $(VENV)/.frameworks
-	TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/pytest -qq --collect-only > /dev/null
+	TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/python -c "import tensorflow"
+	$(BIN)/pytest -qq --collect-only > /dev/null
 	touch $@
 
 .venv-tools/.ready: $(VENV)/.dev

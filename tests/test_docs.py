@@ -1,20 +1,21 @@
 """The docs' examples run, and what they list exists."""
 
+import io
 import json
 import re
 import shlex
 
-import keras
 import lance
 import pyarrow as pa
 import pytest
-import tensorflow as tf
 import yaml
+from PIL import Image
 
 import lancefeed
 from lancefeed._cli import main
 from lancefeed._cli.serve import serve
 from lancefeed_server.serving import metrics
+from support.lazy import keras, keras_models, tf
 from support.media import m4a, tone, video
 from support.processes import REPOSITORY
 from support.tables import documents
@@ -77,14 +78,9 @@ GIVES = {
 }
 
 
-class Tiny(keras.Model):
-    def build(self, _):
-        self.scale = self.add_weight((5,), "ones")
-
-    def call(self, tokens):
-        axes = list(range(1, len(tokens.shape)))
-        mean = tf.reduce_mean(tf.cast(tokens, tf.float32), axes)
-        return tf.nn.softmax(mean[:, None] * self.scale)
+def black_image(mode, format):
+    Image.new(mode, (8, 8)).save(file := io.BytesIO(), format)
+    return file.getvalue()
 
 
 @pytest.fixture(scope="session")
@@ -95,8 +91,7 @@ def reviews(root):
     lance.write_dataset(pa.Table.from_pylist([row] * 9), root / "scored")
     for name in ("web", "code"):
         lance.write_dataset(documents(50, 0), root / name)
-    jpeg = tf.io.encode_jpeg(tf.zeros([8, 8, 3], tf.uint8)).numpy()
-    mask = tf.io.encode_png(tf.zeros([8, 8, 1], tf.uint8)).numpy()
+    jpeg, mask = black_image("RGB", "JPEG"), black_image("L", "PNG")
     for name, row in {
         "photos": {"image": jpeg, "label": 1, "mask": mask, "boxes": [[1, 1, 5, 5]]},
         "shapes": {"image": jpeg, "height": 8, "width": 14},
@@ -112,20 +107,24 @@ def shape_of(value):
     return tuple(getattr(value, "shape", ()))
 
 
+@pytest.mark.tensorflow
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_an_example_gives_its_batches(example, reviews, worker, root, tmp_path, monkeypatch):
     code, (steps, shapes) = EXAMPLES[example], GIVES[example]
     monkeypatch.chdir(tmp_path)
-    names = {"lancefeed": lancefeed, "tf": tf, "json": json, "keras": keras, "model": Tiny()}
-    names["model"](tf.zeros([1, 1]))
-    names["model"].compile("sgd", "sparse_categorical_crossentropy")
+    names = {"lancefeed": lancefeed, "tf": tf, "json": json, "keras": keras}
+    if "model" in code:
+        names["model"] = keras_models.Tiny()
+        names["model"](tf.zeros([1, 1]))
+        names["model"].compile("sgd", "sparse_categorical_crossentropy")
     exec(re.sub(r"grpc://[^/]*", worker.url, code).replace('"/data/', f'"{root}/'), names)
-    assert ("model.fit" in code) == bool(names["model"].optimizer.iterations > 0)
+    assert "model.fit" not in code or names["model"].optimizer.iterations > 0
     dataset = names["ds" if "ds" in names else "feed"]
     assert ("endless" if steps is None else f"{steps:,}") + " steps" in dataset.explain()
     assert list(map(shape_of, tf.nest.flatten(next(iter(dataset))))) == shapes
 
 
+@pytest.mark.tensorflow
 def test_the_old_and_the_new_pipeline_give_the_same_rows(worker, root, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "records").mkdir()

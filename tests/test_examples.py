@@ -3,9 +3,12 @@ import os
 from subprocess import PIPE, STDOUT
 
 import numpy as np
+import pytest
 
 from support.forks import Child
 from support.processes import REPOSITORY, free_port
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_demo_learns_the_digits():

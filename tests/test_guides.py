@@ -7,7 +7,6 @@ import shlex
 from contextlib import suppress
 from pathlib import Path
 
-import keras
 import lance
 import numpy as np
 import pyarrow as pa
@@ -19,6 +18,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from lancefeed._cli import main
 from support import arrays
+from support.lazy import keras
 from support.media import tone
 from support.processes import REPOSITORY
 
@@ -147,6 +147,7 @@ def test_the_nightly_loop_may_run_twice_and_beside_an_append(follow):
     assert lance.dataset("data/reviews").count_rows() == 6000
 
 
+@pytest.mark.tensorflow
 def test_a_stopped_fit_ends_with_the_weights_of_a_whole_one(follow):
     for row in range(20):
         put(f"photos/{'cat' if row % 2 else 'dog'}/{row}.jpg", jpeg(row))

@@ -20,7 +20,9 @@ IMPURE = {*FRAMEWORKS, "lance", "grpc", "os", "socket", "threading"}
 ROOMS = {
     "": "lancefeed_wire lancefeed_core lancefeed_server lancefeed",
     "lancefeed_core.": "order planning query",
-    "lancefeed_server.": "request storage sql cache functions decoders rows delivery serving importing",
+    "lancefeed_server.": (
+        "request storage sql cache functions decoders rows delivery serving importing"
+    ),
     "lancefeed.": "_reader _chain _state _passes _calls _adapters _feed _cli",
 }
 # The first rule that fits a module names what it must not import.

@@ -4,6 +4,5 @@ import lancefeed
 
 
 @pytest.fixture(scope="session")
-def feed(write, worker):
-    """A table as a Feed, through a worker."""
-    return lambda table, **options: lancefeed.Feed(f"{worker.url}/{write(table, **options)}")
+def open_feed(worker):
+    return lambda name, **options: lancefeed.Feed(f"{worker.url}/{name}", **options)

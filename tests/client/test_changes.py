@@ -16,6 +16,7 @@ from support.arrays import elements, flat, ids
 from support.processes import uri_of, wait_until
 from support.stored import STORED, format_2_chains, format_3_chains
 from support.tables import documents, numbered
+from support.tiers import sized
 
 SIZES = {"a": 37, "b": 101, "c": 8, "d": 64}
 
@@ -35,7 +36,7 @@ def stored(state):
     return json.loads(json.dumps(state))
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(sized(3, long=12)))
 def test_random_changes_of_a_mix(sources, seed, caplog):
     rng, state, seen, sizes = random.Random(seed), None, defaultdict(list), []
 

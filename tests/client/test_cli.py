@@ -12,7 +12,7 @@ from PIL import Image
 from lancefeed._cli import main
 from support.column_cases import CASES, table_of
 from support.forks import Child
-from support.processes import WorkerProcess, run_python
+from support.processes import WorkerProcess, run_fresh
 from support.tables import numbered
 
 
@@ -50,7 +50,9 @@ def test_describe(served):
         assert line in found
 
 
-@pytest.mark.parametrize("flags", [[], ["--transport", "graph"]])
+@pytest.mark.parametrize(
+    "flags", [[], pytest.param(["--transport", "graph"], marks=pytest.mark.tensorflow, id="graph")]
+)
 def test_bench(served, flags):
     uri = f"{served.url}/team/reviews"
     found = " ".join(lines("bench", uri, "--column", "text", "--shuffle", *flags))
@@ -61,7 +63,8 @@ def test_bench(served, flags):
 def test_benchs_times_agree(served):
     found = "\n".join(lines("bench", f"{served.url}/team/reviews", "--column", "text"))
     whole, first, *parts = map(float, re.findall(r"([\d.]+) s\b", found))
-    assert first <= whole == pytest.approx(sum(parts), abs=0.005) and "route: grpc" in found
+    assert first <= whole == pytest.approx(sum(parts), abs=0.005)
+    assert re.search("route: (data port|grpc)", found)  # the port is tried in the background
 
 
 @pytest.fixture(scope="module")
@@ -128,21 +131,7 @@ def test_serve_refuses_a_bad_set_up(served, tmp_path):
 
 
 def test_only_tf_data_needs_tensorflow_and_says_what_to_install(served):
-    code = """
-        import sys
-        import lancefeed_server.serving.serve
-        assert "lancefeed" not in sys.modules
-        import lancefeed, lancefeed._cli
-        assert "tensorflow" not in sys.modules
-        sys.modules["tensorflow"] = None
-        for command in (["describe"], ["bench", "--column", "tokens"]):
-            lancefeed._cli.main([*command, sys.argv[1]], standalone_mode=False)
-        try:
-            lancefeed.from_lance("anything")
-        except ImportError as error:
-            print(error)
-    """
-    printed = run_python(code, f"{served.url}/team/reviews")
+    printed = run_fresh("client/without_tensorflow", f"{served.url}/team/reviews")
     assert all(part in printed for part in ["ragged int32", "rows/s", "lancefeed[tensorflow]"])
 
 

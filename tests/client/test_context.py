@@ -15,6 +15,7 @@ import lancefeed
 from support.arrays import elements, ids
 from support.stored import STORED, context_chains
 from support.tables import embeddings, numbered
+from support.tiers import sized
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +28,7 @@ def episodes(write, root, worker):
     return lancefeed.Feed(f"{worker.url}/{name}"), lance.dataset(root / name).to_table().to_pylist()
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(sized(6, long=24)))
 def test_random_contexts(episodes, seed):
     rng, (feed, rows) = random.Random(seed), episodes
     offsets = {name: rng.sample(range(-9, 10), rng.randint(1, 4)) for name in ("text", "tokens")}

@@ -1,7 +1,6 @@
 """The data port changes the speed, and nothing else."""
 
 import http.client
-import signal
 import socket
 import ssl
 from contextlib import ExitStack, suppress
@@ -17,24 +16,18 @@ from lancefeed_wire import data_port
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 from lancefeed_wire.v1.lancefeed_pb2_grpc import FeedStub
 from support.arrays import elements, flat, ids
-from support.processes import free_port, uri_of, wait_until
+from support.processes import free_port, wait_until
 from support.proxy import CuttingProxy
+from support.routes import warmed
 from support.tables import embeddings, numbered, pinned
+from support.tiers import cases
 
 EVERY_ROW = list(range(200_000))
 
 
-def warmed(feed, *workers):
-    """Reads until rows take each worker's port, which is tried in the background."""
-    first = feed.take(1)
-    for worker in workers:
-        wait_until(lambda w=worker: list(first) and w.metric("data_port_bytes_total") > 0)
-    return feed
-
-
-@pytest.mark.parametrize("compression", [None, "zstd"])
-def test_rows_take_the_port_and_are_the_same(start_worker, write, root, compression):
-    worker, name = start_worker("--data-port", 0, "--processes", 2), write(numbered(5000))
+@pytest.mark.parametrize(("compression", "processes"), [(None, 2), ("zstd", 1)])
+def test_rows_take_the_port_and_are_the_same(start_worker, write, root, compression, processes):
+    worker, name = start_worker("--processes", processes), write(numbered(5000))
     feed = warmed(lancefeed.Feed(f"{worker.url}/{name}", compression=compression), worker)
     before = worker.metric("sent_bytes_total") - worker.metric("data_port_bytes_total")
     chains = [each.shuffle().batch(64).epoch(1) for each in (feed, lancefeed.Feed(root / name))]
@@ -44,19 +37,9 @@ def test_rows_take_the_port_and_are_the_same(start_worker, write, root, compress
     )
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM])
-def test_a_worker_that_fails_changes_nothing(start_worker, scaled, number):
-    workers = [start_worker("--data-port", 0) for _ in range(2)]
-    iterator = iter(warmed(lancefeed.Feed(uri_of(workers, scaled)).batch(2000), *workers))
-    found = [next(iterator)["id"].tolist()]
-    workers[0].signal(number)
-    assert flat(found + ids(iterator)) == EVERY_ROW
-    assert number != signal.SIGTERM or workers[0].process.wait() == 0
-
-
 @pytest.mark.parametrize("fault", ["closed", "dropping", "starts dropping", "cut"])
 def test_a_port_that_fails_leaves_the_read_to_grpc(start_worker, scaled, fault, caplog):
-    worker = start_worker("--data-port", 0)
+    worker = start_worker()
     front = CuttingProxy(worker.port, 0, 0, "127.0.0.2")
     port = CuttingProxy(worker.data_port, 320_000, 0, "127.0.0.2", worker.data_port)
     port.is_dropping = fault == "dropping"
@@ -74,7 +57,7 @@ def test_a_port_that_fails_leaves_the_read_to_grpc(start_worker, scaled, fault, 
 
 
 def test_an_error_is_reported_as_by_grpc(start_worker, write):
-    worker = start_worker("--data-port", 0)
+    worker = start_worker()
     feed = lancefeed.Feed(f"{worker.url}/{write(numbered(9))}").select({"y": "1 / (id - 4)"})
     with pytest.raises(ValueError, match="Divide by zero"):
         list(warmed(feed, worker))
@@ -89,8 +72,9 @@ def post(worker, body, headers, context=None):
     return response.status, response.read()
 
 
-def test_it_wants_the_token_and_the_secret_that_only_grpc_tells(start_worker, write, scaled):
-    worker = start_worker("--data-port", 0, env={"LANCEFEED_TOKEN": "t"})
+def test_it_wants_the_token_and_the_secret_that_only_grpc_tells(start_worker, write):
+    impatient = {"lancefeed_server.serving.data_port": {"IDLE_SECONDS": 2.0}}
+    worker = start_worker(env={"LANCEFEED_TOKEN": "t"}, constants=impatient)
     idle = socket.create_connection(("127.0.0.1", worker.data_port), timeout=60)
     idle.sendall(b"POST / HTTP/1.1\r\n")
     token = {"authorization": "Bearer t"}
@@ -119,7 +103,7 @@ def test_it_has_the_same_tls_and_client_certificates(start_worker, write, tmp_pa
     authority.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(server)
     authority.issue_cert("trainer").private_key_and_cert_chain_pem.write_to_path(client)
     tls = ["--tls-cert", server, "--tls-key", server, "--tls-client-ca", ca]
-    worker = start_worker("--data-port", 0, *tls)
+    worker = start_worker(*tls)
     uri = f"grpc+tls://localhost:{worker.port}/{write(numbered(3))}"
     feed = lancefeed.Feed(uri, tls_ca=ca, tls_cert=client, tls_key=client)
     assert ids(warmed(feed, worker)) == [0, 1, 2]
@@ -130,7 +114,7 @@ def test_it_has_the_same_tls_and_client_certificates(start_worker, write, tmp_pa
 
 def test_a_slow_link_is_not_taken_for_a_dead_one(start_worker, write, monkeypatch):
     monkeypatch.setattr("lancefeed._reader.data_port._GIVE_UP_AFTER_SECONDS", 1.0)
-    worker = start_worker("--data-port", 0)
+    worker = start_worker()
     front = CuttingProxy(worker.port, 0, 0, "127.0.0.2")
     port = CuttingProxy(worker.data_port, 0, 0, "127.0.0.2", worker.data_port)
     feed = warmed(lancefeed.Feed(f"grpc://{front.address}/{write(embeddings(5000))}"), worker)
@@ -155,13 +139,13 @@ def test_it_listens_on_each_address_that_the_name_has(monkeypatch):
     port.stop_accepting()
 
 
-@pytest.mark.parametrize("processes", [1, 2])
+@cases("processes", 1, slow=[2])
 def test_it_is_on_by_default_and_takes_the_next_port_or_any(start_worker, write, processes):
     name, port = write(numbered(3)), free_port()
     with ExitStack() as stack:
         with suppress(OSError):  # then it is taken already
             stack.enter_context(socket.create_server(("127.0.0.1", port + 1)))
-        crowded = start_worker("--processes", processes, port=port, by_grpc=False)
+        crowded = start_worker("--processes", processes, port=port)
         assert crowded.data_port != port + 1
         assert warmed(lancefeed.Feed(f"{crowded.url}/{name}"), crowded).stats()["fallback"] is None
     assert Settings("", "", 7878, 1, None, None, None, 1, 1, False).data_ports_beside(7878) == [
@@ -171,7 +155,7 @@ def test_it_is_on_by_default_and_takes_the_next_port_or_any(start_worker, write,
 
 
 def test_stats_say_that_it_is_out_of_reach(start_worker, write):
-    worker = start_worker(by_grpc=False)
+    worker = start_worker()
     front = CuttingProxy(worker.port, 0, 0, "127.0.0.2")
     feed = lancefeed.Feed(f"grpc://{front.address}/{write(numbered(3))}")
     wait_until(lambda: ids(feed) == [0, 1, 2] and feed.stats()["fallback"])

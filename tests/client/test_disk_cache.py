@@ -12,7 +12,7 @@ import lancefeed
 from lancefeed_server.cache import disk as cache
 from lancefeed_server.cache.disk import DiskCache
 from support import arrays
-from support.processes import run_with, uri_of, wait_until
+from support.processes import run_program, uri_of, wait_until
 from support.tables import documents, embeddings, numbered
 
 ROWS = 24_000  # about 25 MB
@@ -179,23 +179,7 @@ def test_a_folder_that_was_deleted_comes_back(tmp_path):
 
 
 def test_a_full_disk_stops_no_start_and_keeps_no_scraps(tmp_path):
-    code = """
-        import pathlib, resource, signal, sys
-        from lancefeed_server.cache.disk import DiskCache
-
-        def allow(size):
-            resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
-
-        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        allow(0)
-        store = DiskCache(pathlib.Path(sys.argv[1]), 64 << 20)
-        store.put("table", {0: memoryview(bytes(50_000))})
-        allow(1 << 20)
-        for block, size in enumerate([50_000, 2 << 20, 2 << 20, 50_000], 1):
-            store.put("table", {block: memoryview(bytes(size))})
-        print(*store.held("table", range(5)))
-    """
-    assert run_with(None, code, tmp_path).split() == ["1", "4"]
+    assert run_program("client/full_disk", tmp_path).split() == ["1", "4"]
     scraps = tmp_path / "lancefeed-cache/scraps"
     assert len(list(tmp_path.glob("**/*.val"))) == 2 and not list(scraps.iterdir())
     (scrap := scraps / "left-by-a-kill").write_bytes(b"x")

@@ -13,8 +13,10 @@ from hypothesis import strategies as st
 import lancefeed
 from support.arrays import elements, ids
 from support.column_cases import CASES, table_of
-from support.processes import run_python
+from support.processes import run_fresh, run_program
+from support.routes import worker_flags
 from support.tables import embeddings, numbered
+from support.tiers import cases, sized
 
 
 @pytest.fixture(scope="module")
@@ -98,13 +100,7 @@ def test_a_feed_pickles_as_a_recipe(rows, tmp_path):
     running = iter(chain)
     next(running)
     (tmp_path / "feed").write_bytes(pickle.dumps(chain))
-    code = """
-        import pickle, sys
-        feed = pickle.load(open(sys.argv[1], "rb"))
-        print([batch["id"].tolist() for batch in feed])
-        assert not {"tensorflow", "torch", "jax", "lance"} & set(sys.modules)
-    """
-    assert run_python(code, tmp_path / "feed").strip() == str(ids(chain))
+    assert run_fresh("client/unpickle", tmp_path / "feed").strip() == str(ids(chain))
     assert ids(copy.deepcopy(chain)) == ids(chain)
 
 
@@ -127,55 +123,17 @@ def test_a_pickle_has_no_secret_unless_it_is_for_a_child_process(
     assert all(ids(pickle.loads(each)) == [0, 1] for each in pickles)
 
 
-FORKING = """
-    import itertools, os, sys, threading, lancefeed
-    feed = lancefeed.Feed(sys.argv[1]).select("id").batch(500).repeat()
-    reading = iter(lancefeed.Feed(sys.argv[1]).batch(100).repeat())
-    threading.Thread(target=lambda: all(reading), daemon=True).start()
-    inherited = iter(feed)
-    next(inherited)
-    for _ in range(3):
-        children = []
-        for _ in range(4):
-            if not (child := os.fork()):
-                firsts = [int(batch["id"][0]) for batch in itertools.islice(inherited, 2)]
-                os._exit(firsts != [500, 1000] or feed.filter("id < 7").num_rows != 7)
-            children.append(child)
-        print(*(os.waitpid(child, 0)[1] for child in children), flush=True)
-    os._exit(int(next(inherited)["id"][0]) != 500)
-"""
-
-
-@pytest.mark.parametrize("is_remote", [True, False])
-def test_children_forked_during_a_read_can_read(write, worker, root, is_remote):
-    name = write(embeddings(20_000))
-    statuses = run_python(FORKING, f"{worker.url if is_remote else root}/{name}").split()
-    assert statuses == ["0"] * 12
+@cases("route", "data port", "grpc", slow=["embedded"])
+def test_children_forked_during_a_read_can_read(write, start_worker, root, route):
+    base = root if route == "embedded" else start_worker(*worker_flags(route)).url
+    uri, children = f"{base}/{write(embeddings(20_000))}", sized(2, long=4)
+    assert run_fresh("client/fork_during_read", uri, children).split() == ["0"] * 3 * children
 
 
 @pytest.mark.parametrize("reads", [False, True])
 def test_other_grpc_code_works_in_a_forked_child(worker, write, reads):
-    code = """
-        import multiprocessing, sys, lancefeed, grpc
-        from grpc_health.v1 import health_pb2, health_pb2_grpc
-
-        def check():
-            with grpc.insecure_channel(sys.argv[1]) as channel:
-                health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=20)
-
-        # Without lancefeed's, this keeps gRPC from shutting down just as the process forks.
-        kept = None if sys.argv[2:] else grpc.insecure_channel("unix:unused")
-        check()
-        if sys.argv[2:]:
-            feed = lancefeed.Feed(sys.argv[2])
-            assert len(list(feed)) == 3
-        child = multiprocessing.get_context("fork").Process(target=check, daemon=True)
-        child.start()
-        child.join(30)
-        print(child.exitcode)
-    """
     uris = [f"{worker.url}/{write(numbered(3))}"] * reads
-    assert run_python(code, worker.address, *uris) == "0\n"
+    assert run_fresh("client/fork_and_check_health", worker.address, *uris) == "0\n"
 
 
 @pytest.mark.parametrize("kept", [slice(None), slice(None, None, -1), slice(2, None), slice(9)])
@@ -187,42 +145,14 @@ def test_most_of_a_wide_tables_columns_come_in_the_order_asked(feed, kept):
 
 
 def test_a_child_waits_for_no_cached_property_that_another_thread_was_working_out(write, worker):
-    code = """
-        import functools, gc, os, signal, sys, threading, lancefeed
-
-        def read():
-            feed = lancefeed.Feed(sys.argv[1]).filter("id < 7").shuffle(seed=1).batch(2)
-            return [batch["id"].tolist() for batch in feed]
-
-        def hold_all():
-            for each in gc.get_objects():
-                if type(each) is functools.cached_property and "lancefeed" in each.func.__module__:
-                    getattr(each, "lock", threading.RLock()).acquire()  # Python 3.12 has none
-
-        expected, holder = read(), threading.Thread(target=hold_all)
-        holder.start(), holder.join()
-        if not (child := os.fork()):
-            signal.alarm(60)
-            os._exit(read() != expected)
-        print(os.waitpid(child, 0)[1], flush=True)
-        os._exit(0)
-    """
-    assert run_python(code, f"{worker.url}/{write(numbered(9))}") == "0\n"
+    assert (
+        run_program("client/fork_with_locked_properties", f"{worker.url}/{write(numbered(9))}")
+        == "0\n"
+    )
 
 
 def test_a_child_reads_on_in_a_mix_whose_fetches_held_every_turn(write, worker):
-    code = """
-        import gc, os, signal, sys, threading, lancefeed
-        rows = lancefeed.Feed(sys.argv[1])
-        batches = iter(lancefeed.mix([rows, rows], [1, 1]).batch(5000))
-        next(batches)
-        for each in gc.get_objects():
-            while type(each) is threading.Semaphore and each.acquire(timeout=1):
-                pass
-        if not (child := os.fork()):
-            signal.alarm(60)
-            os._exit(sum(len(next(batches)["id"]) for _ in range(20)) != 100_000)
-        print(os.waitpid(child, 0)[1], flush=True)
-        os._exit(0)
-    """
-    assert run_python(code, f"{worker.url}/{write(embeddings(20_000))}") == "0\n"
+    assert (
+        run_program("client/fork_with_busy_mix", f"{worker.url}/{write(embeddings(20_000))}")
+        == "0\n"
+    )

@@ -16,6 +16,7 @@ from support.arrays import elements, flat, ids
 from support.growing import Growing
 from support.scale import scale_down
 from support.stored import STORED
+from support.tiers import sized
 
 
 @pytest.fixture
@@ -86,7 +87,8 @@ def test_many_ids_are_excluded_by_a_merged_column(table):
     given, state = taken(table.feed().shuffle().batch(4), 3)
     with pytest.raises(ValueError, match="merge them into the table"):
         table.feed().filter(f"id NOT IN ({'1,' * 200_001}1)")
-    table.dataset.merge(pa.table({"id": range(0, 2_000_000, 2), "banned": [True] * 10**6}), "id")
+    banned = sized(1000, long=10**6)
+    table.dataset.merge(pa.table({"id": range(0, 2 * banned, 2), "banned": [True] * banned}), "id")
     feed = table.feed(filter="banned IS NULL", columns="id").shuffle().batch(4)
     with pytest.raises(ValueError, match="pass follow=True"):
         feed.resume(state)
@@ -187,7 +189,7 @@ def test_a_row_keeps_its_draw_unless_its_weight_becomes_zero(tmp_path):
         assert {*new} <= {int(weight), round(weight + 0.4)} and abs(np.mean(new) - weight) < 0.1
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(sized(10, long=36)))
 def test_packs_give_each_item_once(tmp_path, seed):
     rng, table = random.Random(seed), Growing(tmp_path / "rows")
     options = rng.choice(

@@ -1,20 +1,22 @@
 import io
 import struct
+from importlib.metadata import distribution
 
 import lance
 import numpy as np
 import pyarrow as pa
 import pytest
 from PIL import Image, ImageOps
-from sklearn.datasets import load_sample_image
 
 import lancefeed
 from support.arrays import elements
-from support.processes import run_python
+from support.processes import run_program
 from support.tables import extension_field
 
 Image.init()
-PHOTO = Image.fromarray(load_sample_image("flower.jpg"))
+# Importing scikit-learn for its photo would cost each of pytest's processes a second.
+PHOTO = Image.open(distribution("scikit-learn").locate_file("sklearn/datasets/images/flower.jpg"))
+PHOTO = Image.fromarray(np.asarray(PHOTO))  # without its metadata
 
 
 def saved(image, kind, **options):
@@ -40,7 +42,7 @@ FORMS = {
     "palette": saved(PHOTO.quantize(64), "PNG", transparency=0),
     "16-bit": saved(Image.fromarray(np.asarray(PHOTO.convert("L")).astype(np.uint16) * 257), "PNG"),
     **{
-        kind.lower(): saved(PHOTO, kind)
+        kind.lower(): saved(PHOTO, kind, speed=10)
         for kind in ("WEBP", "BMP", "GIF", "TIFF", "AVIF")
         if kind in Image.SAVE
     },
@@ -147,15 +149,9 @@ def test_a_mistake_raises_at_its_call(feed, column, options, message):
 
 
 def test_a_worker_without_the_extra_says_what_to_install(write, root):
-    code = """
-        import sys, lancefeed
-        sys.modules["simplejpeg"] = None
-        try:
-            lancefeed.Feed(sys.argv[1]).decode_image("image", 8)
-        except ValueError as error:
-            print(error)
-    """
-    assert "lancefeed[images]" in run_python(code, root / write(pa.table({"image": [JPEG]})))
+    assert "lancefeed[images]" in run_program(
+        "client/without_simplejpeg", root / write(pa.table({"image": [JPEG]}))
+    )
 
 
 def test_metadata_never_fails_pixels_that_decode(feed):

@@ -5,12 +5,10 @@ import re
 from decimal import Decimal
 
 import lance
-import lance_namespace
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from lance.namespace import DirectoryNamespace
 
 import lancefeed
 from lancefeed._reader.connection import connect
@@ -289,6 +287,9 @@ def test_a_backtick_in_one_name_spares_the_other_columns(feed):
 
 
 def test_a_namespaces_tables_go_by_their_names(root, worker):
+    import lance_namespace  # here: it takes a second
+    from lance.namespace import DirectoryNamespace
+
     namespace = DirectoryNamespace(root=str(root / "lake"))
     namespace.create_namespace(lance_namespace.CreateNamespaceRequest(id=["team"]))
     for rows, table in enumerate([["top"], ["team", "clicks"]], 1):

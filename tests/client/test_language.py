@@ -14,6 +14,7 @@ from lancefeed._reader import progress
 from support.arrays import elements, flat, ids
 from support.processes import REPOSITORY
 from support.tables import documents, numbered
+from support.tiers import sized
 
 
 @pytest.fixture(scope="module")
@@ -95,6 +96,7 @@ def test_each_source_gives_every_row_before_it_repeats(corpora, root, write):
         assert (cycles[0] != cycles[1]) == (first != 9000)
 
 
+@pytest.mark.slow
 def test_a_hundred_filters_of_one_table_mix(feed):
     table = feed(numbered(1000))
     weights = [1.0] * 99 + [0.0099]
@@ -202,7 +204,7 @@ def chains(draw):
     return build
 
 
-@settings(max_examples=30)
+@settings(max_examples=sized(6, long=60))
 @given(build=chains())
 def test_splits_join_and_a_resume_at_every_step_gives_the_rest(corpora, build):
     feed = build(corpora)

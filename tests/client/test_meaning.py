@@ -15,6 +15,7 @@ from lancefeed._feed import feed_of
 from support import functions  # noqa: F401 (for embedded workers)
 from support.arrays import elements, ids
 from support.stored import STORED, format_2_chains
+from support.tiers import sized
 
 ROWS = [{"id": i, "a": i * 7 % 11, "b": i * 5 % 13, "c": i % 4} for i in range(64)]
 
@@ -29,7 +30,7 @@ def test_equal_fingerprints_give_equal_rows_and_an_accepted_state_loses_none(row
     swap = {"a": "b", "b": "a"}
     selects = [[], [{"a": "b"}], [{"a": "c"}], [swap], [{"a": "b"}, {"b": "a"}], [{"d": "a"}]]
     rng, chains = np.random.default_rng(0), []
-    for _ in range(90):
+    for _ in range(sized(60, long=90)):
         feed, (before, after) = rows, rng.choice(len(selects), 2)
         for definitions in selects[before]:
             feed = feed.with_columns(definitions)

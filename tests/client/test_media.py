@@ -128,7 +128,12 @@ def test_only_the_clips_part_of_a_blob_is_read(tmp_path, start_worker):
         ("sounds", 1.5, "sample rate of 1: min 8000"),
     ]:
         table = str(tmp_path / f"{name}.lance")
-        assert CliRunner().invoke(main, ["import", str(tmp_path / name), table]).exit_code == 0
+        assert (
+            CliRunner()
+            .invoke(main, ["import", str(tmp_path / name), table, "--processes=1"])
+            .exit_code
+            == 0
+        )
         assert lance.dataset(table).to_table()["seconds"].to_pylist() == [
             pytest.approx(seconds, abs=0.05)
         ]
@@ -227,6 +232,10 @@ def test_import_tells_the_seconds_of_sounds_in_any_container(tmp_path):
     put(tmp_path / "clips/a.MTS", video(STEADY, "mpegts"))
     for name, expected in {"in": [n / 16_000 for n in counts] + [1, 1], "clips": [2.4]}.items():
         folder = str(tmp_path / name)
-        assert not CliRunner().invoke(main, ["import", folder, folder + ".lance"]).exit_code
+        assert (
+            not CliRunner()
+            .invoke(main, ["import", folder, folder + ".lance", "--processes=1"])
+            .exit_code
+        )
         found = lance.dataset(folder + ".lance").to_table(columns=["seconds"])[0].to_pylist()
         assert found == pytest.approx(expected, abs=0.07)

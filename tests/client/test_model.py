@@ -8,8 +8,9 @@ import lancefeed
 from support import model
 from support.growing import Growing
 from support.processes import WorkerProcess
+from support.tiers import sized
 
-SEEDS = range(100)
+SEEDS = range(sized(100, long=200))
 
 
 def test_no_public_call_is_missing_from_the_model():
@@ -41,6 +42,6 @@ def test_random_chains_on_a_cold_and_a_warm_cache(write, root, caching):
     assert caching.metric("disk_cache_hit_bytes_total") > 0
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(sized(10, long=40)))
 def test_random_chains_on_a_table_that_changes(tmp_path, seed):
     model.check_following(Growing(tmp_path / "rows", 40), seed)

@@ -8,6 +8,7 @@ import pytest
 
 import lancefeed
 from support.processes import WorkerProcess, uri_of
+from support.tiers import cases
 
 ROWS, COLUMNS = 2_100_000, 3
 CHAINS = {
@@ -18,7 +19,6 @@ CHAINS = {
     "many": (128, lambda feed, i: feed.shuffle().batch(65536).split(128, i)),
     "spread": (16, lambda feed, i: feed.shuffle(spread=256).batch(4096).split(16, i)),
 }
-pytestmark = pytest.mark.xdist_group("sharing")
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def numbers(write):
 
 @pytest.fixture(scope="module")
 def fleet(root):
-    workers = [WorkerProcess(root, "--data-port", 0) for _ in range(3)]
+    workers = [WorkerProcess(root) for _ in range(3)]
     yield workers
     for each in workers:
         each.kill()
@@ -47,7 +47,7 @@ def bytes_read(workers, name):
     return np.array([each.metric("storage_bytes_total") for each in workers])
 
 
-@pytest.mark.parametrize("name", CHAINS)
+@cases("name", "shard", slow=["take", "unshuffled", "once", "many", "spread"])
 def test_all_hosts_together_read_the_table_about_once(name, numbers, fleet):
     hosts, build = CHAINS[name]
     before = bytes_read(fleet, numbers)

@@ -36,8 +36,8 @@ def main_cause(found):
 def test_a_slow_function_is_named_by_every_route(route, name, root, worker, start_worker):
     import support.functions  # noqa: F401 (for the embedded worker)
 
-    if route == "data port":
-        worker = start_worker("--transforms", "support.functions", "--data-port", 0)
+    if route == "grpc":
+        worker = start_worker("--transforms", "support.functions", "--no-data-port")
     rows = lancefeed.Feed(f"{root if route == 'embedded' else worker.url}/{name}")
     wait_until(lambda: list(rows) and rows.stats()["route"] == route)
     slow, other = rows.transform("slow", seconds=0.5).batch(64), rows.take(1)
@@ -50,8 +50,8 @@ def test_a_slow_function_is_named_by_every_route(route, name, root, worker, star
     assert found["waited"]["conversion"] > 0 == other.stats()["rows"]
 
 
-def test_a_paused_worker_leaves_its_trace(name, worker, start_worker, caplog, monkeypatch):
-    paused = start_worker()
+def test_a_paused_worker_leaves_its_trace(name, start_worker, caplog, monkeypatch):
+    worker, paused = (start_worker("--no-data-port") for _ in range(2))
     monkeypatch.setattr(pace, "_SLOW_SECONDS", 1000)  # or a busy machine could send it to rest
     feed = lancefeed.Feed(uri_of([worker, paused], name)).batch(64)
     wait_until(lambda: list(feed) and len(feed.stats()["workers"]) == 2)

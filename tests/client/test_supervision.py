@@ -17,7 +17,7 @@ from lancefeed_server.functions.turns import Task, Turns
 from lancefeed_server.request.admission import Budget
 from lancefeed_server.request.callers import Caller, working_for
 from support.arrays import elements, flat
-from support.processes import WorkerProcess, run_with, uri_of, wait_until
+from support.processes import PROGRAMS, WorkerProcess, run_program, uri_of, wait_until
 from support.tables import numbered
 
 FLAGS = "--transforms", "support.functions"
@@ -30,7 +30,7 @@ def name(write):
 
 @pytest.fixture(scope="module")
 def guarded(root):
-    flags = "--transform-seconds", 2, "--data-port", 0, "--memory-mib", 512
+    flags = "--transform-seconds", 2, "--memory-mib", 512
     started = WorkerProcess(root, *FLAGS, *flags, env={"LOKY_MAX_CPU_COUNT": "2"})
     yield started
     started.kill()
@@ -103,11 +103,13 @@ def test_others_go_on_while_a_job_hangs_and_the_metrics_name_it(start_worker, wr
 
 @pytest.mark.parametrize("route", ["data port", "grpc"])
 def test_a_slow_row_is_done_once_and_named_while_it_runs(
-    route, guarded, worker, name, tmp_path, monkeypatch
+    route, guarded, start_worker, name, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(data_port, "_GIVE_UP_AFTER_SECONDS", 1.0)
-    feed = lancefeed.Feed(f"{worker.url}/{name}")
-    feed = by_data_port(guarded, name) if route == "data port" else feed
+    if route == "grpc":
+        feed = lancefeed.Feed(f"{start_worker(*FLAGS, '--no-data-port').url}/{name}")
+    else:
+        feed = by_data_port(guarded, name)
     slow = feed.transform("waits", seconds=1.8, only=1, log=str(tmp_path / "log")).batch(400)
     reader = slow._arrays.reading.reader(0)
     while slow.stats()["waited"]["transforms"] < 0.6:
@@ -197,38 +199,15 @@ def test_slow_reads_of_one_job_leave_memory_for_others():
 
 
 def test_an_embedded_worker_leaves_opencv_alone_and_runs_functions_from_main(root, name):
-    code = """
-        import sys, cv2, lancefeed
-        cv2.setNumThreads(3)
-        import lancefeed_server.decoders.images
-        @lancefeed.transform(version=1)
-        def own(batch, seeds):
-            return batch.select(["id"])
-        print(len(list(lancefeed.Feed(sys.argv[1]).transform("own"))), cv2.getNumThreads())
-    """
-    assert run_with(None, code, root / name).split() == ["400", "3"]
-
-
-EDITED = """
-import os, subprocess, sys, lancefeed, pyarrow as pa
-import edited_helper
-
-@lancefeed.transform(version=1, inputs=["id"])
-def made(batch, seeds, file):
-    if 203 in batch["id"].to_pylist():
-        code = f"import os, time; open({file!r}, 'a').write(f'{{os.getpid()}} '); time.sleep(600)"
-        subprocess.run([sys.executable, "-c", code])
-    return pa.record_batch({"made": [10 * OWN + edited_helper.VALUE] * len(batch)})
-
-OWN = %d
-"""
+    assert run_program("client/function_in_main", root / name).split() == ["400", "3"]
 
 
 def test_a_replaced_process_leaves_no_child_and_runs_the_code_that_it_had(
     start_worker, name, tmp_path
 ):
     def write_modules(value):
-        (tmp_path / "edited.py").write_text(EDITED % value)
+        text = (PROGRAMS / "client/edited.py").read_text()
+        (tmp_path / "edited.py").write_text(text.replace("OWN = 1", f"OWN = {value}"))
         (tmp_path / "edited_helper.py").write_text(f"VALUE = {value}")
 
     write_modules(1)

@@ -114,6 +114,7 @@ def test_versions_are_never_mixed(start_worker, worker, name):
         new.resume(old.state(1))
 
 
+@pytest.mark.slow
 def test_one_trainer_keeps_eight_workers_busy(write, start_worker):
     name = write(pa.table({"id": range(1), "x": [bytes(17 << 20)]}))  # a piece is one row
     with ThreadPoolExecutor(8) as pool:

@@ -8,14 +8,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lancefeed_core.order.batch import Batch
+from lancefeed_core.order.mix import Mix
 from lancefeed_core.order.order import Order
 from lancefeed_core.order.permutation import permute
 from lancefeed_core.order.repeat import Repeat
+from lancefeed_core.order.resample import Resample
 from lancefeed_core.order.slice import Slice
 from lancefeed_core.order.split import Split
 from lancefeed_core.order.stored.lanes import Shuffle
 from lancefeed_core.order.windows import window_rows_for
 from lancefeed_core.planning.pieces import Pieces
+from lancefeed_core.query.classify import Classify
+from lancefeed_core.query.context import Context
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 slices = st.builds(Slice, st.integers(0, 9), st.integers(1, 3), st.none() | st.integers(0, 60))
@@ -92,6 +96,21 @@ def test_pieces_tile_the_steps_and_do_not_change_them(order, row_bytes):
 @given(orders())
 def test_an_order_survives_the_wire(order):
     assert Order.from_proto(order.rows, order.to_proto()) == order
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: Order(9, (Slice(0, 0),)), "a stride of at least 1"),
+        (lambda: Order(9, (Mix((1, 1), 0, 0),)), "each source of a mix is endless"),
+        (lambda: Order(9, (Repeat(2), Resample(0, 9))), "before shuffle"),
+        (lambda: Classify(("a", "b")), "goes by one column"),
+        (lambda: Context((), None), "at least one column"),
+    ],
+)
+def test_a_request_that_no_call_would_make_is_refused(make, message):
+    with pytest.raises(ValueError, match=message):
+        make()
 
 
 def test_repeat_gives_the_epochs_that_iterating_again_gives():

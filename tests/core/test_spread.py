@@ -3,18 +3,20 @@
 import hashlib
 
 import numpy as np
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lancefeed_core.order.batch import Batch
 from lancefeed_core.order.order import Order
 from lancefeed_core.order.split import Split
 from lancefeed_core.order.stored.spread import Spread
+from support.tiers import sized
 
 ROWS = 4_000_000
 NARROW, EMBEDDINGS, IMAGES = 524_288, 27_000, 1024  # the rows in a window
 
 
+@settings(max_examples=sized(25, long=200))
 @given(
     st.integers(0, 30_000) | st.just(140_001),
     st.builds(

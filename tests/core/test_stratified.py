@@ -17,6 +17,7 @@ from lancefeed_core.order.slice import Slice
 from lancefeed_core.order.split import Split
 from lancefeed_core.order.stratified import Stratified
 from lancefeed_core.planning.locality import Locality
+from lancefeed_core.planning.pieces import Pieces
 
 ROWS, LABELS = 4_000_000, 1000
 NARROW, EMBEDDINGS, IMAGES = 524_288, 27_000, 1024  # the rows in a window
@@ -101,6 +102,13 @@ def test_a_host_reads_the_runs_and_draws_on_the_places_that_are_told(spread, siz
     assert len(rows) / (1 + np.count_nonzero(np.diff(rows) > 1)) >= 0.99 * told.run_rows > 5
     batch = np.sort(order.row_numbers(0, 1, 0))
     assert np.count_nonzero(np.diff(batch) > EMBEDDINGS / (spread or 1024)) >= 0.9 * told.places
+
+
+def test_a_part_that_is_put_in_a_new_order_is_read_in_the_same_pieces():
+    part = shuffle(EMBEDDINGS, reshuffle=False), Slice(0, 1, 200_000)
+    plain, reordered = (Order(ROWS, (*part, *more, Batch(256))) for more in [(), (Reorder(7),)])
+    spans = [list(Pieces(each, 1032, 2).covering(0, each.steps)) for each in (plain, reordered)]
+    assert len(spans[0]) > 3 and spans[0] == spans[1]
 
 
 def test_neighbours_part_between_epochs():

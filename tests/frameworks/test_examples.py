@@ -3,9 +3,13 @@ import re
 import subprocess
 import zlib
 
+import pytest
+
 import lancefeed
 from support.forks import PRELOADS, Child
 from support.processes import REPOSITORY, free_port
+
+pytestmark = pytest.mark.slow
 
 STEP = re.compile(r"step (\d+): batch (\w+), loss (\S+)")
 
@@ -25,7 +29,7 @@ def test_a_language_model_is_killed_on_two_hosts_and_resumes_on_one(
 ):
     def hosts(count):
         env = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
-        env |= {"WORLD_SIZE": str(count), "GLOO_SOCKET_IFNAME": "lo"}
+        env |= {"WORLD_SIZE": str(count)}
         flags = ["train", url, "--checkpoint", str(tmp_path / "lm.pt"), "--steps", "14"]
         return [(flags, env | {"RANK": str(rank)}) for rank in range(count)]
 

@@ -1,20 +1,13 @@
-"""Each adapter gives what the plain model does."""
+"""PyTorch and JAX get what the plain model says, and go on from states of every format."""
 
 import pytest
 
 from support import model
-from support.processes import REPOSITORY, run_with
-
-CODE = """
-    import sys
-    sys.path.insert(0, sys.argv.pop())
-    from support.model import check_framework
-    print(*check_framework(*sys.argv[1:], range(16)))
-"""
+from support.processes import run_program
 
 
-@pytest.mark.parametrize("framework", model.FRAMEWORKS)
-def test_random_chains(framework, write, worker):
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_random_chains_and_stored_states(framework, write, worker):
     uris = [f"{worker.url}/{write(table)}" for table in model.tables()]
-    tried = run_with(framework, CODE, framework, *uris, REPOSITORY / "tests")
+    tried = run_program("frameworks/same_as_feed", framework, *uris, framework=framework)
     assert tried.split() == model.FRAMEWORKS[framework]

@@ -143,6 +143,7 @@ def on_s3(store, monkeypatch):
     files._store.cache_clear()
 
 
+@pytest.mark.waits
 @pytest.mark.parametrize("dest", ["t", "s3://bucket/locked"])
 def test_only_one_import_writes_a_table_at_a_time(command, on_s3, here, dest):
     put("a.csv", "x\n1\n")
@@ -152,6 +153,7 @@ def test_only_one_import_writes_a_table_at_a_time(command, on_s3, here, dest):
     assert "wrote 1 rows" in command("a.csv", dest)
 
 
+@pytest.mark.waits
 def test_a_store_that_fails_is_never_a_broken_record(command, on_s3, here, monkeypatch):
     lance.write_dataset(numbered(30), "source.lance", max_rows_per_file=10)
     os.remove(next((here / "source.lance/data").iterdir()))

@@ -3,12 +3,14 @@
 import json
 import random
 import re
+from itertools import cycle, product
 
 import pyarrow as pa
 import pytest
 
 from lancefeed_server.importing.formats import json_text
 from support.sources import lines, put
+from support.tiers import sized
 
 ROWS = [
     {"id": 1 << 60 | n, "day": "2024-01-02", "text": f"é\u2028 {n}\n", "at": {"x": [n, 0.5]}}
@@ -30,8 +32,15 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("codec", [None, "gzip", "zstd"])
-@pytest.mark.parametrize("name", FORMS)
+CODECS = [None, "gzip", "zstd"]
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    sized(
+        [*product(FORMS, [None]), *zip(FORMS, cycle(CODECS[1:]))], long=[*product(FORMS, CODECS)]
+    ),
+)
 def test_every_form_gives_the_same_table(imported, tiny_parts, name, codec):
     table = imported(
         put(name + {None: "", "gzip": ".gz", "zstd": ".zst"}[codec], FORMS[name], codec)
@@ -40,7 +49,7 @@ def test_every_form_gives_the_same_table(imported, tiny_parts, name, codec):
     assert table.schema.types[:3] == [pa.int64(), pa.string(), pa.string()]
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(sized(3, long=16)))
 def test_a_split_file_keeps_each_line_once_and_knows_its_number(
     command, imported, tiny_parts, seed
 ):

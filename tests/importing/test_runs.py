@@ -1,5 +1,6 @@
 """A table appears whole, in order and once, whatever runs the import and whatever stops it."""
 
+import json
 import os
 import random
 import shutil
@@ -11,24 +12,24 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import lancefeed
 from support.forks import Child
-from support.processes import run_with, wait_until
+from support.processes import run_program, wait_until
 from support.sources import lines, put
 from support.tables import numbered
 
 FUNCTIONS = "--transforms", "support.functions"
-SMALL_PARTS = "import lancefeed_server.importing.parts as parts; parts._MIN_PART_BYTES = 1"
+SMALL_PARTS = {"lancefeed_server.importing.parts": {"_MIN_PART_BYTES": 1}}
 
 
 def started(*arguments, env=None):
-    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | (env or {})
+    env = os.environ | (env or {})
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    return Child("-m", "lancefeed", "import", *arguments, before=SMALL_PARTS, env=env, **streams)
+    return Child("-m", "lancefeed", "import", *arguments, constants=SMALL_PARTS, env=env, **streams)
 
 
+@pytest.mark.waits
 def test_after_a_kill_the_same_command_goes_on(command, here, tiny_parts):
     pq.write_table(numbered(800), "a.parquet", row_group_size=100)
     put("calls/closed", "")
@@ -89,6 +90,7 @@ def test_nothing_is_replaced_and_an_append_happens_once(command, monkeypatch):
     assert lance.dataset("out").to_table().to_pydict() == {"n": [1, None], "x": [0.5, 2]}
 
 
+@pytest.mark.waits
 def test_sources_and_the_table_may_be_on_s3(store, here):
     import requests
 
@@ -105,15 +107,40 @@ def test_sources_and_the_table_may_be_on_s3(store, here):
 
 @pytest.fixture
 def tokenizer(here):
-    made = Tokenizer(models.WordLevel({"[UNK]": 0, "[CLS]": 1, "A": 2, "B": 3}, unk_token="[UNK]"))
-    made.pre_tokenizer = pre_tokenizers.Whitespace()
-    made.post_processor = processors.TemplateProcessing("[CLS] $A", special_tokens=[("[CLS]", 1)])
-    made.enable_truncation(2)
-    made.enable_padding()
-    made.save("tokenizer.json")
+    """It truncates, pads and adds a token. A file is the same for every release of the library."""
+    mark, text = (
+        {"SpecialToken": {"id": "[CLS]", "type_id": 0}},
+        {"Sequence": {"id": "A", "type_id": 0}},
+    )
+    marks = {"[CLS]": {"id": "[CLS]", "ids": [1], "tokens": ["[CLS]"]}}
+    vocabulary = {"[UNK]": 0, "[CLS]": 1, "A": 2, "B": 3}
+    padding = {"pad_to_multiple_of": None, "pad_id": 0, "pad_type_id": 0, "pad_token": "[PAD]"}
+    saved = {
+        "version": "1.0",
+        "truncation": {
+            "direction": "Right",
+            "max_length": 2,
+            "strategy": "LongestFirst",
+            "stride": 0,
+        },
+        "padding": {"strategy": "BatchLongest", "direction": "Right", **padding},
+        "added_tokens": [],
+        "normalizer": None,
+        "decoder": None,
+        "pre_tokenizer": {"type": "Whitespace"},
+        "post_processor": {
+            "type": "TemplateProcessing",
+            "single": [mark, text],
+            "pair": [text, {"Sequence": {"id": "B", "type_id": 1}}],
+            "special_tokens": marks,
+        },
+        "model": {"type": "WordLevel", "vocab": vocabulary, "unk_token": "[UNK]"},
+    }
+    put("tokenizer.json", json.dumps(saved))
     return "--tokenize", "text", "--tokenizer", "tokenizer.json"
 
 
+@pytest.mark.waits
 @pytest.mark.parametrize("release", ["installed", "latest"])
 def test_text_is_tokenized_whole_after_the_functions(tokenizer, release):
     put("a.jsonl", lines([{"id": 0, "text": "a b a c"}, {"id": 1}, {"id": 2, "text": "b"}]))
@@ -143,22 +170,16 @@ def test_pack_and_bucket_by_plan_by_the_stored_lengths(command, tokenizer, here,
     assert "added 1 rows" in command("b.jsonl", "out", *flags, "tokenizer.json")
 
 
+@pytest.mark.slow
 def test_memory_stays_flat(here):
     """Left to itself, glibc keeps freed blocks, up to 150 MiB of them over the first gigabyte."""
-    code = """
-        import ctypes, resource, sys
-        from lancefeed._cli import main
-        from lancefeed_server.allocator import _M_MMAP_THRESHOLD
-        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 20)
-        main(["import", *sys.argv[1:]], standalone_mode=False)
-        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
-    """
     block, peaks = lines({"id": n, "text": os.urandom(500).hex()} for n in range(1000)), []
     for megabytes in (60, 600):
         with pa.output_stream(f"{megabytes}.jsonl.zst") as file:
             for _ in range(megabytes):
                 file.write(block.encode())
-        peaks.append(int(run_with(None, code, f"{megabytes}.jsonl.zst", megabytes).split()[-1]))
+        printed = run_program("importing/peak_memory", f"{megabytes}.jsonl.zst", megabytes)
+        peaks.append(int(printed.split()[-1]))
         shutil.rmtree(str(megabytes))
     assert peaks[1] < peaks[0] + 100
 

@@ -14,6 +14,7 @@ from lancefeed_server.importing.files import File
 from lancefeed_server.importing.formats.format import Options, Records
 from lancefeed_server.importing.formats.separated import Separated
 from support.sources import put
+from support.tiers import sized
 
 CLEAN = 'id,zip,price,note,ok,day\n1,01234,1.5,"a, ""b""\nc",true,2026-01-02\n2,99,,é,False,\n'
 ROWS = {
@@ -95,12 +96,15 @@ def test_types_come_from_all_the_rows(imported, tiny_parts, refusal):
         "time": ("2026-01-02", "2026-01-02 03:04:05", pa.timestamp("us")),
         "zoned": ("2026-01-02T00:00:00Z", "2026-01-02T03:00:00+01:00", pa.timestamp("us", "UTC")),
     }
+    rows = sized(120, long=500)  # each is a block of its own
     usual, last, types = zip(*columns.values(), strict=True)
-    put("a.csv", "\n".join(map(",".join, [columns, *[usual] * 500, last])))
+    put("a.csv", "\n".join(map(",".join, [columns, *[usual] * rows, last])))
     table = imported("a.csv")
-    assert table.schema.types == list(types) and table["long"][500].as_py() == last[3]
-    assert table["zoned"][500].as_py() == datetime(2026, 1, 2, 2, tzinfo=timezone.utc)
-    assert "line 502: column 'float' must be int8" in refusal("a.csv", "--type", "float=int8")
+    assert table.schema.types == list(types) and table["long"][rows].as_py() == last[3]
+    assert table["zoned"][rows].as_py() == datetime(2026, 1, 2, 2, tzinfo=timezone.utc)
+    assert f"line {rows + 2}: column 'float' must be int8" in refusal(
+        "a.csv", "--type", "float=int8"
+    )
     put("b.csv", "n,day,2019,2020\n007,31/01/2026,1,2\n")
     flags = "--type", "n=int16", "--type", "day=date:%d/%m/%Y"
     assert [*imported("b.csv", *flags).to_pylist()[0].values()] == [7, date(2026, 1, 31), 1, 2]
@@ -154,3 +158,14 @@ def test_a_folder_of_text(imported, refusal):
     assert "--encoding" in refusal(put("c.txt", "é".encode("cp1252")))
     put("notes/a.csv", CLEAN)
     assert imported("notes").to_pydict() == ROWS
+
+
+@pytest.mark.parametrize("fraction", ["0.5", "0,5"])
+def test_a_long_integer_beside_fractions_stays_text_wherever_a_block_ends(
+    imported, tiny_parts, fraction
+):
+    long = str(2**53 + 1)
+    for rows in range(1, 14):  # one of them leaves it a block of its own
+        cells = [fraction] * rows + [long]
+        text = "n;x\n" + "".join(f"1;{cell}\n" for cell in cells)
+        assert imported(put(f"{rows}.csv", text))["x"].to_pylist() == cells

@@ -2,9 +2,11 @@
 
 import pyarrow as pa
 import pytest
-import tensorflow as tf
 
+from support.lazy import tf
 from support.sources import put
+
+pytestmark = pytest.mark.tensorflow
 
 
 def example(**values):

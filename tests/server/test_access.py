@@ -46,7 +46,7 @@ def shared(tmp_path_factory):
         lance.write_dataset(numbered(3), root / "lake" / folder)
     file = tmp_path_factory.mktemp("config") / "access.json"
     file.write_text(json.dumps(TEAMS))
-    worker = WorkerProcess(root, "--access-file", file, "--data-port", 0)
+    worker = WorkerProcess(root, "--access-file", file)
     worker.file = file
     yield worker
     worker.kill()
@@ -142,7 +142,7 @@ def test_a_token_is_replaced_under_a_running_job(start_worker, write, tmp_path, 
     accept("old")
     own_file.write_text("old\n")
     monkeypatch.setenv("LANCEFEED_TOKEN_FILE", str(own_file))
-    worker = start_worker(flag, workers_file, by_grpc=False, env={"LANCEFEED_TOKEN_FILE": ""})
+    worker = start_worker(flag, workers_file, env={"LANCEFEED_TOKEN_FILE": ""})
     feed = lancefeed.Feed(uri := f"{worker.url}/{write(numbered(3))}")
     wait_until(lambda: list(feed) and feed.stats()["route"] == "data port")
     accept("old", "new")

@@ -1,6 +1,7 @@
-"""A part of a FLAC file has the samples that FFmpeg's own seek gives, so stored runs keep theirs."""
+"""A part of a FLAC file has the samples of FFmpeg's own seek, so stored runs keep theirs."""
 
 import io
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ import soundfile
 
 from lancefeed_core.media import AudioSettings
 from lancefeed_server.decoders import audio
+from support.tiers import sized
 
 
 def flac(subtype, channels, samples=110_250, silent=slice(0)):
@@ -28,10 +30,17 @@ def refuse(*_):
     raise audio.NotPlain
 
 
-@pytest.mark.parametrize(("subtype", "channels"), [("PCM_S8", 1), ("PCM_16", 2), ("PCM_24", 3)])
-@pytest.mark.parametrize(("rate", "seconds"), [(44_100, 0.3), (16_000, 0.3), (16_000, None)])
-def test_whole_and_damaged_files(monkeypatch, subtype, channels, rate, seconds):
-    whole = flac(subtype, channels)
+FORMS = [("PCM_S8", 1), ("PCM_16", 2), ("PCM_24", 3)]
+CLIPS = [(44_100, 0.3), (16_000, 0.3), (16_000, None)]
+
+
+@pytest.mark.parametrize(
+    ("form", "clip"),
+    sized([*zip(FORMS, CLIPS, strict=True)], long=[*product(FORMS, CLIPS)]),
+    ids=str,
+)
+def test_whole_and_damaged_files(monkeypatch, form, clip):
+    whole, (rate, seconds) = flac(*form), clip
     holed = whole[: len(whole) // 2] + bytes(900) + whole[len(whole) // 2 + 900 :]
     files = [whole] * 40 + [whole[: len(whole) // 2], whole[:60], holed, whole + b"TAG" * 40] * (
         1 if seconds else 4

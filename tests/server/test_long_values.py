@@ -10,6 +10,7 @@ from lance.fragment import DataFile
 import lancefeed
 from lancefeed_server.storage import long_values, plan
 from support.tables import embeddings, read_ids
+from support.tiers import cases
 
 ROWS = 150
 PLAIN = {"lance-encoding:compression": "none"}
@@ -77,7 +78,7 @@ def test_a_file_of_several_pages(tmp_path, scanned):
     assert not scanned & {"file", "vector"}
 
 
-@pytest.mark.parametrize("is_stable", [True, False])
+@cases("is_stable", True, slow=[False])
 def test_after_every_kind_of_edit(tmp_path, scanned, is_stable):
     uri, options = tmp_path / "rows", {"max_rows_per_file": 40, "enable_stable_row_ids": is_stable}
     dataset = lance.write_dataset(long_rows(), uri, **options)

@@ -38,7 +38,12 @@ def test_scans_are_cut_where_the_bytes_are(write, local, root, file_format, as_l
     ]
 
 
-@pytest.mark.parametrize("make", [os.urandom, bytes], ids=["random", "compressible"])
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "make",
+    [os.urandom, bytes],
+    ids=["random", "compressible"],
+)
 def test_a_few_huge_neighbours(start_worker, tmp_path, make):
     small, huge = [make(1000) for _ in range(10_000)], [make(25_000_000 + i) for i in range(16)]
     rows = pa.array(small + huge + small, pa.large_binary())
@@ -51,6 +56,7 @@ def test_a_few_huge_neighbours(start_worker, tmp_path, make):
     assert worker.peak_mib < RULE_MIB
 
 
+@pytest.mark.slow
 def test_a_filter_on_a_wide_column(start_worker, tmp_path):
     images = pa.array([os.urandom(100_000) for _ in range(6000)])
     lance.write_dataset(pa.table({"image": images}), tmp_path / "rows")
@@ -102,3 +108,15 @@ def test_a_filter_over_many_fragments_gives_their_rows(write, local, monkeypatch
     monkeypatch.setattr("lancefeed_server.storage.selection._ROWS_PER_SCAN", 100)
     name = write(numbered(1000), max_rows_per_file=70)
     assert read_ids(local, name, "text LIKE '%7'") == np.arange(7, 1000, 10).tolist()
+
+
+@pytest.mark.parametrize(("size", "is_doubtful"), [(10, False), (2000, True)])
+def test_a_dictionary_of_large_values_is_scanned_a_few_rows_at_a_time(
+    write, local, size, is_doubtful
+):
+    words = [os.urandom(size).hex() for _ in range(3)]
+    filler = [os.urandom(300) for _ in range(1200)]  # since a small file is not surveyed
+    name = write(pa.table({"x": words * 400, "filler": filler}))
+    sizes = Sizes(local.catalog.snapshot(pb.Query(dataset=name))[0], ["x"])
+    sizes.survey([0])
+    assert (sizes.batch_rows([0], 1000) < 1000) == is_doubtful

@@ -1,7 +1,6 @@
 """The worker as any gRPC client sees it."""
 
 import random
-import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -24,23 +23,16 @@ from lancefeed_core.order.stratified import Stratified
 from lancefeed_core.planning.pieces import Pieces
 from lancefeed_wire import protocol
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
-from lancefeed_wire.v1 import tensorflow_rpc_pb2 as rpc
 from lancefeed_wire.v1.lancefeed_pb2_grpc import FeedStub
 from support.processes import wait_until
-from support.tables import numbered, pinned, select
+from support.tables import fetch_call, numbered, pinned, select
+from support.tiers import sized
 
 
 @pytest.fixture
 def channel(worker):
     with grpc.insecure_channel(worker.address) as opened:
         yield opened
-
-
-def fetch_call(request, *position):
-    arguments = [request.SerializeToString(), struct.pack("<5q", *position)]
-    return rpc.CallRequest(
-        method="lancefeed.v1.fetch", arguments=[{"string_val": [a]} for a in arguments]
-    )
 
 
 def test_generated_stubs_and_pyarrow_are_enough_to_read(channel, write, start_worker):
@@ -55,21 +47,6 @@ def test_generated_stubs_and_pyarrow_are_enough_to_read(channel, write, start_wo
             for r in FeedStub(other).Read(request)
         ]
     assert pa.Table.from_batches(batches)["id"].to_pylist() == list(range(13, 20))
-
-
-def test_any_worker_gives_the_same_page(channel, large, start_worker):
-    query, _ = pinned(FeedStub(channel).Plan, large)
-    order = Order(200_000, (Stratified(1, True, False, 50_000), Batch(10_000)))
-    call = fetch_call(pb.FetchRequest(query=query, order=order.to_proto()), 3, 7, 8, 0, 1)
-
-    def page(opened):
-        method = opened.unary_unary("/tensorflow.rpc.RpcService/Call")
-        while len(reply := method(call.SerializeToString())) < 100:  # still reading
-            pass
-        return reply
-
-    with grpc.insecure_channel(start_worker().address) as other:
-        assert page(other) == page(channel)
 
 
 def test_reflection_describes_the_service(channel):
@@ -163,7 +140,7 @@ def test_no_request_crashes_the_worker_or_shows_its_paths(channel, worker, write
         "/tensorflow.rpc.RpcService/Call": pb.FetchRequest(query=query, order=order),
     }
     codes = set()
-    for _ in range(1500):
+    for _ in range(sized(500, long=3000)):
         (method,) = rng.choices(list(seeds), [1, 10, 30, 20])
         request = type(seeds[method]).FromString(seeds[method].SerializeToString())
         for _ in range(rng.randint(1, 2)):

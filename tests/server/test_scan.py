@@ -24,7 +24,7 @@ from support.tables import embeddings, numbered, pinned, read_ids, read_rows
         {},
         {"enable_stable_row_ids": True},
         {"data_storage_version": "0.1"},
-        {"data_storage_version": "2.0"},
+        pytest.param({"data_storage_version": "2.0"}, marks=pytest.mark.slow),
     ],
     ids=str,
 )

@@ -1,8 +1,6 @@
-"""A Feed's elements as plain Python values."""
+"""Elements as plain Python values."""
 
 import numpy as np
-
-from lancefeed import Ragged
 
 
 def plain(value):
@@ -12,7 +10,9 @@ def plain(value):
         return tuple(map(plain, value))
     if isinstance(value, bytes):
         return value
-    return value.to_list() if isinstance(value, Ragged) else np.asarray(value).tolist()
+    if hasattr(value, "to_list"):  # it is ragged
+        return value.to_list()
+    return value.tolist() if hasattr(value, "tolist") else np.asarray(value).tolist()
 
 
 def elements(feed):

@@ -5,6 +5,7 @@ signals, environment and exit code.
 """
 
 import atexit
+import faulthandler
 import fcntl
 import gc
 import hashlib
@@ -45,10 +46,19 @@ PRELOADS = {
 _parents = []
 
 
+def set_constants(constants, assign=setattr):
+    for name, values in constants.items():
+        module = importlib.import_module(name)
+        for constant, value in values.items():
+            assert hasattr(module, constant), f"{name} has no {constant}"
+            assign(module, constant, value)
+
+
 class Child:
     """What the tests use of `subprocess.Popen`, with text for pipes."""
 
-    def __init__(self, *argv, preload=PLAIN, env=None, cwd=None, before="", **streams):
+    def __init__(self, *argv, preload=PLAIN, env=None, cwd=None, constants=None, **streams):
+        """`constants` has new values by module and name, to be set before the program runs."""
         self.returncode, self._line, theirs = None, _connected(preload), []
         for name, mode in [("stdin", "w"), ("stdout", "r"), ("stderr", "r")]:
             given, ours = streams.get(name), None
@@ -61,7 +71,12 @@ class Child:
                 descriptor = os.dup(given.fileno() if given else len(theirs))
             setattr(self, name, ours)
             theirs.append(descriptor)
-        request = [list(map(str, argv)), dict(env or os.environ), str(cwd or os.getcwd()), before]
+        request = [
+            list(map(str, argv)),
+            dict(env or os.environ),
+            str(cwd or os.getcwd()),
+            constants or {},
+        ]
         socket.send_fds(self._line, [b"."], theirs)
         self._line.sendall(json.dumps(request).encode() + b"\n")
         for descriptor in theirs:
@@ -151,20 +166,17 @@ def _serve(listener):
     os._exit(0)
 
 
-def _run(argv, env, cwd, before):
+def _run(argv, env, cwd, constants):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    faulthandler.enable()  # or a crash would leave no word
     sys.stdin, sys.stdout = os.fdopen(0), os.fdopen(1, "w")
-    sys.path[0] = cwd if argv[0] in ("-c", "-m") else os.path.dirname(argv[0])
+    sys.path[0] = cwd if argv[0] == "-m" else os.path.dirname(argv[0])
     sys.path += filter(None, env.get("PYTHONPATH", "").split(os.pathsep))
-    exec(before, {})
-    if argv[0] == "-c":
-        sys.argv = ["-c", *argv[2:]]
-        main = sys.modules["__main__"] = type(sys)("__main__")
-        exec(compile(argv[1], "<string>", "exec"), vars(main))
-    elif argv[0] == "-m":
+    set_constants(constants)
+    if argv[0] == "-m":
         sys.argv = argv[1:]
         runpy.run_module(argv[1], run_name="__main__", alter_sys=True)
     else:

@@ -17,7 +17,8 @@ import pyarrow as pa
 from PIL import Image
 
 import lancefeed
-from support.arrays import elements, flat, ids
+from support.arrays import elements, flat, ids, plain
+from support.lazy import tf
 
 NUMBERS = ["a", "b", "c"]
 ROWS = [
@@ -566,7 +567,7 @@ def check_following(table, seed):
 
 
 def check_framework(framework, uri, counting_uri, seeds):
-    """It runs in a process of its own, and gives the calls that it has tried."""
+    """Gives the calls that it has tried."""
     counting, tried = lancefeed.Feed(counting_uri), set()
     for seed in seeds:
         m = random_chain(uri, counting, seed)
@@ -590,10 +591,8 @@ def _plain(value):
     if isinstance(value, dict):
         return {key: _plain(each) for key, each in value.items()}
     if hasattr(value, "dense_shape"):
-        import tensorflow as tf
-
         value = tf.RaggedTensor.from_sparse(value)
-    return value.to_list() if hasattr(value, "to_list") else np.asarray(value).tolist()
+    return plain(value)
 
 
 READING = {"state", "resume", "consumed", "origins", "stats", "explain", "to_arrow", "epoch"}

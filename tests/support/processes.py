@@ -8,7 +8,6 @@ import socket
 import subprocess
 import sys
 import tempfile
-import textwrap
 import time
 import urllib.request
 from contextlib import suppress
@@ -21,7 +20,9 @@ from lancefeed_server.serving import metrics
 from support.forks import PRELOADS, Child
 
 REPOSITORY = Path(__file__).parents[2]
+PROGRAMS = REPOSITORY / "tests/programs"
 TOOLS = REPOSITORY / ".venv-tools/bin"  # `make test` installs them
+_WITHOUT_PANDAS = str(REPOSITORY / "tests/support/without_pandas")
 
 
 def free_port():
@@ -42,25 +43,23 @@ def wait_until(condition, seconds=60):
     return result
 
 
-def python_command(code, *arguments):
-    return [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+def start_program(name, *arguments, framework=None, **options):
+    """Runs a file of tests/programs in a fork that has imported that framework already."""
+    return Child(PROGRAMS / f"{name}.py", *arguments, preload=PRELOADS[framework], **options)
 
 
-def python(code, *arguments, framework=None, **options):
-    """A child in which that framework is imported already."""
-    return Child(*python_command(code, *arguments)[1:], preload=PRELOADS[framework], **options)
-
-
-def run_with(framework, code, *arguments):
-    child = python(code, *arguments, framework=framework, stdout=PIPE, stderr=PIPE)
+def run_program(name, *arguments, **options):
+    """Gives what it has printed."""
+    child = start_program(name, *arguments, stdout=PIPE, stderr=PIPE, **options)
     printed, errors = child.communicate()
-    assert child.returncode == 0, errors[-3000:]
+    assert child.returncode == 0, f"exit code {child.returncode}: {errors[-9000:]}"
     return printed
 
 
-def run_python(code, *arguments):
-    """In an interpreter that has imported nothing."""
-    done = subprocess.run(python_command(code, *arguments), capture_output=True, text=True)
+def run_fresh(name, *arguments):
+    """As `run_program`, but in an interpreter that has imported nothing."""
+    command = [sys.executable, PROGRAMS / f"{name}.py", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout
 
@@ -70,20 +69,20 @@ def peak_mib(pid):
 
 
 class WorkerProcess:
-    is_scaled = False
-
-    def __init__(self, root, *flags, port=0, env=None, by_grpc=True):
+    def __init__(self, root, *flags, port=0, env=None, constants=None):
         self.root = root
         self._log = tempfile.NamedTemporaryFile("w+")  # noqa: SIM115 (it lives as long as we do)
-        if "--data-port" not in flags and by_grpc:  # the rows would go round the tests' proxies
-            flags = [*flags, "--no-data-port"]
         flags = ["--port", port, "--metrics-port", 0, *flags]
+        env = os.environ | (env or {})
+        env["PYTHONPATH"] = os.pathsep.join(
+            [_WITHOUT_PANDAS, *filter(None, [env.get("PYTHONPATH")])]
+        )
         self.process = Child(
             *("-m", "lancefeed", "serve", root, *flags),
-            before="from support.scale import *; scale_down()" if self.is_scaled else "",
+            constants=constants,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env={**os.environ, **(env or {})},
+            env=env,
             cwd=REPOSITORY / "tests",  # where it finds support.functions
         )
         self.banner = self.process.stdout.readline().strip()

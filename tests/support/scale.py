@@ -2,6 +2,8 @@
 
 import importlib
 
+from support.forks import set_constants
+
 _SIZES = {
     "lancefeed_core.planning.pieces": [
         *("_CHUNK_BYTES", "_PAGE_CHUNK_BYTES", "_MIN_PIECE_BYTES", "_MAX_PIECE_BYTES"),
@@ -14,17 +16,16 @@ _SIZES = {
 _SECONDS = {
     "lancefeed._reader.endpoints": {"_SILENT_SECONDS": 0.5, "_FROZEN_SECONDS": 2.0},
     "lancefeed_server.delivery.worker": {"_STALL_IF_WANTED_SECONDS": 0.5, "_STALL_SECONDS": 2.0},
-    "lancefeed_server.serving.data_port": {"IDLE_SECONDS": 6.0},
+    "lancefeed._reader.data_port": {"_GIVE_UP_AFTER_SECONDS": 4.0},
     "lancefeed_server.serving.process": {"_NOTICE_SECONDS": 0.3},
 }
 
 
-def scale_down(assign=setattr):
-    for name, constants in _SIZES.items():
-        module = importlib.import_module(name)
-        for constant in constants:
-            assign(module, constant, getattr(module, constant) // 16)
-    for name, values in _SECONDS.items():
-        for constant, value in values.items():
-            assert hasattr(importlib.import_module(name), constant)
-            assign(importlib.import_module(name), constant, value)
+SCALED = _SECONDS | {
+    module: {name: getattr(importlib.import_module(module), name) // 16 for name in names}
+    for module, names in _SIZES.items()
+}
+
+
+def scale_down(assign):
+    set_constants(SCALED, assign)

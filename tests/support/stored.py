@@ -1,5 +1,7 @@
 """The chains whose states and checkpoints are in tests/stored. Their meaning must never change."""
 
+import json
+
 import pyarrow.compute as pc
 
 import lancefeed
@@ -138,3 +140,12 @@ def chosen_chains(root=STORED, version=3):
 def checkpointed_split(root, transport):
     rows = lancefeed.from_lance(f"{root}/format1/rows", version=2, transport=transport)
     return rows.select("id").random_split([0.8, 0.2])[0].shuffle(seed=4).batch(3)
+
+
+def one_run_of_each_format():
+    """Batches of ids, each with its stored state."""
+    rows = lancefeed.Feed(STORED / "format1/rows", columns="id", filter="id % 7 > 0")
+    batches, windows = rows.shuffle(seed=11).batch(2), windowed_chains()["windows"]
+    yield batches.repeat(), json.loads((STORED / "format1/state.json").read_text())
+    for feed, name in [(batches, "2/epoch"), (windows, "3/windows"), (windows, "4/windows")]:
+        yield feed, json.loads((STORED / f"format{name}.json").read_text())["state"]

@@ -1,10 +1,13 @@
 """Tables for tests, and reading them through a worker with no TensorFlow."""
 
+import struct
+
 import numpy as np
 import pyarrow as pa
 
 from lancefeed_core.order.order import Order
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
+from lancefeed_wire.v1 import tensorflow_rpc_pb2 as rpc
 
 
 def numbered(rows, start=0):
@@ -61,3 +64,10 @@ def read_rows(worker, name, *clauses, stages=()):
 
 def read_ids(worker, name, *clauses, stages=()):
     return [row["id"] for row in read_rows(worker, name, *clauses, stages=stages)]
+
+
+def fetch_call(request, *position):
+    arguments = [request.SerializeToString(), struct.pack("<5q", *position)]
+    return rpc.CallRequest(
+        method="lancefeed.v1.fetch", arguments=[{"string_val": [a]} for a in arguments]
+    )

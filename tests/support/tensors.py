@@ -1,7 +1,8 @@
 """Datasets as plain Python values."""
 
 import numpy as np
-import tensorflow as tf
+
+from support.lazy import tf
 
 
 def plain(element):

@@ -3,16 +3,16 @@
 import warnings
 from itertools import islice
 
-import keras
 import lance
 import pyarrow as pa
 import pytest
-import tensorflow as tf
 
 from lancefeed._feed import feed_of
 from support import arrays
 from support.arrays import flat
+from support.lazy import keras, keras_models, tf
 from support.tensors import ids
+from support.tiers import both_transports, cases, mainly_stream
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def epochs_of(dataset, numbers):
     return flat(arrays.ids(feed_of(dataset._chain).epoch(number)) for number in numbers)
 
 
-@pytest.mark.both_transports
+@mainly_stream
 def test_a_stated_epoch_is_the_counted_one(batches):
     counted = [ids(batches) for _ in range(4)]
     third = batches.epoch(2)
@@ -32,7 +32,7 @@ def test_a_stated_epoch_is_the_counted_one(batches):
     assert ids(third.repeat(2)) == flat(counted[2:])
 
 
-@pytest.mark.both_transports
+@mainly_stream
 def test_an_iterator_has_a_state_while_python_reads_it(batches, tmp_path):
     ids(batches)
     iterator = iter(batches)
@@ -57,7 +57,7 @@ def in_a_graph(dataset):
     return [batch["id"].numpy().tolist() for (batch,) in tf.data.Dataset.zip((dataset,))]
 
 
-@pytest.mark.both_transports
+@mainly_stream
 def test_a_peek_moves_nothing(batches):
     own, endless = batches.split(2, 0), batches.map(same).repeat()
     mapped = own.map(same).prefetch(9)
@@ -76,6 +76,7 @@ def test_a_peek_moves_nothing(batches):
         iter(own)
 
 
+@mainly_stream
 def test_later_passes_over_a_resumed_dataset_are_whole(batches, transport):
     state, expected = batches.state(3), epochs_of(batches, range(3))[3:]
     mapped = batches.resume(state).map(same)
@@ -94,7 +95,7 @@ def test_tf_datas_repeat_goes_on_from_a_stated_epoch(batches):
         batches.epoch(1).unbatch().repeat()
 
 
-@pytest.mark.both_transports
+@both_transports
 def test_a_checkpoint_near_an_epochs_end_keeps_the_count(feed, tmp_path):
     rows = feed(pa.table({"id": range(40)}))
     before, after = (rows.shuffle(seed=1).batch(8).map(same) for _ in range(2))
@@ -107,6 +108,7 @@ def test_a_checkpoint_near_an_epochs_end_keeps_the_count(feed, tmp_path):
     assert [ids(restored), ids(after)] == [ids(iterator), ids(before)]
 
 
+@pytest.mark.slow
 def test_a_distributed_iterator_has_a_state_and_counts_its_passes(batches):
     def joined(steps):
         return [tf.concat(step["id"].values, 0).numpy().tolist() for step in steps]
@@ -121,29 +123,13 @@ def test_a_distributed_iterator_has_a_state_and_counts_its_passes(batches):
     assert joined(resumed) + joined(resumed) == epochs_of(batches, [1, 2])[2:]
 
 
-class Recorder(keras.Model):
-    def __init__(self):
-        super().__init__()
-        self.seen = []
-        self.add_weight(shape=())
-        self.built = True
-        self.compile(run_eagerly=True)
-
-    def call(self, batch):
-        return batch
-
-    def train_step(self, batch):
-        self.seen.append(batch["id"].numpy().tolist())
-        return {"loss": 0.0}  # Keras 3.12 fails on a step with no logs
-
-
 def fitted(dataset, *callbacks, **options):
-    model = Recorder()
+    model = keras_models.Recorder()
     model.fit(dataset, callbacks=list(callbacks), shuffle=False, verbose=0, **options)
     return model.seen
 
 
-@pytest.mark.both_transports
+@mainly_stream
 def test_keras_epoch_k_reads_epoch_k(batches):
     mapped, callback = batches.map(lambda batch: batch), batches.keras_callback()
     with warnings.catch_warnings():
@@ -154,7 +140,7 @@ def test_keras_epoch_k_reads_epoch_k(batches):
     assert fitted(own, callback, epochs=3, initial_epoch=2) == epochs_of(own, [2])
 
 
-@pytest.mark.both_transports
+@mainly_stream
 def test_with_steps_per_epoch_fit_goes_on_from_its_step(batches):
     endless, expected = batches.repeat(), epochs_of(batches, range(4))
     options = {"epochs": 6, "initial_epoch": 2, "steps_per_epoch": 3}
@@ -170,13 +156,7 @@ def test_epochs_that_keras_cuts_short_are_followed(batches):
     assert whole == epochs_of(batches, range(3))[:13] and late == whole[8:]
 
 
-class Crash(keras.callbacks.Callback):
-    def on_epoch_begin(self, epoch, logs=None):
-        if epoch == 2:
-            raise InterruptedError
-
-
-@pytest.mark.parametrize("has_callback", [True, False])
+@cases("has_callback", False, slow=[True])
 def test_a_restart_from_a_backup_keeps_the_tables_version(
     write, root, open_dataset, tmp_path, has_callback
 ):
@@ -189,7 +169,7 @@ def test_a_restart_from_a_backup_keeps_the_tables_version(
     name = write(pa.table({"id": range(40)}))
     first = open_dataset(name).shuffle(seed=1).batch(8)
     with pytest.raises(InterruptedError):
-        run(Crash())
+        run(keras_models.Crash())
     lance.write_dataset(pa.table({"id": range(40, 60)}), root / name, mode="append").delete(
         "id < 30"
     )
@@ -197,6 +177,7 @@ def test_a_restart_from_a_backup_keeps_the_tables_version(
     assert sorted(flat(run())) == sorted([*range(30, 60)] * 4)
 
 
+@both_transports
 def test_fit_needs_no_callback_to_start_late(batches, transport):
     expected = epochs_of(batches, range(6))
     assert fitted(batches.map(same), epochs=4, initial_epoch=2) == expected[10:20]
@@ -213,7 +194,7 @@ def test_two_ways_of_setting_the_position_are_refused(batches):
         batches.resume(batches.state(2)).keras_callback()
 
 
-@pytest.mark.both_transports
+@mainly_stream
 def test_a_restart_from_a_backup_can_follow_the_table(write, root, open_dataset, tmp_path):
     def run(epochs, follow=True):
         batches = open_dataset(name).shuffle(seed=1).batch(4).repeat()

@@ -1,59 +1,20 @@
-"""What only the graph transport does. Most other tests run over both transports."""
+"""What only the graph transport does."""
 
 import json
+import os
 import subprocess
 import sys
+import threading
 
 import pyarrow as pa
 import pytest
-import tensorflow as tf
 
 import lancefeed
 from support.arrays import flat
-from support.processes import free_port, python, run_with, wait_until
+from support.lazy import tf
+from support.processes import free_port, run_program, start_program, wait_until
 from support.tables import numbered
 from support.tensors import ids
-
-DATA_SERVICE_WORKER = """
-    import sys, tensorflow as tf
-    service = tf.data.experimental.service
-    server = service.WorkerServer(service.WorkerConfig(sys.argv[1], "127.0.0.1:%port%"))
-    print("ready", flush=True)
-    server.join()
-"""
-REMOTE_TASK = """
-    import json, sys, tensorflow as tf
-    server = tf.distribute.Server(json.loads(sys.argv[1]), sys.argv[2], int(sys.argv[3]))
-    print("ready", flush=True)
-    server.join()
-"""
-COORDINATOR = """
-    import json, sys, lancefeed, tensorflow as tf
-    cluster = tf.train.ClusterSpec(json.loads(sys.argv[2]))
-    resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(cluster, rpc_layer="grpc")
-    strategy = tf.distribute.experimental.ParameterServerStrategy(resolver)
-    dataset = lancefeed.from_lance(sys.argv[1], columns=["id"]).shuffle(seed=1).batch(8)
-
-    # A pipeline that is built eagerly on a remote host, as TPUStrategy builds them on a pod.
-    remote = tf.distribute.OneDeviceStrategy("/job:worker/replica:0/task:1/device:CPU:0")
-    print(json.dumps([step["id"].numpy().tolist() for step in dataset.take(3).distribute(remote)]))
-
-    coordinator = tf.distribute.coordinator.ClusterCoordinator(strategy)
-    distributed = dataset.repeat().distribute(strategy)
-    iterator = iter(coordinator.create_per_worker_dataset(distributed))
-
-    @tf.function
-    def drain(iterator):
-        rows = tf.concat([next(iterator)["id"] for _ in range(3)], 0)
-        return tf.distribute.coordinator.experimental_get_current_worker_index(), rows
-
-    found = {}
-    while len(found) < 2:
-        scheduled = [coordinator.schedule(drain, [iterator]) for _ in range(2)]
-        for worker, rows in coordinator.fetch(scheduled):
-            found.setdefault(int(worker), rows.tolist())
-    print(json.dumps([found[0], found[1]]))
-"""
 
 
 @pytest.fixture
@@ -62,7 +23,9 @@ def start_bare():
     started = []
 
     def start(*commands):
-        started.extend(python(*c, framework="tensorflow", stdout=subprocess.PIPE) for c in commands)
+        started.extend(
+            start_program(*c, framework="tensorflow", stdout=subprocess.PIPE) for c in commands
+        )
         assert [each.stdout.readline() for each in started] == ["ready\n"] * len(started)
 
     yield start
@@ -78,6 +41,7 @@ def test_the_serialized_dataset_holds_no_python(write, worker):
         assert (b"PyFunc" in dataset._as_serialized_graph().numpy()) == (transport == "stream")
 
 
+@pytest.mark.slow
 def test_tf_data_service_workers_decode_each_row_once(write, worker, start_bare):
     jpegs = [
         tf.io.encode_jpeg(tf.fill([8, 8, 3], tf.uint8.as_numpy_dtype(i))).numpy()
@@ -88,7 +52,7 @@ def test_tf_data_service_workers_decode_each_row_once(write, worker, start_bare)
     service = tf.data.experimental.service
     dispatcher = service.DispatchServer()
     address = dispatcher.target.partition("://")[2]
-    start_bare(*[(DATA_SERVICE_WORKER, address)] * 2)
+    start_bare(*[("tf_data/data_service_worker", address)] * 2)
     dataset = lancefeed.from_lance(f"{worker.url}/{name}", transport="graph").shuffle()
     dataset = dataset.map(lambda row: (row["id"], tf.io.decode_jpeg(row["jpeg"])[0, 0, 0]))
     dataset = dataset.apply(service.distribute(service.ShardingPolicy.DYNAMIC, dispatcher.target))
@@ -103,13 +67,23 @@ def test_one_coordinator_feeds_remote_tasks_their_splits(write, worker, start_ba
         job: [f"127.0.0.1:{free_port()}" for _ in range(n)] for job, n in [("worker", 2), ("ps", 1)]
     }
     spec = json.dumps(cluster)
-    start_bare(*[(REMOTE_TASK, spec, job, i) for job in cluster for i in range(len(cluster[job]))])
-    eager, found = map(json.loads, run_with("tensorflow", COORDINATOR, uri, spec).splitlines())
+    start_bare(
+        *[
+            ("tf_data/remote_task", spec, job, i)
+            for job in cluster
+            for i in range(len(cluster[job]))
+        ]
+    )
+    eager, found = map(
+        json.loads,
+        run_program("tf_data/coordinator", uri, spec, framework="tensorflow").splitlines(),
+    )
     steps = ids(lancefeed.from_lance(uri).shuffle(seed=1).batch(8).take(3))
     assert eager == steps
     assert found == [flat(step[:4] for step in steps), flat(step[4:] for step in steps)]
 
 
+@pytest.mark.slow
 def test_the_worker_reads_each_window_once(scaled, start_worker):
     worker = start_worker()
     dataset = (
@@ -121,6 +95,7 @@ def test_the_worker_reads_each_window_once(scaled, start_worker):
     assert 200_000 * 56 <= worker.metric("storage_bytes_total") < 1.8 * 200_000 * 64
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffled", [False, True])
 def test_a_fleet_frees_what_it_has_delivered(scaled, start_worker, shuffled):
     fleet = [start_worker(), start_worker()]
@@ -160,3 +135,44 @@ def test_a_tensorflow_without_the_ops_gets_a_clear_message(write, worker, monkey
     monkeypatch.setitem(sys.modules, "tensorflow.distribute.experimental.rpc.kernels", None)
     with pytest.raises(ValueError, match="needs the RPC ops"):
         lancefeed.from_lance(f"{worker.url}/{write(numbered(3))}", transport="graph")
+
+
+@pytest.mark.slow
+def test_the_graph_transport_checks_the_token_on_each_fetch(start_worker, write):
+    worker = start_worker(env={"LANCEFEED_TOKEN": "s3cret"})
+    uri = f"{worker.url}/{write(numbered(3))}"
+    dataset = lancefeed.from_lance(uri, transport="graph", token="s3cret")
+    assert dataset.element_spec and "s3cret" not in repr([dataset, dataset.explain()])
+    worker.kill()
+    start_worker(port=worker.port, env={"LANCEFEED_TOKEN": "another"})
+    with pytest.raises(tf.errors.UnauthenticatedError, match="token is wrong"):
+        ids(dataset)
+
+
+@pytest.mark.slow
+def test_the_graph_transport_reconnects_soon_after_a_long_outage(start_worker, write):
+    """Its channels would try at about 26 s and 43 s, each give or take a fifth of the wait."""
+    worker = start_worker()
+    dataset = lancefeed.from_lance(
+        f"{worker.url}/{write(numbered(3))}", transport="graph", timeout=37
+    )
+    assert ids(dataset) == [0, 1, 2]
+    worker.kill()
+    restart = threading.Timer(29, start_worker, kwargs={"port": worker.port})
+    restart.start()
+    try:
+        assert ids(dataset) == [0, 1, 2]
+    finally:
+        restart.join()
+
+
+def test_the_graph_transport_goes_round_a_proxy_in_the_environment(write, worker):
+    proxy = f"http://127.0.0.1:{free_port()}"
+    env = os.environ | {"https_proxy": proxy, "http_proxy": proxy, "no_proxy": "other"}
+    uri = f"{worker.url}/{write(numbered(3))}"
+    assert run_program("tf_data/count_rows", uri, framework="tensorflow", env=env) == "3\n"
+
+
+def test_its_stats_have_no_figures(write, worker):
+    stats = lancefeed.from_lance(f"{worker.url}/{write(numbered(3))}", transport="graph").stats()
+    assert (stats["route"], stats["rows"]) == ("graph", None)

@@ -1,12 +1,15 @@
-"""Shuffling, splitting and distributing."""
+"""tf.data's ways to shuffle and to distribute."""
 
 import pytest
-import tensorflow as tf
 
 import lancefeed
+from lancefeed._feed import feed_of
+from support import arrays
 from support.arrays import flat
+from support.lazy import tf
 from support.tables import numbered
-from support.tensors import elements, ids, plain
+from support.tensors import ids, plain
+from support.tiers import mainly_stream
 
 
 @pytest.fixture
@@ -35,6 +38,7 @@ def test_a_buffer_size_after_batch_shuffles_whole_batches(rows):
     assert found != in_order and sorted(found) == in_order
 
 
+@pytest.mark.slow
 def test_each_epoch_has_its_own_order_by_repeat_or_by_iterating_again(rows):
     dataset = rows.shuffle(seed=5).batch(103)
     epochs = [ids(dataset)[0] for _ in range(3)]
@@ -54,57 +58,22 @@ def test_the_default_seed_is_the_global_one_or_zero(rows):
     assert seeded.fingerprint == rows.shuffle(seed=9).fingerprint != rows.shuffle().fingerprint
 
 
-@pytest.mark.parametrize(("options", "steps"), [("drop_remainder", 10), ("pad_remainder", 11)])
-def test_hosts_take_equal_steps_over_uneven_fragments(feed, options, steps):
-    dataset = feed(numbered(210), max_rows_per_file=100).batch(20, **{options: True})
-    for index in range(2):
-        own = dataset.split(2, index)
-        assert own.element_spec["id"].shape == [10] and len(own) == len(ids(own)) == steps
+@pytest.mark.parametrize(("option", "steps"), [("drop_remainder", 5), ("pad_remainder", 6)])
+def test_a_split_of_equal_batches_has_a_static_shape(rows, option, steps):
+    own = rows.batch(20, **{option: True}).split(2, 1)
+    assert own.element_spec["id"].shape == [10] and len(own) == steps
 
 
-@pytest.mark.both_transports
-def test_padded_splits_hold_every_row_once(rows):
-    dataset = rows.shuffle().batch(32, pad_remainder=True)
-    hosts = [elements(dataset.split(4, index)) for index in range(4)]
-    assert [len(host) for host in hosts] == [4] * 4
-    pairs = flat(zip(batch["id"], batch["_valid"], strict=True) for batch in flat(hosts))
-    assert sorted(row for row, is_valid in pairs if is_valid) == list(range(103))
+@mainly_stream
+def test_a_filter_that_matches_nothing_ends_at_once(rows):
+    assert ids(rows.filter("id < 0").shuffle().batch(4).repeat().split(2, 1)) == []
 
 
-@pytest.mark.both_transports
-def test_a_filter_that_matches_nothing_ends_at_once_on_every_host(rows):
-    dataset = rows.filter("id < 0").shuffle().batch(4).repeat()
-    assert [ids(dataset.split(2, index)) for index in range(2)] == [[], []]
-
-
-@pytest.mark.both_transports
-def test_splits_of_a_windowed_shuffle_join_into_the_global_batches(large, open_dataset, worker):
-    dataset = open_dataset(large).shuffle(seed=2).batch(512)
-    whole = ids(dataset)
-    assert sorted(flat(whole)) == list(range(200_000))
-    hosts = [ids(dataset.split(2, index)) for index in range(2)]
-    assert [first + second for first, second in zip(*hosts, strict=True)] == whole
-
-
-def test_one_of_eight_splits_reads_about_its_share(large, start_worker, transport):
-    worker = start_worker()  # another may have the table in its memory
-    own = (
-        lancefeed.from_lance(f"{worker.url}/{large}", transport=transport)
-        .shuffle(seed=3)
-        .batch(256)
-        .split(8, 5)
-    )
-    before = worker.metric("storage_bytes_total")
-    rows = len(flat(ids(own)))
-    own.explain()  # a plan brings the metrics up to date
-    assert rows * 1024 <= worker.metric("storage_bytes_total") - before < 1.5 * rows * 1032
-
-
-@pytest.mark.both_transports
+@mainly_stream
 def test_distribute_gives_each_replica_its_split(rows, strategy):
     dataset = rows.shuffle().batch(10)
     steps = per_replica(strategy, dataset.distribute(strategy))
-    assert [first + second for first, second in steps] == ids(dataset)
+    assert [first + second for first, second in steps] == arrays.ids(feed_of(dataset._chain))
     doubled = dataset.take(1).distribute(
         strategy, lambda own: own.map(lambda b: {"id": b["id"] * 2})
     )

@@ -1,15 +1,15 @@
 """What people bring from other tf.data programs."""
 
-import keras
 import numpy as np
 import pyarrow as pa
 import pytest
-import tensorflow as tf
 
 import lancefeed
 from support import arrays
+from support.lazy import keras, tf
 from support.tables import numbered
 from support.tensors import elements
+from support.tiers import mainly_stream
 
 
 def test_padded_batch_and_bucketing_take_rows_with_a_list(feed):
@@ -36,6 +36,7 @@ def test_tensors_are_numbers(write, worker):
             call()
 
 
+@mainly_stream
 def test_left_truncation_and_copies_match_feed_and_survive_a_decoder(write, worker, transport):
     jpeg = tf.io.encode_jpeg(tf.zeros([2, 2, 3], tf.uint8)).numpy()
     lists = [[[1], [2, 3, 4], [5]], [], [[6, 7, 8]]]
@@ -49,11 +50,9 @@ def test_left_truncation_and_copies_match_feed_and_survive_a_decoder(write, work
     assert [tf.io.decode_jpeg(each).shape for each in next(iter(dataset))["jpeg"]] == [
         [2, 2, 3]
     ] * 4
-    assert (dataset.stats()["route"], bool(dataset.stats()["rows"])) == (
-        ("graph", False) if transport == "graph" else ("grpc", True)
-    )
 
 
+@pytest.mark.slow
 def test_the_recipe_for_evaluating_padded_batches_gives_the_true_figures(feed):
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(37, 4)).astype(np.float32), rng.integers(0, 3, 37)

@@ -2,13 +2,14 @@
 
 import lance
 import pytest
-import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lancefeed
+from support.lazy import tf
 from support.tables import numbered
 from support.tensors import elements, ids
+from support.tiers import mainly_stream, sized
 
 calls = st.one_of(
     st.tuples(st.just("batch"), st.integers(1, 9), st.booleans()),
@@ -51,7 +52,7 @@ def tables(write, root):
     return [uneven, uneven, uneven, write(numbered(8)), write(numbered(0)), emptied]
 
 
-@settings(max_examples=35)
+@settings(max_examples=sized(6, long=50))
 @given(data=st.data(), chain=st.lists(calls, max_size=5))
 def test_random_chains_match_from_tensor_slices(data, chain, tables, root, open_dataset):
     name = data.draw(st.sampled_from(tables))
@@ -75,7 +76,7 @@ def test_pushed_calls_keep_the_class_and_others_fall_to_tf_data(feed):
     assert ids(dataset.take(dataset.cardinality() // 5)) == [0, 1]
 
 
-@pytest.mark.both_transports
+@mainly_stream
 def test_it_works_wherever_a_dataset_does(feed):
     dataset = feed(numbered(6)).select(["id"]).batch(2)
 

@@ -3,12 +3,12 @@
 import json
 
 import pytest
-import tensorflow as tf
 
 import lancefeed
 from lancefeed._chain.earlier import as_format_3
 from lancefeed._feed import feed_of
 from support import arrays
+from support.lazy import tf
 from support.processes import REPOSITORY, WorkerProcess
 from support.stored import checkpointed_mix, checkpointed_split
 from support.tensors import ids

@@ -1,39 +1,27 @@
+"""Tokens and TLS."""
+
 import pytest
-import tensorflow as tf
 import trustme
 
 import lancefeed
+from support.arrays import ids
 from support.tables import numbered
-from support.tensors import ids
 
 TOKEN = "s3cret-t0ken"
 
 
-def test_the_token_is_required_and_never_shown(
-    start_worker, write, transport, tmp_path, monkeypatch
-):
+def test_the_token_is_required_and_never_shown(start_worker, write, tmp_path, monkeypatch):
     (tmp_path / "token").write_text(f"\ufeff{TOKEN}\r\n")
     worker = start_worker("--token-file", tmp_path / "token")
     uri = f"{worker.url}/{write(numbered(3))}"
     for token, fault in [(None, "missing"), ("guess", "wrong")]:
         with pytest.raises(PermissionError, match=f"token is {fault}"):
-            lancefeed.from_lance(uri, transport=transport, token=token)
+            lancefeed.Feed(uri, token=token)
     monkeypatch.setenv("LANCEFEED_TOKEN", TOKEN + "\n")
-    dataset = lancefeed.from_lance(uri, transport=transport)
+    dataset = lancefeed.Feed(uri)
     assert ids(dataset) == [0, 1, 2]
     shown = [dataset, dataset._chain, dataset.explain(), dataset.state(0), worker.log]
     assert TOKEN not in repr(shown)
-
-
-def test_the_graph_transport_checks_the_token_on_each_fetch(start_worker, write):
-    worker = start_worker(env={"LANCEFEED_TOKEN": TOKEN})
-    uri = f"{worker.url}/{write(numbered(3))}"
-    dataset = lancefeed.from_lance(uri, transport="graph", token=TOKEN)
-    assert dataset.element_spec
-    worker.kill()
-    start_worker(port=worker.port, env={"LANCEFEED_TOKEN": "another"})
-    with pytest.raises(tf.errors.UnauthenticatedError, match="token is wrong"):
-        ids(dataset)
 
 
 def test_tls_with_client_certificates(start_worker, write, tmp_path):
@@ -49,7 +37,7 @@ def test_tls_with_client_certificates(start_worker, write, tmp_path):
     assert worker.url.startswith("grpc+tls://")
     place = f"localhost:{worker.port}/{write(numbered(3))}"
     identity = {"tls_cert": client, "tls_key": client}
-    assert ids(lancefeed.from_lance(f"grpc+tls://{place}", tls_ca=ca, **identity)) == [0, 1, 2]
+    assert ids(lancefeed.Feed(f"grpc+tls://{place}", tls_ca=ca, **identity)) == [0, 1, 2]
     for uri, options in [
         (f"grpc+tls://{place}", {"tls_ca": ca}),
         (f"grpc+tls://{place}", {"tls_ca": stranger, **identity}),
@@ -57,6 +45,6 @@ def test_tls_with_client_certificates(start_worker, write, tmp_path):
         (f"grpc://{place}", {}),
     ]:
         with pytest.raises(ConnectionError):
-            lancefeed.from_lance(uri, timeout=0.2, **options)
+            lancefeed.Feed(uri, timeout=0.2, **options)
     with pytest.raises(ValueError, match=r"grpc\+tls://"):
-        lancefeed.from_lance(f"grpc://{place}", tls_ca=ca)
+        lancefeed.Feed(f"grpc://{place}", tls_ca=ca)

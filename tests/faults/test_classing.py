@@ -38,7 +38,7 @@ def test_an_unknown_storage_error_is_worth_retrying():
 
 
 def test_a_worker_that_is_out_of_files_is_passed_over(start_worker, write):
-    workers = [start_worker(), start_worker()]
+    workers = [start_worker("--no-data-port") for _ in range(2)]
     name = write(numbered(100), max_rows_per_file=10)
     feed = lancefeed.Feed(uri_of(workers, name), columns=["id"]).batch(10)
     for _ in range(8):  # so that every connection is made
@@ -80,7 +80,7 @@ def test_a_proxys_size_limit_is_reported_at_once(worker, write, tmp_path, caplog
 
 @pytest.mark.parametrize("number", [signal.SIGSTOP, signal.SIGKILL], ids=["frozen", "killed"])
 def test_a_worker_behind_a_proxy_is_failed_over(start_worker, worker, scaled, tmp_path, number):
-    hidden = start_worker()
+    hidden = start_worker("--no-data-port")  # or the rows would go round the proxy
     with nginx(hidden.address, tmp_path) as address:
         feed = lancefeed.Feed(f"grpc://{address},{worker.address}/{scaled}").batch(2000)
         iterator = iter(feed)

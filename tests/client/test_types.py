@@ -1,31 +1,23 @@
+"""What each type of column becomes."""
+
 import pickle
 
 import lance
 import numpy as np
 import pyarrow as pa
 import pytest
-import tensorflow as tf
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import lancefeed
-from support.arrays import flat
+from support.arrays import elements, flat, plain
 from support.column_cases import ARROW_VARIABLE, CASES, RAY_VARIABLE, table_of, variable
-from support.processes import run_with
+from support.nested_columns import nested_types, values_of
+from support.processes import run_program
 from support.tables import extension_field
-from support.tensors import elements, plain
+from support.tiers import sized
 
 FORMATS = ["0.1", "2.0", "2.1", "2.2", "next"]
-
-
-def described(spec):
-    is_ragged = isinstance(spec, tf.RaggedTensorSpec)
-    dims = spec.shape[1:].as_list()
-    assert is_ragged == (None in dims)
-    if is_ragged:
-        assert spec.row_splits_dtype == tf.int64
-        assert spec.ragged_rank == len(dims) - dims[::-1].index(None)
-    return f"{spec.dtype.name} {dims}"
 
 
 def joined(batches):
@@ -43,22 +35,9 @@ def reordered(expected, rows):
     return [expected[row % 3] for row in rows]
 
 
-@pytest.fixture(scope="module")
-def every_type(write):
-    table = table_of(CASES, repeats=3).append_column("id", pa.array(range(9)))
-    return write(table, max_rows_per_file=4, data_storage_version="2.2")
-
-
-def test_every_type_has_its_spec(every_type, open_dataset):
-    specs = open_dataset(every_type).batch(2).element_spec
-    found = {name: tf.nest.map_structure(described, specs[name]) for name in CASES}
-    assert found == {name: case.tensor for name, case in CASES.items()}
-
-
 @pytest.mark.parametrize("is_shuffled", [False, True])
-@pytest.mark.both_transports
-def test_every_type_has_its_values(every_type, open_dataset, is_shuffled):
-    dataset = open_dataset(every_type)
+def test_every_type_has_its_values(every_type, open_feed, is_shuffled):
+    dataset = open_feed(every_type)
     if is_shuffled:
         dataset = dataset.filter("id NOT IN (1, 6)").shuffle()
     found = joined(elements(dataset.batch(2)))
@@ -67,7 +46,7 @@ def test_every_type_has_its_values(every_type, open_dataset, is_shuffled):
 
 
 def test_every_type_can_be_padded_and_split_to_nothing(every_type, root):
-    dataset = lancefeed.from_lance(root / every_type)
+    dataset = lancefeed.Feed(root / every_type)
     short = elements(dataset.batch(8, pad_remainder=True).split(2, 0))[1]
     empty = elements(dataset.batch(8).split(2, 0))[1]
     assert short["_valid"] == [True, False, False, False]
@@ -97,7 +76,7 @@ def test_each_file_format_gives_what_it_can_store(file_format, write, root):
     assert len(names) > 20
     table = table_of(names, repeats=3).append_column("id", pa.array(range(9)))
     path = root / write(table, data_storage_version=file_format, max_rows_per_file=6)
-    found = joined(elements(lancefeed.from_lance(path).filter("id != 4").shuffle().batch(3)))
+    found = joined(elements(lancefeed.Feed(path).filter("id != 4").shuffle().batch(3)))
     rows = found.pop("id")
     np.testing.assert_equal(found, {name: reordered(CASES[name].expected, rows) for name in names})
 
@@ -117,13 +96,13 @@ def test_blobs_give_their_bytes_however_they_are_read(feed, file_format):
         assert batch["blob"] == [blobs[row] for row in batch["id"]]
 
 
-def test_fragments_may_have_different_dictionaries(write, root, open_dataset):
+def test_fragments_may_have_different_dictionaries(write, root, open_feed):
     def words(*values):
         return pa.table({"word": pa.array(values).dictionary_encode()})
 
     name = write(words("a", "b", "a"))
     lance.write_dataset(words("c", "b", "d"), root / name, mode="append")
-    found = elements(open_dataset(name).batch(2))
+    found = elements(open_feed(name).batch(2))
     assert [batch["word"] for batch in found] == [[b"a", b"b"], [b"a", b"c"], [b"b", b"d"]]
 
 
@@ -141,12 +120,11 @@ def test_fragments_may_have_different_dictionaries(write, root, open_dataset):
         ("ray.data.arrow_tensor", pa.list_(pa.int64()), b"[2, 3]", [1, 2], "has 2 values"),
     ],
 )
-@pytest.mark.both_transports
 def test_a_row_of_the_wrong_shape_names_its_column(
     feed, extension, storage, metadata, row, message
 ):
     schema = pa.schema([extension_field("boxes", storage, extension, metadata)])
-    with pytest.raises(tf.errors.InvalidArgumentError, match=f"column 'boxes'.*{message}"):
+    with pytest.raises(ValueError, match=f"column 'boxes'.*{message}"):
         elements(feed(pa.table([[row]], schema=schema)).batch(1))
 
 
@@ -172,60 +150,9 @@ def test_a_type_with_no_tensor_form_matters_only_if_selected(feed, tmp_path):
 
 
 def test_extensions_that_the_process_has_registered_read_the_same(every_type, root):
-    code = """
-        import sys, lancefeed, pyarrow as pa
-
-        class RayTensor(pa.ExtensionType):
-            def __init__(self):
-                super().__init__(pa.list_(pa.int64()), "ray.data.arrow_tensor")
-            def __arrow_ext_serialize__(self):
-                return b"[2, 3]"
-            @classmethod
-            def __arrow_ext_deserialize__(cls, storage, metadata):
-                return cls()
-
-        pa.register_extension_type(RayTensor())
-        dataset = lancefeed.from_lance(sys.argv[1], columns=["ray_tensor"], batch_size=2)
-        assert isinstance(dataset.schema.types[0], RayTensor)
-        print(next(iter(dataset))["ray_tensor"].numpy().tolist())
-    """
-    assert run_with("tensorflow", code, root / every_type).strip() == str(
+    assert run_program("client/registered_extension", root / every_type).strip() == str(
         CASES["ray_tensor"].expected[:2]
     )
-
-
-LEAVES = {
-    pa.int64(): st.integers(-(2**63), 2**63 - 1),
-    pa.uint8(): st.integers(0, 255),
-    pa.bool_(): st.booleans(),
-    pa.float32(): st.floats(width=32, allow_nan=False, allow_subnormal=False),
-    pa.string(): st.text(max_size=3),
-    pa.large_binary(): st.binary(max_size=3),
-}
-nested_types = st.recursive(
-    st.sampled_from(list(LEAVES)),
-    lambda inner: st.one_of(
-        inner.map(pa.list_),
-        inner.map(pa.large_list),
-        st.builds(pa.list_, inner, st.integers(1, 3)),
-        st.builds(pa.map_, st.just(pa.string()), inner),
-        st.dictionaries(st.sampled_from("abc"), inner, min_size=1).map(pa.struct),
-    ),
-    max_leaves=4,
-)
-
-
-def values_of(kind):
-    if pa.types.is_struct(kind):
-        present = st.fixed_dictionaries({field.name: values_of(field.type) for field in kind})
-    elif pa.types.is_map(kind):
-        present = st.lists(st.tuples(st.text(max_size=2), values_of(kind.item_type)), max_size=2)
-    elif pa.types.is_nested(kind):
-        size = getattr(kind, "list_size", None)
-        present = st.lists(values_of(kind.value_type), min_size=size or 0, max_size=size or 3)
-    else:
-        present = LEAVES[kind]
-    return st.one_of(present, present, st.none())
 
 
 def expected_list(kind, values):
@@ -250,9 +177,9 @@ def gathered(shape, rows):
     return rows
 
 
-@settings(max_examples=25)
+@settings(max_examples=sized(25, long=100))
 @given(data=st.data())
-def test_random_nested_types_match_to_pylist(data, write, root, open_dataset):
+def test_random_nested_types_match_to_pylist(data, write, root, open_feed):
     kind = data.draw(nested_types)
     values = data.draw(st.lists(values_of(kind), min_size=1, max_size=7))
     table = pa.table({"id": range(len(values)), "c": pa.array(values, kind)})
@@ -261,6 +188,6 @@ def test_random_nested_types_match_to_pylist(data, write, root, open_dataset):
         stored = lance.dataset(root / name).to_table()["c"].to_pylist()
     except BaseException:  # Lance cannot store every type
         assume(False)
-    dataset = open_dataset(name).fill_null(1).shuffle().batch(3)
+    dataset = open_feed(name).fill_null(1).shuffle().batch(3)
     for batch in map(plain, dataset):
         assert batch["c"] == expected_list(kind, [stored[row] for row in batch["id"]])

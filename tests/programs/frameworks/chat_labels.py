@@ -1,0 +1,48 @@
+"""Imports chats under several templates, and checks which text is labelled."""
+
+import os
+import sys
+
+import lance
+import pyarrow.json
+import pyarrow.parquet
+from click.testing import CliRunner
+
+from lancefeed._cli import main
+from support import chats
+
+os.chdir(sys.argv[1])
+
+
+def answers(template, file="a.jsonl", *columns):
+    tokenizer, dest = chats.save_tokenizer("tokenizer", template), f"t{len(os.listdir())}"
+    flags = [flag for each in columns or ["messages"] for flag in ("--chat", each)]
+    done = CliRunner().invoke(main, ["import", file, dest, *flags, "--tokenizer", "tokenizer"])
+    if done.exit_code:
+        return done.output
+    table = lance.dataset(dest).to_table()
+    labels = [
+        row for name in table.column_names if "labels" in name for row in table[name].to_pylist()
+    ]
+    return [tokenizer.decode([each for each in row if each >= 0]) for row in labels]
+
+
+call = '{"name": "f", "arguments": {"z": 1, "a": null}}<end>\n'
+expected = ["Héllo<end>\nSo long<end>\n", "Yes<end>\n", call + "Done<end>\n", call]
+assert answers(chats.template()) == expected
+marked = (
+    "{% if m.role == 'assistant' %}{% generation %}{{ m.content }}{% endgeneration %}"
+    "{% else %}{{ m.content }}{% endif %}"
+)
+assert answers(chats.template(marked), "plain.jsonl") == ["HélloSo long"]
+thinking = "{% if loop.last and m.role == 'assistant' %}(hm){% endif %}{{ m.content }}"
+assert answers(chats.template(thinking), "plain.jsonl") == ["Héllo<end>\n(hm)So long<end>\n"]
+for template in (chats.template(prompt=""), "{{ messages | length }}" + chats.template()):
+    assert "cannot be told" in answers(template, "plain.jsonl")
+assert "line 1: a conversation needs a turn" in answers(chats.template(), "pairs.jsonl", "prompt")
+assert answers(chats.template(), "pairs.jsonl", "chosen", "rejected") == [
+    "good<end>\n",
+    "bad<end>\n",
+]
+pyarrow.parquet.write_table(pyarrow.json.read_json("typed.jsonl"), "a.parquet")
+assert answers(chats.template(), "a.parquet") == [expected[0], expected[2]]

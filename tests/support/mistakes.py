@@ -1,0 +1,28 @@
+"""Calls that must raise at once, on a Feed and on a LanceDataset, of `numbered` rows."""
+
+MISTAKES = [
+    (lambda d: d.select(["tokns"]), "no column 'tokns': did you mean 'tokens'"),
+    (lambda d: d.select([]), "at least one column"),
+    (lambda d: d.select(["id", "id"]), "selected twice"),
+    (lambda d: d.select({"y": "idd + 1"}), "did you mean 'id'"),
+    (lambda d: d.filter("txt = 'a'"), "no column 'txt': did you mean 'text'"),
+    (lambda d: d.filter("id <"), "filter 'id <'"),
+    (lambda d: d.filter(None), "a string of Lance SQL"),
+    (lambda d: d.take(3).filter("id > 0"), r"put filter\(\) before"),
+    (lambda d: d.batch(0), "a batch has 1 to"),
+    (lambda d: d.batch(2.5), "must be a 64-bit integer"),
+    (lambda d: d.batch(10**8), "a batch has 1 to"),
+    (lambda d: d.batch(2, True, pad_remainder=True), "not both"),
+    (lambda d: d.shard(2, 2), "0 <= index < num_shards"),
+    (lambda d: d.split(2, 0), r"call batch\(global_batch_size\) first"),
+    (lambda d: d.batch(5).split(2, 0), "multiple of 2"),
+    (lambda d: d.batch(4).split(2, 2), "0 <= index < count"),
+    (lambda d: d.batch(4).split(2, 0).split(2, 0), "already split"),
+    (lambda d: d.batch(2).take(1).shuffle(), r"put shuffle\(\) before"),
+    (lambda d: d.as_supervised("tokens", "label"), "no column 'label'"),
+    (lambda d: d.as_supervised("tokens", "id").select(["id"]), r"put select\(\) before"),
+    (lambda d: d.pad({"id": 3}), "'id' is not ragged"),
+    (lambda d: d.pad({"tokens": [3, 4]}), "one size for each"),
+    (lambda d: d.pad({"tokens": 3}, value=0.5), "does not fit"),
+    (lambda d: d.pad({"tokens": 3}).to_sparse("tokens"), "no longer ragged"),
+]
