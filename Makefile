@@ -22,7 +22,7 @@ quick: $(VENV)/.dev
 test: checked
 	$(BIN)/pytest $(PYTEST_FLAGS) -m "not slow" --durations=10
 
-test-all: checked
+test-all: checked $(VENV)/deepspeed
 	LONG_RUNS=1 $(BIN)/pytest $(PYTEST_FLAGS) --timeout=900 --durations=10
 	$(MAKE) soak ARGS="--minutes 1"
 
@@ -67,6 +67,11 @@ $(VENV)/.frameworks: $(VENV)/.dev
 	# transformers wants an older tokenizers, so the latest is tested from a folder of its own.
 	$(BIN)/uv pip install -q -p $(VENV) --no-deps --target $(VENV)/latest tokenizers
 	touch $@
+
+# Its own dependencies would replace PyTorch, and the other tests must not find it installed.
+$(VENV)/deepspeed: | $(VENV)/.frameworks
+	$(BIN)/uv pip install -q -p $(VENV) --no-deps --target $@ \
+		deepspeed einops hjson msgpack ninja py-cpuinfo
 
 # Or several of pytest's processes would compile the same modules at the same time.
 $(VENV)/.compiled: $(VENV)/.frameworks

@@ -187,3 +187,13 @@ def test_the_deployments_set_only_variables_that_the_worker_reads():
     used = {name for file in files for name in re.findall(r"LANCEFEED_\w+", file.read_text())}
     known = {parameter.envvar for parameter in serve.params}
     assert used - known == {"LANCEFEED_TOKEN", "LANCEFEED_DATA"}  # the second is Compose's own
+
+
+def test_architecture_lists_every_private_name_that_the_integrations_look_up():
+    folder, page = (
+        REPOSITORY / "client/lancefeed/_integrations",
+        REPOSITORY / "docs/architecture.md",
+    )
+    source = "".join(file.read_text() for file in folder.rglob("*.py"))
+    names = set(re.findall(r'[":](_[A-Za-z]\w+)"', source)) - {"_start"}
+    assert len(names) > 10 and [n for n in sorted(names) if f"{n}`" not in page.read_text()] == []

@@ -23,7 +23,7 @@ ROOMS = {
     "lancefeed_server.": (
         "request storage sql cache functions decoders rows delivery serving importing"
     ),
-    "lancefeed.": "_reader _chain _state _passes _calls _adapters _feed _cli",
+    "lancefeed.": "_reader _chain _position _adapters _integrations _calls _dataset _feed _cli",
 }
 # The first rule that fits a module names what it must not import.
 BANS = {
@@ -39,6 +39,11 @@ BANS = {
     "lancefeed._adapters.tensorflow": {"torch", "jax", "lance", "lancefeed_server"},
     "lancefeed._adapters.torch": {*FRAMEWORKS - {"torch"}, "lance", "lancefeed_server"},
     "lancefeed._adapters.jax": {*FRAMEWORKS - {"jax"}, "lance", "lancefeed_server"},
+    "lancefeed._integrations.torch": {*FRAMEWORKS - {"torch"}, "lance", "lancefeed_server"},
+    "lancefeed._integrations.transformers": {*FRAMEWORKS - {"torch"}, "lance", "lancefeed_server"},
+    "lancefeed._integrations.keras.callback": {*FRAMEWORKS - {"keras"}, "lance"},
+    "lancefeed._integrations.jax": {*FRAMEWORKS - {"jax"}, "lance", "lancefeed_server"},
+    "lancefeed._dataset": {"torch", "jax", "lance", "lancefeed_server"},
     "lancefeed._reader": {*FRAMEWORKS, "lance"},
     "lancefeed": {*FRAMEWORKS, "lance", "grpc"},
 }

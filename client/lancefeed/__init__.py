@@ -11,8 +11,8 @@ from lancefeed_server.functions.registry import transform
 from lancefeed_wire.protocol import __version__ as __version__
 
 if TYPE_CHECKING:
-    from lancefeed._adapters.tensorflow.dataset import LanceDataset
-    from lancefeed._adapters.torch.trainer import Trainer as Trainer
+    from lancefeed._dataset import LanceDataset
+    from lancefeed._integrations.transformers.trainer import Trainer as Trainer
 
 # Not Trainer, or `import *` would need transformers.
 __all__ = ["Feed", "LanceDataset", "Ragged", "from_lance", "mix", "transform"]
@@ -21,12 +21,12 @@ __all__ = ["Feed", "LanceDataset", "Ragged", "from_lance", "mix", "transform"]
 def __getattr__(name: str) -> Any:
     if name == "LanceDataset":
         _check_installed("tensorflow")
-        from lancefeed._adapters.tensorflow.dataset import LanceDataset
+        from lancefeed._dataset import LanceDataset
 
         return LanceDataset
     if name == "Trainer":
         _check_installed("transformers")
-        from lancefeed._adapters.torch.trainer import Trainer
+        from lancefeed._integrations.transformers.trainer import Trainer
 
         return Trainer
     raise AttributeError(f"module 'lancefeed' has no attribute {name!r}")

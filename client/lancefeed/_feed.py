@@ -1,7 +1,6 @@
 """`Feed`: a Lance dataset as batches, with no framework in it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -14,14 +13,15 @@ from lancefeed._arguments import flag
 from lancefeed._calls.calls import Calls
 from lancefeed._chain.chain import Chain
 from lancefeed._chain.explain import explain
-from lancefeed._passes import Passes
+from lancefeed._position.cursor import Cursor
+from lancefeed._position.run import Run
 from lancefeed._reader.connection import DEFAULT_TIMEOUT_SECONDS, FilePath, connect
 
 if TYPE_CHECKING:
     from lancefeed._adapters.jax import JaxFeed
-    from lancefeed._adapters.tensorflow.dataset import LanceDataset
-    from lancefeed._adapters.torch.dataset import TorchFeed
-    from lancefeed._adapters.torch.loader import FeedLoader
+    from lancefeed._dataset import LanceDataset
+    from lancefeed._integrations.torch.dataset import TorchFeed
+    from lancefeed._integrations.torch.loader import FeedLoader
 
 
 class Feed(Calls):
@@ -49,6 +49,8 @@ class Feed(Calls):
             or else this host's name and this process's id.
     """
 
+    _arrays: NumpyFeed
+
     def __init__(
         self,
         uri: FilePath,
@@ -69,17 +71,17 @@ class Feed(Calls):
         connection = connect(
             uri, token, timeout, compression, tls_ca, tls_cert, tls_key, storage_options, job
         )
-        feed = feed_of(Chain.open(connection, version))
+        feed = feed_of(Run(Cursor(Chain.open(connection, version))))
         if filter is not None:
             feed = feed.filter(filter)
         if columns is not None:
             feed = feed.select(columns)
         if batch_size is not None:
             feed = feed.batch(batch_size)
-        self._passes = feed._passes
+        self._arrays = feed._arrays
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return feed_of, (self._chain,)
+        return feed_of, (self._run,)
 
     def __iter__(self) -> FeedIterator:
         return iter(self._arrays)
@@ -92,21 +94,21 @@ class Feed(Calls):
 
     def explain(self) -> str:
         """What was pushed down, and Lance's plan for it."""
-        return explain(self._chain)
+        return explain(self._chain, self._run.stated_epoch)
 
     def to_tf(self, transport: str = "stream") -> "LanceDataset":
         """As a `tf.data.Dataset`. The "graph" transport runs where there is no Python."""
         check_installed("tensorflow")
-        from lancefeed._adapters.tensorflow.dataset import LanceDataset
+        from lancefeed._dataset import LanceDataset
 
-        return LanceDataset(self._passes.derived(self._chain, transport), transport)
+        return LanceDataset(self._run.derived(self._run.origin, kind=transport), transport)
 
     def to_torch(self) -> "TorchFeed":
         """As a PyTorch `IterableDataset`, for `DataLoader(..., batch_size=None)`."""
         check_installed("torch")
-        from lancefeed._adapters.torch.dataset import dataset_of
+        from lancefeed._integrations.torch.dataset import dataset_of
 
-        return dataset_of(self._chain, self._passes.stats)
+        return dataset_of(self._run)
 
     def to_dataloader(
         self,
@@ -128,32 +130,33 @@ class Feed(Calls):
             follow: Likewise.
         """
         check_installed("torch")
-        from lancefeed._adapters.torch.cursor import Leeway
-        from lancefeed._adapters.torch.loader import FeedLoader
+        from lancefeed._adapters.torch.tracker import Leeway
+        from lancefeed._integrations.torch.loader import FeedLoader
 
         leeway = Leeway(flag("allow_changes", allow_changes), flag("follow", follow))
-        return FeedLoader.of(self._chain, self._passes.stats, collate_fn, pin_memory, leeway)
+        return FeedLoader.of(self._run, collate_fn, pin_memory, leeway)
 
     def to_jax(self, sharding: Any = None) -> "JaxFeed":
         """As JAX arrays, prefetched to the default device or laid out by `sharding`."""
         check_installed("jax")
         from lancefeed._adapters.jax import JaxFeed
+        from lancefeed._integrations.jax import for_sharding
 
-        return JaxFeed(self._arrays, sharding)
+        return JaxFeed(for_sharding(self._run, sharding), sharding)
 
     def to_arrow(self) -> pa.RecordBatchReader:
         """One pass, with a record batch for each batch."""
-        return record_batches(self._passes)
+        return record_batches(self._run)
 
-    @cached_property
-    def _arrays(self) -> NumpyFeed:
-        return NumpyFeed(self._passes)
+    @property
+    def _run(self) -> Run:
+        return self._arrays.run
 
-    def _with(self, passes: Passes) -> "Feed":
-        feed = Feed.__new__(Feed)
-        feed._passes = passes
-        return feed
+    def _with(self, run: Run) -> "Feed":
+        return feed_of(run)
 
 
-def feed_of(chain: Chain) -> Feed:
-    return Feed.__new__(Feed)._with(Passes(chain))
+def feed_of(run: Run) -> Feed:
+    feed = Feed.__new__(Feed)
+    feed._arrays = NumpyFeed(run)
+    return feed

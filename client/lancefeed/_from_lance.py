@@ -8,7 +8,7 @@ from lancefeed._reader.connection import FilePath
 from lancefeed._reader.uri import parse
 
 if TYPE_CHECKING:
-    from lancefeed._adapters.tensorflow.dataset import LanceDataset
+    from lancefeed._dataset import LanceDataset
 
 
 def from_lance(
@@ -19,7 +19,7 @@ def from_lance(
     It is `Feed(uri, **options).to_tf(transport)`, and `Feed` describes the options.
     """
     check_installed("tensorflow")
-    from lancefeed._adapters.tensorflow.dataset import check_transport
+    from lancefeed._dataset import check_transport
 
     check_transport(transport, parse(uri))  # before any wait for a worker
     dataset = Feed(uri, **options).to_tf(transport)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 # Raise it whenever one side could misread the other, as by ignoring a new field.
-NUMBER = 2
+NUMBER = 3
 OURS = pb.Clause(protocol={"number": NUMBER, "release": __version__})
 
 # The first protocol had no number. It is known by its words, and by its trainers naming a job.

@@ -113,6 +113,26 @@ def test_a_take_and_a_skip_of_shuffled_batches_keep_to_one_epoch(feed):
             ids(later)
 
 
+@pytest.mark.parametrize("kind", ["drawn", "mixed"])
+def test_a_take_and_a_skip_of_rows_that_come_again_are_refused(feed, kind):
+    table = feed(rows(0, 300))
+    whole = table.resample("2.0").shuffle()
+    whole = lancefeed.mix([table.shuffle()], [1]) if kind == "mixed" else whole
+    assert len(ids(whole.take(200))) == 200
+    with pytest.raises(ValueError, match="would share rows.*random_split"):
+        iter(whole.skip(200))
+    assert ids(whole.epoch(0).skip(200).take(5)) == ids(whole.epoch(0).take(205))[200:]
+
+
+def test_only_a_skip_that_is_read_counts_however_it_is_written(feed):
+    shuffled = feed(rows(0, 100)).shuffle()
+    first, unused = shuffled.batch(4).take(2), shuffled.batch(4).skip(2)
+    assert ids(first) != ids(first)
+    for other in (unused, shuffled.batch(4).skip(2)):
+        with pytest.raises(ValueError, match="would share rows"):
+            iter(other)
+
+
 def test_a_context_stops_at_rows_that_are_held_out(feed):
     table = feed(rows(0, 400)).filter("id % 10 != 5")
     train, everything = table.random_split([0.8, 0.2])[0], ids(table)

@@ -10,11 +10,9 @@ import pyarrow.compute as pc
 import pytest
 
 import lancefeed
-from lancefeed._chain.earlier import as_format_3
-from lancefeed._feed import feed_of
 from support import functions  # noqa: F401 (for embedded workers)
 from support.arrays import elements, ids
-from support.stored import STORED, format_2_chains
+from support.stored import STORED, format_2_chains, format_3_fingerprint
 from support.tiers import sized
 
 ROWS = [{"id": i, "a": i * 7 % 11, "b": i * 5 % 13, "c": i % 4} for i in range(64)]
@@ -104,7 +102,7 @@ def test_a_format_2_state_resumes_and_its_fingerprint_stays(name):
     for state in (saved["state"], chain.resume(saved["state"]).state(0)):
         rest = elements(chain.resume(state))
         assert [{key: batch[key] for key in saved["rest"][0]} for batch in rest] == saved["rest"]
-    is_same = feed_of(as_format_3(chain._chain)).fingerprint == saved["fingerprint"]
+    is_same = format_3_fingerprint(chain) == saved["fingerprint"]
     assert is_same == (name not in ("made_bucket", "mixed_grown"))
 
 

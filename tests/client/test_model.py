@@ -5,9 +5,10 @@ from collections import Counter
 import pytest
 
 import lancefeed
-from support import model
+from support import loops, model
 from support.growing import Growing
 from support.processes import WorkerProcess
+from support.tables import numbered
 from support.tiers import sized
 
 SEEDS = range(sized(100, long=200))
@@ -45,3 +46,9 @@ def test_random_chains_on_a_cold_and_a_warm_cache(write, root, caching):
 @pytest.mark.parametrize("seed", range(sized(10, long=40)))
 def test_random_chains_on_a_table_that_changes(tmp_path, seed):
     model.check_following(Growing(tmp_path / "rows", 40), seed)
+
+
+def test_random_training_loops_equal_the_unbroken_run_or_raise(write, root):
+    path = root / write(numbered(loops.ROWS))
+    refused = [loops.check_program(path, seed) for seed in range(sized(80, long=600))]
+    assert 0 < sum(refused) < len(refused) / 6

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import lancefeed
+from lancefeed._integrations import private
 from support.arrays import flat, ids
 from support.interrupts import read_with_interrupts
 from support.processes import REPOSITORY
@@ -155,3 +156,65 @@ def test_a_peek_at_an_endless_feed_moves_nothing(shuffled):
     for endless in (lancefeed.mix([shuffled] * 2, [1, 1]).batch(4), shuffled.batch(4).repeat()):
         next(held := iter(endless))
         assert ids(islice(endless, 3)) == ids(endless.epoch(0).take(3)) and held
+
+
+def test_the_last_state_of_a_stated_epoch_goes_on_with_the_next(shuffled, epochs):
+    batches = shuffled.batch(100)
+    states = [batches.state(step) for step, _ in enumerate(batches.epoch(3), 1)]
+    for state in (states[-1], batches.state(10)):
+        resumed = batches.resume(state)
+        assert [ids(resumed), ids(resumed)] == [[], epochs[4]]
+    assert ids(batches.resume(batches.state(0))) == epochs[4]
+
+
+def test_a_preview_does_not_move_the_epoch_of_a_state(shuffled):
+    batches = shuffled.batch(100)
+    for epoch in range(5):
+        for step, _ in enumerate(batches, 1):
+            if epoch == 4:
+                list(batches.take(2))
+                assert (batches.state(step)["epoch"], batches.state(step)["step"]) == (4, step)
+    with pytest.raises(ValueError, match=r"read in epochs.*epoch\(epoch\)\.state"):
+        batches.state(0)  # A loop over the `take` would be in a later one.
+
+
+def test_a_state_is_not_guessed_for_what_a_resumed_feed_has_read(shuffled):
+    batches = shuffled.batch(100)
+    going = iter(batches.resume(batches.epoch(2).state(3)))
+    next(going), next(going)
+    assert batches.state(5) == going.state()
+    with pytest.raises(ValueError, match="reads what resume"):
+        batches.state(2)
+
+
+def test_peeks_do_not_lose_the_rest_of_a_resumed_epoch(shuffled):
+    resumed = shuffled.batch(100).resume(shuffled.batch(100).state(3))
+    for _ in range(3):
+        next(iter(resumed))
+    with pytest.raises(ValueError, match="third peek"):
+        iter(resumed)
+
+
+def test_other_columns_of_one_shuffle_pair_up(shuffled):
+    first, second = (shuffled.select({"id": sql}).batch(100) for sql in ("id", "id + 1000"))
+    for _ in range(2):
+        assert all((a["id"] + 1000 == b["id"]).all() for a, b in zip(first, second, strict=True))
+
+
+def test_a_source_that_has_been_resumed_is_not_mixed(shuffled):
+    with pytest.raises(ValueError, match="call resume.. on the mix"):
+        lancefeed.mix([shuffled.resume(shuffled.state(5))], [1])
+
+
+def test_a_closed_iterator_keeps_its_state_and_gives_no_more(shuffled, epochs):
+    batches = shuffled.batch(100)
+    with iter(batches) as iterator:
+        assert ids(islice(iterator, 2)) == epochs[0][:2]
+    with pytest.raises(ValueError, match="has been closed"):
+        next(iterator)
+    assert ids(batches.resume(iterator.state())) == epochs[0][2:] and ids(batches) == epochs[1]
+
+
+def test_a_private_name_that_is_gone_raises_with_the_tested_version():
+    with pytest.raises(RuntimeError, match=r"needs _gone, .* tested with transformers 5\."):
+        private.attribute("transformers", object(), "_gone")

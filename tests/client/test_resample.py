@@ -119,3 +119,9 @@ def test_mistakes(feed, call, message):
 def test_a_value_that_no_row_has_is_pointed_out(feed):
     with pytest.warns(UserWarning, match='no row has "z"'):
         assert len(feed.resample({"z": 0}, by="word")) == ROWS
+
+
+def test_the_draws_follow_the_shuffles_seed(feed):
+    drawn = feed.select("id").filter("id < 200").resample("0.3")
+    draws = [sorted(ids(drawn.shuffle(seed=seed))) for seed in (0, 1, 2, 2)]
+    assert sorted(ids(drawn)) == draws[0] != draws[1] != draws[2] == draws[3]

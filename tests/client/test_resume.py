@@ -22,7 +22,7 @@ def name(write):
 
 def test_a_state_from_every_step_gives_all_that_follows(name, open_feed):
     dataset = chain(open_feed(name))
-    expected = elements(dataset.epoch(0))
+    expected = elements(chain(open_feed(name)))
     for step in range(len(expected) + 1):
         state = json.loads(json.dumps(dataset.state(step)))
         assert elements(dataset.resume(state)) == expected[step:]

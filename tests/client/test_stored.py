@@ -5,9 +5,9 @@ import json
 import pytest
 
 from support.arrays import elements
-from support.stored import STORED, format_4_chains, windowed_chains
+from support.stored import STORED, drawn_chains, format_4_chains, windowed_chains
 
-CHAINS = {3: windowed_chains, 4: format_4_chains}
+CHAINS = {3: windowed_chains, 4: format_4_chains, 5: drawn_chains}
 
 
 @pytest.mark.parametrize(

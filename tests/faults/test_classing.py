@@ -7,9 +7,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+import pyarrow as pa
 import pytest
 
 import lancefeed
+from lancefeed_server.functions.errors import is_outage
 from lancefeed_server.storage.lance_errors import reading
 from support.arrays import flat, ids
 from support.nginx import nginx
@@ -35,6 +37,29 @@ def test_passing_faults_through_opendal_are_retried(store, failure, caplog):
 def test_an_unknown_storage_error_is_worth_retrying():
     with pytest.raises(ConnectionError), reading("dataset"):
         raise OSError("LanceError(IO): something new")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["user was not found", "Too many open files", "Permission denied", "corrupt, LanceError(IO)"],
+)
+def test_a_cells_text_does_not_choose_the_exception(feed, text):
+    rows = feed(pa.table({"s": [text]}))
+    for sql in (
+        "CAST(s AS INT)",
+        "to_timestamp(s)",
+        "to_timestamp(s, '%Y')",
+        "regexp_like(s, s || '(')",
+    ):
+        with pytest.raises(ValueError, match="Cannot cast|Error parsing|Regular expression"):
+            list(rows.select({"x": sql}))
+        with pytest.raises(ValueError, match="Cannot cast|Error parsing|Regular expression"):
+            rows.filter(f"{sql} IS NULL")
+
+
+def test_a_files_name_does_not_make_a_bad_row_an_outage():
+    assert not is_outage(OSError("cannot identify image file 'AWS Error.png'"))
+    assert is_outage(OSError("When reading key 'a' in bucket 'b': AWS Error NETWORK_CONNECTION"))
 
 
 def test_a_worker_that_is_out_of_files_is_passed_over(start_worker, write):

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 import lancefeed
+from support import loops
 from support.arrays import ids
 from support.column_cases import CASES, table_of
 from support.processes import free_port, run_program
@@ -56,10 +57,6 @@ def test_a_loaded_state_holds_for_its_own_pass_alone(write, worker):
     )
 
 
-def test_each_pass_is_the_next_epoch_and_a_look_is_none(write, worker):
-    assert (
-        run_program(
-            "frameworks/torch_passes", f"{worker.url}/{write(numbered(70))}", framework="torch"
-        )
-        == "done\n"
-    )
+def test_each_pass_is_the_next_epoch_and_a_peek_is_none(write, worker):
+    uris = [f"{worker.url}/{write(numbered(rows))}" for rows in (70, loops.ROWS)]
+    assert run_program("frameworks/torch_passes", *uris, framework="torch") == "done\n"

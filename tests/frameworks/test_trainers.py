@@ -1,8 +1,11 @@
 """Under each trainer, a run that is resumed gets the batches of one that was never stopped."""
 
+import json
+import os
 import re
 import shutil
 import subprocess
+import sys
 
 import lance
 import pyarrow as pa
@@ -11,7 +14,7 @@ import pytest
 import lancefeed
 from support.arrays import flat, ids
 from support.forks import PRELOADS, Child
-from support.processes import REPOSITORY, run_program, wait_until
+from support.processes import REPOSITORY, free_port, run_fresh, run_program, wait_until
 from support.ranks import last_lines
 from support.tables import numbered
 from support.tiers import sized
@@ -89,3 +92,18 @@ def test_loaders_and_trainers_follow_a_table_and_take_a_budget(tmp_path):
     ((*runs, widths),) = last_lines(1, "frameworks/trainer_follows", tmp_path)
     assert [[sorted(run[:61]), sorted(run[61:])] for run in runs] == [[list(range(61))] * 2] * 2
     assert widths == list(range(10))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("trainer", ["transformers", "accelerate", "lightning"])
+def test_deepspeed_trains_on_what_any_engine_would(trainer, uri, tmp_path, monkeypatch):
+    def run(name):
+        printed = run_fresh("frameworks/deepspeed_runs", name, uri, tmp_path, free_port())
+        return json.loads(printed.splitlines()[-1])
+
+    tools = [f"{sys.prefix}/deepspeed/bin", os.environ["PATH"]]
+    monkeypatch.setenv("PATH", os.pathsep.join(tools))
+    if trainer == "transformers":
+        assert run(trainer) == pytest.approx(run("plain"), rel=1e-3)
+    else:
+        assert run(trainer) == ids(lancefeed.Feed(uri).shuffle(seed=1).batch(8))

@@ -11,6 +11,7 @@ import pytest
 
 import lancefeed
 from lancefeed._reader.connection import connect
+from lancefeed._reader.fleet import Fleet
 from lancefeed._reader.read_ahead import Reader
 from lancefeed_server.request.callers import Caller
 from lancefeed_server.serving import metrics
@@ -146,11 +147,18 @@ def test_a_token_is_replaced_under_a_running_job(start_worker, write, tmp_path, 
     feed = lancefeed.Feed(uri := f"{worker.url}/{write(numbered(3))}")
     wait_until(lambda: list(feed) and feed.stats()["route"] == "data port")
     accept("old", "new")
-    wait_until(lambda: worker.log.count("again") == 1)
     assert len(list(feed)) == len(list(lancefeed.Feed(uri, token="new"))) == 3
-    own_file.write_text("new\n")
-    accept("new")
-    wait_until(lambda: worker.log.count("again") == 2)
+    call = Fleet.call
+
+    def call_with_token_that_goes(fleet, attempt, *rest):
+        """The last two steps come between reading the token and the worker's check of it."""
+        monkeypatch.setattr(Fleet, "call", call)
+        own_file.write_text("new\n")
+        accept("new")
+        wait_until(lambda: worker.log.count("again") == 2)
+        return lancefeed.Feed(uri, token="old")
+
+    monkeypatch.setattr(Fleet, "call", call_with_token_that_goes)
     assert len(list(feed)) == 3 and feed.stats()["route"] == "data port"
     with pytest.raises(PermissionError, match="token is wrong"):
         lancefeed.Feed(uri, token="old")

@@ -5,6 +5,7 @@ import os
 import lance
 
 import lancefeed
+from lancefeed._integrations.hosts import chains
 from support.arrays import flat, ids
 from support.processes import wait_until
 from support.tables import numbered
@@ -37,8 +38,9 @@ def agreement(feed, barrier):
 
     def refusal():
         try:
-            feed.filter(f"id > {RANK}").split(2, RANK)
+            ids(feed.filter(f"id > {RANK}").split(2, RANK))
         except ValueError as error:
             return str(error)
 
+    chains._WAIT_SECONDS = 0.1  # The ranks take turns, so nothing comes later.
     return {"rows": flat(ids(in_turn(lambda: feed.split(2, RANK)))), "refusal": in_turn(refusal)}

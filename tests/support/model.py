@@ -71,6 +71,7 @@ class Model:
     has_form: bool = False
     unsplit: list = None  # the stored rows that no filter has left out
     seed: int = None  # of the last shuffle
+    draws_seed: int = 0  # of the first shuffle after a resample
     calls: list = field(default_factory=list)
 
     def call(self, name, *arguments, **options):
@@ -287,12 +288,15 @@ def _resample(m):
     drawn, by_id, m.is_plain = m.feed.select("id"), {row["id"]: row for row in m.rows}, False
 
     @cache
-    def of_epoch(epoch):
-        found = ids(drawn.epoch(epoch))
+    def draws(epoch, seed):
+        shuffled = ids(drawn.shuffle(seed=seed).epoch(epoch))
+        places = _permutation(m.counting, len(shuffled), seed, epoch)
+        found = [key for _, key in sorted(zip(places, shuffled, strict=True))]
+        assert seed or found == ids(drawn.epoch(epoch))
         assert all(abs(found.count(key) - row[name] % 3 * 0.75) < 1 for key, row in by_id.items())
         return [by_id[key] for key in found]
 
-    m.of_epoch = of_epoch
+    m.of_epoch = lambda epoch: draws(epoch, m.draws_seed)
 
 
 @among(STAGES, 3)
@@ -300,6 +304,8 @@ def _shuffle(m):
     if not m.batch_rows and not any(call[0] == "repeat" for call in m.calls):
         before, seed = m.of_epoch, m.rng.randrange(2)
         m.call("shuffle", seed=seed)
+        if m.has("resample") and m.seed is None:
+            m.draws_seed = seed
         m.seed = seed
         m.of_epoch = lambda epoch: [
             rows[at]

@@ -5,10 +5,15 @@ import json
 import pyarrow.compute as pc
 
 import lancefeed
+from lancefeed._position.stored import with_meaning
 from support import functions  # noqa: F401 (it registers them)
 from support.processes import REPOSITORY
 
 STORED = REPOSITORY / "tests/stored"
+
+
+def format_3_fingerprint(dataset):
+    return dataset._run.origin.map(lambda chain: with_meaning(chain, 3)).fingerprint
 
 
 def format_2_chains(root=STORED):
@@ -118,7 +123,20 @@ def format_4_chains(root=STORED):
             "seeded": rows.select("id").transform("seeded").shuffle(seed=2).batch(4),
         }
         | chosen_chains(root)
+        | drawn_chains(root)
     )
+
+
+def drawn_chains(root=STORED):
+    """Since format 5, their draws follow the shuffle's seed."""
+    drawn = lancefeed.Feed(f"{root}/format4/changed", columns="id").resample("score / 3.0")
+    mixed = lancefeed.mix([drawn.shuffle(seed=5), drawn], [2, 1]).batch(4).take(9)
+    return {"drawn": drawn.shuffle(seed=7).batch(4), "drawn_mixed": mixed}
+
+
+def checkpointed_draws(root, transport="stream"):
+    rows = lancefeed.from_lance(f"{root}/format4/changed", columns="id", transport=transport)
+    return rows.resample("score / 3.0").shuffle(seed=7).batch(4)
 
 
 def chosen_chains(root=STORED, version=3):

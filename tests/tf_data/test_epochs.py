@@ -8,9 +8,10 @@ import pyarrow as pa
 import pytest
 
 from lancefeed._feed import feed_of
-from support import arrays
+from support import arrays, loops
 from support.arrays import flat
 from support.lazy import keras, keras_models, tf
+from support.processes import wait_until
 from support.tensors import ids
 from support.tiers import both_transports, cases, mainly_stream
 
@@ -21,7 +22,7 @@ def batches(feed):
 
 
 def epochs_of(dataset, numbers):
-    return flat(arrays.ids(feed_of(dataset._chain).epoch(number)) for number in numbers)
+    return flat(arrays.ids(feed_of(dataset._run).epoch(number)) for number in numbers)
 
 
 @mainly_stream
@@ -87,6 +88,26 @@ def test_later_passes_over_a_resumed_dataset_are_whole(batches, transport):
     zipped = tf.data.Dataset.zip((batches.resume(state),))
     with pytest.raises(tf.errors.InvalidArgumentError, match="start midway again"):
         list(zipped.repeat(2))
+
+
+@pytest.mark.slow
+def test_random_training_loops_equal_the_unbroken_run_or_raise(write, root):
+    path = root / write(pa.table({"id": range(loops.ROWS)}))
+    for seed in range(12):
+        loops.check_program(path, seed, convert=lambda feed: feed.to_tf())
+
+
+def test_a_closed_iterator_frees_its_reader_and_keeps_its_state(batches):
+    from lancefeed._adapters.tensorflow.stream import _passes as open_readers
+
+    before = set(open_readers)
+    with iter(batches.repeat()) as iterator:
+        next(iterator), next(iterator)
+        assert set(open_readers) - before
+    wait_until(lambda: not set(open_readers) - before)
+    with pytest.raises(ValueError, match="has been closed"):
+        next(iterator)
+    assert iterator.state()["step"] == 2
 
 
 def test_tf_datas_repeat_goes_on_from_a_stated_epoch(batches):

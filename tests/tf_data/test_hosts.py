@@ -4,6 +4,7 @@ import pytest
 
 import lancefeed
 from lancefeed._feed import feed_of
+from lancefeed._position.run import Run
 from support import arrays
 from support.arrays import flat
 from support.lazy import tf
@@ -73,7 +74,9 @@ def test_a_filter_that_matches_nothing_ends_at_once(rows):
 def test_distribute_gives_each_replica_its_split(rows, strategy):
     dataset = rows.shuffle().batch(10)
     steps = per_replica(strategy, dataset.distribute(strategy))
-    assert [first + second for first, second in steps] == arrays.ids(feed_of(dataset._chain))
+    assert [first + second for first, second in steps] == arrays.ids(
+        feed_of(Run(dataset._run.origin))
+    )
     doubled = dataset.take(1).distribute(
         strategy, lambda own: own.map(lambda b: {"id": b["id"] * 2})
     )

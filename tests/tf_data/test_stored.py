@@ -5,12 +5,16 @@ import json
 import pytest
 
 import lancefeed
-from lancefeed._chain.earlier import as_format_3
 from lancefeed._feed import feed_of
 from support import arrays
 from support.lazy import tf
 from support.processes import REPOSITORY, WorkerProcess
-from support.stored import checkpointed_mix, checkpointed_split
+from support.stored import (
+    checkpointed_draws,
+    checkpointed_mix,
+    checkpointed_split,
+    format_3_fingerprint,
+)
 from support.tensors import ids
 
 STORED = REPOSITORY / "tests/stored/format1"
@@ -41,14 +45,14 @@ def next_ids(iterator, steps):
     return taken().to_list()
 
 
-def as_feed(dataset, change=lambda chain: chain):
-    return feed_of(change(dataset._chain))
+def as_feed(dataset):
+    return feed_of(dataset._run)
 
 
 def test_a_format_1_state_resumes():
     state = json.loads((STORED / "state.json").read_text())
     assert ids(chain(STORED / "rows").resume(state).take(3)) == AFTER_STEP_20
-    assert as_feed(chain(STORED / "rows", version=2), as_format_3).fingerprint == FINGERPRINT
+    assert format_3_fingerprint(chain(STORED / "rows", version=2)) == FINGERPRINT
 
 
 @pytest.mark.parametrize("written_with", ["stream", "graph"])
@@ -79,5 +83,13 @@ def test_a_stored_checkpoint_of_a_mix_restores(stored_worker, written_with):
 def test_a_stored_checkpoint_of_a_later_epoch_restores(stored_worker, written_with):
     dataset = checkpointed_split(stored_worker.url, written_with)
     iterator, path = iter(dataset), STORED.parent / f"format4/{written_with}"
+    tf.train.Checkpoint(data=iterator).read(str(path)).assert_consumed()
+    assert [ids(iterator), ids(dataset)] == json.loads(path.with_suffix(".json").read_text())
+
+
+@pytest.mark.parametrize("format", [4, 5])
+def test_a_stored_checkpoint_keeps_its_draws(stored_worker, format):
+    dataset = checkpointed_draws(stored_worker.url)
+    iterator, path = iter(dataset), STORED.parent / f"format{format}/draws"
     tf.train.Checkpoint(data=iterator).read(str(path)).assert_consumed()
     assert [ids(iterator), ids(dataset)] == json.loads(path.with_suffix(".json").read_text())

@@ -1,1 +1,1 @@
-"""A chain as each framework's arrays. An adapter takes a chain, and never imports `Feed`."""
+"""A run as each framework's arrays and iterators. No adapter imports `Feed` or knows a trainer."""

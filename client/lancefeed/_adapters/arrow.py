@@ -7,13 +7,14 @@ from itertools import pairwise
 import pyarrow as pa
 
 from lancefeed._adapters.reading import Chunks, reader_of, sources_of
-from lancefeed._passes import Pass, Passes
+from lancefeed._position.passes import Pass
+from lancefeed._position.run import Run
 from lancefeed_core.arrays import Indices, running_total
 from lancefeed_core.columns.schemas import Columns
 
 
-def record_batches(passes: Passes) -> pa.RecordBatchReader:
-    chain = passes.chain
+def record_batches(run: Run) -> pa.RecordBatchReader:
+    chain = run.origin.rest
     form, batch = chain.form, chain.order.batch
     is_padded = (batch and batch.is_padded) or chain.order.added_columns
     if form.fills or form.pads or form.sparse or form.yield_fn or is_padded:
@@ -21,8 +22,9 @@ def record_batches(passes: Passes) -> pa.RecordBatchReader:
             "to_arrow() gives the rows as they are stored: leave out fill_null(), pad(), "
             "to_sparse(), pad_remainder, boundaries and yield_fn"
         )
-    columns, own = Columns(chain.input.schema_message), passes.begin()
-    reader = reader_of(own.chain, sources_of(own.chain, passes.stats), own.number)
+    columns, own = Columns(chain.input.schema_message), run.begin()
+    run.check_hosts(own.start.whole_chain)
+    reader = reader_of(own.start, sources_of(own.start, run.stats), own.start.pass_number)
     return pa.RecordBatchReader.from_batches(columns.typed, _Steps(own, Chunks(reader), columns))
 
 
@@ -30,9 +32,9 @@ class _Steps(Iterator[pa.RecordBatch]):
     """Not a generator, which an error or Ctrl-C would end as if the rows had run out."""
 
     def __init__(self, own: Pass, chunks: Chunks, columns: Columns) -> None:
-        self._order, self._chunks, self._columns = own.chain.order, chunks, columns
-        self._pass = own
-        weakref.finalize(self, own.close)
+        self._order, self._chunks, self._columns = own.start.rest.order, chunks, columns
+        self._progress = own.progress
+        weakref.finalize(self, own.progress.close)
         self._ready: list[pa.RecordBatch] = []
         self._given = self._next_step = 0
         weakref.finalize(self, chunks.close)
@@ -40,13 +42,14 @@ class _Steps(Iterator[pa.RecordBatch]):
     def __next__(self) -> pa.RecordBatch:
         while self._given == len(self._ready):
             if self._next_step == self._order.steps:
+                self._progress.end()
                 raise StopIteration
             batches, step_rows = self._chunks.read(self._next_step)
             ready = self._by_step(batches, step_rows) if self._order.batch else batches
             self._ready, self._given, self._next_step = ready, 0, self._next_step + len(step_rows)
         batch = self._columns.to_typed(self._ready[self._given])
         waiting = len(self._ready) - self._given - 1 if self._order.batch else 0
-        self._pass.given = self._next_step - waiting
+        self._progress.reach(self._next_step - waiting)
         self._given += 1
         return batch
 

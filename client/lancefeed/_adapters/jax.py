@@ -5,15 +5,18 @@ import threading
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
 import jax
 import numpy as np
 
+from lancefeed._adapters.closing import Closable
 from lancefeed._adapters.numpy import FeedIterator, NumpyFeed
-from lancefeed._passes import Pass
-from lancefeed._state.agreement import Agreement
+from lancefeed._position.formats import state_dict
+from lancefeed._position.passes import Pass
+from lancefeed._position.run import Run
 from lancefeed_core.messages import quoted
 from lancefeed_core.order.split import Split
 
@@ -26,21 +29,20 @@ _aheads: "weakref.WeakSet[_Ahead]" = weakref.WeakSet()
 class JaxFeed:
     """Iterating it gives a Feed's elements on devices. Its iterators have `state()`."""
 
-    def __init__(self, feed: NumpyFeed, sharding: Any) -> None:
-        self._feed, self._sharding = feed, sharding
+    def __init__(self, run: Run, sharding: Any) -> None:
+        self._feed, self._sharding = NumpyFeed(run), sharding
         self._device = jax.config.jax_default_device
-        _check_columns(feed)
-        if not all(each.is_fully_addressable for each in jax.tree.leaves(sharding)):
-            _check_equal_shapes(feed)
-            feed.passes.chain = Agreement().on(feed.chain)
+        _check_columns(self._feed)
+        if spans_hosts(sharding):
+            _check_equal_shapes(self._feed)
 
     def __len__(self) -> int:
         return len(self._feed)
 
     def __iter__(self) -> "JaxIterator":
         device = jax.config.jax_default_device or self._device  # each thread has its own
-        own = self._feed.passes.begin()
-        ahead = FeedIterator(self._feed.reading_of(own.chain), Pass(own.chain, None))
+        own = self._feed.begin()
+        ahead = self._feed.iterator(Pass(own.start, replace(own.progress)))
         return JaxIterator(ahead, own, partial(self._on_devices, device))
 
     def _on_devices(self, device: Any, element: Any) -> Any:
@@ -55,7 +57,7 @@ class JaxFeed:
         )
 
     def _laid_out(self, sharding: jax.sharding.Sharding, array: np.ndarray) -> jax.Array:
-        split = self._feed.chain.split
+        split = self._feed.run.start.chain.split
         if sharding.is_fully_addressable:
             return jax.device_put(array, sharding)
         if split is None:
@@ -68,6 +70,10 @@ class JaxFeed:
             return array[(slice(starts[start], starts[start] + stop - start), *index[1:])]
 
         return jax.make_array_from_callback(shape, sharding, part)
+
+
+def spans_hosts(sharding: Any) -> bool:
+    return not all(each.is_fully_addressable for each in jax.tree.leaves(sharding))
 
 
 @lru_cache(256)
@@ -96,26 +102,34 @@ def _own_starts(sharding: Any, shape: tuple[int, ...], split: Split) -> dict[int
     return {start: turn * (stop - start) for turn, (start, stop) in enumerate(own)}
 
 
-class JaxIterator(Iterator[Any]):
+class JaxIterator(Closable, Iterator[Any]):
     """A thread keeps a few steps on the devices. It stops at an error, and the next call takes
     over from there, so that an outage counts only while a step is needed."""
 
     def __init__(self, arrays: FeedIterator, own: Pass, on_devices: Callable[[Any], Any]) -> None:
         self._arrays, self._pass, self._on_devices = arrays, own, on_devices
-        weakref.finalize(self, own.close)
+        weakref.finalize(self, own.progress.close)
         self._step = 0
         self._ahead = _Ahead()
         weakref.finalize(self, self._ahead.close)
 
     def state(self) -> dict[str, Any]:
         """The position after the elements given so far, whatever has been prefetched."""
-        return self._arrays.state_at(self._step)
+        return state_dict(self._pass.start.after(self._step))
+
+    def _release(self) -> None:
+        self._pass.progress.close()
+        self._ahead.close()
+        self._arrays.close()
 
     def __next__(self) -> Any:
+        self._check_open()
         ahead, number = self._ahead, self._ahead.taken
         was_early = number in ahead.ready
         element, error, step = ahead.wait(self._arrays, self._on_devices)
-        self._pass.given = step
+        self._pass.progress.reach(step)
+        if isinstance(error, StopIteration):
+            self._pass.progress.end()
         self._step, ahead.taken = step, number + 1  # last, so that Ctrl-C loses nothing
         if error is None:
             return element
@@ -150,6 +164,7 @@ class _Ahead:
     def close(self) -> None:
         with self._changed:
             self._is_closed = True
+            self.ready.clear()
             self._changed.notify_all()
 
     def _prefetch(self, arrays: FeedIterator, on_devices: Callable[[Any], Any]) -> None:
@@ -204,7 +219,7 @@ def _check_columns(feed: NumpyFeed) -> None:
 
 
 def _check_equal_shapes(feed: NumpyFeed) -> None:
-    chain = feed.chain
+    chain = feed.reading.chain
     if chain.split and chain.order.has_short_batch:
         raise ValueError(
             "the hosts' parts of the last batch would differ in size: give batch() "

@@ -2,97 +2,109 @@
 
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any
 
 import pyarrow as pa
 
+from lancefeed._adapters.closing import Closable
 from lancefeed._adapters.reading import Chunks, Reading
 from lancefeed._chain.chain import Chain
-from lancefeed._passes import Pass, Passes
-from lancefeed._reader.stats import Stats
-from lancefeed._state.position import Position
+from lancefeed._position.count import Progress
+from lancefeed._position.cursor import Cursor
+from lancefeed._position.cuts import check_cuts
+from lancefeed._position.formats import state_dict
+from lancefeed._position.passes import Pass
+from lancefeed._position.run import Run
 from lancefeed_core.arrays import Indices, running_total
 from lancefeed_core.columns.assemble import Arrays, assemble, finish
 from lancefeed_core.columns.form import tuples
 
+# By this step a job's hosts have met, and a peek on one of them does not wait for the others.
+_HOSTS_CHECKED_AT_STEP = 4
+
 
 class NumpyFeed:
-    def __init__(self, passes: Passes) -> None:
-        self.passes = passes
+    def __init__(self, run: Run) -> None:
+        self.run = run
         self._reading: Reading | None = None
 
     @property
-    def chain(self) -> Chain:
-        return self.passes.chain
-
-    @property
     def reading(self) -> Reading:
-        return self.reading_of(self.passes.current)
-
-    def reading_of(self, chain: Chain) -> Reading:
-        """It is the same for all whole epochs."""
-        known = self._reading
-        if not known or (known.chain.input, known.chain.order) != (chain.input, chain.order):
-            known = self._reading = Reading.of(chain, self.passes.stats)
-        return known
+        return self._reading_from(self.run.current)
 
     def __iter__(self) -> "FeedIterator":
-        self.reading  # noqa: B018 (a mistake raises before a pass is counted)
-        own = self.passes.begin()
-        return FeedIterator(self.reading_of(own.chain), own)
+        return self.iterator(self.begin())
 
     def __len__(self) -> int:
-        if (steps := self.passes.current.order.steps) is None:
+        if (steps := self.run.current.rest.order.steps) is None:
             raise TypeError("an endless Feed has no length")
         return steps
 
+    def begin(self) -> Pass:
+        self.reading  # noqa: B018 (a mistake raises before a pass is counted)
+        return self.run.begin()
 
-def one_pass(chain: Chain, stats: Stats, as_objects: tuple[str, ...] = ()) -> "FeedIterator":
-    """For an adapter that counts the epochs itself."""
-    return FeedIterator(
-        Reading.of(chain, stats, False, as_objects), Passes(chain.at_pass(0)).begin()
-    )
+    def iterator(self, own: Pass) -> "FeedIterator":
+        return FeedIterator(self._reading_from(own.start), own, self.run.check_hosts)
+
+    def _reading_from(self, start: Cursor) -> Reading:
+        if not (self._reading and self._reading.start.reads_like(start)):
+            self._reading = Reading.of(start, self.run.stats)
+        return self._reading
 
 
-class FeedIterator(Iterator[Any]):
+def one_pass(run: Run, start: Cursor, as_objects: tuple[str, ...] = ()) -> "FeedIterator":
+    """Reads from there, for an adapter that counts the passes itself."""
+    check_cuts(start)
+    own = Pass(start, Progress(start.rest.order.steps))
+    return FeedIterator(Reading.of(start, run.stats, as_objects=as_objects), own, run.check_hosts)
+
+
+class FeedIterator(Closable, Iterator[Any]):
     """One pass. A step that fails raises, and the next call goes on after it, as in tf.data."""
 
-    def __init__(self, reading: Reading, own: Pass) -> None:
+    def __init__(self, reading: Reading, own: Pass, check_hosts: Callable[[Chain], None]) -> None:
         if reading.chain.form.sparse & {leaf.name for leaf in reading.layout.leaves}:
             raise ValueError("to_sparse() makes TensorFlow's sparse tensors: read it with to_tf()")
-        self._reading, self._pass = reading, own
-        self._reader = Chunks(reading.reader(own.number))
+        self._reading, self._start, self._progress = reading, own.start, own.progress
+        self._check_hosts = check_hosts
+        self._checked_step = min(_HOSTS_CHECKED_AT_STEP, reading.chain.order.end)
+        self._reader = Chunks(reading.reader(own.start.pass_number))
         self._ready: dict[int, Arrays | ValueError] = {}  # by step
         self._chunk: tuple[int, list[pa.RecordBatch], Indices] | None = None  # that they come of
         self.step = 0
         self._has_failed = False
         self._converting_seconds = 0.0  # told once for each chunk, since a step may be one row
-        weakref.finalize(self, own.close)
+        weakref.finalize(self, own.progress.close)
         weakref.finalize(self, self._reader.close)
 
     def state(self) -> dict[str, Any]:
         """The position after the elements given so far, for `resume`. A step that has just failed
         is not among them."""
-        return self.state_at(self.step)
-
-    def state_at(self, step: int) -> dict[str, Any]:
-        return Position(self._pass.chain, step).state()
+        return state_dict(self._start.after(self.step))
 
     def __next__(self) -> Any:
         element = self.peek()
-        self._pass.given = self.step + 1
+        self._progress.reach(self.step + 1)
         self.step += 1  # last, so that Ctrl-C at any earlier line loses nothing
         return element
 
+    def _release(self) -> None:
+        self._progress.close()
+        self._reader.close()
+        self._ready, self._chunk = {}, None
+
     def peek(self) -> Any:
         """The element at `step`, which the caller then moves on."""
-        order = self._reading.chain.order
+        self._check_open()
         if self._has_failed:
             self.step, self._has_failed = self.step + 1, False
-        if self.step == order.steps:
-            self._pass.has_ended = True
+        if self.step == self._checked_step:
+            self._check_hosts(self._start.whole_chain)
+        if self.step == self._progress.steps:
+            self._progress.end()
             raise StopIteration
         try:
             chunk = None if self.step in self._ready else self._reader.read(self.step)
@@ -136,7 +148,7 @@ class FeedIterator(Iterator[Any]):
         (first, batches, step_rows), reading = self._chunk, self._reading
         start, stop = running_total(step_rows)[self.step - first :][:2]
         own = pa.Table.from_batches(batches).drop_columns(reading.as_objects)[start:stop]
-        return reading.blamed(error, own.to_batches(), self._pass.number, self.step)
+        return reading.blamed(error, own.to_batches(), self._start.pass_number, self.step)
 
     def _element(self, arrays: Arrays | ValueError) -> Any:
         if isinstance(arrays, ValueError):

@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from lancefeed._arguments import column_names
 from lancefeed._chain.chain import Chain
-from lancefeed._chain.origins import origins_at
+from lancefeed._position.cursor import Cursor
+from lancefeed._position.origins import origins_at
 from lancefeed._reader.fetch import Source
 from lancefeed._reader.mixing import MixReader
 from lancefeed._reader.read_ahead import Reader
@@ -34,7 +35,7 @@ _MEASURED_SOURCES = 32  # for the sizes of pieces, on which no bound rests
 
 @dataclass(frozen=True, eq=False)
 class Reading:
-    chain: Chain
+    start: Cursor  # It serves every pass that `reads_like` this one.
     form: Form
     layout: Layout
     masks: tuple[str, ...]
@@ -43,9 +44,10 @@ class Reading:
 
     @classmethod
     def of(
-        cls, chain: Chain, stats: Stats, is_paged: bool = False, as_objects: tuple[str, ...] = ()
+        cls, start: Cursor, stats: Stats, is_paged: bool = False, as_objects: tuple[str, ...] = ()
     ) -> "Reading":
         """Raises what could not be known until the chain was finished."""
+        chain = start.rest
         form, schema = chain.form, chain.storage_schema
         masks = tuple(
             name for name in form.null_masks if any(is_within(name, c) for c in schema.names)
@@ -55,13 +57,17 @@ class Reading:
         _check_added_names(chain, layout)
         _check_valid_column(chain)
         return cls(
-            chain,
+            start,
             _with_told_sizes(chain, layout),
             layout,
             masks,
-            sources_of(chain, stats, is_paged),
+            sources_of(start, stats, is_paged),
             as_objects,
         )
+
+    @property
+    def chain(self) -> Chain:
+        return self.start.rest
 
     @property
     def pieces(self) -> Pieces:
@@ -84,7 +90,7 @@ class Reading:
         return batch.rows // split.count if batch and batch.has_one_size else None
 
     def reader(self, pass_number: int, end: int | None = None) -> Reader | MixReader:
-        return reader_of(self.chain, self.sources, pass_number, end)
+        return reader_of(self.start, self.sources, pass_number, end)
 
     def blamed(
         self, error: ValueError, batches: list[pa.RecordBatch], pass_number: int, step: int
@@ -96,7 +102,7 @@ class Reading:
 
         if fault := first_fault(self.layout, batches, padded):
             with suppress(OSError, ValueError):
-                lines = origins_at(self.chain, pass_number, step).to_pylist()
+                lines = origins_at(self.start, pass_number, step).to_pylist()
                 own = [line for line in lines if line["row"] == fault.row]
                 ids, name = fault.among([line["_rowid"] for line in own]), own[0]["source"]
                 (table,) = (each.table for each in self.chain.sources if each.name == name)
@@ -108,7 +114,8 @@ class Reading:
         return error
 
 
-def sources_of(chain: Chain, stats: Stats, is_paged: bool = False) -> list[Source]:
+def sources_of(start: Cursor, stats: Stats, is_paged: bool = False) -> list[Source]:
+    chain = start.rest
     for table in chain.tables:
         table.check_sides_last()
         if table.plan.unreadable and not any(isinstance(each, Select) for each in table.clauses):
@@ -122,7 +129,7 @@ def sources_of(chain: Chain, stats: Stats, is_paged: bool = False) -> list[Sourc
     is_costly = any(table.has_transforms for table in chain.tables)
     row_seconds = max(table.plan.row_seconds for table in chain.tables)
     sources = []
-    for source, (table, clauses, order) in zip(chain.sources, chain.parts, strict=True):
+    for source, (table, clauses, order) in zip(chain.sources, start.parts, strict=True):
         pieces = Pieces(
             order,
             row_bytes,
@@ -146,18 +153,16 @@ def _batch_schema(message: bytes, order: Order) -> pa.Schema:
 
 
 def reader_of(
-    chain: Chain, sources: list[Source], pass_number: int, end: int | None = None
+    start: Cursor, sources: list[Source], pass_number: int, end: int | None = None
 ) -> Reader | MixReader:
-    chain.check_cuts(pass_number)
+    chain, order = start.rest, start.order
     if not chain.mixture:
         return reader_for(sources[0], pass_number, end)
     # For each process, since a fork leaves behind the threads that hold turns.
     turns = cache(lambda _: threading.Semaphore(_MIX_FETCHES_AT_ONCE))
     readers = [reader_for(replace(source, turns=turns), pass_number, end) for source in sources]
-    owners = partial(chain.order.row_numbers, epoch=0)
-    return MixReader(
-        chain.order, _batch_schema(chain.input.schema_message, chain.order), readers, owners
-    )
+    owners = partial(order.row_numbers, epoch=0)
+    return MixReader(order, _batch_schema(chain.input.schema_message, order), readers, owners)
 
 
 def _with_told_sizes(chain: Chain, layout: Layout) -> Form:

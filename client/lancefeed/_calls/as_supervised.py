@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from lancefeed._arguments import column_names
-from lancefeed._calls.chained import Columns, Self
 from lancefeed._calls.select import selected
+from lancefeed._position.chained import Columns, Self
 from lancefeed_core.columns.form import Names, is_within
 from lancefeed_core.messages import unknown
 from lancefeed_core.order.located import VALID

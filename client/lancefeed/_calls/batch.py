@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 
 from lancefeed._arguments import at_least, column_names, flag, integer
-from lancefeed._calls.chained import Self
 from lancefeed._chain.chain import Chain
+from lancefeed._position.chained import Self
 from lancefeed_core.messages import quoted
 from lancefeed_core.order.batch import Batch
 from lancefeed_core.order.bucket import Bucket
@@ -86,7 +86,7 @@ def _grouped(chain: Chain, column: str) -> Chain:
                 return source.with_clause(Classify((), constant=clause.value))
         return source.with_clause(Classify((column,)))
 
-    return chain.with_sources(list(map(grouped, chain.source_chains)))
+    return chain.map_sources(grouped)
 
 
 def _classed(

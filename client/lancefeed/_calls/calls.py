@@ -6,7 +6,6 @@ import pyarrow as pa
 
 from lancefeed._calls.as_supervised import as_supervised
 from lancefeed._calls.batch import batch
-from lancefeed._calls.chained import Chained
 from lancefeed._calls.consumed import consumed
 from lancefeed._calls.decode_audio import decode_audio
 from lancefeed._calls.decode_image import decode_image
@@ -29,7 +28,7 @@ from lancefeed._calls.to_sparse import to_sparse
 from lancefeed._calls.transform import transform
 from lancefeed._calls.with_context import with_context
 from lancefeed._chain.explain import summary
-from lancefeed._chain.identity import fingerprint
+from lancefeed._position.chained import Chained
 
 
 class Calls(Chained):
@@ -64,7 +63,7 @@ class Calls(Chained):
     origins = origins
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {summary(self._chain)}>"
+        return f"<{type(self).__name__} {summary(self._chain, self._run.stated_epoch)}>"
 
     @property
     def schema(self) -> pa.Schema:
@@ -84,7 +83,7 @@ class Calls(Chained):
     @property
     def fingerprint(self) -> str:
         """Equal for datasets with the same rows in the same order, whatever their split."""
-        return fingerprint(self._chain)
+        return self._run.origin.fingerprint
 
     def stats(self) -> dict[str, Any]:
         """What this process has read of this dataset, and of those made from it, and why it waited.
@@ -95,4 +94,4 @@ class Calls(Chained):
             "admission", "network" and "conversion"; `workers`, with the same for each address; and
             `masked_rows`, the stored rows that `on_error="mask"` has blanked, each counted once.
         """
-        return self._passes.stats.as_dict()
+        return self._run.stats.as_dict()

@@ -3,15 +3,14 @@
 from typing import Any
 
 from lancefeed._arguments import integer
-from lancefeed._calls.chained import Chained
-from lancefeed._state.position import Position
+from lancefeed._position.chained import Chained
 from lancefeed_core.order.sequel import Sequel
 
 
 def consumed(self: Chained, step: int) -> dict[int | str, dict[str, Any]]:
     """`{source: {"rows": n, "epochs": x}}` for all hosts, after that many steps."""
-    chain = self._chain
-    step = Position.checked(chain, integer("step", step), "consumed()").step
+    cursor = self._run.origin.checked_after(integer("step", step), "consumed()")
+    chain, step = cursor.chain, cursor.step
     if not (mixture := chain.mixture):
         rows, epoch_rows = chain.order.rows_before(step), chain.sources[0].epoch_rows
         return {0: _account(rows, epoch_rows, chain.order.sequel)}
@@ -22,7 +21,7 @@ def consumed(self: Chained, step: int) -> dict[int | str, dict[str, Any]]:
             handover.sequels.get(source.name),
         )
         found[source.name] = _account(given, source.order.steps or source.epoch_rows, sequel)
-    for resting in handover.resting:
+    for resting in cursor.change.resting if cursor.change else ():
         found.setdefault(resting.name, _account(resting.given, resting.rows, resting.sequel))
     for name in mixture.unused:
         found.setdefault(name, _account(0, 1, None))
@@ -30,7 +29,7 @@ def consumed(self: Chained, step: int) -> dict[int | str, dict[str, Any]]:
 
 
 def _account(rows: int, epoch_rows: int | None, sequel: Sequel | None) -> dict[str, Any]:
-    """Format 2 does not say how many rows a source has."""
+    """An early state may not say how many rows a resting source has."""
     size = float("nan") if epoch_rows is None else max(1, epoch_rows)
     if not sequel:
         return {"rows": rows, "epochs": rows / size}

@@ -1,8 +1,8 @@
 """`decode_audio`."""
 
 from lancefeed._arguments import unwrapped
-from lancefeed._calls.chained import Self
 from lancefeed._calls.transform import transformed
+from lancefeed._position.chained import Self
 from lancefeed_core.media import AudioSettings
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from lancefeed._arguments import unwrapped
-from lancefeed._calls.chained import Self
 from lancefeed._calls.transform import transformed
 from lancefeed._chain.chain import Chain
+from lancefeed._position.chained import Self
 from lancefeed_core.media import RATIO, SCALE, SIDES, ImageSettings
 from lancefeed_core.query.classify import Classify
 from lancefeed_core.query.select import meaning_of
@@ -79,7 +79,7 @@ def _by_size(chain: Chain, sizes: list[tuple[int, int]]) -> Chain:
 
 def _twins(chain: Chain, arguments: dict[str, Any]) -> int:
     """How many earlier calls crop a copy of the same column at random, and name no view."""
-    clauses = chain.tables[0].clauses_in_format_3
+    clauses = chain.tables[0].written
     earlier = (
         (json.loads(each.arguments), clauses[:at])
         for at, each in enumerate(clauses)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from lancefeed._arguments import unwrapped
-from lancefeed._calls.chained import Self
 from lancefeed._calls.transform import transformed
+from lancefeed._position.chained import Self
 from lancefeed_core.media import RATIO, SCALE, VideoSettings
 
 

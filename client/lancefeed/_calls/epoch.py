@@ -1,7 +1,7 @@
 """`epoch`."""
 
 from lancefeed._arguments import at_least
-from lancefeed._calls.chained import Self
+from lancefeed._position.chained import Self
 
 
 def epoch(self: Self, n: int) -> Self:
@@ -10,4 +10,4 @@ def epoch(self: Self, n: int) -> Self:
     for epoch in range(first_epoch, epochs):
         for batch in feed.epoch(epoch): ...
     """
-    return self._derive(self._chain.at_epoch(at_least(0, "the epoch", n)))
+    return self._starting_at(self._run.origin.at_epoch(at_least(0, "the epoch", n)), is_stated=True)

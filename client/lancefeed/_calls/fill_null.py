@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from lancefeed._arguments import column_names, flag, unwrapped
-from lancefeed._calls.chained import Self
 from lancefeed._calls.leaves import check_free, leaves_of
 from lancefeed._chain.chain import Chain
+from lancefeed._position.chained import Self
 from lancefeed_core.columns.describe import Leaf, describe_column
 from lancefeed_core.columns.fill import encode, suits
 

@@ -2,9 +2,9 @@
 
 import pyarrow.compute as pc
 
-from lancefeed._calls.chained import Self
 from lancefeed._calls.sql import types_of, with_fills
 from lancefeed._chain.expressions import to_filter
+from lancefeed._position.chained import Self
 from lancefeed_core.query.filter import Filter
 
 
@@ -22,4 +22,4 @@ def filter(self: Self, predicate: str | pc.Expression) -> Self:
         )
     sql = with_fills(chain, clause.sql)
     filled = clause if sql == clause.sql else Filter(sql)
-    return self._derive(chain.with_clause(filled, in_format_3=clause))
+    return self._derive(chain.with_clause(filled, written=clause))

@@ -5,11 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from lancefeed._arguments import at_least, column_names, integer, shares
-from lancefeed._calls.chained import Chained, Self
 from lancefeed._calls.select import selected
 from lancefeed._chain.chain import Chain
 from lancefeed._chain.mixture import Blend, Mixture
 from lancefeed._chain.source import Name
+from lancefeed._position.chained import Chained, Self
+from lancefeed._position.cursor import Cursor
+from lancefeed._position.run import Run
 from lancefeed_core.columns.form import Form
 from lancefeed_core.messages import quoted, unknown
 from lancefeed_core.query.constant import Constant
@@ -50,7 +52,8 @@ def mix(
     for rows, later in (schedule or {}).items():
         phases[at_least(1, "the rows in a schedule", rows)] = _in_order(later, names)
     first = datasets[0]._chain
-    chains = [_checked(name, each._chain, first) for name, each in named.items()]
+    starts = [each._run.origin for each in datasets]
+    chains = [_checked(name, start, first) for name, start in zip(names, starts, strict=True)]
     kept = [at for at in range(len(names)) if any(each[at] for each in phases.values())]
     for at in kept:
         if chains[at].order.steps == 0:
@@ -61,13 +64,16 @@ def mix(
             chains[at] = _with_constant(chains[at], column_names([source_column])[0], at)
     (_, own), *changes = ((rows, tuple(phases[rows][at] for at in kept)) for rows in sorted(phases))
     mixture = Mixture(
-        tuple(replace(chains[at].sources[0], name=names[at]) for at in kept),
+        tuple(
+            replace(chains[at].sources[0], name=names[at], first_epoch=starts[at].epoch)
+            for at in kept
+        ),
         Blend(own, integer("seed", seed), tuple(changes)),
         tuple(names[at] for at in sorted({*range(len(names))} - {*kept})),
     )
-    result = datasets[0]._derive(Chain(mixture, (mixture.stage,), form=first.form), is_new_run=True)
-    result._passes.stats.parent = None  # the first source has not read the others' rows
-    return result
+    cuts = tuple(cut for at in kept for cut in chains[at].cuts)
+    chain = Chain(mixture, (mixture.stage,), form=first.form, cuts=cuts)
+    return datasets[0]._with(Run(Cursor(chain), kind=datasets[0]._run.kind))
 
 
 def _by_name(sources: Iterable[Self] | Mapping[str, Self]) -> dict[Any, Self]:
@@ -94,7 +100,10 @@ def _in_order(weights: Any, names: list[Name]) -> list[float]:
     return parts
 
 
-def _checked(name: Name, chain: Chain, first: Chain) -> Chain:
+def _checked(name: Name, start: Cursor, first: Chain) -> Chain:
+    chain = start.rest
+    if start.earlier_passes or (start.is_midway and start.steps is not None):
+        raise ValueError(f"source {name!r} has been resumed: call resume() on the mix instead")
     if chain.order.batch or chain.mixture:
         raise ValueError(
             f"source {name!r} is batched or mixed: mix rows, and call batch() on the mix"

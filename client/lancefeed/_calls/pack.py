@@ -8,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 
 from lancefeed._arguments import at_least, column_names, flag, plain_value
-from lancefeed._calls.chained import Columns, Self
 from lancefeed._calls.sql import types_of
 from lancefeed._chain.chain import Chain
+from lancefeed._position.chained import Columns, Self
 from lancefeed_core.columns.describe import IGNORED_LABEL, are_labels
 from lancefeed_core.columns.form import Form
 from lancefeed_core.columns.schemas import is_list

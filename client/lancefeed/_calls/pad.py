@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from lancefeed._arguments import column_names, flag, unwrapped
-from lancefeed._calls.chained import Self
 from lancefeed._calls.leaves import check_free, ragged_leaves_of
+from lancefeed._position.chained import Self
 from lancefeed_core.columns.pad import Pad
 from lancefeed_core.messages import unknown
 

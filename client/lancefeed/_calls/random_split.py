@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import accumulate, pairwise
 
 from lancefeed._arguments import column_names, integer, shares
-from lancefeed._calls.chained import Self
 from lancefeed._chain.chain import Chain
+from lancefeed._position.chained import Self
 from lancefeed_core.query.sample import Sample
 
 
@@ -31,8 +30,6 @@ def random_split(
     seed, by = integer("seed", seed), None if by is None else column_names([by])[0]
 
     def part(sample: Sample) -> Chain:
-        own = sample.as_share_of(chain.tables[0].clauses)
-        earlier = replace(sample, by_position=True) if by is None else own
-        return chain.with_clause(own, in_format_3=earlier)
+        return chain.with_clause(sample.as_share_of(chain.tables[0].clauses), written=sample)
 
     return [self._derive(part(Sample(seed, start, stop, by))) for start, stop in pairwise(edges)]

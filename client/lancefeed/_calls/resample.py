@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from lancefeed._arguments import column_names, integer, unwrapped
-from lancefeed._calls.chained import Self
 from lancefeed._calls.sql import with_fills
+from lancefeed._position.chained import Self
+from lancefeed._position.passes import Passes
 from lancefeed_core.order.resample import Resample
 from lancefeed_core.query.weigh import Weigh
 
@@ -42,7 +43,7 @@ def resample(
     else:
         raise ValueError(f"weights are SQL, or a dict from the values of `by`, not {weights!r:.80}")
     chain = chain.with_clause(clause).then(Resample(integer("seed", seed)))
-    return self._derive(chain, is_new_run=True)
+    return self._derive(chain, passes=Passes())
 
 
 def _text(value: Any) -> str:

@@ -4,17 +4,18 @@ from collections.abc import Mapping
 from typing import Any
 
 from lancefeed._arguments import flag, integer
-from lancefeed._calls.chained import Chained, Self
-from lancefeed._state.agreement import Agreement
-from lancefeed._state.formats import opened
-from lancefeed._state.position import Position
-from lancefeed._state.resume import resumed
+from lancefeed._integrations.hosts.versions import at_agreed_versions
+from lancefeed._position.chained import Chained, Self
+from lancefeed._position.current import current_pass
+from lancefeed._position.formats import opened, state_dict
+from lancefeed._position.passes import Passes
+from lancefeed._position.resume import resumed
 
 
 def state(self: Chained, step: int) -> dict[str, Any]:
     """A JSON-ready dict for the position after `step` elements of this dataset's current pass."""
     step = integer("step", step)
-    return Position.checked(self._passes.counting_steps(step), step, "state()").state()
+    return state_dict(current_pass(self._run, step).checked_after(step, "state()"))
 
 
 def resume(
@@ -36,10 +37,10 @@ def resume(
         follow: Keeps this dataset's own version and filters. The rest of the epoch is those of its
             rows that the epoch has not yet given.
     """
+    start, passes = self._run.origin, Passes(resumed_from=self._run.passes)
     if state is None:
-        return self._derive(self._chain, is_new_run=True)
-    chain, follow = self._chain, flag("follow", follow)
-    if follow:  # the state does not say which version the hosts are to read
-        chain = Agreement(is_strict=False).on(chain)
-    chain = resumed(chain, opened(state), flag("allow_changes", allow_changes), follow)
-    return self._derive(chain, is_new_run=True)
+        return self._starting_at(start, passes=passes)
+    if follow := flag("follow", follow):  # The state does not say which version the hosts read.
+        start = at_agreed_versions(start)
+    start = resumed(start, opened(state), flag("allow_changes", allow_changes), follow)
+    return self._starting_at(start, passes=passes, is_stated=False, is_resumed=True)

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from lancefeed._arguments import column_names
-from lancefeed._calls.chained import Columns, Self
 from lancefeed._calls.sql import with_fills
 from lancefeed._chain.chain import Chain
+from lancefeed._position.chained import Columns, Self
 from lancefeed_core.query.select import Select
 
 
@@ -42,4 +42,4 @@ def selected(chain: Chain, columns: Columns | Mapping[str, str], kept: Sequence[
         (name, with_fills(chain, sql) if sql and name in definitions else sql)
         for name, sql in select.columns
     )
-    return chain.with_clause(Select(tuple(filled)), in_format_3=select)
+    return chain.with_clause(Select(tuple(filled)), written=select)

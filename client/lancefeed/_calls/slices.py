@@ -4,10 +4,12 @@ from dataclasses import replace
 from typing import Any
 
 from lancefeed._arguments import at_least, integer
-from lancefeed._calls.chained import Self
-from lancefeed._chain.chain import Chain, followed_by
+from lancefeed._chain.chain import Chain, followed_by, peel
 from lancefeed._chain.cut import Cut
+from lancefeed._chain.identity import fingerprint
+from lancefeed._position.chained import Self
 from lancefeed_core.order.reorder import Reorder
+from lancefeed_core.order.repeat import Repeat
 from lancefeed_core.order.shuffle import Shuffling
 from lancefeed_core.order.slice import Slice
 from lancefeed_core.order.stage import Stage
@@ -36,20 +38,21 @@ def shard(self: Self, num_shards: int, index: int) -> Self:
     shards, own = integer("num_shards", num_shards), integer("index", index)
     if not 0 <= own < shards:
         raise ValueError(f"shard() needs 0 <= index < num_shards, not index {own} of {shards}")
-    return self._derive(self._chain.then(Slice(own, shards)))
+    return self._then(Slice(own, shards))
 
 
 def _cut(self: Self, call: str, part: Slice) -> Self:
     chain = self._chain
-    is_moving = chain.epoch is None and chain.order.varies_by_epoch and not chain.repeats
-    if part == Slice() or not is_moving:
-        return self._derive(chain.then(part))
+    may_move = chain.order.varies_by_epoch or chain.mixture
+    repeats = any(isinstance(stage, Repeat) for stage in chain.stages)
+    if part == Slice() or self._run.stated_epoch is not None or repeats or not may_move:
+        return self._then(part)
     if stages := _held_still(chain):
         *before, reorder = stages
         return self._derive(replace(chain, stages=(*followed_by(tuple(before), part), reorder)))
-    count = part.start or part.count or 0
-    cut = self._passes.cuts.setdefault(count, Cut(count))
-    cut.calls.add(call)
+    stages, span = peel(chain.stages)
+    edge = span.start + (part.start or part.count or 0)
+    cut = Cut(call, fingerprint(replace(chain, stages=stages)), edge)
     return self._derive(replace(chain.then(part), cuts=(*chain.cuts, cut)))
 
 
@@ -59,7 +62,7 @@ def _held_still(chain: Chain) -> tuple[Stage, ...]:
     last = chain.stages[-1]
     if isinstance(last, Reorder):
         return chain.stages
-    if not isinstance(last, Shuffling) or chain.tables[0].means_as_format_3:
+    if not isinstance(last, Shuffling):
         return ()
     stages: list[Any] = []
     for at, stage in enumerate(chain.stages):

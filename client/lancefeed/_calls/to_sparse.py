@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from lancefeed._arguments import column_names
-from lancefeed._calls.chained import Columns, Self
 from lancefeed._calls.leaves import ragged_leaves_of
+from lancefeed._position.chained import Columns, Self
 
 
 def to_sparse(self: Self, columns: Columns) -> Self:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from lancefeed._arguments import plain_value
-from lancefeed._calls.chained import Self
 from lancefeed._chain.chain import Chain
+from lancefeed._position.chained import Self
 from lancefeed_core.columns.form import Form
 from lancefeed_core.query.transform import Transform
 
@@ -26,7 +26,7 @@ def transformed(
     name: str,
     arguments: Mapping[str, Any],
     call: str,
-    in_format_3: Mapping[str, Any] | None = None,
+    written: Mapping[str, Any] | None = None,
 ) -> Chain:
     if chain.form != Form():
         raise ValueError(
@@ -35,10 +35,8 @@ def transformed(
         )
     if not isinstance(name, str):
         raise ValueError(f"a transform is given by the name that workers know, not as {name!r}")
-    own, earlier = (
-        Transform(name, _text(each, call)) for each in (arguments, in_format_3 or arguments)
-    )
-    return chain.with_clause(own, in_format_3=earlier)
+    own, given = (Transform(name, _text(each, call)) for each in (arguments, written or arguments))
+    return chain.with_clause(own, written=given)
 
 
 def _text(arguments: Mapping[str, Any], call: str) -> str:

@@ -5,11 +5,10 @@ from dataclasses import replace
 from itertools import islice
 
 from lancefeed._arguments import column_names, integer
-from lancefeed._calls.chained import Self
+from lancefeed._position.chained import Self
 from lancefeed_core.columns.form import Form
 from lancefeed_core.order.shuffle import with_window
 from lancefeed_core.query.context import MAX_OFFSETS, Context
-from lancefeed_core.query.sample import Sample
 
 
 def with_context(
@@ -36,9 +35,8 @@ def with_context(
     )
     pairs = tuple(zip(column_names(offsets), listed, strict=True))
     clause = Context(pairs, None if by is None else column_names([by])[0])
-    is_split = any(isinstance(each, Sample) for table in chain.tables for each in table.clauses)
-    chain = chain.with_clause(clause, in_format_3=replace(clause, spans_samples=is_split))
-    if chain.mixture or chain.is_sliced:
+    chain = chain.with_clause(clause)
+    if chain.mixture or chain.is_sliced or self._run.origin.is_midway:
         return self._derive(chain)
     rows = chain.tables[0].plan.window_rows  # which is smaller, for larger rows
     return self._derive(

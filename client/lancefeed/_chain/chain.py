@@ -1,5 +1,6 @@
-"""Everything that a dataset's calls have pushed down, as one immutable value."""
+"""Everything that a dataset's calls have pushed down, as one immutable value with no position."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from lancefeed._chain.cut import Cut
-from lancefeed._chain.mixture import Handover, Mixture
+from lancefeed._chain.mixture import Mixture
 from lancefeed._chain.source import Source
 from lancefeed._chain.table import Table
 from lancefeed._reader.connection import Connection
@@ -15,7 +16,9 @@ from lancefeed_core.columns.form import Form
 from lancefeed_core.columns.schemas import read_storage_schema
 from lancefeed_core.order.cycles import with_repeat
 from lancefeed_core.order.order import Order
+from lancefeed_core.order.rebatch import Rebatch
 from lancefeed_core.order.repeat import Repeat
+from lancefeed_core.order.sequel import Sequel
 from lancefeed_core.order.slice import Slice
 from lancefeed_core.order.split import Split
 from lancefeed_core.order.stage import Stage, counted
@@ -34,28 +37,13 @@ class Part(NamedTuple):
     order: Order
 
 
-class Change(NamedTuple):
-    """A run that has gone on with other settings, from which its stages start."""
-
-    written: tuple[Stage, ...]
-    steps: int  # of the run that come before the chain's own first
-    stages: tuple[Stage, ...]  # that stand for the written ones, without a last skip and take
-
-
 @dataclass(frozen=True, eq=False)
 class Chain:
     input: Table | Mixture  # a mixture's stage is the first
     stages: tuple[Stage, ...] = ()
     split: Split | None = None
     form: Form = field(default_factory=Form)
-    epoch: int | None = None  # None leaves each dataset object to count its passes
-    earlier_passes: int = 0  # over a chain that repeats, as a state has counted them
-    stages_before_resume: tuple[Stage, ...] | None = None
-    steps_resumed: int = 0
-    whole_stages: tuple[Stage, ...] | None = None  # after a resume, those of the later passes
-    counts_on: bool = False  # the epoch is a state's, so it holds only for the first pass
     cuts: tuple[Cut, ...] = ()
-    change: Change | None = None
     clauses_before_batch: int = 0  # these define the column that it measures
 
     def __post_init__(self) -> None:
@@ -81,24 +69,20 @@ class Chain:
         """A table is a mix of one source."""
         if isinstance(self.input, Mixture):
             return self.input.sources
-        return (Source(0, self.input, self.stages, self.epoch, self.earlier_passes),)
+        return (Source(0, self.input, self.stages),)
 
     @property
     def source_chains(self) -> list["Chain"]:
         """Each source as it would be read alone."""
         if not self.mixture:
             return [self]
-        return [
-            Chain(each.table, each.stages, epoch=each.epoch, earlier_passes=each.earlier_passes)
-            for each in self.sources
-        ]
+        return [Chain(each.table, each.stages) for each in self.sources]
 
     @cached_property
     def order(self) -> Order:
-        first_epoch = self.epoch if self.epoch and self.repeats else 0
         rows = self.input.plan.rows if isinstance(self.input, Table) else None
         stages = counted(self.stages, lambda: [table.counts for table in self.tables])
-        return Order(rows, stages, self.split or Split(), first_epoch)
+        return Order(rows, stages, self.split or Split())
 
     @cached_property
     def parts(self) -> list[Part]:
@@ -112,8 +96,7 @@ class Chain:
             endless = alone.stages if alone.steps is None else (*alone.stages, Repeat())
             own = (*with_repeat(endless, sequel), *([Slice(given)] if given else []))
             stages = (*own, replace(mix, source=index), *self.order.stages[1:])
-            first_epoch = (source.epoch or 0) + (self.epoch or 0)
-            order = Order(table.plan.rows, stages, self.order.split, first_epoch)
+            order = Order(table.plan.rows, stages, self.order.split, source.first_epoch)
             parts.append(Part(table, table.clauses, order))
         return parts
 
@@ -147,28 +130,11 @@ class Chain:
         return bool(self.mixture) or any(repeats)
 
     @property
-    def steps_before(self) -> int:
-        """Those of its run that come before its first, where only a trainer counts the steps."""
-        return self.change.steps if self.change and self.whole_stages is None else 0
-
-    @property
     def is_sliced(self) -> bool:
         """Whether its rows have been counted in the order as it is."""
-        return bool(self.change) or any(isinstance(stage, Slice) for stage in self.stages)
+        return any(isinstance(stage, Slice | Sequel | Rebatch) for stage in self.stages)
 
-    @property
-    def stated_pass(self) -> int | None:
-        """The number that workers are sent as the epoch, unless passes are counted."""
-        if self.epoch is None:
-            return None
-        return self.earlier_passes if self.repeats else self.epoch
-
-    @property
-    def counts_epochs(self) -> bool:
-        """Whether the batches depend on how often the dataset has been iterated."""
-        return self.counts_on or (self.epoch is None and self.varies_by_epoch)
-
-    @property
+    @cached_property
     def varies_by_epoch(self) -> bool:
         return any(part.order.varies_by_epoch or part.table.has_transforms for part in self.parts)
 
@@ -180,59 +146,8 @@ class Chain:
     def storage_schema(self) -> pa.Schema:
         return read_storage_schema(self.input.schema_message)
 
-    def at_epoch(self, epoch: int) -> "Chain":
-        """The steps that a state skips belong to the state's own epoch."""
-        if epoch == self.epoch:
-            return replace(self, counts_on=False) if self.counts_on else self
-        chain = self if self.whole_stages is None else self.whole
-        return replace(chain, epoch=epoch, earlier_passes=0, counts_on=False)
-
-    @property
-    def whole(self) -> "Chain":
-        """As it would be if it had not been resumed."""
-        if self.whole_stages is None:
-            return self.as_written
-        stages = self.whole_stages
-        return replace(self.as_written, stages=stages, whole_stages=None, stages_before_resume=None)
-
-    @property
-    def as_written(self) -> "Chain":
-        """Without what a change of settings has made of its stages."""
-        if not self.change:
-            return self
-        source = self.input
-        source = replace(source, handover=Handover()) if isinstance(source, Mixture) else source
-        stages = self.change.written
-        return replace(self, input=source, stages=stages, change=None, stages_before_resume=None)
-
-    @property
-    def unresumed(self) -> tuple["Chain", int]:
-        """Without the skip that `resume` added, and the steps of that."""
-        if self.stages_before_resume is None:
-            return self, 0
-        stages = self.stages_before_resume
-        whole = replace(self, stages=stages, stages_before_resume=None, whole_stages=None)
-        return replace(whole, counts_on=False), self.steps_resumed
-
-    def at_pass(self, index: int) -> "Chain":
-        """With the epoch stated that it has after that many counted passes."""
-        if self.epoch is not None and not self.counts_on:
-            return self
-        chain, number = self.whole if index else self, (self.stated_pass or 0) + index
-        if self.repeats:
-            return replace(chain, epoch=self.epoch or 0, earlier_passes=number, counts_on=False)
-        return replace(chain, epoch=number, counts_on=False)
-
-    def check_cuts(self, pass_number: int) -> None:
-        """Before a pass."""
-        for cut in self.cuts:
-            cut.is_of_stored_run |= self.tables[0].means_as_format_3
-            cut.check(self.order.first_epoch + pass_number, self.repeats)
-
     def then(self, stage: Stage) -> "Chain":
-        whole = None if self.whole_stages is None else followed_by(self.whole_stages, stage)
-        stages = followed_by(self.stages, stage)
-        return replace(self, stages=stages, whole_stages=whole, stages_before_resume=None)
+        return replace(self, stages=followed_by(self.stages, stage))
 
     def with_sources(self, chains: list["Chain"]) -> "Chain":
         """With the tables and the stages of these, in place of those of `source_chains`."""
@@ -244,6 +159,12 @@ class Chain:
         )
         return replace(self, input=replace(self.mixture, sources=tuple(sources)))
 
+    def map_sources(self, change: Callable[["Chain"], "Chain"]) -> "Chain":
+        """Changes each source. It gives this very chain if `change` gives each one back."""
+        before = self.source_chains
+        after = list(map(change, before))
+        return self if after == before else self.with_sources(after)
+
     def with_split(self, split: Split) -> "Chain":
         if not self.order.batch:
             raise ValueError("hosts share each global batch: call batch(global_batch_size) first")
@@ -251,16 +172,25 @@ class Chain:
             raise ValueError("the dataset is already split: use one split() or one distribute()")
         return replace(self, split=split)
 
-    def with_clause(self, clause: Clause, in_format_3: Clause | None = None) -> "Chain":
+    def with_clause(self, clause: Clause, written: Clause | None = None) -> "Chain":
         if clause.is_filter and self.is_sliced and not self.mixture:
             raise ValueError(
                 f"{clause.call} would change which elements take, skip, shard or resume keep: "
                 f"put {clause.call} before them. To hold rows out, use random_split()"
             )
-        return replace(self, input=self.input.with_clause(clause, in_format_3))
+        return replace(self, input=self.input.with_clause(clause, written))
 
 
 def followed_by(stages: tuple[Stage, ...], stage: Stage) -> tuple[Stage, ...]:
     if isinstance(stage, Slice) and stages and isinstance(last := stages[-1], Slice):
         stages, stage = stages[:-1], last.then(stage)
     return stages if stage in (Slice(), Repeat(1)) else (*stages, stage)
+
+
+def peel(stages: tuple[Stage, ...]) -> tuple[tuple[Stage, ...], Slice]:
+    """Takes off a last skip and take, which only bound the position in the other stages."""
+    if not stages or not isinstance(last := stages[-1], Slice):
+        return stages, Slice()
+    skipped, phase = divmod(last.start, last.stride)
+    shard = (Slice(phase, last.stride),) if last.stride > 1 else ()
+    return (*stages[:-1], *shard), Slice(skipped, 1, last.count)

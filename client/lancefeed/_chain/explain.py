@@ -11,7 +11,7 @@ _LONG_VALUE_BYTES = 8 << 10  # Lance reads about this much at a time
 _MAX_NAMES, _MAX_CALL_CHARACTERS = 20, 200
 
 
-def summary(chain: Chain) -> str:
+def summary(chain: Chain, epoch: int | None) -> str:
     """On one line, and without a call to a worker."""
     names = chain.storage_schema.names
     columns = f"{names[:_MAX_NAMES]}" + (
@@ -19,7 +19,7 @@ def summary(chain: Chain) -> str:
     )
     calls = [
         call if call.isprintable() else repr(call)
-        for whole in [*_pushed(chain), *_presented(chain.form)]
+        for whole in [*_pushed(chain, epoch), *_presented(chain.form)]
         for call in [
             whole if len(whole) <= _MAX_CALL_CHARACTERS else whole[:_MAX_CALL_CHARACTERS] + "..."
         ]
@@ -27,9 +27,9 @@ def summary(chain: Chain) -> str:
     return " | ".join([f"{_input(chain, is_short=True)} columns={columns}", *calls])
 
 
-def explain(chain: Chain, transport: str | None = None) -> str:
+def explain(chain: Chain, epoch: int | None, transport: str | None = None) -> str:
     plan = chain.tables[0].ask(explain=True)
-    pushed, presented = _pushed(chain), _presented(chain.form)
+    pushed, presented = _pushed(chain, epoch), _presented(chain.form)
     steps, route = chain.order.steps, f", {transport} transport" if transport else ""
     rows = sum(table.plan.rows for table in chain.tables)
     whose = f" of source {chain.mixture.names[0]!r}" if chain.mixture else ""
@@ -91,17 +91,18 @@ def _of_mix(chain: Chain) -> list[str]:
     return lines
 
 
-def _pushed(chain: Chain) -> list[str]:
+def _pushed(chain: Chain, epoch: int | None) -> list[str]:
     if mixture := chain.mixture:
         lines = [
-            f"source {name!r}: {_input(source)}: " + "; ".join(_pushed(source))
-            for name, source in zip(mixture.names, chain.source_chains, strict=True)
+            f"source {source.name!r}: {_input(own)}: "
+            + "; ".join(_pushed(own, source.first_epoch or None))
+            for source, own in zip(mixture.sources, chain.source_chains, strict=True)
         ]
     else:
         lines = described(chain).lines
     lines += [stage.describe() for stage in chain.stages]
-    if chain.epoch is not None:
-        lines.append(f"epoch {chain.epoch}")
+    if epoch is not None:
+        lines.append(f"epoch {epoch}")
     if chain.split:
         lines.append(f"split {chain.split.index} of {chain.split.count}")
     return lines

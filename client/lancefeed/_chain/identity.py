@@ -6,10 +6,8 @@ from typing import Any
 
 from lancefeed._chain.chain import Chain
 from lancefeed_core.order.kinds import stage_to_dict
+from lancefeed_core.order.shuffle import with_window
 from lancefeed_core.query.description import Description
-from lancefeed_core.query.stored import as_format_3_meant
-
-FORMAT = 4
 
 
 def described(chain: Chain) -> Description:
@@ -24,32 +22,52 @@ def described(chain: Chain) -> Description:
     return description
 
 
-def fingerprint(chain: Chain, as_format: int = FORMAT) -> str:
-    """Iterator checkpoints hold this, so its recipe is fixed. Earlier formats told fewer chains
-    apart: 1 missed a branch with main's files under other column names, 2 the `details`, and 3
-    where a context stands among the filters."""
+def fingerprint(chain: Chain, epoch: int = 0, earlier_passes: int = 0) -> str:
+    """Iterator checkpoints hold this, so its recipe is fixed."""
+    return digest(list(fingerprint_parts(chain, epoch, earlier_passes).values()))
+
+
+def fingerprint_parts(chain: Chain, epoch: int, earlier_passes: int) -> dict[str, Any]:
     lead = chain.source_chains[0]
-    description, plan = described(lead), lead.tables[0].plan
-    snapshot = plan.identity if plan.branch and as_format > 1 else files_id(plan.snapshot)
-    identity: list[Any] = [snapshot, description.rows, list(map(stage_to_dict, chain.stages))]
-    if chain.mixture:
-        identity.append([fingerprint(each, max(2, as_format)) for each in chain.source_chains])
-        if any(given := chain.mixture.handover.given.values()):
-            identity.append({"given": list(given)})
-        if sequels := chain.mixture.handover.sequels:
-            identity.append([[name, stage_to_dict(each)] for name, each in sequels.items()])
+    description, (table,) = described(lead), lead.tables
+    parts: dict[str, Any] = {
+        "snapshot": table.plan.identity if table.plan.branch else files_id(table.plan.snapshot),
+        "rows": description.rows,
+        "stages": list(map(stage_to_dict, chain.stages)),
+    }
+    if mixture := chain.mixture:
+        epochs = [source.first_epoch for source in mixture.sources]
+        parts["sources"] = list(map(fingerprint, chain.source_chains, epochs))
+        if any(given := mixture.handover.given.values()):
+            parts["given"] = {"given": list(given)}
+        if sequels := mixture.handover.sequels:
+            parts["sequels"] = [[name, stage_to_dict(each)] for name, each in sequels.items()]
     if description.transforms:
-        identity.append(description.transforms)
-    if (chain.epoch or chain.earlier_passes) and chain.varies_by_epoch:
-        identity.append([chain.epoch, chain.earlier_passes])
-    if description.details and as_format > 2:
-        identity.append({"details": description.details})
-    if description.filters_before_context is not None and as_format > 3:
-        identity.append({"context": description.filters_before_context})
-    clauses = lead.tables[0].clauses
-    if lead.tables[0].means_as_format_3 and as_format > 3 and as_format_3_meant(clauses) != clauses:
-        identity.append({"format": 3})
-    text = json.dumps(identity, sort_keys=True)
+        parts["transforms"] = description.transforms
+    if (epoch or earlier_passes) and chain.varies_by_epoch:
+        parts["epoch"] = [epoch, earlier_passes]
+    if description.details:
+        parts["details"] = {"details": description.details}
+    if description.filters_before_context is not None:
+        parts["context"] = {"context": description.filters_before_context}
+    if table.sent_clauses != table.clauses:
+        parts["meaning"] = {"format": table.meaning}
+    return parts
+
+
+def recipe(chain: Chain) -> str:
+    """Equal for chains that choose and order rows alike, whatever their tables' versions."""
+    parts: list[Any] = [stage_to_dict(stage) for stage in chain.stages] if chain.mixture else []
+    for source, own in zip(chain.sources, chain.source_chains, strict=True):
+        description = described(own)
+        stages = [stage_to_dict(with_window(stage, 0)) for stage in own.stages]
+        parts += [source.table.connection.uri.name, source.first_epoch, stages]
+        parts += [description.rows, description.details, description.transforms]
+    return digest(parts)
+
+
+def digest(value: Any) -> str:
+    text = json.dumps(value, sort_keys=True)
     return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()
 
 

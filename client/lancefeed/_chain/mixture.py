@@ -7,7 +7,7 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from lancefeed._chain.source import Name, SavedSource, Source
+from lancefeed._chain.source import Name, Source
 from lancefeed_core.columns.unify import common_field
 from lancefeed_core.order.mix import TOTAL_WEIGHT, Mix
 from lancefeed_core.order.schedule import Schedule, seed_from
@@ -24,7 +24,7 @@ class Blend:
     weights: Weights  # as the user gave them
     seed: int
     schedule: tuple[tuple[int, Weights], ...] = ()
-    is_whole: bool = False  # format 2 has only the whole numbers that the weights became
+    is_whole: bool = False  # the weights are the whole numbers that the user's became
 
     @property
     def whole_weights(self) -> tuple[int, ...]:
@@ -51,7 +51,6 @@ class Handover:
 
     rows: int = 0
     given: Mapping[Name, int] = field(default_factory=dict)  # by each source
-    resting: tuple[SavedSource, ...] = ()  # the sources that are left out
     sequels: Mapping[Name, Sequel] = field(default_factory=dict)  # `given` counts from their start
 
 
@@ -90,12 +89,11 @@ class Mixture:
             schema = pa.schema(fields, schema.metadata)
         return schema.serialize().to_pybytes()
 
-    def with_clause(self, clause: Clause, in_format_3: Clause | None = None) -> "Mixture":
+    def with_clause(self, clause: Clause, written: Clause | None = None) -> "Mixture":
         if clause.is_filter:
             raise ValueError(f"put {clause.call} on the sources, before mix()")
         sources = (
-            replace(each, table=each.table.with_clause(clause, in_format_3))
-            for each in self.sources
+            replace(each, table=each.table.with_clause(clause, written)) for each in self.sources
         )
         return replace(self, sources=tuple(sources))
 

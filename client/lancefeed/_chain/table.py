@@ -3,7 +3,7 @@
 import numbers
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lancefeed._arguments import unwrapped
@@ -12,19 +12,12 @@ from lancefeed_core.order.known import Class, Counts
 from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.clauses import Clauses, extended
 from lancefeed_core.query.sample import Sample
-from lancefeed_core.query.stored import as_format_3_meant
+from lancefeed_core.query.stored import as_meant_in
 from lancefeed_core.query.transform import Transform
 from lancefeed_wire.protocol import OURS
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
-
-@dataclass(eq=False)
-class Opening:
-    """What the tables that come of one `Feed(uri)` must keep to, once a stored run has gone on."""
-
-    split_at: tuple[int, str] | None = None  # the version and branch of a part of a `random_split`
-    splits_as_format_3: bool = False
-    is_format_3: bool = False  # in all that it means
+FORMAT = 5  # of the states that this release writes
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,11 +27,10 @@ class Table:
     asked_version: int | None
     clauses: Clauses = ()
     is_pinned: bool = False  # by the user or a state, so that no restart finds another version
-    opening: Opening = field(default_factory=Opening)
-    # What the same calls meant in the releases that wrote formats 1 to 3.
-    clauses_in_format_3: Clauses = ()
-    ignored_seeds: frozenset[int] = frozenset()
-    means_as_format_3: bool = False  # only what was stored sets it
+    # With these three, `_position/stored` gives the calls the meaning of an earlier release.
+    meaning: int = FORMAT  # the format of that release
+    written: Clauses = ()  # the clauses as the user gave them, before the client rewrote any
+    positional_seeds: frozenset[int] = frozenset()
 
     @classmethod
     def open(cls, connection: Connection, version: int | str | None) -> "Table":
@@ -57,12 +49,16 @@ class Table:
         return self.plan.schema
 
     @property
+    def branch(self) -> str:
+        return self.plan.snapshot.partition("@")[2]
+
+    @property
     def counts(self) -> Counts:
         return counts_of(self.plan)
 
     @property
     def sent_clauses(self) -> Clauses:
-        return as_format_3_meant(self.clauses) if self.means_as_format_3 else self.clauses
+        return as_meant_in(self.meaning, self.clauses)
 
     @property
     def has_transforms(self) -> bool:
@@ -91,18 +87,14 @@ class Table:
             warnings.warn(warning, stacklevel=6)
         return plan
 
-    def with_clause(self, clause: Clause, in_format_3: Clause | None = None) -> "Table":
-        earlier = in_format_3 or clause
-        clause = earlier if self.means_as_format_3 else clause
+    def with_clause(self, clause: Clause, written: Clause | None = None) -> "Table":
+        written = written or clause
         plan = replace(self, clauses=extended(self.clauses, clause)).ask(clause.is_slow_to_plan)
-        if isinstance(clause, Transform) and isinstance(earlier, Transform):
+        if isinstance(clause, Transform) and isinstance(written, Transform):
             version = plan.transform_versions[-1]
-            clause, earlier = replace(clause, version=version), replace(earlier, version=version)
+            clause, written = replace(clause, version=version), replace(written, version=version)
         return replace(
-            self,
-            plan=plan,
-            clauses=(*self.clauses, clause),
-            clauses_in_format_3=(*self.clauses_in_format_3, earlier),
+            self, plan=plan, clauses=(*self.clauses, clause), written=(*self.written, written)
         )
 
     def at_version(self, version: int, branch: str) -> "Table":

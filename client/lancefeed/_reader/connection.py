@@ -75,7 +75,7 @@ class Connection:
 
     def tries(self, cancelled: threading.Event | None = None) -> Tries:
         label = ", ".join(map(str, self.uri.addresses)) or self.uri.name
-        return Tries(self.workers, label, self.timeout, cancelled)
+        return Tries(self.workers, self.credentials, label, self.timeout, cancelled)
 
 
 def _remade(own: Connection, token: str | None, options: frozenset) -> tuple[Any, ...]:

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 import tenacity
 
 from lancefeed._reader.channels import Forked
+from lancefeed._reader.credentials import Credentials
 from lancefeed._reader.endpoints import Endpoint, Errand, Result
 from lancefeed._reader.routes import Workers
-from lancefeed_wire.errors import BusyError
+from lancefeed_wire.errors import BusyError, TokenError
 
 _MIN_PAUSE_SECONDS = 0.05
 _BACKOFF = tenacity.wait_random_exponential(multiplier=0.1, min=_MIN_PAUSE_SECONDS, max=2)
@@ -34,6 +35,7 @@ class Outage:
 @dataclass(eq=False)
 class Tries:
     workers: Workers
+    credentials: Credentials
     label: str
     timeout: float
     cancelled: threading.Event | None  # with one, it is for whoever waits to give up
@@ -49,7 +51,7 @@ class Tries:
             stop=tenacity.stop_when_event_set(cancelled),
             reraise=True,
         )
-        return retrying(lambda: self.workers.call(attempt, errand, self._declined))
+        return retrying(self._try, attempt, errand)
 
     def failure(self, needed_since: float = 0) -> ConnectionError | None:
         """Once every worker has had a turn, and `timeout` has passed while the call was needed."""
@@ -61,6 +63,15 @@ class Tries:
         return ConnectionError(
             f"no answer from {self.label} for {self.timeout:g} s: {outage.error}"
         )
+
+    def _try(self, attempt: Callable[[Endpoint], Result], errand: Errand | None) -> Result:
+        token = self.credentials.token
+        try:
+            return self.workers.call(attempt, errand, self._declined)
+        except TokenError:
+            if self.credentials.token == token:
+                raise
+        return self._try(attempt, errand)  # The token was replaced while the call was on its way.
 
     def _pause_after(self, state: tenacity.RetryCallState) -> float:
         error = state.outcome.exception() if state.outcome else None

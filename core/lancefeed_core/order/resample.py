@@ -14,6 +14,7 @@ from lancefeed_core.order.stage import Level, Stage, Table
 class Resample(Stage):
     seed: int
     rows: int = 0
+    shuffled_by: int = 0  # the seed of the shuffle that follows
 
     @property
     def needs_a_worker(self) -> bool:
@@ -30,7 +31,8 @@ class Resample(Stage):
             raise ValueError("resample() goes after the filters, and before shuffle() and the like")
 
     def key(self, epoch: int) -> int:
-        return derive_key(self.seed, epoch, "draws")
+        shuffle = (self.shuffled_by,) if self.shuffled_by else ()
+        return derive_key(self.seed, epoch, "draws", *shuffle)
 
     def locate(self, at: Level, positions: Indices, epoch: int) -> Located:
         draws, epoch = at.table.known.draws, epoch + at.table.first_epoch

@@ -8,8 +8,10 @@ from lancefeed_core.query.context import Context
 from lancefeed_core.query.select import Select
 
 
-def as_format_3_meant(clauses: Clauses) -> Clauses:
-    """A filter after a context did not see the names that the selects between them gave."""
+def as_meant_in(format: int, clauses: Clauses) -> Clauses:
+    """Up to format 3, a filter after a context did not see the names that selects had given."""
+    if format > 3:
+        return clauses
     stored = len(in_sql(clauses))
     if not (clauses[stored:] and isinstance(clauses[stored], Context)):
         return clauses

@@ -6,8 +6,8 @@ resources:
   - ../base
   - trainer.yaml
 images:
-  - {name: lancefeed, newName: registry.example/lancefeed, newTag: 0.2.0}
-  - {name: trainer, newName: registry.example/trainer, newTag: 0.2.0}
+  - {name: lancefeed, newName: registry.example/lancefeed, newTag: 0.3.0}
+  - {name: trainer, newName: registry.example/trainer, newTag: 0.3.0}
 configMapGenerator:
   - name: lancefeed
     literals:

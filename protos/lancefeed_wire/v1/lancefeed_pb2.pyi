@@ -380,12 +380,14 @@ class Leg(_message.Message):
     def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., rows: _Optional[int] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., epoch: _Optional[str] = ..., elements: _Optional[int] = ...) -> None: ...
 
 class Resample(_message.Message):
-    __slots__ = ("seed", "rows")
+    __slots__ = ("seed", "rows", "shuffled_by")
     SEED_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
+    SHUFFLED_BY_FIELD_NUMBER: _ClassVar[int]
     seed: int
     rows: int
-    def __init__(self, seed: _Optional[int] = ..., rows: _Optional[int] = ...) -> None: ...
+    shuffled_by: int
+    def __init__(self, seed: _Optional[int] = ..., rows: _Optional[int] = ..., shuffled_by: _Optional[int] = ...) -> None: ...
 
 class Stratified(_message.Message):
     __slots__ = ("seed", "reshuffle", "exact", "window_rows", "spread")

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 
-_OF_STORAGE = re.compile(r"LanceError\(IO\)|Generic \w+ error|AWS Error|google::cloud|Azure")
+_OF_STORAGE = re.compile(r"LanceError\(IO\)|Generic \w+ error|AWS Error|google::cloud|Azure Error")
+_QUOTED = re.compile(r"'.*?'|\".*?\"")  # It may be a cell's text, or a file's name.
 
 
 class CallError(ValueError):
@@ -39,7 +40,8 @@ def is_outage(error: BaseException | None) -> bool:
     while error is not None:
         if isinstance(error, ConnectionError | TimeoutError | MemoryError):
             return True
-        if isinstance(error, OSError) and (error.errno or _OF_STORAGE.search(str(error))):
+        is_of_storage = _OF_STORAGE.search(_QUOTED.sub("", str(error)))
+        if isinstance(error, OSError) and (error.errno or is_of_storage):
             return True
         error = error.__cause__ or error.__context__
     return False

@@ -3,6 +3,7 @@
 import hmac
 import json
 import logging
+import threading
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -25,29 +26,38 @@ class Access:
     def __init__(self, settings: Settings) -> None:
         self._token_file, self._access_file = settings.token_file, settings.access_file
         self._token = settings.token
+        self._refreshing = threading.Lock()
         self._texts = self._read()
         self._callers = self._loaded()
 
     def caller(self, given: str) -> Caller:
         if not (self._token or self._token_file or self._access_file):
             return Caller()
-        for token, caller in self._callers.items():
-            if hmac.compare_digest(given.encode(), token.encode()):
-                return caller
+        if not (found := self._find(given)):
+            self.refresh()  # The token may have been added a moment ago.
+        if found := found or self._find(given):
+            return found
         raise TokenError(
             f"the worker's token is {'wrong' if given else 'missing'}: "
             "pass token=... or set LANCEFEED_TOKEN"
         )
 
     def refresh(self) -> None:
-        if (texts := self._read()) == self._texts:
-            return
-        self._texts = texts
-        try:
-            self._callers = self._loaded()
-            log.info("read %s again", " and ".join(map(str, texts)))
-        except (OSError, ValueError) as error:
-            log.error("%s. The last good one stands", error)
+        with self._refreshing:
+            if (texts := self._read()) == self._texts:
+                return
+            self._texts = texts
+            try:
+                self._callers = self._loaded()
+                log.info("read %s again", " and ".join(map(str, texts)))
+            except (OSError, ValueError) as error:
+                log.error("%s. The last good one stands", error)
+
+    def _find(self, given: str) -> Caller | None:
+        for token, caller in self._callers.items():
+            if hmac.compare_digest(given.encode(), token.encode()):
+                return caller
+        return None
 
     def _read(self) -> dict[Path, bytes]:
         texts = dict.fromkeys(filter(None, [self._token_file, self._access_file]), b"")

@@ -2,7 +2,7 @@
 
 Lance's exception types do not tell a bad request from a storage fault, so its text decides. That
 text holds server paths, so only what it says of a request reaches a client. The rest stays in
-`__cause__`, for the log.
+`__cause__`, for the log. The text may quote a cell, which must decide nothing.
 """
 
 import re
@@ -29,7 +29,13 @@ _MISSING = re.compile(
 _BAD_REQUEST = re.compile(
     r"Invalid user input|Schema error|Error during planning|Cast error|Divide by zero"
     r"|Arithmetic overflow|Invalid argument error|Compute error|Execution error: |regex"
-    r"|does not support logical expression"
+    r"|does not support logical expression|Parser error|This feature is not implemented"
+)
+# Lance's own words end with the first of these, or with the first quotation after the others.
+_BEFORE_USERS_TEXT = re.compile(
+    r"Cast error|Parser error|Compute error|Divide by zero|Arithmetic overflow|regex parse error"
+    r"|This feature is not implemented"
+    r"|((?<!Query )Execution error: |Invalid user input|Invalid argument error)[^'\"`\n]*"
 )
 _UNKNOWN_COLUMN = re.compile(r"No field named \"?(.*?)\"?\.(?: |\n|,|$)")
 _SYNTAX_ERROR = re.compile(r"sql parser error: (.*)")
@@ -61,9 +67,8 @@ def planning(subject: str, columns: Sequence[str]) -> Iterator[None]:
         if not _is_from_lance(error):
             raise
         text = str(error)
-        if (_STORE_FAULT.search(text) or _PASSING.search(text)) and not text.startswith(
-            "Invalid user input"
-        ):
+        own = "" if text.startswith("Invalid user input") else _own_words(text)
+        if _STORE_FAULT.search(own) or _PASSING.search(own):
             raise _storage_error(subject, text) from error
         column = _UNKNOWN_COLUMN.search(text)
         reason = unknown("column", column[1], columns) if column else plain_text(text)
@@ -79,7 +84,15 @@ def _is_panic(error: BaseException) -> bool:
     return type(error).__name__ == "PanicException"
 
 
-def _storage_error(subject: str, text: str) -> Exception:
+def _own_words(message: str) -> str:
+    found = _BEFORE_USERS_TEXT.search(message)
+    if not found or "LanceError(IO)" in message[: found.start()]:
+        return message
+    return message[: found.end()]
+
+
+def _storage_error(subject: str, message: str) -> Exception:
+    text = _own_words(message)
     if _MISSING.search(text):
         return FileNotFoundError(
             f"{subject}: a file is missing. The version was cleaned up, or the dataset was "
@@ -95,7 +108,7 @@ def _storage_error(subject: str, text: str) -> Exception:
     if _STORE_FAULT.search(text) or _PASSING.search(text):
         return ConnectionError(f"{subject}: a request to storage failed")
     if _BAD_REQUEST.search(text) and "LanceError(IO)" not in text and "corrupt" not in text:
-        return ValueError(f"{subject}: {plain_text(text)}")
+        return ValueError(f"{subject}: {plain_text(text) if text == message else _tidied(message)}")
     if _DAMAGED.search(text):
         return OSError(f"{subject}: the stored data cannot be read")
     return ConnectionError(f"{subject}: storage failed in a way that may pass")
@@ -115,5 +128,9 @@ def plain_text(text: str) -> str:
         return f"Lance does not support this kind of expression ({unsupported[1]})"
     if syntax := _SYNTAX_ERROR.search(text[-1000:]):  # it follows a copy of the whole expression
         return _RUST_LOCATION.sub("", syntax[1]).removesuffix(")")[:400]
+    return _tidied(text)
+
+
+def _tidied(text: str) -> str:
     first_line = _RUST_LOCATION.sub("", text[:2000]).split("\n")[0]
     return _PREFIXES.sub("", first_line)[:400]

@@ -46,14 +46,16 @@ later.load_state_dict(fabric.load(f"{folder}/fabric")["data"])
 assert ids(later) == ids(feed.resume(wrapped.state_dict())) == ids(feed.epoch(2))[3:]
 
 xla = types.SimpleNamespace(world_size=lambda: 4, global_ordinal=lambda: 3)
-accelerator, sizes = accelerate.Accelerator(cpu=True), []
+accelerator, ended = accelerate.Accelerator(cpu=True), []
 sys.modules["torch_xla.runtime"] = xla
 assert ids(feed.to_dataloader()) == ids(feed.epoch(0).split(4, 3))
-accelerator.state.ds_device_mesh = {"tp": types.SimpleNamespace(size=lambda: 2)}
-prepare = accelerator.prepare_data_loader
-accelerator.prepare_data_loader = lambda each, **_: sizes.append(each.batch_size) or prepare(each)
-prepared = accelerator.prepare(feed.to_dataloader())
-assert ids(prepared) == ids(feed.epoch(0).split(2, 1)) and sizes == [4] and len(prepared) == 5
+accelerator.state.parallelism_config = types.SimpleNamespace(sp_size=1, tp_size=2, cp_size=1)
+prepared = accelerator.prepare_data_loader(feed.to_dataloader())
+assert ids(prepared) == ids(feed.epoch(0).split(2, 1)) and len(prepared) == 5
+sys.modules["torch_xla"] = types.SimpleNamespace(sync=lambda: ended.append(True))
+accelerate.utils.send_to_device = lambda batch, *_, **__: batch
+accelerate.PartialState().device = types.SimpleNamespace(type="xla")
+assert [len(ended) for _ in prepared] == list(range(5)) and len(ended) == 5
 accelerator.state.parallelism_config = types.SimpleNamespace(sp_size=2)
 with pytest.raises(ValueError, match="sequence parallelism"):
     ids(prepared)

@@ -2,6 +2,7 @@
 
 import sys
 
+import datasets
 import pytest
 import torch
 import transformers
@@ -102,6 +103,34 @@ found += [
     loss(kind=SFT, processing_class=tokenizer),
     loss((), None, 64, masked, SFT, processing_class=tokenizer),
 ]
+
+
+def sft_loss(kind, data, max_length, **options):
+    plain = {"use_cpu": True, "bf16": False, "gradient_checkpointing": False, "save_strategy": "no"}
+    plain |= {"per_device_train_batch_size": 2, "per_device_eval_batch_size": 2}
+    plain |= {"train_sampling_strategy": "sequential", "num_train_epochs": 1, "learning_rate": 0}
+    args = trl.SFTConfig(sys.argv[2], max_length=max_length, **plain, **options)
+    trainer = kind(model, args, None, data, data, processing_class=tokenizer)
+    trained = trainer.train()
+    return [trainer.evaluate()["eval_loss"], trained.training_loss, trained.global_step]
+
+
+# Three tokens leave a third of the rows without a label.
+for mask, options in [
+    ("labels", {}),
+    ("completion_mask", {}),
+    ("completion_mask", {"completion_only_loss": True}),
+]:
+    own = rows.select(["input_ids", mask])
+    theirs = datasets.Dataset(own.to_arrow().read_all())
+    expected = sft_loss(trl.SFTTrainer, theirs, 3, **options)
+    assert sft_loss(SFT, own, 3, **options) == pytest.approx(expected, rel=1e-5), (mask, options)
+with pytest.raises(ValueError, match="without any label"):
+    sft_loss(
+        SFT,
+        rows.select(["input_ids", "labels"]).filter("array_length(input_ids) % 3 = 0").take(2),
+        3,
+    )
 with pytest.raises(ValueError, match="--chat COLUMN"):
     loss((), feed=rows.select("labels"), kind=SFT, processing_class=tokenizer)
 assert found == pytest.approx([alone] * len(found), rel=1e-5)

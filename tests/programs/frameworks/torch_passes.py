@@ -8,7 +8,9 @@ import torch
 from torch.utils.data import DataLoader
 
 import lancefeed
+from support import loops
 from support.arrays import ids
+from support.tiers import sized
 
 feed = lancefeed.Feed(sys.argv[1]).shuffle(seed=1).batch(8)
 epochs = [ids(feed.epoch(epoch)) for epoch in range(4)]
@@ -41,6 +43,22 @@ with pytest.raises(ValueError, match="set_epoch"):
     next(iter(loader))
 loader.dataset.set_epoch(1)
 assert ids(islice(loader, 1)) == [epochs[1][0][:4]]
+
+loader = feed.to_dataloader()
+with iter(loader) as batches:
+    ids(islice(batches, 3))
+    next(iter(loader))
+    assert loader.state_dict()["step"] == feed.state(3)["step"] == 3
+    next(held := iter(loader))
+    with pytest.raises(ValueError, match="two passes"):
+        loader.state_dict()
+    assert ids(batches) == epochs[0][3:]
+with pytest.raises(ValueError, match="has been closed"):
+    next(batches)
+assert ids(loader) == epochs[1]
+assert not any(
+    loops.check_program(sys.argv[2], seed, ["loader"]) for seed in range(sized(25, long=200))
+)
 
 torch.distributed.init_process_group(
     "gloo", store=torch.distributed.HashStore(), rank=0, world_size=1

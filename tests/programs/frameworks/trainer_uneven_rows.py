@@ -34,6 +34,16 @@ trainer.model.weight.data.fill_(1)
 for rows in (9, 14, 16):
     result = trainer.predict(feed.take(rows))
     found[rows] = [result.predictions.tolist(), result.metrics["test_loss"]]
+
+
+class Seq2Seq(lancefeed.Trainer, transformers.Seq2SeqTrainer):
+    pass
+
+
+generating = Seq2Seq(
+    Model(), transformers.Seq2SeqTrainingArguments(sys.argv[2], use_cpu=True, **sizes)
+)
+assert generating.predict(feed.take(11)).predictions.tolist() == list(range(0, 22, 2))
 split = feed.select(["id", "labels"]).batch(8).split(2, args.process_index).to_torch()
 for dispatches in (True, False):
     trainer.accelerator.dataloader_config.dispatch_batches = dispatches

@@ -1,1 +1,1 @@
-"""tf.data. Nothing outside this folder imports TensorFlow."""
+"""A run as a tf.data pipeline."""

@@ -52,14 +52,15 @@ class Derived(Followed):
         super().__init__(options_of(self._current))
 
     def cardinality(self) -> tf.Tensor:
-        if whole := self._source.whole_for_fit():
-            return self._over(self._source.pipeline_of(whole)).cardinality()
-        return self._current.cardinality()
+        start = self._source.start.for_length
+        if start.reads_like(self._source.run.current):
+            return self._current.cardinality()
+        return self._over(self._source.pipeline_of(start)).cardinality()
 
     def repeat(self, count: Any = None, name: str | None = None) -> Dataset:
-        chain = self._source.passes.chain
-        is_midway = chain.whole_stages not in (None, chain.stages)
-        is_stuck = chain.epoch is not None and (chain.varies_by_epoch or is_midway)
+        run = self._source.run
+        chain, is_midway = run.start.rest, run.start.rest.stages != run.start.whole_chain.stages
+        is_stuck = run.stated_epoch is not None and (chain.varies_by_epoch or is_midway)
         if not is_stuck or chain.order.steps is None:
             return _followed("repeat")(self, count, name)
         if not self._is_one_for_one:

@@ -9,12 +9,23 @@ for the whole of it: a press between two polls would go unseen.
 import faulthandler
 import functools
 import os
+import re
 import signal
 import sys
 import tempfile
 import threading
 import time
 from types import FrameType
+from typing import Any
+
+
+class CtrlC(InterruptedError):
+    """It ends a fetch that the main thread waits for."""
+
+
+def is_interrupt(error: Any) -> bool:
+    """TensorFlow passes on only text, which starts with the exception's class."""
+    return re.match(r"(\{\{function_node \S+\}\} )*CtrlC: ", error.message) is not None
 
 
 class Watch:

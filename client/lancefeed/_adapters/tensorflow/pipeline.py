@@ -7,7 +7,7 @@ A chunk that fails, meets an outage or turns out too large is *deferred*: it goe
 its steps, which are fetched one by one when they are needed. So each failure has its own step.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import tensorflow as tf
@@ -21,7 +21,9 @@ from lancefeed._adapters.tensorflow.private import map_inline
 from lancefeed._adapters.tensorflow.steering import Steering
 from lancefeed._adapters.tensorflow.stream import StreamTransport
 from lancefeed._chain.chain import Chain
-from lancefeed._chain.identity import FORMAT, fingerprint
+from lancefeed._chain.identity import fingerprint
+from lancefeed._position import stored
+from lancefeed._position.cursor import Cursor
 
 Dataset: TypeAlias = tf.data.Dataset
 _PREFETCH_CHUNKS = 2
@@ -52,9 +54,9 @@ def cardinality(chain: Chain) -> int:
 
 
 def build(
-    chain: Chain, in_graph: bool, split_index: tf.Tensor | None, steering: Steering
+    first: Cursor, in_graph: bool, split_index: tf.Tensor | None, steering: Steering
 ) -> Dataset:
-    reading = Reading.of(chain, steering.start.passes.stats, is_paged=in_graph)
+    chain, reading = first.rest, Reading.of(first, steering.start.run.stats, is_paged=in_graph)
     transport = GraphTransport(reading, split_index) if in_graph else StreamTransport(reading)
     dataset = _Pipeline(reading, transport, steering).elements()
     if chain.form.yield_fn:
@@ -108,14 +110,15 @@ class _Pipeline:
     def _chunks(self) -> Dataset:
         chain, transport = self.reading.chain, self.transport
         end, chunk_steps = chain.order.end, self.reading.pieces.chunk_steps
-        identities = _identities(chain)
+        cursor = self.reading.start
+        identities = _identities(cursor)
 
-        is_counted = self.steering.start.passes.chain.counts_epochs
-        is_midway = chain.whole_stages not in (None, chain.stages) and chain.order.steps is not None
+        is_counted = self.steering.start.run.passes_differ
+        is_midway = chain.stages != cursor.whole_chain.stages and chain.order.steps is not None
 
         def start(ticket: tf.Tensor) -> tuple[tf.Tensor, str]:
             """tf.data runs this far ahead, so it cannot ask where to start."""
-            first = tf.constant(chain.stated_pass or 0, tf.int64)
+            first = tf.constant(cursor.pass_number, tf.int64)
             return first + epoch_of(ticket) if is_counted else first, identities[0]
 
         def open_pass(counted: tf.Tensor, saved_identity: tf.Tensor) -> Dataset:
@@ -123,7 +126,7 @@ class _Pipeline:
             is_ours = tf.reduce_any(saved_identity == identities)
             with tf.control_dependencies([tf.Assert(is_ours, [_FOREIGN])]):
                 number, step = tf.unstack(self.steering.position(tf.identity(counted)), 2)
-            checks = [tf.Assert(number == chain.stated_pass, [_MIDWAY_AGAIN])] if is_midway else []
+            checks = [tf.Assert(number == cursor.pass_number, [_MIDWAY_AGAIN])] if is_midway else []
             with tf.control_dependencies(checks):
                 handle = transport.open(tf.identity(number), end)
             return Dataset.from_tensors((number, step, handle)).repeat()
@@ -155,14 +158,12 @@ class _Pipeline:
         return steps.flat_map(_as_written(lambda *buffers: self._numbered(*buffers)))
 
 
-def _identities(chain: Chain) -> list[str]:
-    """What a checkpoint of this chain may say it is of. New ones say the first."""
-    if not chain.repeats:  # the checkpoint holds the epoch
-        chain = replace(chain, epoch=None)
-    split = chain.order.split
-    is_earlier = all(table.means_as_format_3 for table in chain.tables)
-    prints = [fingerprint(replace(chain, earlier_passes=0))]
-    prints += [fingerprint(chain, as_format) for as_format in range(1, FORMAT) if is_earlier]
+def _identities(first: Cursor) -> list[str]:
+    """What a checkpoint of this pipeline may say it is of. New ones say the first."""
+    chain, split = first.rest, first.rest.order.split
+    epoch = first.epoch if chain.repeats else 0  # Otherwise the checkpoint holds it.
+    earlier = stored.earlier_fingerprints(chain, epoch, first.earlier_passes)
+    prints = [fingerprint(chain, epoch), *earlier]
     return [f"{each}/{split.index}+{split.width}/{split.count}" for each in prints]
 
 

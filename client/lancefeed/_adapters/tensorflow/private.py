@@ -11,6 +11,10 @@ from tensorflow.python.data.ops import dataset_ops, iterator_ops, map_op
 from tensorflow.python.eager import context
 from tensorflow.python.framework import ops
 
+from lancefeed._adapters.closing import Closable
+from lancefeed._adapters.tensorflow.interrupt import is_interrupt
+from lancefeed._position.count import Progress
+
 
 def global_seed() -> int | None:
     return context.global_seed()
@@ -134,6 +138,9 @@ class CountingIterator(iterator_ops.OwnedIterator):
         if dataset is not self._dataset:
             self._create_iterator(dataset)
 
+    def _drop_pipeline(self) -> None:
+        self._create_iterator(tf.data.Dataset.take(self._dataset, 0))
+
     def _next_internal(self) -> Any:
         self._before_use()
         if self._taken is None or not tf.executing_eagerly():
@@ -150,7 +157,7 @@ class CountingIterator(iterator_ops.OwnedIterator):
             self._end()
             raise
         except tf.errors.OpError as error:
-            self._is_reading = "Ctrl-C" in error.message
+            self._is_reading = is_interrupt(error)
             self._has_failed = not self._is_reading
             raise
         self._taken, self._is_reading = self._taken + 1, False
@@ -189,38 +196,39 @@ class CountingIterator(iterator_ops.OwnedIterator):
         return self._restore(note, lambda: load({"_STATE": state}))
 
 
-def watched(
-    iterator: Any,
-    on_step: Callable[[], None],
-    on_lost: Callable[[], None],
-    on_end: Callable[[], None],
-) -> None:
-    """Has a strategy's iterator tell of each element, of going into a graph, and of its end."""
-    iterator._watchers = on_step, on_lost, on_end
-    iterator.__class__ = _watching(iterator.__class__)
+def watch(iterator: Any, progress: Progress) -> None:
+    """Has a strategy's iterator keep `progress` up to date."""
+    iterator._progress, iterator.__class__ = progress, _watching(iterator.__class__)
 
 
 @cache
 def _watching(kind: Any) -> type:
-    class Watched(kind):
+    class Watched(kind, Closable):
         def get_next(self, name: str | None = None) -> Any:
-            on_step, on_lost, on_end = self._watchers
+            self._check_open()
             try:
                 element = super().get_next(name)
             except tf.errors.OutOfRangeError:
-                on_end()
+                self._progress.end()
                 raise
-            (on_step if tf.executing_eagerly() else on_lost)()
+            given = self._progress.given if tf.executing_eagerly() else None
+            self._progress.reach(None if given is None else given + 1)
             return element
 
         def get_next_as_optional(self) -> Any:
-            self._watchers[1]()
+            self._check_open()
+            self._progress.reach(None)
             return super().get_next_as_optional()
 
         @property
         def _type_spec(self) -> Any:
-            self._watchers[1]()
+            self._check_open()
+            self._progress.reach(None)
             return super()._type_spec
+
+        def _release(self) -> None:
+            self._progress.close()
+            self._iterators: list[Any] = []
 
     return Watched
 

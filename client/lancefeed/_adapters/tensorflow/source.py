@@ -10,57 +10,55 @@ from lancefeed._adapters.tensorflow import pipeline
 from lancefeed._adapters.tensorflow.private import builder_here
 from lancefeed._adapters.tensorflow.start import Start
 from lancefeed._adapters.tensorflow.steering import GraphSteering, Steering
-from lancefeed._chain.chain import Chain
-from lancefeed._passes import Passes
+from lancefeed._position.cursor import Cursor
+from lancefeed._position.run import Run
 
 _KEPT_PIPELINES = 2
 
 
 @dataclass(frozen=True)
 class _Built:
-    chain: Chain
+    first: Cursor
     dataset: tf.data.Dataset
     steering: Steering
 
 
 class Source:
-    def __init__(self, passes: Passes, in_graph: bool, split_index: tf.Tensor | None) -> None:
-        self.passes, self.start, self.in_graph = passes, Start(passes), in_graph
+    def __init__(self, start: Start, in_graph: bool, split_index: tf.Tensor | None = None) -> None:
+        self.start, self.in_graph = start, in_graph
         self._split_index, self._build = split_index, builder_here(in_graph)
         self._is_eager = tf.executing_eagerly()
         self._built: list[_Built] = []
 
     @property
+    def run(self) -> Run:
+        return self.start.run
+
+    @property
     def current(self) -> tf.data.Dataset:
-        self.start.keep_to_backup()
-        return self.pipeline_of(self.passes.current)
+        self.start.settle()
+        return self.pipeline_of(self.run.current)
 
-    def whole_for_fit(self) -> Chain | None:
-        """Keras ends every epoch after the length that it saw first."""
-        self.start.keep_to_backup()
-        chain = self.passes.chain
-        return chain.at_pass(1) if chain.counts_on and self.start.own_fit() else None
+    def pipeline_of(self, first: Cursor) -> tf.data.Dataset:
+        return self._for(first).dataset
 
-    def pipeline_of(self, chain: Chain) -> tf.data.Dataset:
-        return self._for(chain).dataset
-
-    def steering_of(self, chain: Chain) -> Steering:
-        return self._for(chain).steering
+    def steering_of(self, first: Cursor) -> Steering:
+        return self._for(first).steering
 
     def before_unseen_reader(self) -> None:
         if self.in_graph and self._is_eager:
-            self.start.keep_to_backup()
-            steering = self.steering_of(self.passes.current)
+            self.start.settle()
+            steering = self.steering_of(self.run.current)
             steering.prepare()
-            self.passes.listen(steering.catch_up)
+            self.run.count.catch_up = steering.catch_up
 
-    def _for(self, chain: Chain) -> _Built:
+    def _for(self, first: Cursor) -> _Built:
         for each in self._built:
-            if (each.chain.input, each.chain.order) == (chain.input, chain.order):
+            if each.first.reads_like(first):
                 return each
-        if self.passes.chain.epoch is None:  # so that the pipeline counts from the start
-            chain = replace(chain, epoch=None, earlier_passes=0)
+        if self.run.stated_epoch is None:  # The pipeline counts its passes from the start.
+            first = replace(first, epoch=0, earlier_passes=0)
         steering = (GraphSteering if self.in_graph else Steering)(self.start)
-        build = partial(pipeline.build, chain, self.in_graph, self._split_index, steering)
-        self._built = [_Built(chain, self._build(build), steering), *self._built][:_KEPT_PIPELINES]
+        build = partial(pipeline.build, first, self.in_graph, self._split_index, steering)
+        self._built = [_Built(first, self._build(build), steering), *self._built][:_KEPT_PIPELINES]
         return self._built[0]

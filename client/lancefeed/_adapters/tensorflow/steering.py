@@ -57,18 +57,20 @@ class Steering:
         return tf.numpy_function(self._position, [counted], tf.int64, stateful=False)
 
     def _position(self, ticket: np.ndarray) -> np.ndarray:
-        counted, passes = int(ticket), self.start.passes
+        counted, run = int(ticket), self.start.run
         found, self._told = self._told, None
         if self._restored:
             found = counted + self._restored[0], self._restored[1]
-        elif not found and passes.chain.counts_epochs and counted in self._given:
+        elif not found and run.passes_differ and counted in self._given:
             found = self._given[counted]  # a checkpoint of an iterator that is not ours
         elif not found:
-            if not passes.latest:  # such a checkpoint, in a new process
-                passes.catch_up(counted - 1)
+            if not run.count.latest:  # such a checkpoint, in a new process
+                run.catch_up(counted - 1)
             own, step = self.start.begin(is_seen=False)
-            own.given, own.is_open, found = None, False, (own.number, step)
-        passes.catch_up(found[0])
+            own.progress.lose_sight()
+            found = own.start.pass_number, step
+            run.check_hosts(own.start.whole_chain)
+        run.catch_up(found[0])
         self._given[counted], self._offset = found, found[0] - counted
         return np.array(found, np.int64)
 
@@ -92,19 +94,18 @@ class GraphSteering(Steering):
         self._write(_Values(*position))
 
     def prepare(self) -> None:
-        fit, passes = self.start.own_fit(), self.start.passes
-        is_starting = fit is not None and fit.epoch is None
-        if self._read().told != _NONE and not is_starting:
+        run, first = self.start.run, self.start.first_of_trainer()
+        if self._read().told != _NONE and not first:
             return
-        index, step = self.start.first_under(fit) if fit and is_starting else (passes.upcoming, 0)
+        index, step = first or (run.upcoming, 0)
         if index or step or self._is_set:
-            self.steer(((passes.chain.stated_pass or 0) + index, step))
+            self.steer((run.pass_at(index).pass_number, step))
         else:
             self._write(_Values(), is_local=True)
 
     def catch_up(self) -> None:
         if (opened := self._read().opened) != _NONE:
-            self.start.passes.catch_up(opened)
+            self.start.run.catch_up(opened)
 
     @property
     def offset(self) -> int:

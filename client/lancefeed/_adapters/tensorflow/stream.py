@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from lancefeed._adapters.reading import Reading
 from lancefeed._adapters.tensorflow.assemble import cut_strings
-from lancefeed._adapters.tensorflow.interrupt import Watch
+from lancefeed._adapters.tensorflow.interrupt import CtrlC, Watch
 from lancefeed._adapters.tensorflow.private import traced_once
 from lancefeed._reader.fetch import THREAD_NAME
 from lancefeed._reader.mixing import MixReader
@@ -89,7 +89,7 @@ class StreamTransport:
                 is_stuck = current.reader.is_stuck(stop, _DEFER_SECONDS)
                 return [is_stuck or is_interrupted, *self._nothing]
             if is_interrupted:
-                raise InterruptedError("Ctrl-C was pressed while lancefeed waited for its workers")
+                raise CtrlC("Ctrl-C was pressed while lancefeed waited for its workers")
             current.reader.check(first, needed_since)
             current.needed_since = needed_since
             return [False, *self._nothing]

@@ -1,1 +1,1 @@
-"""PyTorch, and the trainers that are built on it."""
+"""PyTorch's tensors, and passes that a DataLoader's workers may read."""

@@ -1,0 +1,1 @@
+"""Keras's `fit`, on any back end."""

@@ -1,0 +1,1 @@
+"""The dataset and the loader that PyTorch's trainers are given."""

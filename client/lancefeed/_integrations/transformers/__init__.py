@@ -1,0 +1,1 @@
+"""`lancefeed.Trainer`, for transformers and TRL."""

@@ -1,0 +1,245 @@
+"""`lancefeed.Trainer`."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint
+
+from lancefeed._adapters.torch.marks import Mark
+from lancefeed._adapters.torch.tracker import Leeway
+from lancefeed._chain.table import FORMAT
+from lancefeed._integrations.private import attribute
+from lancefeed._integrations.transformers import trl
+from lancefeed._integrations.transformers.collating import Row
+from lancefeed._integrations.transformers.loaders import (
+    EvalLoader,
+    Filled,
+    LabelledLoader,
+    Steps,
+    TrainLoader,
+)
+from lancefeed._integrations.transformers.packs import PackCollator, check_heeds_borders
+from lancefeed._position.chained import Chained
+from lancefeed._position.formats import STATE_FILE, opened, state_dict
+from lancefeed_core.columns.describe import IGNORED_LABEL
+
+# The private methods that are overridden here. If one were renamed, ours would just not be called.
+_OVERRIDDEN = ("_get_num_items_in_batch", "_init_training_state", "_save_checkpoint")
+
+
+class Trainer(transformers.Trainer):
+    """`transformers.Trainer`, with Feeds as `train_dataset` and `eval_dataset`.
+
+    Each checkpoint holds the position, so a run resumes without reading what it skips, on any
+    number of processes that gives the same global batch. With `allow_changes=True`, that and a mix
+    may change, and with `follow=True` the table and its filters, as for `Feed.resume`. To use it
+    with another Trainer, put it first among the bases.
+    """
+
+    gather_function: Callable[..., Any]
+
+    def __init__(
+        self, *args: Any, allow_changes: bool = False, follow: bool = False, **kwargs: Any
+    ) -> None:
+        self._leeway, self._loss_weight = Leeway(allow_changes, follow), 1.0
+        self._feed_loader: TrainLoader | None = None
+        self._unprobed: PackCollator | None = None
+        self._checkpoint: str | None = None
+        # Sums and counts, while packs are evaluated.
+        self._token_losses: list[torch.Tensor] | None = None
+        self._feeds: dict[int, Chained] = {}  # by the ids of what stands for them while TRL starts
+        kind, given = trl.kind_of(self), [*args, *kwargs.values()]
+        for name in _OVERRIDDEN:
+            attribute("transformers", super(), name)
+
+        def stood_in(feed: Any) -> Any:
+            if not (kind and isinstance(feed, Chained)):
+                return feed
+            attribute("trl", super(Trainer, self), "_prepare_dataset")
+            self._feeds[id(dataset := trl.stand_in(feed, kind, given))] = feed
+            return dataset
+
+        options = {k: _each(v, stood_in) if k.endswith("dataset") else v for k, v in kwargs.items()}
+        super().__init__(*[_each(each, stood_in) for each in args], **options)
+        for name in ("train_dataset", "eval_dataset"):
+            setattr(self, name, _each(getattr(self, name), lambda d: self._feeds.get(id(d), d)))
+        self._feeds = {}
+
+    def _prepare_dataset(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        """TRL's."""
+        if isinstance(dataset, Chained) or id(dataset) in self._feeds:
+            return dataset
+        return super()._prepare_dataset(dataset, *args, **kwargs)
+
+    def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
+        folder = resume_from_checkpoint
+        folder = get_last_checkpoint(self.args.output_dir) if folder is True else folder
+        with _setting(self, "_checkpoint", folder or None):
+            return super().train(resume_from_checkpoint, *args, **kwargs)
+
+    def get_train_dataloader(self) -> Any:
+        if not isinstance(self.train_dataset, Chained):
+            self._feed_loader = None
+            return super().get_train_dataloader()
+        saved = json.loads(self._state_file.read_text()) if self._state_file else None
+        meaning = min(source.meaning for source in opened(saved).sources) if saved else FORMAT
+        loader = TrainLoader(self.train_dataset, self, self._leeway, meaning)
+        self._feed_loader = self._noting(loader)
+        if saved:
+            loader.tracker.load(saved)
+        return loader
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        found = self.eval_dataset if eval_dataset is None else eval_dataset
+        found = self.eval_dataset[found] if isinstance(found, str) else found
+        if isinstance(found, Chained):
+            kind = LabelledLoader if trl.drops_rows(self, found) else EvalLoader
+            return self._noting(kind(found, self))
+        return super().get_eval_dataloader(eval_dataset)
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        if isinstance(test_dataset, Chained):
+            return self._noting(EvalLoader(test_dataset, self))
+        return super().get_test_dataloader(test_dataset)
+
+    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+        if self._feed_loader is None:
+            return super().get_resumed_dataloader(dataloader, num_batches)
+        return dataloader
+
+    def get_batch_samples(self, epoch_iterator: Any, num_batches: int, *args: Any) -> Any:
+        if isinstance(epoch_iterator, Steps):
+            inputs = epoch_iterator.next_step()
+            epoch_iterator, num_batches = iter(inputs), len(inputs)
+        samples, labels = super().get_batch_samples(epoch_iterator, num_batches, *args)
+        if samples and labels == 0 and getattr(self._feed_loader, "needs_labels", False):
+            raise ValueError(
+                "max_length leaves this step without any label. TRL would drop such rows, and no "
+                "filter can here: raise max_length, or store `labels` and leave take() out"
+            )
+        return samples, labels
+
+    def training_step(self, model: Any, inputs: Row, num_items_in_batch: Any = None) -> Any:
+        """A loss that is divided by the step's count of tokens needs no weight."""
+        weight = getattr(inputs, "weight", 1.0)
+        with _setting(self, "_loss_weight", weight if num_items_in_batch is None else bool(weight)):
+            return super().training_step(model, inputs, num_items_in_batch)
+
+    def compute_loss(self, model: Any, inputs: Row, *args: Any, **kwargs: Any) -> Any:
+        if self._unprobed and self._unprobed.needs_probe:
+            check_heeds_borders(model, self.model, self.args.device)
+        self._unprobed = None
+        loss = super().compute_loss(model, inputs, *args, **kwargs)
+        return loss if self._loss_weight == 1 else loss * self._loss_weight
+
+    def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
+        """Packs hold unequal numbers of tokens, so their loss is the mean over all tokens."""
+        if isinstance(dataloader, EvalLoader) and self.gather_function == self.accelerator.gather:
+            # Seq2SeqTrainer asks for every gathered row, and would get the last batch's copies too.
+            self.gather_function = self.accelerator.gather_for_metrics
+        sums: list[torch.Tensor] = []
+        with _setting(self, "_token_losses", sums if getattr(dataloader, "packs", None) else None):
+            output = super().evaluation_loop(dataloader, *args, **kwargs)
+        if sums:
+            loss, tokens = self.accelerator.reduce(torch.stack(sums).sum(0), "sum").tolist()
+            name = f"{kwargs.get('metric_key_prefix', 'eval')}_loss"
+            output.metrics[name] = loss / tokens if tokens else float("nan")
+        return output
+
+    def prediction_step(self, model: Any, inputs: Row, *args: Any, **kwargs: Any) -> Any:
+        """The copies in a last batch take no part in its loss, and are dropped after gathering."""
+        if not (isinstance(inputs, Filled) or self._token_losses is not None):
+            return super().prediction_step(model, inputs, *args, **kwargs)
+        real = inputs.real if isinstance(inputs, Filled) else inputs
+        with _setting(self.args, "average_tokens_across_devices", False):
+            loss, *outputs = super().prediction_step(model, {**(real or inputs)}, *args, **kwargs)
+        if self._token_losses is not None and loss is not None and "labels" in inputs:
+            tokens = int((real["labels"][:, 1:] != IGNORED_LABEL).sum()) if real else 0
+            total = loss.item() * tokens if tokens else 0.0
+            self._token_losses.append(torch.tensor([total, tokens], device=loss.device))
+        if not isinstance(inputs, Filled):
+            return loss, *outputs
+        return loss, *_mapped(outputs, lambda t: t[torch.arange(inputs.rows).clamp(max=len(t) - 1)])
+
+    def _get_num_items_in_batch(self, batch_samples: list[Row], device: Any) -> Any:
+        def counted(inputs: Row) -> Row:
+            names = inputs.keys() & {"labels", "shift_labels"} if isinstance(inputs, Filled) else ()
+            return {
+                **inputs,
+                **{name: torch.full_like(inputs[name], IGNORED_LABEL) for name in names},
+            }
+
+        if self._token_losses is not None:
+            return None  # so that each process gives the plain mean of its own tokens
+        return super()._get_num_items_in_batch(list(map(counted, batch_samples)), device)
+
+    def _init_training_state(self, max_steps: int, epoch_steps: int, *args: Any) -> tuple[int, int]:
+        """The epochs that are done, and the batches that are in the next."""
+        epochs, batches = super()._init_training_state(max_steps, epoch_steps, *args)
+        if (loader := self._feed_loader) is None or not self._checkpoint:
+            return epochs, batches
+        position = loader.tracker.cursor
+        if not self._state_file:
+            if not self.args.ignore_data_skip:
+                raise ValueError(
+                    f"the checkpoint has no {STATE_FILE}, so it does not say which rows were "
+                    "trained on. To start its epoch again, set ignore_data_skip=True"
+                )
+            if epochs != position.epoch:
+                loader.tracker.restart(Mark(epochs))
+        elif position.steps is not None:
+            left = position.steps - position.step
+            return (
+                (position.epoch, max(0, epoch_steps - left) * loader.parts)
+                if left
+                else (position.epoch + 1, 0)
+            )
+        return epochs, batches
+
+    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+        if self._feed_loader is not None and self.args.should_save:
+            name = f"{PREFIX_CHECKPOINT_DIR}-{self.state.global_step}"
+            file = Path(attribute("transformers", self, "_get_output_dir")(trial), name, STATE_FILE)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(json.dumps(state_dict(self._feed_loader.tracker.cursor)))
+        super()._save_checkpoint(model, trial)
+
+    @property
+    def _state_file(self) -> Path | None:
+        file = Path(self._checkpoint or "", STATE_FILE)
+        return (
+            file if self._checkpoint and not self.args.ignore_data_skip and file.exists() else None
+        )
+
+    def _noting(self, loader: Any) -> Any:
+        self._unprobed = loader.packs or self._unprobed
+        return loader
+
+
+@contextmanager
+def _setting(owner: Any, name: str, value: Any) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
+
+
+def _each(datasets: Any, change: Callable[[Any], Any]) -> Any:
+    if type(datasets) is dict:
+        return {name: change(each) for name, each in datasets.items()}
+    return change(datasets)
+
+
+def _mapped(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+    if isinstance(value, dict):
+        return {key: _mapped(each, change) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(_mapped(each, change) for each in value)
+    return change(value) if isinstance(value, torch.Tensor) and value.ndim else value

@@ -1,1 +1,0 @@
-"""Where a run is: a position, its state, and going on from a state that was stored."""
