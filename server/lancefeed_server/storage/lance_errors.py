@@ -34,8 +34,8 @@ _BAD_REQUEST = re.compile(
 # Lance's own words end with the first of these, or with the first quotation after the others.
 _BEFORE_USERS_TEXT = re.compile(
     r"Cast error|Parser error|Compute error|Divide by zero|Arithmetic overflow|regex parse error"
-    r"|This feature is not implemented"
-    r"|((?<!Query )Execution error: |Invalid user input|Invalid argument error)[^'\"`\n]*"
+    r"|((?<!Query )Execution error: |Invalid user input|Invalid argument error|not implemented)"
+    r"[^'\"`\n]*"
 )
 _UNKNOWN_COLUMN = re.compile(r"No field named \"?(.*?)\"?\.(?: |\n|,|$)")
 _SYNTAX_ERROR = re.compile(r"sql parser error: (.*)")
@@ -108,13 +108,17 @@ def _storage_error(subject: str, message: str) -> Exception:
     if _STORE_FAULT.search(text) or _PASSING.search(text):
         return ConnectionError(f"{subject}: a request to storage failed")
     if _BAD_REQUEST.search(text) and "LanceError(IO)" not in text and "corrupt" not in text:
-        return ValueError(f"{subject}: {plain_text(text) if text == message else _tidied(message)}")
+        return ValueError(f"{subject}: {_advice(text) or _tidied(message)}")
     if _DAMAGED.search(text):
         return OSError(f"{subject}: the stored data cannot be read")
     return ConnectionError(f"{subject}: storage failed in a way that may pass")
 
 
 def plain_text(text: str) -> str:
+    return _advice(text) or _tidied(text)
+
+
+def _advice(text: str) -> str | None:
     if re.search(r"logical expression (Aggregate|Window)Function", text):
         return (
             "an expression sees one row at a time, so count(), sum() and their kind do not work. "
@@ -126,11 +130,11 @@ def plain_text(text: str) -> str:
         return "there is no if(): write CASE WHEN condition THEN a ELSE b END"
     if unsupported := re.search(r"does not support logical expression (\w+)", text):
         return f"Lance does not support this kind of expression ({unsupported[1]})"
-    if syntax := _SYNTAX_ERROR.search(text[-1000:]):  # it follows a copy of the whole expression
-        return _RUST_LOCATION.sub("", syntax[1]).removesuffix(")")[:400]
-    return _tidied(text)
+    return None
 
 
 def _tidied(text: str) -> str:
+    if syntax := _SYNTAX_ERROR.search(text[-1000:]):  # it follows a copy of the whole expression
+        return _RUST_LOCATION.sub("", syntax[1]).removesuffix(")")[:400]
     first_line = _RUST_LOCATION.sub("", text[:2000]).split("\n")[0]
     return _PREFIXES.sub("", first_line)[:400]

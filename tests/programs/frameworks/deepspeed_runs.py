@@ -56,6 +56,8 @@ else:
     class OnTheCpu(lightning.pytorch.strategies.DeepSpeedStrategy):
         """Lightning's own set-up insists on CUDA."""
 
+        root_device = torch.device("cpu", 0)
+
         def setup_environment(self):
             self.set_world_ranks()
             self._init_deepspeed_distributed()

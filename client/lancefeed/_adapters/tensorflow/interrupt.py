@@ -24,8 +24,9 @@ class CtrlC(InterruptedError):
 
 
 def is_interrupt(error: Any) -> bool:
-    """TensorFlow passes on only text, which starts with the exception's class."""
-    return re.match(r"(\{\{function_node \S+\}\} )*CtrlC: ", error.message) is not None
+    """TensorFlow passes on only text, in which the exception's class comes before its message."""
+    first = re.search(r"\b(\w+Error|CtrlC): ", error.message)
+    return first is not None and first[1] == "CtrlC"
 
 
 class Watch:

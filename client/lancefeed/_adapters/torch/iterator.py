@@ -31,7 +31,8 @@ class TorchIterator(Closable, Iterator[Any]):
             progress.end()
             on_giving(arrays.step)
             raise
-        on_giving(arrays.step)  # `finish` may ask for the position, and a step may have failed.
+        if arrays.step != progress.given:  # A step has failed, and `finish` may ask where we are.
+            on_giving(arrays.step)
         element = self._finish(element)
         on_giving(arrays.step + 1)
         arrays.step += 1  # last, so that Ctrl-C at any earlier line loses nothing

@@ -21,10 +21,10 @@ class _Number:
         self._place = place
 
     def __get__(self, marks: Any, owner: type) -> int:
-        return int(marks.numbers[self._place])
+        return int(marks.numbers.numpy()[self._place])
 
     def __set__(self, marks: Any, value: int) -> None:
-        marks.numbers[self._place] = value
+        marks.numbers.numpy()[self._place] = value
 
 
 class SharedMarks:

@@ -226,16 +226,16 @@ class Tracker:
             self._return_to_outer()
         if own is not self._pass or (worker and worker.id):
             return
-        reached = own.start.after(own.steps_on)
-        if reached.step == reached.steps:
+        reached, steps = own.start.step + own.steps_on, own.start.steps
+        if steps is not None and reached >= steps:
             self.marks.finished_id = own.id
         elif worker or not given:
             return
-        elif reached.steps is None:
+        elif steps is None:
             # On one process a peek takes its batch, as from any stream. Others would not follow.
             if not (progress.is_split and progress.is_peek):
                 is_prefetched = own.held_back is not None
-                self.marks.move_on(own.mark._replace(step=reached.step - is_prefetched))
+                self.marks.move_on(own.mark._replace(step=reached - is_prefetched))
         elif not progress.is_peek:
             self.marks.move_on(Mark(own.mark.epoch + 1))
 
