@@ -22,7 +22,7 @@ quick: $(VENV)/.dev
 test: checked
 	$(BIN)/pytest $(PYTEST_FLAGS) -m "not slow" --durations=10
 
-test-all: checked $(VENV)/deepspeed
+test-all: checked $(VENV)/deepspeed .venv-azurite/.ready
 	LONG_RUNS=1 $(BIN)/pytest $(PYTEST_FLAGS) --timeout=900 --durations=10
 	$(MAKE) soak ARGS="--minutes 1"
 
@@ -80,7 +80,12 @@ $(VENV)/.compiled: $(VENV)/.frameworks
 	touch $@
 
 .venv-tools/.ready: $(VENV)/.dev
-	$(BIN)/python tests/tools.py .venv-tools
+	$(BIN)/python tests/tools.py .venv-tools nginx prometheus
+	touch $@
+
+.venv-azurite/.ready: $(VENV)/.dev
+	$(BIN)/python tests/tools.py .venv-azurite nodejs
+	PATH="$(CURDIR)/.venv-azurite/bin:$$PATH" npm install --silent --prefix .venv-azurite azurite
 	touch $@
 
 .venv-peers/.ready: $(VENV)/.dev

@@ -7,12 +7,12 @@ import sys
 import rattler
 
 
-async def install(folder):
+async def install(folder, *packages):
     machine = rattler.VirtualPackage.detect()
-    found = await rattler.solve(["conda-forge"], ["nginx", "prometheus"], virtual_packages=machine)
+    found = await rattler.solve(["conda-forge"], packages, virtual_packages=machine)
     await rattler.install(found, folder, show_progress=False)
 
 
 if __name__ == "__main__":
-    asyncio.run(install(sys.argv[1]))
+    asyncio.run(install(*sys.argv[1:]))
     os._exit(0)  # rattler's threads are still running, and may crash Python as it ends

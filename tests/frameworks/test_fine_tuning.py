@@ -9,6 +9,7 @@ from support.processes import run_program
 from support.ranks import last_lines
 from support.sources import lines, put
 from support.tables import numbered
+from support.tiers import sized
 
 
 def turns(*texts):
@@ -40,6 +41,26 @@ def test_chat_labels_only_the_assistants_turns_or_says_that_it_cannot(tmp_path):
     ]
     for name, own in {"a": rows, "plain": rows[:1], "typed": rows[::2]}.items():
         put(tmp_path / f"{name}.jsonl", lines(own))
+    six = {"from": "gpt", "content": [{"type": "text", "text": "Six."}], "tool_calls": []}
+    odd = [
+        {"system": "Be brief", "messages": [*turns("3+3?"), six]},
+        {
+            "messages": [
+                {"role": "developer", "content": "Hm"},
+                *turns("3+3?"),
+                six | {"from": "model"},
+            ]
+        },
+        {
+            "messages": [
+                *turns("2+2?"),
+                {"role": "assistant", "content": "5", "weight": 0},
+                *turns("3+3?"),
+                six,
+            ]
+        },
+    ]
+    put(tmp_path / "odd.jsonl", lines(odd))
     sides = {"chosen": turns("", "good")[1:], "rejected": turns("", "bad")[1:]}
     put(tmp_path / "pairs.jsonl", lines([{"prompt": turns("a")} | sides]))
     run_program("frameworks/chat_labels", tmp_path, framework="transformers")
@@ -100,3 +121,10 @@ def test_loaders_resume_under_distributed_checkpoints_and_fabric(write, worker, 
     run_program(
         "frameworks/loader_checkpoints", f"{worker.url}/{name}", tmp_path, framework="transformers"
     )
+
+
+def test_each_of_trls_templates_trains_on_what_its_training_twin_does(tmp_path):
+    (found,) = last_lines(1, "frameworks/chat_templates", tmp_path, sized(6, long=1))
+    assert found["count"] > 100 and found["refused"].keys() <= {"tools"}
+    # Its own template ends a conversation with another token than its twin does.
+    assert all(name.startswith("olmo3_instruct") for name, *_ in found["differing"])

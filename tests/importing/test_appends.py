@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from lancefeed_server.importing import files, lock
+import lancefeed
+from lancefeed_server.importing import commit
+from support.arrays import ids as ids_of
 from support.processes import REPOSITORY
-from support.sources import lines, put
-from support.tables import numbered
+from support.sources import put
 
 FAILING = "--transforms", "support.functions", "--transform", 'faulty={"fault": "raise", "at": 333}'
 
@@ -35,10 +36,111 @@ def test_each_file_comes_in_once(command, here):
         "zip": ["01", "22"],
         "more": [None, "x"],
     }
-    for text in ("id,zip\n3,03\n", "id,zip\n4,04\n"):  # of one name and size
-        command(put("today.csv", text), "t", "--append")
-    assert "has grown" in command(put("today.csv", text + "5,05\n"), "t", "--append", fails=True)
-    assert column("id") == [1, 2, 3, 4]
+
+
+def test_a_changed_file_is_refused_until_it_may_replace_its_rows(command):
+    for name, ids in {"a": [1, 2], "b": [7]}.items():
+        pq.write_table(pa.table({"id": ids, "gone": ids}), put(f"in/{name}.parquet", ""))
+        command("in", "t", "--append")
+    lance.dataset("t").drop_columns(["gone"])
+    lance.dataset("t").create_scalar_index("id", "BTREE")
+    pq.write_table(pa.table({"id": [1, 2, 3]}), "in/a.parquet")
+    assert "add --replace" in command("in", "t", "--append", fails=True)
+    before = lance.dataset("t").version
+    assert "replace the rows of 1 changed" in command("in", "t", "--append", "--replace")
+    assert column("id") == [7, 1, 2, 3] and lance.dataset("t").version == before + 1
+    assert lance.dataset("t").count_rows("id < 3") == 2
+    assert sorted(ids_of(lancefeed.Feed("t").shuffle())) == [1, 2, 3, 7]
+    with pytest.raises(ValueError, match="--replace.*by="):
+        list(lancefeed.Feed("t").random_split([0.5, 0.5])[0])
+    command("t", "copy")
+    assert len(list(lancefeed.Feed("copy").random_split([1])[0])) == 4
+
+
+def test_a_copy_of_the_source_with_a_corrected_file_is_no_new_source(command):
+    put("in/a.csv", "x\n1\n"), put("in/b.csv", "x\n2\n")
+    command("in", "t")
+    shutil.copytree("in", "copy"), put("copy/b.csv", "x\n2\n3\n")
+    command("copy", "t", "--append", "--replace")
+    command(put("other/b.csv", "x\n4\n"), "t", "--append")
+    assert column("x") == [1, 2, 3, 4]
+
+
+def test_rows_that_have_new_ids_are_not_replaced(command):
+    command(put("a.csv", "x\n1\n"), "t")
+    lance.write_dataset(lance.dataset("t").to_table(), "t", mode="overwrite")
+    assert "held 1" in command("a.csv", "t", "--append")
+    assert "written anew" in command(
+        put("a.csv", "x\n22\n"), "t", "--append", "--replace", fails=True
+    )
+
+
+@pytest.mark.parametrize("source", ["logs", "logs/{day}"])
+@pytest.mark.parametrize("keeps_old_days", [True, False])
+def test_another_days_file_comes_in_even_with_the_same_bytes(command, source, keeps_old_days):
+    for day, text in {
+        "2026-01-01": "x\n1\n",
+        "2026-01-02": "x\n1\n",
+        "2026-01-03": "x\n2\n",
+    }.items():
+        if not keeps_old_days:
+            shutil.rmtree("logs", ignore_errors=True)
+        put(f"logs/{day}/part-0.csv", text)
+        for _ in range(2):
+            command(source.format(day=day), "t", "--append")
+    assert column("x") == [1, 1, 2]
+
+
+def test_an_image_that_changes_its_class_comes_once(command):
+    put("p/cat/0.png", "0"), put("p/cat/1.png", "1"), put("p/dog/2.png", "2")
+    command("p", "t")
+    os.rename("p/cat/1.png", "p/dog/1.png")
+    assert "from 'p/cat/1.png'" in command("p", "t", "--append", fails=True).replace(
+        os.getcwd() + "/", ""
+    )
+    command("p", "t", "--append", "--replace")
+    assert column("path") == ["cat/0.png", "dog/2.png", "dog/1.png"] and column("label") == [
+        0,
+        1,
+        1,
+    ]
+
+
+def test_files_without_rows_block_nothing(command):
+    command(put("in/a.jsonl", '{"x": 1}'), "t")
+    put("in/empty.jsonl", ""), put("in/broken.jsonl", "{")
+    command("in", "t", "--append", "--on-error", "skip")
+    put("in/b.jsonl", '{"x": 2}')
+    command("in", "t", "--append")
+    put("in/empty.jsonl", '{"x": 3}'), put("in/broken.jsonl", '{"x": 4}')
+    command("in", "t", "--append")
+    put("in/a.jsonl", "")
+    command("in", "t", "--append", "--replace")
+    assert column("x") == [2, 4, 3]
+
+
+def test_another_function_or_argument_is_refused(command):
+    command(put("a.csv", "id\n1\n"), "t", *FAILING)
+    for flags in ([], [*FAILING[:-1], FAILING[-1].replace("333", "334")]):
+        assert "same --transform" in command(
+            put("b.csv", "id\n2\n"), "t", "--append", *flags, fails=True
+        )
+    command("b.csv", "t", "--append", *FAILING)
+    assert column("id") == [1, 2]
+
+
+def test_another_writers_append_is_neither_lost_nor_replaced(command, monkeypatch):
+    def append_first(*arguments):
+        monkeypatch.setattr(commit, "extended", extended)
+        lance.write_dataset(pa.table({"x": [9]}), "t", mode="append")
+        return extended(*arguments)
+
+    command(put("in/a.csv", "x\n1\n"), "t")
+    extended = commit.extended
+    monkeypatch.setattr(commit, "extended", append_first)
+    command(put("in/b.csv", "x\n2\n"), "t", "--append")
+    command(put("in/b.csv", "x\n33\n"), "t", "--append", "--replace")
+    assert column("x") == [1, 9, 33]
 
 
 def test_files_whose_import_was_undone_come_in_again(command):
@@ -88,7 +190,19 @@ def test_a_stored_ledger_still_tells_what_its_table_holds(command):
     shutil.copytree(REPOSITORY / "tests/stored/format4/imported.lance", "t")
     put("in/day=1/a.csv", "x\n1\n"), put("in/day=2/a.csv", "x\n1\n")
     command("in", "t", "--append")
+    put("in/day=1/a.csv.gz", "x\n1\n", "gzip")
+    os.remove("in/day=1/a.csv")
+    command("in", "t", "--append")
     assert column("day") == [1, 2]
+    put("in/day=1/a.csv.gz", "x\n1\n2\n", "gzip")
+    assert "before release 0.3.0" in command("in", "t", "--append", "--replace", fails=True)
+
+
+def test_a_stored_ledger_knows_the_rows_of_each_file(command):
+    shutil.copytree(REPOSITORY / "tests/stored/format5/imported.lance", "t")
+    put("in/a.csv", "x\n1\n2\n"), put("in/b.csv", "x\n5\n")
+    command("in", "t", "--append", "--replace")
+    assert column("x") == [1, 2, 5]
 
 
 def reordered(table):
@@ -112,7 +226,7 @@ def test_an_append_that_was_stopped_is_checked_against_the_table(command, tiny_p
     rows = pa.table({"id": range(400), "other": range(1000, 1400)})
     pq.write_table(rows[:100], "a.parquet")
     pq.write_table(rows[100:], "b.parquet", row_group_size=100)
-    command("a.parquet", "t")
+    command("a.parquet", "t", *FAILING)
     command("b.parquet", "t", "--append", *FAILING, fails=True)
     CHANGES[change](lance.dataset("t"))
     printed = command("b.parquet", "t", "--append", *FAILING, "--on-error", "skip")
@@ -124,55 +238,14 @@ def test_an_append_that_was_stopped_is_checked_against_the_table(command, tiny_p
 def test_an_append_that_was_killed_after_its_commit_is_not_repeated(command, monkeypatch):
     command(put("in/a.csv", "x\na\n"), "t")
     with monkeypatch.context() as patch:
-        patch.setattr("lancefeed_server.importing.ledger.record", lambda *_: open("absent"))  # noqa: SIM115
+        patch.setattr(
+            "lancefeed_server.importing.journal.Journal.remove", lambda *_: os.stat("absent")
+        )
         command(put("in/b.csv", "x\nb\n"), "t", "--append", fails=True)
     lance.dataset("t").optimize.compact_files()
     put("in/c.csv", "x\nc\n")
     command("in", "t", "--append")
     assert column("x") == ["a", "b", "c"]
-
-
-@pytest.fixture
-def on_s3(store, monkeypatch):
-    for name in (each for each in store.env if each.startswith("AWS")):
-        monkeypatch.setenv(name, store.env[name])
-    for name in ("_BEAT_SECONDS", "_DEAD_SECONDS", "_SETTLE_SECONDS"):
-        monkeypatch.setattr(lock, name, getattr(lock, name) / 10)
-    files._store.cache_clear()
-    yield
-    files._store.cache_clear()
-
-
-@pytest.mark.waits
-@pytest.mark.parametrize("dest", ["t", "s3://bucket/locked"])
-def test_only_one_import_writes_a_table_at_a_time(command, on_s3, here, dest):
-    put("a.csv", "x\n1\n")
-    with lock.locked(dest if "://" in dest else str(here / dest)):
-        assert "another import" in command("a.csv", dest, fails=True)
-    files.write_text(f"{dest}/_imported/lock", "of a process that has died")
-    assert "wrote 1 rows" in command("a.csv", dest)
-
-
-@pytest.mark.waits
-def test_a_store_that_fails_is_never_a_broken_record(command, on_s3, here, monkeypatch):
-    lance.write_dataset(numbered(30), "source.lance", max_rows_per_file=10)
-    os.remove(next((here / "source.lance/data").iterdir()))
-    command("source.lance", "t", "--on-error", "skip", fails=True)
-    files.write_text("s3://bucket/failing/a.jsonl", lines([{"x": 1}]))
-    opened = files._Remote.__init__
-
-    def failing(self, raw, location):
-        opened(self, raw, location)
-        self._raw = type("Failing", (), {"read": lambda *_: _raise(), "closed": False})()
-
-    def _raise():
-        raise OSError("google::cloud::Status(UNAVAILABLE)")
-
-    monkeypatch.setattr(files._Remote, "__init__", failing)
-    assert "could not be fetched" in command(
-        "s3://bucket/failing", "t", "--on-error", "skip", fails=True
-    )
-    assert not (here / "t/_versions").exists()
 
 
 def test_a_column_is_blank_by_its_values_and_not_by_its_statistics(command, monkeypatch):

@@ -70,7 +70,7 @@ def test_hugging_faces_features_are_kept(imported, refusal):
     for name, classes in {"a": ["cat", "dog"], "b": ["dog", "cat"]}.items():
         schema = with_class_names(table.schema, "label", classes)
         pq.write_table(table.cast(schema), f"{name}.parquet")
-    assert imported("a.parquet").to_pylist() == table.to_pylist()
+    assert imported("a.parquet").drop_columns(["height", "width"]).to_pylist() == table.to_pylist()
     assert class_names(lancefeed.Feed("table0").schema) == {"label": ["cat", "dog"]}
     assert "of the classes ['cat', 'dog'] in 'a.parquet', and" in refusal("*.parquet")
 

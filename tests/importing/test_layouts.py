@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import struct
 from datetime import datetime
 from decimal import Decimal
@@ -15,7 +16,7 @@ from PIL import Image
 
 import lancefeed
 from lancefeed_core.columns.classes import class_names
-from lancefeed_server.importing import files
+from lancefeed_server.importing import streams
 from support.sources import lines, put, tar_of
 
 
@@ -64,10 +65,118 @@ def test_what_a_shell_has_expanded_is_read_as_the_pattern(command, here):
         assert labelled(str(dest)) == [("cat/0.png", 0, "cat"), ("dog/0.png", 1, "dog")]
     for name in "ab":
         put(f"q/{name}/cat/0.png", picture())
-    assert "import one of them" in command("q/a", "q/b", "both", fails=True)
-    put("q/c/other.txt", "")
     command("q/a", "q/b", "both")
-    assert labelled("both") == [("a/cat/0.png", 0, "cat"), ("b/cat/0.png", 0, "cat")]
+    assert labelled("both") == [("a/cat/0.png", 0, "a"), ("b/cat/0.png", 1, "b")]
+    command("q", "second", "--labels", 2)
+    assert labelled("second") == [("a/cat/0.png", 0, "cat"), ("b/cat/0.png", 0, "cat")]
+
+
+@pytest.mark.parametrize(
+    ("folders", "expected"),
+    [
+        ("photos/cat photos/dog", {"": "cat dog"}),
+        ("seg_train/seg_train/forest seg_train/seg_train/sea", {"": "forest sea"}),
+        (
+            "seg_train/seg_train/a seg_train/seg_train/b seg_test/seg_test/b",
+            {"train": "a b", "test": "b"},
+        ),
+        ("train/n01/images train/n02/images val/images", {"train": "n01 n02", "validation": None}),
+        ("cat/train dog/test", {"train": "cat", "test": "dog"}),
+        ("test_tube train_station zoo", {"": "test_tube train_station zoo"}),
+        ("images/train images/val", {"train": None, "validation": None}),
+        (
+            "train-clean-100/19 dev-clean/84 test-clean/61",
+            {"train": "19", "validation": "84", "test": "61"},
+        ),
+    ],
+)
+def test_the_class_is_the_level_at_which_the_media_differ(command, folders, expected):
+    for folder in folders.split():
+        put(f"d/{folder}/0.png", picture())
+    put("d/labels/train/0.txt", "as YOLO has them") if folders.startswith("images") else None
+    printed = command("d", "t")
+    for split, names in expected.items():
+        if names:
+            assert [row[2] for row in labelled(f"t/{split}")] == names.split()
+            assert f"classes: {names.split()[0]} (1)" in printed
+        else:
+            assert not any(
+                row.get("label") is not None
+                for row in lance.dataset(f"t/{split}").to_table().to_pylist()
+            )
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [
+        "a/cat/0.png a/dog/0.png b/cat/0.png",
+        "JPEGImages/0.jpg SegmentationClass/0.png",
+        "Segments/0.png Objects/0.png Lists/train.txt",
+    ],
+)
+def test_folders_that_may_not_be_classes_are_asked_about(refusal, imported, paths):
+    for path in paths.split():
+        put(f"d/{path}", picture())
+    assert "--labels none" in refusal("d")
+    assert "label" not in imported("d", "--labels", "none").column_names
+
+
+@pytest.mark.parametrize("ending", ["csv", "jsonl", "parquet"])
+def test_different_tables_are_not_stacked(refusal, imported, command, ending):
+    def save(path, row):
+        if ending == "parquet":
+            return parquet(path, pa.Table.from_pylist([row]))
+        put(
+            path,
+            lines([row]) if ending == "jsonl" else f"{','.join(row)}\n{','.join(row.values())}",
+        )
+
+    save(f"d/movies.{ending}", {"movie": "m", "title": "t"})
+    save(f"d/ratings.{ending}", {"movie": "m", "stars": "s"})
+    assert "different tables" in refusal("d")
+    assert len(imported("d", "--columns", "movie,title,stars")) == 2
+    save(f"d/ratings.{ending}", {"movie": "m", "title": "t", "year": "y"})
+    command("d", "t")
+    save(f"d/later.{ending}", {"movie": "m", "title": "t"})
+    assert "null in all of these rows: year" in command("d", "t", "--append")
+
+
+def test_rows_get_the_files_that_they_name(imported, refusal):
+    put("cv/clips/a.wav", "A"), put("cv/clips/b.wav", "B"), put("secret", "S")
+    put("cv/all.tsv", "path\ttext\nb.wav\tbee\n\tnone\na.wav\tant\n")
+    table = imported("cv", "--files", "audio=cv/clips/{path}", "--columns", "text")
+    assert table.to_pydict() == {"text": ["bee", "none", "ant"], "audio": [b"B", None, b"A"]}
+    put("pictures/007.png", picture())
+    put("a.jsonl", lines([{"n": 7, "image": ["007.png"] * 2}, {"n": 7, "image": []}]))
+    table = imported(
+        "a.jsonl", "--files", "images=pictures/{image}", "--files", "image=pictures/{n:03d}.png"
+    )
+    assert table["images"].to_pylist() == [[picture()] * 2, []]
+    assert table.select(["image", "height"]).to_pylist() == [{"image": picture(), "height": 2}] * 2
+    for name, message in {
+        "../../secret": "leads out",
+        "/secret": "leads out",
+        "c.wav": "no file",
+    }.items():
+        put("b.csv", f"path\na.wav\n{name}\n")
+        assert re.search(
+            f"line 3: --files: .*{message}", refusal("b.csv", "--files", "a=cv/clips/{path}")
+        )
+
+
+def test_images_in_tars_and_tables_get_their_sizes(imported):
+    put("a.tar", tar_of([("0.png", picture()), ("0.cls", b"1")]))
+    parquet("a.parquet", {"image": [{"bytes": picture("JPEG", 6), "path": "a"}, None]})
+    assert imported("a.tar").select(["height", "width"]).to_pylist() == [{"height": 2, "width": 3}]
+    assert imported("a.parquet").select(["height", "width"]).to_pydict() == {
+        "height": [3, 0],
+        "width": [2, 0],
+    }
+
+
+def test_metadata_does_not_take_the_place_of_the_bytes(refusal):
+    put("p/a.png", picture()), put("p/metadata.csv", "file_name,image\na.png,first\n")
+    assert "has a column 'image'" in refusal("p")
 
 
 @pytest.mark.parametrize("name", ["metadata.jsonl", "metadata.csv", "metadata.parquet"])
@@ -82,11 +191,14 @@ def test_metadata_is_joined_and_sizes_are_upright(imported, refusal, tiny_parts,
         put(f"p/{name}", text if name.endswith("csv") else lines(rows))
 
     save()
+    assert "'p/c.png': the metadata has no line for it" in refusal("p")
+    rows.append({"file_name": "c.png", "label": "cat"})
+    save()
     assert imported("p").drop_columns("image").to_pydict() == {
         "path": ["a.jpg", "b.png", "c.png"],
         "height": [3, 2, 3],
         "width": [2, 3, 2],
-        "label": ["ant", "bee", None],
+        "label": ["ant", "bee", "cat"],
     }
     rows.append({"file_name": "gone.png", "label": "x"})
     save()
@@ -175,8 +287,8 @@ def test_mixed_json_comes_in_as_json_text(imported, refusal, command):
 
 
 def test_zstd_with_a_long_window_or_from_pzstd(imported):
-    options = {files.zstd.CompressionParameter.window_log: 30}
-    with files.zstd.ZstdFile(data := io.BytesIO(), "w", options=options) as file:
+    options = {streams.zstd.CompressionParameter.window_log: 30}
+    with streams.zstd.ZstdFile(data := io.BytesIO(), "w", options=options) as file:
         file.write(b'{"x": 1}\n')
     indexed = struct.pack("<3I", 0x184D2A50, 4, len(data.getvalue())) + data.getvalue()
     assert len(imported(put("a.jsonl.zst", data.getvalue()))) == 1

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import lzma
 import re
 from datetime import date, datetime, timezone
 
@@ -10,9 +11,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lancefeed_server.importing.files import File
 from lancefeed_server.importing.formats.format import Options, Records
 from lancefeed_server.importing.formats.separated import Separated
+from lancefeed_server.importing.streams import File
 from support.sources import put
 from support.tiers import sized
 
@@ -50,6 +51,15 @@ FORMS = {
     "no header": (BODY, "--names", HEADER),
     "trailing": (written(end=",\n"),),
     "spaced": (CLEAN.replace(",", ", ").replace(",  ", ", "),),
+    "from Spark": (CLEAN.replace('""', '\\"'),),
+    "escaped": (CLEAN.replace('""', '^"'), "--escape", "^"),
+    "two colons": (
+        written("\x1f", quoting=csv.QUOTE_ALL).replace("\x1f", "::"),
+        "--delimiter",
+        "::",
+    ),
+    "question marks": (CLEAN.replace("99,,", "99,?,").replace("False,", "False,?"), "--null", "?"),
+    "renamed": (CLEAN.replace("id,zip", "1,2"), "--names", HEADER, "--header"),
     "from R": (CLEAN.replace("99,,", "99,NA,"),),
 }
 
@@ -78,6 +88,11 @@ def test_every_form_gives_the_same_table(imported, tiny_parts, name):
         ("a,b\n1,2\n3,4\nTotal,6\n", "'a' holds numbers, but not in 'a.csv', line 4"),
         ("a;b\n1\xa0234,5;1\n", "column 'a'.*--decimal"),
         ("a,b;c\nx,y;z\n", "--delimiter"),
+        ("0\t1\ttext\n1\t0\tmore\n", "--names.*--header"),
+        ('n\tt\n1\t"Hello\n2\tthere\n3\tworld"\n', "line 2 .*--no-quotes"),
+        ('n\tt\n1\t"a \\"b\\""\n', "--escape.*--no-quotes"),
+        ("a,b\n1,2\n3,4\n?,6\n", "--null"),
+        (b"PK\3\4\x14\0\xff", "zip archive"),
     ],
 )
 def test_what_is_in_doubt_names_the_cause(refusal, text, message):
@@ -92,6 +107,7 @@ def test_types_come_from_all_the_rows(imported, tiny_parts, refusal):
         "long": ("0.5", "9007199254740993", pa.string()),
         "huge": ("1", "9" * 20, pa.string()),
         "flag": ("true", "1", pa.string()),
+        "hash": ("1e5", "12e45678", pa.string()),
         "late": ("", "-3", pa.int64()),
         "time": ("2026-01-02", "2026-01-02 03:04:05", pa.timestamp("us")),
         "zoned": ("2026-01-02T00:00:00Z", "2026-01-02T03:00:00+01:00", pa.timestamp("us", "UTC")),
@@ -108,6 +124,56 @@ def test_types_come_from_all_the_rows(imported, tiny_parts, refusal):
     put("b.csv", "n,day,2019,2020\n007,31/01/2026,1,2\n")
     flags = "--type", "n=int16", "--type", "day=date:%d/%m/%Y"
     assert [*imported("b.csv", *flags).to_pylist()[0].values()] == [7, date(2026, 1, 31), 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("usual", "last"),
+    [
+        ("1", "0.5"),
+        ("1", "01"),
+        ("0.5", "1e999"),
+        ("0.5", "9007199254740993"),
+        ("", "x"),
+        ("true", "1"),
+    ],
+)
+def test_a_last_row_refutes_what_the_first_ones_propose(imported, monkeypatch, usual, last):
+    monkeypatch.setattr("lancefeed_server.importing.formats.separated_text.BLOCK_BYTES", 64)
+    table = imported(put("a.csv", "n,x\n" + f"1,{usual}\n" * 50 + f"1,{last}\n"))
+    assert len(table) == 51 and str(table["x"][50].as_py()) == last
+
+
+def test_a_stated_type_keeps_each_value_or_is_refused(imported, refusal):
+    put("a.csv", 'price,n\n"12,500",1\n')
+    assert "--decimal" in refusal("a.csv", "--type", "price=float64")
+    assert imported("a.csv", "--type", "price=float64", "--decimal", ".")["price"].to_pylist() == [
+        12500
+    ]
+    assert "too large" in refusal(put("b.csv", "x\n1e50\n"), "--type", "x=float32")
+    put("c.csv", 'v,n,s\n"[1, 2.5]",1 2 3,"[\'a\', \'b\']"\n[3. 4.],[],"[""c""]"\n,,\n7 8,4,[]\n')
+    table = imported(
+        "c.csv", "--type", "v=float32[2]", "--type", "n=int64[]", "--type", "s=string[]"
+    )
+    assert table["v"].type == pa.list_(pa.float32(), 2) and table.to_pydict() == {
+        "v": [[1, 2.5], [3, 4], [7, 8]],
+        "n": [[1, 2, 3], [], [4]],
+        "s": [["a", "b"], ["c"], []],
+    }
+    assert "line 3" in refusal(put("d.csv", "v,n\n1 2,1\n1 2 3,1\n"), "--type", "v=float32[2]")
+    put("e.jsonl", '{"v": [1, 2]}\n{"v": null}')
+    assert imported("e.jsonl", "--type", "v=float32[2]")["v"].to_pylist() == [[1, 2], None]
+
+
+def test_movielens_xz_and_quotes_that_are_text(imported):
+    put("ratings.dat", lzma.compress(b"1::Am\xc3\xa9lie: 2::5\n"))
+    assert imported(
+        "ratings.dat", "--delimiter", "::", "--names", "user,title,stars"
+    ).to_pylist() == [{"user": 1, "title": "Amélie: 2", "stars": 5}]
+    put("a.tsv", 'n\tt\n1\t"Hello\n2\tthere\n3\tworld"\n')
+    assert imported("a.tsv", "--no-quotes")["t"].to_pylist() == ['"Hello', "there", 'world"']
+    assert len(imported("a.tsv", "--escape", '"')) == 1
+    assert imported(put("b.csv", 'n,t\n1,"C:\\"\n'))["t"].to_pylist() == ["C:\\"]
+    assert imported(put("c.csv", 'n,t\n1,"\\"C:\\\\"\n'))["t"].to_pylist() == ['"C:\\']
 
 
 def test_criteos_logs_and_stray_quotes(imported):

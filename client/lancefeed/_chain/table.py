@@ -107,9 +107,10 @@ class Table:
         """Not at the call, since a `resume` after that may pin a version."""
         if self.plan.has_moved_rows and not self.is_pinned:
             raise ValueError(
-                f"random_split() goes by row ids, and {self.connection.uri} has no stable ones: "
-                "compaction or an update may have moved held-out rows into training. Pass by= with "
-                f"a column that names each row, or pin the table with version={self.plan.version}"
+                f"random_split() goes by row ids, and rows of {self.connection.uri} may have got "
+                "new ones, by compaction, an update or --replace. That would move held-out rows "
+                "into training. Pass by= with a column that names each row, or pin the table with "
+                f"version={self.plan.version}"
             )
 
 

@@ -2,18 +2,14 @@
 
 import codecs
 import os
-from typing import Any
+import re
 
 import click
-from tabulate import tabulate
-from tqdm import tqdm
 
 from lancefeed._cli.flags import POSITIVE
-from lancefeed._cli.look import printable
+from lancefeed._cli.import_report import show
 from lancefeed_core.query.transform import Transform
 from lancefeed_server.storage.file_names import SUFFIXES
-
-_LISTED_FILES = 5
 
 
 @click.command("import")
@@ -26,16 +22,28 @@ _LISTED_FILES = 5
     "types",
     multiple=True,
     metavar="COLUMN=TYPE",
-    help="An Arrow type, json, date:FORMAT or timestamp:FORMAT.",
+    help="An Arrow type, a list such as float32[768], json, date:FORMAT or timestamp:FORMAT.",
 )
 @click.option("--names", metavar="A,B", help="The columns of separated text that has no header.")
-@click.option("--delimiter", metavar="C", help="Between the cells of separated text.")
+@click.option("--header", is_flag=True, help="The first row is one, even if it has numbers.")
+@click.option("--delimiter", metavar="TEXT", help="Between the cells of separated text.")
+@click.option("--null", "nulls", multiple=True, metavar="TEXT", help="A cell that has no value.")
+@click.option("--escape", metavar="C", help="What stands before a quote within quotes.")
+@click.option("--no-quotes", is_flag=True, help="Quotes in separated text are plain text.")
 @click.option("--decimal", type=click.Choice([".", ","]), help="The mark before a fraction.")
 @click.option("--encoding", metavar="NAME", help="Of separated or plain text that is not Unicode.")
 @click.option(
     "--skip-lines", type=click.IntRange(0), default=0, metavar="N", help="Above the header."
 )
 @click.option("--lines", is_flag=True, help="Make a row of each line of plain text.")
+@click.option("--labels", metavar="N|none", help="The level of folders that is the class, from 1.")
+@click.option(
+    "--files",
+    "patterns",
+    multiple=True,
+    metavar="NAME=PATTERN",
+    help="Add the files that rows name, as in audio=clips/{path}.",
+)
 @click.option("--tokenize", metavar="COLUMN", help="Add this text's tokens and tokens_length.")
 @click.option(
     "--chat",
@@ -53,6 +61,9 @@ _LISTED_FILES = 5
 )
 @click.option("--append", is_flag=True, help="Add the files that the table at DEST lacks.")
 @click.option(
+    "--replace", is_flag=True, help="With --append: a changed file's rows replace its old."
+)
+@click.option(
     "--on-error",
     type=click.Choice(["stop", "skip"]),
     default="stop",
@@ -68,17 +79,24 @@ def import_(
     columns: str | None,
     types: tuple[str, ...],
     names: str | None,
+    header: bool,
     delimiter: str | None,
+    nulls: tuple[str, ...],
+    escape: str | None,
+    no_quotes: bool,
     decimal: str | None,
     encoding: str | None,
     skip_lines: int,
     lines: bool,
+    labels: str | None,
+    patterns: tuple[str, ...],
     tokenize: str | None,
     chats: tuple[str, ...],
     tokenizer: str | None,
     modules: tuple[str, ...],
     calls: tuple[str, ...],
     append: bool,
+    replace: bool,
     on_error: str,
     processes: int | None,
     ray: str | None,
@@ -90,8 +108,14 @@ def import_(
     if bool(tokenize or chats) != bool(tokenizer):
         raise click.UsageError("--tokenizer goes with --tokenize or --chat, and they with it")
     delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter
-    if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
-        raise click.UsageError("--delimiter is one ASCII character, or tab")
+    if delimiter is not None and not re.fullmatch(r'[^"\r\n]+', delimiter):
+        raise click.UsageError("--delimiter is tab, or some characters with no quote or line end")
+    if escape is not None and (len(escape.encode()) != 1 or no_quotes):
+        raise click.UsageError("--escape is one ASCII character, and does not go with --no-quotes")
+    if labels is not None and not re.fullmatch(r"[1-9][0-9]{0,2}|none", labels):
+        raise click.UsageError("--labels is a level of folders from 1, or none")
+    if replace and not append:
+        raise click.UsageError("--replace goes with --append")
     try:
         codecs.lookup(encoding or "utf-8")
     except LookupError as error:
@@ -101,60 +125,49 @@ def import_(
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # Here, since they load Lance.
     from lancefeed_server.importing import run, text
-    from lancefeed_server.importing.chat import HELPERS, Chat
+    from lancefeed_server.importing.chats.chat import Chat
     from lancefeed_server.importing.declared import Declared
     from lancefeed_server.importing.formats.format import Options
+    from lancefeed_server.importing.named_files import NamedFiles
     from lancefeed_server.importing.recipe import Recipe
     from lancefeed_server.importing.sources import find
     from lancefeed_server.storage.root import normal_location
 
-    dest = normal_location(dest)
-    found = find(sources, format, dest)
-    if left_out := found.left_out:
-        listed = ", ".join(printable(file.relative) for file in left_out[:_LISTED_FILES])
-        more = f" and {len(left_out) - _LISTED_FILES:,} more" if left_out[_LISTED_FILES:] else ""
-        click.echo(f"leaving out what is not {found.format}: {listed}{more}", err=True)
+    dest, kept = normal_location(dest), tuple(dict.fromkeys(filter(None, _listed(columns))))
+    labels = "none" if kept and "label" not in kept else labels
+    found = find(
+        sources, format, dest, labels, bool(patterns), is_separated=bool(delimiter or names)
+    )
     # As JSON, a tool's arguments stay as they were written, whatever other rows have.
-    as_json = (*chats, HELPERS[0]) if chats and found.format == "jsonl" else ()
+    as_json = (*chats, "tools") if chats and found.format == "jsonl" else ()
     pairs = [*((name, "json") for name in as_json), *(each.partition("=")[::2] for each in types)]
     declared = {name: Declared.parse(kind) for name, kind in pairs}
+    options = Options(
+        names=_listed(names) or None,
+        delimiter=delimiter,
+        decimal=decimal,
+        encoding=encoding,
+        skip_lines=skip_lines,
+        lines=lines,
+        types=declared,
+        nulls=nulls,
+        escape=escape,
+        no_quotes=no_quotes,
+        header=header,
+    )
     recipe = Recipe(
-        tuple(dict.fromkeys(filter(None, _listed(columns)))) or None,
+        kept or None,
         tokenize,
         text.definition(tokenizer) if tokenizer and tokenize else "",
         modules,
         tuple(Transform(*call.partition("=")[::2]) for call in calls),
         Chat.of(chats, tokenizer) if tokenizer and chats else None,
-        Options(_listed(names) or None, delimiter, decimal, encoding, skip_lines, lines, declared),
+        options,
+        tuple(map(NamedFiles.parse, patterns)),
     )
-    _show(run.run(found, dest, recipe, append, on_error == "skip", processes, ray), append)
+    report = run.run(found, dest, recipe, append, replace, on_error == "skip", processes, ray)
+    show(report, found, append)
 
 
 def _listed(text: str | None) -> tuple[str, ...]:
     return tuple(map(str.strip, text.split(","))) if text else ()
-
-
-def _show(report: Any, appends: bool) -> None:
-    for line in [*report.skipped, *(line for each in report.outcomes for line in each.skipped)]:
-        click.echo(f"skipped {printable(line)}", err=True)
-    if empty := [n for n in report.empty_columns if n not in report.outcomes[0].schema.names]:
-        click.echo(f"leaving out what never has a value: {printable(', '.join(empty))}", err=True)
-    for outcome in report.outcomes:
-        if outcome.reused_parts:
-            click.echo(f"went on from {outcome.reused_parts:,} finished parts")
-        size, skipped = tqdm.format_sizeof(outcome.size, "B"), len(outcome.skipped)
-        click.echo(
-            f"{'added' if appends else 'wrote'} {outcome.rows:,} rows ({size}) to "
-            + printable(outcome.dest)
-            + (f", and skipped {skipped:,}" if skipped else "")
-            + (
-                f", which held {outcome.held_files:,} of the files already"
-                if outcome.held_files
-                else ""
-            )
-        )
-    lines = [map(printable, (field.name, str(field.type))) for field in report.outcomes[0].schema]
-    click.echo("\n" + tabulate(lines, ["column", "Arrow type"], disable_numparse=True) + "\n")
-    for outcome in report.outcomes:
-        name = outcome.dest.rpartition("/")[2] if report.outcomes[1:] else "feed"
-        click.echo(f"{name} = lancefeed.Feed({outcome.dest!r})")

@@ -1,6 +1,7 @@
-"""Whether rows fit the table that they are to be added to."""
+"""Whether rows fit each other, and the table that they are to be added to."""
 
 from collections.abc import Collection
+from itertools import combinations
 
 import lance
 import pyarrow as pa
@@ -38,6 +39,25 @@ def extended(existing: pa.Schema, new: pa.Schema) -> pa.Schema:
     return pa.schema(
         [*existing, *(f for f in new if f.name not in existing.names)], existing.metadata
     )
+
+
+def check_one_table(found: Survey, locations: Collection[str]) -> None:
+    """A file may lack a column that came later. Two that each lack the other's are two tables."""
+    headers = (
+        (trait.kind, place)
+        for trait, place in found.items()
+        if isinstance(trait.kind, Header) and place.location in locations
+    )
+    for (one, first), (other, second) in combinations(headers, 2):
+        ours, theirs = (
+            {*a.names} - a.optional - {*b.names} for a, b in ((one, other), (other, one))
+        )
+        if ours and theirs and first != second:
+            raise ValueError(
+                f"{first} has a column {quoted(min(ours))}, and {second} has {quoted(min(theirs))} "
+                "instead, so they seem to be different tables: import each by itself. To stack "
+                "them with nulls, name all the columns that you want in --columns"
+            )
 
 
 def check_none_missing(

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from lancefeed_server.importing import files
+from lancefeed_server.storage import files
 
 FOLDER = "_import"
 
@@ -18,15 +18,18 @@ class Written:
     fragments: list[str]  # as Lance's JSON
     skipped: list[str]
     entries: Sequence[Sequence[Any]] = ()  # for the ledger, of the files that begin in this part
+    rows: dict[str, int] = field(default_factory=dict)  # by the location of their file
+    filled_columns: Sequence[str] = ()  # that have a value in some row
 
 
 @dataclass(frozen=True)
 class Plan:
     identity: dict[str, Any]
     source: pa.Schema
-    version: int = 0  # of the table, when the import began
+    id: str = ""  # by which the ledger knows this import
     layout: str = ""
     columns: list[str] = field(default_factory=list)
+    is_proposed: bool = False  # `source` comes of the first rows, and the others must bear it out
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Journal:
     def begin(self, plan: Plan) -> None:
         self.remove()
         stored = vars(plan) | {"source": base64.b64encode(plan.source.serialize()).decode()}
-        files.write_text(f"{self.folder}/plan.json", json.dumps(list(stored.values())))
+        files.write(f"{self.folder}/plan.json", json.dumps(list(stored.values())))
 
     def plan(self) -> Plan | None:
         if (text := files.read_text(f"{self.folder}/plan.json")) is None:
@@ -49,7 +52,7 @@ class Journal:
         return Plan(identity, pa.ipc.read_schema(pa.py_buffer(base64.b64decode(schema))), *more)
 
     def record(self, part: int, written: Written) -> None:
-        files.write_text(f"{self.folder}/{part}.part", json.dumps(asdict(written)))
+        files.write(f"{self.folder}/{part}.part", json.dumps(asdict(written)))
 
     def finished(self) -> dict[int, Written]:
         names = (name for name in files.listing(self.folder, False) if name.endswith(".part"))

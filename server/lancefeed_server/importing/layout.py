@@ -9,7 +9,7 @@ from itertools import takewhile
 from urllib.parse import unquote
 
 from lancefeed_core.messages import quoted
-from lancefeed_server.importing.files import File
+from lancefeed_server.importing.streams import File
 
 _WORDS = {"train": "train training", "validation": "validation valid val dev"}
 _WORDS |= {"test": "test testing eval evaluation"}
@@ -36,10 +36,20 @@ def placed(file: File, root: str) -> File:
     return replace(file, relative=relative, partitions=tuple(partitions.items()))
 
 
-def splits_of(files: Sequence[File], is_media: bool) -> dict[str, list[File]]:
+def folders_of(file: File) -> list[str]:
+    return file.relative.split("/")[:-1]
+
+
+def splits_of(
+    files: Sequence[File], is_media: bool, class_level: int | None = None
+) -> dict[str, list[File]]:
     """Empty unless each file's name or folder tells one, as Hugging Face reads them."""
-    by_folder = [_split_in(file.relative.split("/")[:-1], is_media) for file in files]
-    by_name = [_split_in(file.relative.split("/")[-1:], False) for file in files]
+    folders = [[name for at, name in enumerate(folders_of(f)) if at != class_level] for f in files]
+    by_folder = [split_in(own, is_media) for own in folders]
+    if is_media and not all(by_folder):  # LibriSpeech has train-clean-100 beside dev-clean.
+        loosely = [split_in(own, False) for own in folders]
+        by_folder = loosely if all(loosely) and len({*loosely}) > 1 else by_folder
+    by_name = [split_in(file.relative.split("/")[-1:], False) for file in files]
     shards = [(m := _SHARD.match(posixpath.basename(f.relative))) and m[1] for f in files]
     if all(shards) and any(by_name):
         by_name = [_SPLITS.get(each or "", each) for each in shards]
@@ -57,7 +67,7 @@ def splits_of(files: Sequence[File], is_media: bool) -> dict[str, list[File]]:
     return {}
 
 
-def _split_in(parts: Iterable[str], is_whole: bool) -> str | None:
+def split_in(parts: Iterable[str], is_whole: bool) -> str | None:
     """With `is_whole`, it is not "train_station", which is a class."""
     for part in (each.lower() for each in parts if "=" not in each):
         words = re.split(r"[-._ \d]+", part.removesuffix("set"))
@@ -66,12 +76,3 @@ def _split_in(parts: Iterable[str], is_whole: bool) -> str | None:
         if len(found) == 1 and not (is_whole and others):
             return found.pop()
     return None
-
-
-def class_of(folder: str, has_splits: bool) -> str | None:
-    """The first part of that folder's path under the root, or the first below a split's folder."""
-    parts = folder.split("/") if folder else []
-    split_at = next((at for at, part in enumerate(parts) if _split_in([part], True)), None)
-    if has_splits and split_at is not None:
-        parts = parts[split_at + 1 :]
-    return parts[0] if parts else None

@@ -1,130 +1,139 @@
-"""The files that a table holds, kept beside it, so that `--append` adds none of them twice."""
+"""The files that a table holds, so that `--append` adds none of them twice.
+
+Each import writes a page beside the table, which names the page before it. The commit that adds
+the rows also puts that page's name in the schema. So the version that is open says which files it
+holds, whatever has been restored, compacted or cleaned up.
+"""
 
 import json
+import os
 import posixpath
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import lance
-import xxhash
 
 from lancefeed_core.messages import quoted
-from lancefeed_server.importing import files
-from lancefeed_server.importing.files import File
+from lancefeed_server.importing.content import Content
+from lancefeed_server.importing.streams import File
+from lancefeed_server.storage import file_names, files
 
 FOLDER = "_imported"
-_READ_BYTES, _REQUESTS_AT_ONCE = 4 << 20, 16
+PAGE_KEY = b"lancefeed:ledger"
+_REQUESTS_AT_ONCE = 16
 
 
 class Entry(NamedTuple):
-    """Users' tables hold these as lists, so the fields never change."""
+    """Users' tables hold these as lists, so fields are only ever added at the end."""
 
     name: str  # with its partitions and its class
     location: str
     size: int
     changed: int
     digest: str
+    # Pages of format 1 end here, and their digest is of the bytes as they were stored.
+    plain_size: int | None = None
+    path: str | None = None  # below the source, and as if it were not compressed
+    rows: int | None = None
+    first_id: int | None = None  # Its rows have the ids from here on, if the table's are stable.
 
     @classmethod
-    def of(cls, file: File, digest: str | None = None) -> "Entry":
-        return cls(_name(file), file.location, file.size, file.changed, digest or _digest(file))
+    def of(cls, file: File, content: Content) -> "Entry":
+        path = file_names.uncompressed(file.relative)
+        return cls(name_of(file), file.location, file.size, file.changed, *content, path)
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.location, self.digest
 
 
-@dataclass(frozen=True)
-class Ledger:
-    entries: dict[str, list[Entry]]  # by name
-    columns: set[str] | None  # that imports have written, if that is known
-
-    @classmethod
-    def read(cls, dest: str, table: lance.LanceDataset | None) -> "Ledger":
-        """Without the imports that a restore or an overwrite has undone."""
-        names = [
-            name for name in files.listing(f"{dest}/{FOLDER}", False) if name.endswith(".json")
-        ]
-        versions = {int(name.partition(".")[0]) for name in names}
-        standing = {*_standing(versions, table)}
-        for version in versions - standing:
-            files.remove(_file_for(dest, version))
-        entries, columns = defaultdict(list), set()
-        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
-            for text in threads.map(files.read_text, [_file_for(dest, each) for each in standing]):
-                page = json.loads(text or "")
-                columns |= {*page["columns"]}
-                for entry in (Entry(*each) for each in page["files"]):
-                    entries[entry.name].append(entry)
-        return cls(dict(entries), columns or None)
-
-    def new_among(self, given: Sequence[File]) -> list[File]:
-        with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
-            held = threads.map(self._holds, given) if self.entries else [False] * len(given)
-            return [file for file, is_held in zip(given, held, strict=True) if not is_held]
-
-    def _holds(self, file: File) -> bool:
-        namesakes = self.entries.get(_name(file), [])
-        if any(each[1:4] == (file.location, file.size, file.changed) for each in namesakes):
-            return True
-        same_size = {each.digest for each in namesakes if each.size == file.size}
-        if same_size and _digest(file) in same_size:
-            return True
-        for entry in (each for each in namesakes if each.location == file.location):
-            if file.is_table or (
-                entry.size < file.size and _digest(file, entry.size) == entry.digest
-            ):
-                raise ValueError(
-                    f"{quoted(file.location)} has grown since it was imported, and its first rows "
-                    "would come twice: put the new rows in a file of their own"
-                )
-        return False
-
-
-def record(dest: str, version: int, columns: list[str], entries: Sequence[Any]) -> None:
-    page = {"format": 1, "columns": columns, "files": entries}
-    files.write_text(_file_for(dest, version), json.dumps(page))
-
-
-def operations(table: lance.LanceDataset, after: int) -> Iterator[tuple[int, Any]]:
-    """Of each later version that has not been cleaned up, from the newest back."""
-    with suppress(OSError, ValueError):
-        for version in range(table.version, after, -1):
-            yield version, getattr(table.read_transaction(version), "operation", None)
-
-
-def _standing(versions: set[int], table: lance.LanceDataset | None) -> Iterator[int]:
-    """What happened before the newest was looked at when that was written."""
-    if table is None or not versions:
-        return
-    last = table.version
-    for version, operation in operations(table, max(versions)):
-        if version <= last and isinstance(operation, lance.LanceOperation.Overwrite):
-            return
-        if version <= last and isinstance(operation, lance.LanceOperation.Restore):
-            last = operation.version
-    yield from (version for version in versions if version <= last)
-
-
-def _file_for(dest: str, version: int) -> str:
-    return f"{dest}/{FOLDER}/{version}.json"
-
-
-def _name(file: File) -> str:
+def name_of(file: File) -> str:
     folders = [f"{name}={value}" for name, value in file.partitions]
     return "/".join([*folders, *filter(None, [file.label]), posixpath.basename(file.location)])
 
 
-def _digest(file: File, size: int | None = None) -> str:
-    """Of its first bytes, or of all. A table's files have names that no other's have."""
-    if file.is_table:
-        fragments = lance.dataset(file.location, version=file.changed).get_fragments()
-        return xxhash.xxh3_128_hexdigest(
-            json.dumps([f.metadata.to_json() for f in fragments]).encode()
-        )
-    found, left = xxhash.xxh3_128(), file.size if size is None else size
-    with files.open_raw(file.location) as raw:
-        while data := raw.read(min(left, _READ_BYTES)):
-            found.update(data)
-            left -= len(data)
-    return found.hexdigest()
+@dataclass
+class Ledger:
+    dest: str
+    page: str | None = None  # the latest
+    entries: dict[tuple[str, str], Entry] = field(default_factory=dict)
+    columns: set[str] = field(default_factory=set)  # that imports have written, as far as is known
+    functions: list[Any] | None = None  # that made the rows, if that is known
+    imports: set[str] = field(default_factory=set)  # their ids
+    numbered: list[str] = field(default_factory=list)  # the pages of format 1 that count
+
+    @classmethod
+    def read(cls, dest: str, table: lance.LanceDataset | None) -> "Ledger":
+        if table is None:
+            return cls(dest)
+        ledger, pages = cls(dest, page_of(table)), _pages(dest)
+        chain, name = [], ledger.page
+        while name:
+            if name not in pages:
+                raise FileNotFoundError(
+                    f"{quoted(f'{dest}/{FOLDER}/{name}.json')} is missing, so nothing says which "
+                    "files the table holds. Copy a table with its whole folder"
+                )
+            chain.append(pages[name])
+            name = pages[name]["previous"]
+        ledger.numbered = chain[0]["numbered"] if chain else _standing(pages, table)
+        for page in [*(pages[name] for name in ledger.numbered), *reversed(chain)]:
+            ledger._add(page)
+        return ledger
+
+    def write_page(
+        self,
+        import_id: str,
+        columns: Sequence[str],
+        functions: list[Any] | None,
+        added: Sequence[Entry],
+        dropped: Iterable[Entry],
+    ) -> str:
+        """Gives its name. It counts only once a commit has put that in the schema."""
+        name = f"p{os.urandom(8).hex()}"
+        page: dict[str, Any] = {"format": 2, "previous": self.page, "numbered": self.numbered}
+        page |= {"columns": columns, "functions": functions, "files": added}
+        page |= {"import": import_id, "dropped": [entry.key for entry in dropped]}
+        files.write(f"{self.dest}/{FOLDER}/{name}.json", json.dumps(page))
+        return name
+
+    def _add(self, page: dict[str, Any]) -> None:
+        for key in page.get("dropped", ()):
+            del self.entries[tuple(key)]
+        self.entries |= {entry.key: entry for each in page["files"] for entry in [Entry(*each)]}
+        self.columns |= {*page["columns"]}
+        self.functions = page.get("functions")
+        self.imports.add(page.get("import", ""))
+
+
+def page_of(table: lance.LanceDataset) -> str | None:
+    return (table.schema.metadata or {}).get(PAGE_KEY, b"").decode() or None
+
+
+def _pages(dest: str) -> dict[str, Any]:
+    """Reads them all side by side, which on a store is quicker than following their names."""
+    names = [name for name in files.listing(f"{dest}/{FOLDER}", False) if name.endswith(".json")]
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+        texts = threads.map(files.read_bytes, [f"{dest}/{FOLDER}/{name}" for name in names])
+        return {n.removesuffix(".json"): json.loads(t) for n, t in zip(names, texts, strict=True)}
+
+
+def _standing(pages: dict[str, Any], table: lance.LanceDataset) -> list[str]:
+    """Pages of format 1 go by their version, so only history tells if that has been undone."""
+    versions, last = sorted(int(name) for name in pages if name.isdigit()), table.version
+    for version, operation in _operations(table, after=versions[-1] if versions else last):
+        if version <= last and isinstance(operation, lance.LanceOperation.Overwrite):
+            return []
+        if version <= last and isinstance(operation, lance.LanceOperation.Restore):
+            last = operation.version
+    return [str(version) for version in versions if version <= last]
+
+
+def _operations(table: lance.LanceDataset, after: int) -> Iterator[tuple[int, Any]]:
+    """Of each later version that has not been cleaned up, from the newest back."""
+    with suppress(OSError, ValueError):
+        for version in range(table.version, after, -1):
+            yield version, getattr(table.read_transaction(version), "operation", None)

@@ -5,14 +5,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import filelock
 
 from lancefeed_core.messages import quoted
-from lancefeed_server.importing import files
 from lancefeed_server.importing.ledger import FOLDER
+from lancefeed_server.storage import files
 
-_BEAT_SECONDS, _DEAD_SECONDS, _SETTLE_SECONDS = 3.0, 30.0, 1.0
+_BEAT_SECONDS, _DEAD_SECONDS = 3.0, 30.0
 
 
 @contextmanager
@@ -39,33 +40,36 @@ def locked(dest: str) -> Iterator[Callable[[], None]]:
 
 def _leased(location: str, busy: Exception) -> Iterator[Callable[[], None]]:
     """A store has no locks. The holder keeps rewriting a file, so one that is still is free."""
-    seen, since = files.read_text(location), time.monotonic()
-    while seen is not None and time.monotonic() - since < _DEAD_SECONDS:
-        time.sleep(_BEAT_SECONDS / 3)
-        if (now := files.read_text(location)) not in (seen, None):
-            raise busy
-        seen = now
     token, is_done = os.urandom(8).hex(), threading.Event()
 
-    def check() -> None:
-        if not (files.read_text(location) or "").startswith(token):
+    def own_tag() -> Any:
+        if not ((found := files.read_with_tag(location)) and found[0].startswith(token)):
             raise busy
+        return found[1]
 
     def beat() -> None:
         while not is_done.wait(_BEAT_SECONDS):
-            with suppress(OSError, RuntimeError):
-                check()
-                files.write_text(location, f"{token} {time.time()}")
+            with suppress(RuntimeError):
+                files.write_over(location, f"{token} {time.time()}", own_tag())
 
-    files.write_text(location, token)
-    time.sleep(_SETTLE_SECONDS)  # of two that have begun together, the later one's file stays
-    check()
+    files.write_over(location, token, _tag_once_free(location, busy))
+    own_tag()
     (thread := threading.Thread(target=beat, daemon=True)).start()
     try:
-        yield check
+        yield own_tag
     finally:
         is_done.set()
         thread.join()
-        with suppress(OSError, RuntimeError):
-            check()
+        with suppress(RuntimeError):
+            own_tag()
             files.remove(location)
+
+
+def _tag_once_free(location: str, busy: Exception) -> Any:
+    seen, deadline = files.read_with_tag(location), time.monotonic() + _DEAD_SECONDS
+    while seen and time.monotonic() < deadline:
+        time.sleep(_BEAT_SECONDS / 3)
+        if (now := files.read_with_tag(location)) not in (seen, None):
+            raise busy
+        seen = now
+    return seen and seen[1]

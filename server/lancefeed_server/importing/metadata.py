@@ -1,15 +1,15 @@
 """A `metadata.jsonl`, `.csv` or `.parquet` beside media, joined on its `file_name`."""
 
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from lancefeed_core.messages import quoted
-from lancefeed_server.importing.files import File
-from lancefeed_server.importing.formats.format import Broken, Options, Records, Span, Survey
+from lancefeed_server.importing.formats.format import Broken, Options, Place, Records, Span, Survey
 from lancefeed_server.importing.formats.known import FORMATS
+from lancefeed_server.importing.streams import File
 from lancefeed_server.importing.types import conformed
 from lancefeed_server.storage import file_names
 
@@ -72,15 +72,25 @@ class Metadata:
         table = self.table.take(pa.array([self.rows[each] for each in own], pa.int64()))
         return Metadata(table, {each: at for at, each in enumerate(own)})
 
-    def added_to(self, records: Records, schema: pa.Schema) -> pa.RecordBatch:
-        batch = records.batch
-        rows = [self.rows.get(records.place_of(at).location) for at in range(len(batch))]
+    def unlisted(self, locations: Iterable[str]) -> Iterator[Broken]:
+        """A file that has no line is broken, or it would pass for one with blank columns."""
+        missing = (each for each in locations if each not in self.rows)
+        return (Broken(Place(each), "the metadata has no line for it") for each in missing)
+
+    def joined(self, records: Records, schema: pa.Schema) -> Iterator[Records | Broken]:
+        places = list(map(records.place_of, range(len(records.batch))))
+        kept = [at for at, place in enumerate(places) if place.location in self.rows]
+        yield from self.unlisted(place.location for place in places)
+        batch = (
+            records.batch
+            if len(kept) == len(places)
+            else records.batch.take(pa.array(kept, pa.int64()))
+        )
+        rows = pa.array([self.rows[places[at].location] for at in kept], pa.int64())
         for name in (each for each in self.table.column_names if each in schema.names):
-            column = self.table[name].take(pa.array(rows, pa.int64())).combine_chunks()
-            batch = batch.drop_columns([name] * (name in batch.schema.names)).append_column(
-                name, column
-            )
-        return batch
+            batch = batch.drop_columns([name]) if name in batch.schema.names else batch
+            batch = batch.append_column(name, self.table[name].take(rows).combine_chunks())
+        yield Records(batch, lambda at: places[kept[at]])
 
 
 def _location(records: Records, name: str | None) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
-from lancefeed_server.importing.files import File
+from lancefeed_server.importing.streams import File
 from lancefeed_server.importing.types import cast, is_text
 
 

@@ -1,6 +1,7 @@
 """The units of work. They follow from the sources alone, so any runner gives the same table."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,20 +13,31 @@ import lance.fragment
 import numpy as np
 import pyarrow as pa
 
+from lancefeed_core.messages import quoted
 from lancefeed_server.importing import partitions
-from lancefeed_server.importing.files import File
-from lancefeed_server.importing.formats.format import Broken, Format, Records, Span, Survey
+from lancefeed_server.importing.content import Content
+from lancefeed_server.importing.formats.format import (
+    BATCH_BYTES,
+    Broken,
+    Format,
+    Records,
+    Span,
+    Survey,
+)
 from lancefeed_server.importing.formats.known import FORMATS
 from lancefeed_server.importing.journal import Journal, Written
 from lancefeed_server.importing.ledger import Entry
 from lancefeed_server.importing.metadata import Metadata
 from lancefeed_server.importing.recipe import Recipe
+from lancefeed_server.importing.streams import File
 from lancefeed_server.importing.types import with_blobs
+from lancefeed_server.storage import files
 from lancefeed_server.storage.file_names import MEDIA
 
 _PARTS = 32  # if each then has between these sizes
 _MIN_PART_BYTES, _MAX_PART_BYTES = 32 << 20, 512 << 20
 _MAX_FRAGMENT_BYTES, _MAX_FRAGMENT_ROWS = 2 << 30, 1 << 22
+_MAX_ROWS_WITH_FILES = 256
 _PART_BITS = 40  # a row's place is its part's number, and then its own within that
 
 OnRead = Callable[[int], object]
@@ -42,8 +54,8 @@ class Part:
         return sum(span.size for span in self.spans)
 
 
-def parts_of(files: Sequence[File], format: Format, metadata: Metadata | None = None) -> list[Part]:
-    total = sum(file.size for file in files)
+def parts_of(given: Sequence[File], format: Format, metadata: Metadata | None = None) -> list[Part]:
+    total = sum(file.size for file in given)
     most = min(_MAX_PART_BYTES, max(_MIN_PART_BYTES, total // _PARTS))
     parts, size = [Part(0, [])], 0
 
@@ -52,10 +64,10 @@ def parts_of(files: Sequence[File], format: Format, metadata: Metadata | None = 
             return list(format.spans(file, most))
         return [Span(file, file.size)]
 
-    large = [file for file in files if file.size > most]
+    large = [file for file in given if file.size > most]
     with ThreadPoolExecutor(joblib.cpu_count()) as threads:  # some formats read all to find a cut
         cut = dict(zip(large, threads.map(spans_of, large), strict=True))
-    for file in files:
+    for file in given:
         for span in cut.get(file) or [Span(file, file.size)]:
             if size + span.size > most and parts[-1].spans:
                 parts.append(Part(len(parts), []))
@@ -77,12 +89,13 @@ class Work:
     skips: bool
     journal: Journal = Journal("")  # noqa: RUF009 (frozen)
     appends: bool = False
+    is_proposed: bool = False  # as for the plan
+    written: Sequence[str] = ()  # the table's columns that the rows have
 
     def format(self, on_read: OnRead = int) -> Format:
         kind = FORMATS[self.format_name]
-        return kind(
-            self.recipe.read_columns, self.classes, self.recipe.options, on_read, self.skips
-        )
+        columns, options = self.recipe.read_columns, self.recipe.options
+        return kind(columns, self.classes, options, on_read, self.skips, self.is_proposed)
 
     def survey(self, part: Part, on_read: OnRead) -> Survey:
         found: Survey = {}
@@ -93,15 +106,17 @@ class Work:
 
     def write(self, part: Part, on_read: OnRead) -> Written:
         skipped: list[str] = []
-        format = self.format(on_read)
+        format, counts, filled = self.format(on_read), Counter[str](), set[str]()
         failures: list[Exception] = []
 
         def batches() -> Iterator[pa.RecordBatch]:
             try:
-                for batch in self._batches(part, format):
-                    if isinstance(batch, Broken):
-                        skipped.append(self.passed_over(batch))
-                    elif len(batch):
+                for made in self._batches(part, format):
+                    if isinstance(made, Broken):
+                        skipped.append(self.passed_over(made))
+                    elif len(batch := made.batch):
+                        counts.update(made.rows_by_file)
+                        filled.update(_filled_columns(batch))
                         yield with_blobs(batch, self.recipe.table)
             except Exception as error:  # Lance would wrap it in its own
                 failures.append(error)
@@ -118,8 +133,12 @@ class Work:
         if failures:
             raise failures[0]
         begun = [span.file for span in part.spans if not span.start]
-        entries = [Entry.of(file, format.digests.get(file.location)) for file in begun]
-        written = Written([json.dumps(each.to_json()) for each in fragments], skipped, entries)
+        contents = (format.contents.get(file.location) or Content.of(file) for file in begun)
+        entries = list(map(Entry.of, begun, contents))
+        for span in (each for each in part.spans if each.file.location not in format.contents):
+            _check_unchanged(span.file)
+        texts = [json.dumps(each.to_json()) for each in fragments]
+        written = Written(texts, skipped, entries, dict(counts), sorted(filled))
         self.journal.record(part.number, written)
         return written
 
@@ -128,38 +147,63 @@ class Work:
         for _, group in groupby(part.spans, lambda span: span.file.partitions):
             for found in format.read(spans := list(group), schema):
                 if isinstance(found, Records) and part.metadata:
-                    found = found._replace(batch=part.metadata.added_to(found, schema))
-                elif isinstance(found, Records) and self.format_name not in MEDIA:
+                    yield from part.metadata.joined(found, schema)
+                    continue
+                if isinstance(found, Records) and self.format_name not in MEDIA:
                     found = found._replace(
                         batch=partitions.added_to(found.batch, spans[0].file, schema)
                     )
                 yield found
 
-    def _batches(self, part: Part, format: Format) -> Iterator[pa.RecordBatch | Broken]:
+    def _batches(self, part: Part, format: Format) -> Iterator[Records | Broken]:
         place = part.number << _PART_BITS
+        # Nothing tells how large the files are that rows name, so the last rows' sizes decide.
+        most = 1 if self.recipe.named_files else 1 << 62
         for records in self.records(part, self.recipe.source, format):
             if isinstance(records, Broken):
                 yield records
-            else:
-                yield from self._made(records, place, 0, len(records.batch))
-                place += len(records.batch)
+                continue
+            start, count = 0, len(records.batch)
+            while start < count:
+                stop = min(count, start + most)
+                for made in self._made(records, place, start, stop):
+                    if self.recipe.named_files and isinstance(made, Records):
+                        fitting = BATCH_BYTES * len(made.batch) // max(1, made.batch.nbytes)
+                        most = max(1, min(fitting, 2 * most, _MAX_ROWS_WITH_FILES))
+                    yield made
+                start = stop
+            place += count
 
     def _made(
         self, records: Records, place: int, start: int, stop: int
-    ) -> Iterator[pa.RecordBatch | Broken]:
+    ) -> Iterator[Records | Broken]:
         """Rows that fail together are tried in halves, down to the one at fault."""
+        own = records.between(start, stop)
         try:
-            result = self.recipe.apply(records.batch[start:stop], place + np.arange(start, stop))
+            batch = self.recipe.apply(own.batch, place + np.arange(start, stop))
         except ValueError as error:
-            if stop - start > 1:
-                yield from self._made(records, place, start, (start + stop) // 2)
-                yield from self._made(records, place, (start + stop) // 2, stop)
+            if stop - start == 1:
+                yield Broken(records.place_of(start), str(error))
                 return
-            result = Broken(records.place_of(start), str(error))
-        yield result
+            yield from self._made(records, place, start, (start + stop) // 2)
+            yield from self._made(records, place, (start + stop) // 2, stop)
+        else:
+            yield own._replace(batch=batch)
 
     def passed_over(self, broken: Broken) -> str:
         line = f"{broken.place}: {broken.reason}"
         if not self.skips:
             raise ValueError(f"{line}. To leave out what cannot be read, add --on-error skip")
         return line
+
+
+def _filled_columns(batch: pa.RecordBatch) -> Iterator[str]:
+    pairs = zip(batch.schema.names, batch.columns, strict=True)
+    return (name for name, column in pairs if column.null_count < len(column))
+
+
+def _check_unchanged(file: File) -> None:
+    """The ledger would otherwise hold other bytes than the table."""
+    now = None if file.is_table else files.info_of(file.location)
+    if now and (now.size, now.changed) != (file.size, file.changed):
+        raise RuntimeError(f"{quoted(file.location)} was changed while it was read: run it again")

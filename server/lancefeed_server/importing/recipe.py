@@ -24,9 +24,14 @@ from lancefeed_server.functions.line import pickled
 from lancefeed_server.functions.transformation import Transformation
 from lancefeed_server.functions.turns import Turns
 from lancefeed_server.importing import text
-from lancefeed_server.importing.chat import HELPERS, Chat
-from lancefeed_server.importing.formats.format import MAX_COLUMNS, Options
+from lancefeed_server.importing.chats.chat import Chat
+from lancefeed_server.importing.chats.conversation import HELPERS
+from lancefeed_server.importing.formats.format import MAX_COLUMNS, Options, blob_field
+from lancefeed_server.importing.image_sizes import SIDES, image_column, with_sizes
+from lancefeed_server.importing.ledger import PAGE_KEY
+from lancefeed_server.importing.named_files import NamedFiles
 from lancefeed_server.importing.types import conformed, fits, storable, storable_name
+from lancefeed_server.storage.history import REPLACED_KEY
 
 
 @dataclass(frozen=True)
@@ -40,11 +45,13 @@ class Recipe:
     transforms: tuple[Transform, ...] = ()
     chat: Chat | None = None
     options: Options = Options()  # noqa: RUF009 (frozen)
+    named_files: tuple[NamedFiles, ...] = ()
 
     # Known once the sources have been surveyed.
     source: pa.Schema = pa.schema([])  # noqa: RUF009 (immutable)
     tried: bytes = b""  # the pickled transformation, for a process that has loaded the modules
     table: pa.Schema = pa.schema([])  # noqa: RUF009
+    sized: tuple[str, tuple[str, ...]] | None = None  # an image column, and the sides to add
     empty_columns: list[str] = dataclasses.field(default_factory=list)  # so they have no type
 
     def __getstate__(self) -> dict[str, Any]:
@@ -52,12 +59,14 @@ class Recipe:
 
     @property
     def read_columns(self) -> tuple[str, ...] | None:
-        return self.columns and (*self.columns, *self._tokenized_columns)
+        return self.columns and (*self.columns, *self._inputs)
 
     @property
-    def _tokenized_columns(self) -> tuple[str, ...]:
+    def _inputs(self) -> tuple[str, ...]:
+        """The columns that are read for the sake of others, even if they are not kept."""
         chat = (*self.chat.columns, *HELPERS) if self.chat else ()
-        return *filter(None, [self.tokenize]), *chat
+        naming = (name for each in self.named_files for name in each.inputs)
+        return *filter(None, [self.tokenize]), *chat, *naming
 
     @cached_property
     def calls(self) -> list[Call]:
@@ -70,9 +79,10 @@ class Recipe:
         if not (source.names or self.columns):
             raise ValueError("the sources hold no records")
         known = {*source.names, *(existing.names if existing else ())}
-        if absent := {*(self.columns or ())} - known:
+        added = {*SIDES, *(each.column for each in self.named_files)}
+        if absent := {*(self.columns or ())} - known - added:
             raise ValueError(f"--columns: there is no column {quoted(min(absent))} in the sources")
-        if absent := {*self.options.types} - known - {*self._tokenized_columns}:
+        if absent := {*self.options.types} - known - {*self._inputs}:
             raise ValueError(f"--type: {unknown('column', min(absent), source.names)}")
         if self.columns:
             ranks = {name: rank for rank, name in enumerate(self.columns)}
@@ -84,8 +94,12 @@ class Recipe:
             tries = (columns.to_wire(recipe._before(each)) for each in chain(samples, [nothing]))
             made = Transformation.of(self.calls, columns, tries, Turns(1))
             recipe = replace(recipe, tried=pickled(made))
+        recipe = recipe._with_sizes(existing)
         result = recipe._made(nothing, np.zeros(0, np.int64)).schema
+        if absent := ({*SIDES} & {*(self.columns or ())}) - known - {*result.names}:
+            raise ValueError(f"--columns: there is no column {quoted(min(absent))} in the sources")
         blobs = {field.name: field for field in source if is_blob(field)}
+        blobs |= {f.column: blob_field(f.column) for f in self.named_files if f.holds_videos}
         fields = [
             blobs[field.name] if field.name in blobs and field.type == pa.large_binary() else field
             for field in result
@@ -94,13 +108,20 @@ class Recipe:
             field.name: storable(field.with_name(storable_name(field.name))) for field in fields
         }
         _check_names([storable_name(field.name) for field in fields])
-        table = pa.schema([f for f in stored.values() if f is not None], source.metadata)
+        table = pa.schema([f for f in stored.values() if f is not None], _own(source.metadata))
         if not (table.names or existing):
             raise ValueError("no column of the sources has a value")
         _check_types(table)
         return replace(
             recipe, table=table, empty_columns=[n for n, f in stored.items() if f is None]
         )
+
+    def _with_sizes(self, existing: pa.Schema | None) -> "Recipe":
+        """In a table that began without sizes, its older rows would have nulls there."""
+        column = image_column(self._made(pa.record_batch({}), np.zeros(0, np.int64)).schema)
+        wanted = self.columns or (existing.names if existing else SIDES)
+        sides = tuple(side for side in SIDES if side in wanted)
+        return replace(self, sized=(column, sides)) if column and sides else self
 
     def apply(self, batch: pa.RecordBatch, places: np.ndarray) -> pa.RecordBatch:
         """`places` seed the functions."""
@@ -132,6 +153,8 @@ class Recipe:
                     raise ValueError(
                         f"column {quoted(name)} must be {declared.type}: {error}"
                     ) from None
+        for each in self.named_files:
+            batch = each.added_to(batch)
         return self._tokenized(batch) if self._tokenizes_first else batch
 
     def _made(self, batch: pa.RecordBatch, places: np.ndarray) -> pa.RecordBatch:
@@ -144,8 +167,13 @@ class Recipe:
             else:
                 batch = pa.RecordBatch.from_pylist([], made.outputs.typed)
         batch = batch if self._tokenizes_first else self._tokenized(batch)
-        read_for_tokens = {*self._tokenized_columns} & {*self.source.names} & {*batch.schema.names}
-        return batch.drop_columns([*read_for_tokens - {*self.columns}]) if self.columns else batch
+        batch = with_sizes(batch, *self.sized) if self.sized else batch
+        if not self.columns:
+            return batch
+        kept = {*self.columns, *(each.column for each in self.named_files)}
+        return batch.drop_columns(
+            [*{*self._inputs} & {*self.source.names} & {*batch.schema.names} - kept]
+        )
 
     def _tokenized(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         batch = self.chat.added_to(batch) if self.chat else batch
@@ -162,6 +190,11 @@ class Recipe:
         for field, column in zip(fields, text.tokens_of(texts, self.tokenizer), strict=True):
             batch = batch.append_column(field, column)
         return batch
+
+
+def _own(metadata: dict[bytes, bytes] | None) -> dict[bytes, bytes]:
+    """A source that was imported itself has notes that hold for that table alone."""
+    return {k: v for k, v in (metadata or {}).items() if k not in (PAGE_KEY, REPLACED_KEY)}
 
 
 def _check_types(table: pa.Schema) -> None:

@@ -13,18 +13,19 @@ import pyarrow as pa
 from tqdm import tqdm
 
 from lancefeed_core.messages import quoted
-from lancefeed_server.importing import appending, files, partitions, runners
-from lancefeed_server.importing.files import File
-from lancefeed_server.importing.formats.format import Broken, Records, Survey
+from lancefeed_server.importing import appending, partitions, runners
+from lancefeed_server.importing.formats.dialect import dialect_of
+from lancefeed_server.importing.formats.format import Broken, Records, Refuted, Survey
 from lancefeed_server.importing.lock import locked
 from lancefeed_server.importing.metadata import Metadata
 from lancefeed_server.importing.parts import Part, Work, parts_of
 from lancefeed_server.importing.recipe import Recipe
 from lancefeed_server.importing.sources import Sources
-from lancefeed_server.importing.target import Outcome, Target, holds_other_files, table_at
-from lancefeed_server.storage import file_names
+from lancefeed_server.importing.streams import File
+from lancefeed_server.importing.target import Outcome, Request, Target, holds_other_files, table_at
+from lancefeed_server.storage import file_names, files
 
-_FORMAT = 2  # of the journal, and of how sources are cut into parts
+_FORMAT = 3  # of the journal, and of how sources are cut into parts
 _TRIED_ROWS = 64
 
 
@@ -33,6 +34,7 @@ class Report:
     outcomes: list[Outcome]
     skipped: Sequence[str] = ()  # of the metadata
     empty_columns: Sequence[str] = ()
+    header: Sequence[str] = ()  # of the first file of separated text
 
 
 def run(
@@ -40,42 +42,71 @@ def run(
     dest: str,
     recipe: Recipe,
     appends: bool,
+    replaces: bool,
     skips: bool,
     processes: int | None,
     ray: str | None,
 ) -> Report:
     work = Work(sources.format, sources.classes, recipe, skips)
-    identity_of = partial(_identity, sources, recipe)
     with ExitStack() as stack:
         tables = _tables(sources, dest)
         # A run that was stopped between two splits has made the first table.
         may_exist = appends or (len(tables) > 1 and None in map(table_at, tables))
+        identity_of, has_metadata = partial(_identity, sources, recipe), bool(sources.metadata)
+        request = Request(may_exist, replaces, _functions(recipe), has_metadata, identity_of)
         targets = [
-            Target(own, given, may_exist, identity_of, stack.enter_context(locked(own)))
+            Target(own, given, request, stack.enter_context(locked(own)))
             for own, given in tables.items()
         ]
         pending = [each for each in targets if not each.outcome]
         broken: list[Broken] = []
-        metadata = (
-            Metadata.read(sources.metadata, recipe.options, sources.files, broken)
-            if sources.metadata and pending
-            else None
-        )
-        skipped, empty = list(map(work.passed_over, broken)), list[str]()
+        metadata = None
+        if sources.metadata and pending:
+            metadata = Metadata.read(sources.metadata, recipe.options, sources.files, broken)
+            if not skips:  # so that it stops before anything is written
+                broken += metadata.unlisted(f.location for each in pending for f in each.files)
+        skipped = list(map(work.passed_over, broken))
         parts = {each: parts_of(each.files, work.format(), metadata) for each in pending}
         count = min(sum(map(len, parts.values())), processes or joblib.cpu_count())
-        runner = stack.enter_context(closing(runners.runner(count, ray if pending else None)))
-        for target, own in _planned(runner, work, parts, metadata).items():
-            target.outcome, empty = (
-                _written(runner, own, target, parts[target]),
-                own.recipe.empty_columns,
-            )
-        return Report([each.outcome or each.unchanged() for each in targets], skipped, empty)
+        try:
+            empty = _write(work, parts, metadata, count, ray, may_propose=not ray)
+        except Refuted:
+            for target in pending:
+                target.start_over()
+            empty = _write(work, parts, metadata, count, ray, may_propose=False)
+        outcomes = [each.outcome for each in targets if each.outcome]
+        return Report(outcomes, skipped, empty, _header(sources, recipe, pending))
+
+
+def _write(
+    work: Work,
+    parts: dict[Target, list[Part]],
+    metadata: Metadata | None,
+    processes: int,
+    ray: str | None,
+    may_propose: bool,
+) -> list[str]:
+    """Gives each target its outcome. Returns the columns that never have a value."""
+    if not parts:
+        return []
+    with closing(runners.runner(processes, ray)) as runner:
+        works = (may_propose and _proposed(work, parts)) or _planned(runner, work, parts, metadata)
+        for target, own in works.items():
+            target.begin(own.recipe.source, own.recipe.table, own.written, own.is_proposed)
+        for target, own in works.items():
+            target.outcome = _written(runner, own, target, parts[target])
+        return own.recipe.empty_columns
+
+
+def _header(sources: Sources, recipe: Recipe, written: Sequence[Target]) -> Sequence[str]:
+    if sources.format != "csv" or not written:
+        return ()
+    return dialect_of(written[0].files[0].location, recipe.options).header
 
 
 def _tables(sources: Sources, dest: str) -> dict[str, list[File]]:
     """A table for each split, if there are several now or have been before."""
-    if files.info_of(dest).is_file:
+    if (info := files.info_of(dest)) and info.is_file:
         raise holds_other_files(dest)
     there = {*files.listing(dest, False)}
     has_splits = any(
@@ -93,6 +124,26 @@ def _tables(sources: Sources, dest: str) -> dict[str, list[File]]:
     return {f"{dest}/{name}": own for name, own in sources.splits.items()}
 
 
+def _proposed(work: Work, parts: dict[Target, list[Part]]) -> dict[Target, Work] | None:
+    """Takes the types of the first rows, and has each later row checked as it is written.
+
+    That saves a survey, but a row that refutes them wastes what has been written. So it is only
+    for one table that gets no new column, and for rows that cost little.
+    """
+    (target, own), recipe = next(iter(parts.items())), work.recipe
+    is_costly = recipe.transforms or recipe.tokenize or recipe.chat or recipe.named_files
+    if is_costly or target.plan or len(parts) > 1:
+        return None
+    try:
+        if (found := work.format().propose([part.spans for part in own])) is None:
+            return None
+        works = _works(replace(work, is_proposed=True), parts, found, None)
+    except ValueError:  # A whole survey may find otherwise, and else says what is wrong.
+        return None
+    has_new_columns = target.table is not None and works[target].recipe.table != target.table.schema
+    return None if has_new_columns else works
+
+
 def _planned(
     runner: runners.InProcess,
     work: Work,
@@ -100,22 +151,36 @@ def _planned(
     metadata: Metadata | None,
 ) -> dict[Target, Work]:
     """The splits are surveyed together, so that they have the same columns."""
-    if not parts:
-        return {}
+    if all(plans := [each.plan for each in parts]) and (plan := plans[0]):
+        return _works(replace(work, is_proposed=plan.is_proposed), parts, {}, metadata, plan.source)
+    found = _survey(runner, work, [part for own in parts.values() for part in own])
+    return _works(work, parts, found, metadata)
+
+
+def _works(
+    work: Work,
+    parts: dict[Target, list[Part]],
+    found: Survey,
+    metadata: Metadata | None,
+    source: pa.Schema | None = None,
+) -> dict[Target, Work]:
     every = [part for own in parts.values() for part in own]
     stored = next((each.table.schema for each in parts if each.table is not None), None)
-    plans, found = [each.plan for each in parts if each.plan], Survey()
-    if len(plans) == len(parts):
-        source = plans[0].source
-    else:
-        found = _survey(runner, work, every)
-        source = _source(work, work.format().schema(found, stored), every, stored, metadata)
-    if not (source.names or work.skips) and all(each.table is not None for each in parts):
-        return {}  # a night with no records
-    recipe, works = work.recipe.planned(source, _samples(work, every, source), stored), {}
+    for target in parts if not work.recipe.columns else ():
+        appending.check_one_table(found, {file.location for file in target.files})
+    if source is None:
+        source = work.format().schema(found, stored)
+        if source.names or stored is None or metadata:
+            source = _source(work, source, every, stored, metadata)
+    is_empty_night = not source.names and all(each.table is not None for each in parts)
+    recipe, works = work.recipe, {}
+    if not is_empty_night:
+        recipe = recipe.planned(source, _samples(work, every, source), stored)
     for target in parts:
         table, schema = target.table, recipe.table
-        if table is not None:
+        if table is not None and is_empty_night:
+            schema = table.schema
+        elif table is not None:
             schema = appending.extended(table.schema, schema)
             imported = {*table.schema.names} & (target.ledger.columns or {*table.schema.names})
             given = [*recipe.table.names, *recipe.empty_columns]
@@ -125,9 +190,8 @@ def _planned(
             recipe=replace(recipe, table=schema),
             journal=target.journal,
             appends=table is not None,
+            written=recipe.table.names,
         )
-    for target, own in works.items():
-        target.begin(source, own.recipe.table, recipe.table.names)
     return works
 
 
@@ -156,6 +220,11 @@ def _source(
             ):
                 fields[field.name] = field
     joined = {f.name: f for f in metadata.table.schema if wants(f.name)} if metadata else {}
+    for name in joined.keys() & fields.keys() & {"image", "audio", "video"}:
+        raise ValueError(
+            f"the metadata has a column {quoted(name)}, which is the name for the files' bytes: "
+            f"rename it, or import the metadata file itself with --files '{name}={{file_name}}'"
+        )
     return pa.schema((fields | joined).values(), None if "label" in joined else own.metadata)
 
 
@@ -198,8 +267,12 @@ def _identity(sources: Sources, recipe: Recipe, given: Sequence[File]) -> dict[s
         "--tokenize": recipe.tokenize,
         "--chat": repr(recipe.chat),
         "--tokenizer": digest(recipe.tokenizer),
-        "--transform": [
-            (c.registered.name, c.registered.version, c.arguments) for c in recipe.calls
-        ],
+        "--files": repr(recipe.named_files),
+        "--transform": _functions(recipe),
     }
     return json.loads(json.dumps(identity))
+
+
+def _functions(recipe: Recipe) -> list[Any]:
+    calls = [(c.registered.name, c.registered.version, c.arguments) for c in recipe.calls]
+    return json.loads(json.dumps(calls))

@@ -6,17 +6,20 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import takewhile
 
 import lance
-from pyarrow import fs
 
+from lancefeed_core.columns.classes import class_names
 from lancefeed_core.messages import quoted
-from lancefeed_server.importing import files, layout
-from lancefeed_server.importing.files import File
-from lancefeed_server.storage import file_names
+from lancefeed_server.importing import layout, streams
+from lancefeed_server.importing.classes import Folders
+from lancefeed_server.importing.streams import File
+from lancefeed_server.importing.target import table_at
+from lancefeed_server.storage import file_names, files
+from lancefeed_server.storage.files import Info
 from lancefeed_server.storage.root import normal_location
 
 _WILD = re.compile(r"[*?\[]")
@@ -48,10 +51,21 @@ class _Found:
 
     base: str  # the folder that it names, or that it is in
     kinds: dict[File, str | None] = field(default_factory=dict)
-    folders: list[str] = field(default_factory=list)  # an empty one is a class too
+    folders: list[str] = field(default_factory=list)  # that are empty
 
 
-def find(arguments: Sequence[str], format: str | None, dest: str) -> Sources:
+def find(
+    arguments: Sequence[str],
+    format: str | None,
+    dest: str,
+    labels: str | None,
+    names_media: bool,
+    is_separated: bool,
+) -> Sources:
+    """`labels` is as --labels has it. With `names_media`, the data is a table beside the media.
+
+    With `is_separated`, files whose names tell no format are separated text.
+    """
     found = []
     for argument in arguments:
         is_url = "://" in argument and not argument.startswith("file:")
@@ -66,52 +80,42 @@ def find(arguments: Sequence[str], format: str | None, dest: str) -> Sources:
     for file in sorted(by_file, key=lambda file: file.location):
         kinds[by_file[file]].append(layout.placed(file, root))
     metadata = []
+    if names_media and not format and kinds.keys() - file_names.MEDIA - {None}:
+        kinds = defaultdict(list, {k: own for k, own in kinds.items() if k not in file_names.MEDIA})
     if format in file_names.MEDIA or (not format and kinds.keys() & file_names.MEDIA):
         for kind in ("jsonl", "csv", "parquet"):
             metadata += [
                 f for f in kinds[kind] if _METADATA.fullmatch(posixpath.basename(f.location))
             ]
             kinds[kind] = [each for each in kinds[kind] if each not in metadata]
+    if is_separated and not (format or kinds.keys() - {None, "text"}):
+        format, kinds["csv"] = "csv", kinds.pop(None if None in kinds else "text")
     format = format or _only_format({kind: own for kind, own in kinds.items() if own})
     if not (chosen := kinds.pop(format, None) or kinds.pop(None, None)):
         raise FileNotFoundError(f"none of the files has the format {format}")
     left_out = sorted((file for own in kinds.values() for file in own), key=lambda f: f.location)
-    classes: list[str] = []
-    if is_media := format in file_names.MEDIA:
-        chosen, classes = _labelled(chosen, found, root)
-    return Sources(format, chosen, layout.splits_of(chosen, is_media), classes, metadata, left_out)
+    if format not in file_names.MEDIA:
+        return Sources(format, chosen, layout.splits_of(chosen, False), [], metadata, left_out)
+    level = int(labels) - 1 if labels and labels.isdigit() else None
+    groups = list(layout.splits_of(chosen, True, level).values()) or [chosen]
+    empty = [folder.removeprefix(root).lstrip("/") for each in found for folder in each.folders]
+    folders = Folders(groups, empty, left_out)
+    chosen, classes = folders.labelled(level if labels else folders.level(_classes_at(dest)))
+    if level is not None and not classes:
+        raise ValueError(f"--labels {labels}: no file lies in a folder that deep")
+    chosen.sort(key=lambda file: file.location)
+    return Sources(
+        format, chosen, layout.splits_of(chosen, True, level), classes, metadata, left_out
+    )
 
 
-def _labelled(chosen: list[File], found: list[_Found], root: str) -> tuple[list[File], list[str]]:
-    has_splits = bool(layout.splits_of(chosen, True))
-    depth = 0 if has_splits else _depth_of_classes(found, root)
-
-    def class_of(folder: str) -> str | None:
-        parts = folder.removeprefix(root).lstrip("/").split("/")
-        return layout.class_of("/".join(parts[depth:]), has_splits)
-
-    labelled = [replace(file, label=class_of(posixpath.dirname(file.location))) for file in chosen]
-    folders = [folder for each in found for folder in (each.base, *each.folders)]
-    return labelled, sorted(filter(None, {*map(class_of, folders), *(f.label for f in labelled)}))
-
-
-def _depth_of_classes(found: list[_Found], root: str) -> int:
-    """Several folders are the classes, as from a shell's `*`, unless they have some in common."""
-    depths = {each.base.count("/") - root.count("/") for each in found}
-    inside = [{f.removeprefix(each.base).split("/")[1] for f in each.folders} for each in found]
-    if depths == {0} or len(depths) > 1 or not set.intersection(*inside):
-        return 0
-    beside = [
-        n
-        for n, info in files.listing(root, False).items()
-        if not (info.is_file or file_names.is_hidden(n))
-    ]
-    if sorted(f"{root}/{name}" for name in beside) == sorted(each.base for each in found):
-        raise ValueError(
-            f"the classes may be these folders, or those in them. For the first, import "
-            f"{quoted(root)}. For the second, import one of them, and add the others with --append"
-        )
-    return depths.pop()
+def _classes_at(dest: str) -> list[str] | None:
+    """Those of the table that is being added to, if there is one."""
+    info = files.info_of(dest)
+    for location in (dest, f"{dest}/train") if info and not info.is_file else ():
+        if (table := table_at(location)) is not None:
+            return class_names(table.schema).get("label", [])
+    return None
 
 
 def _only_format(kinds: dict[str | None, list[File]]) -> str:
@@ -121,18 +125,20 @@ def _only_format(kinds: dict[str | None, list[File]]) -> str:
         raise ValueError(f"the sources hold {listed}: choose one with --format")
     if known := known or [kind for kind in file_names.ALSO_BESIDE_DATA if kind in kinds]:
         return known[0]
+    if (unknown := kinds[None][0].location).lower().endswith(".zip"):
+        raise ValueError(f"{quoted(unknown)} is a zip archive: unpack it, and import its files")
     raise ValueError(
-        f"{quoted(kinds[None][0].location)} is of no known format. If it is one of "
+        f"{quoted(unknown)} is of no known format. If it is one of "
         f"{', '.join(file_names.SUFFIXES)}, say which with --format"
     )
 
 
 def _under(location: str, format: str | None, dest: str) -> _Found:
     info, parts = files.info_of(location), location.split("/")
-    if info.is_file:
+    if info and info.is_file:
         _refuse_logged_tables(base := posixpath.dirname(location), {})
         return _Found(base, {(file := _file(location, info)): format or _kind_of(file)})
-    is_folder = info.type == fs.FileType.Directory
+    is_folder = info is not None
     fixed = parts if is_folder else [*takewhile(lambda part: not _WILD.search(part), parts)]
     base, pattern = "/".join(fixed), parts[len(fixed) :]
     entries = files.listing(base, recursive=True) if is_folder or pattern else {}
@@ -141,6 +147,7 @@ def _under(location: str, format: str | None, dest: str) -> _Found:
     if "" in tables:
         return _Found(posixpath.dirname(base), {_table(base, entries, ""): "lance"})
     found, stale = _Found(base), {*_stale_caches(base, entries)}
+    parents = {posixpath.dirname(name) for name in entries if not file_names.is_hidden(name)}
     for relative, entry in entries.items():
         own, path = posixpath.join(base, relative), relative.split("/")
         if file_names.is_hidden(relative) or f"{own}/".startswith(f"{dest}/") or relative in stale:
@@ -154,21 +161,17 @@ def _under(location: str, format: str | None, dest: str) -> _Found:
         elif entry.is_file:
             file = _file(own, entry)
             found.kinds[file] = _kind_of(file)
-        else:
+        elif relative not in parents:
             found.folders.append(own)
     return found
 
 
-def _refuse_logged_tables(base: str, entries: dict[str, fs.FileInfo]) -> None:
+def _refuse_logged_tables(base: str, entries: dict[str, Info]) -> None:
     logs = {f"{base}/{n}": _LOGS[name] for n in entries if (name := posixpath.basename(n)) in _LOGS}
     logs |= {f"{base}/{name}": "an Iceberg" for name in entries if _ICEBERG.fullmatch(name)}
     while "=" in posixpath.basename(base):
         base = posixpath.dirname(base)
-    logs |= {
-        log: kind
-        for n, kind in _LOGS.items()
-        if files.info_of(log := f"{base}/{n}").type == fs.FileType.Directory
-    }
+    logs |= {log: kind for n, kind in _LOGS.items() if files.info_of(log := f"{base}/{n}")}
     if logs:
         log, kind = next(iter(logs.items()))
         raise ValueError(
@@ -177,7 +180,7 @@ def _refuse_logged_tables(base: str, entries: dict[str, fs.FileInfo]) -> None:
         )
 
 
-def _stale_caches(base: str, entries: dict[str, fs.FileInfo]) -> Iterator[str]:
+def _stale_caches(base: str, entries: dict[str, Info]) -> Iterator[str]:
     """Beside the files that `save_to_disk` lists, each `map` of them leaves one of its own."""
     for state in (name for name in entries if posixpath.basename(name) == "state.json"):
         with suppress(ValueError, LookupError, TypeError):
@@ -203,12 +206,12 @@ def _fits(path: list[str], pattern: list[str]) -> bool:
     return fnmatchcase(path[0], pattern[0]) and _fits(path[1:], pattern[1:])
 
 
-def _file(location: str, info: fs.FileInfo) -> File:
-    return File(location, info.size, info.mtime_ns or 0)
+def _file(location: str, info: Info) -> File:
+    return File(location, info.size, info.changed)
 
 
-def _table(location: str, entries: dict[str, fs.FileInfo], prefix: str) -> File:
-    size = sum(info.size or 0 for name, info in entries.items() if name.startswith(prefix + "data"))
+def _table(location: str, entries: dict[str, Info], prefix: str) -> File:
+    size = sum(info.size for name, info in entries.items() if name.startswith(prefix + "data"))
     return File(location, size, lance.dataset(location).version, is_table=True)
 
 
@@ -217,7 +220,7 @@ def _kind_of(file: File) -> str | None:
         if file.location.lower().endswith(".webm") and _is_only_sound(file):
             return "audio"
         return None if kind == "lance" else kind  # a data file without its table
-    with suppress(OSError), files.open_plain(file.location) as stream:
+    with suppress(OSError), streams.open_plain(file.location) as stream:
         head = stream.read(512)
         return next((kind for kind, sign in _SIGNS.items() if re.match(sign, head, re.S)), None)
     return None

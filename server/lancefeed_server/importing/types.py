@@ -1,5 +1,7 @@
 """One type for a column that several files have, and batches in that type."""
 
+import re
+
 import lance
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -116,7 +118,17 @@ def cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
         column = pc.if_else(pc.is_nan(column), None, column)
         if pa.types.is_integer(kind) and pc.max(pc.abs(column)).as_py() >= EXACT:
             raise ValueError("a float this large may have lost an integer's last digits")
-    return column.cast(kind)
+    values = column.cast(kind)
+    if pa.types.is_floating(kind) and has_overflowed(column, values):
+        raise ValueError("a number is too large for that")
+    return values
+
+
+def has_overflowed(given: pa.Array, floats: pa.Array) -> bool:
+    """Whether a finite number, or text that spells one, has become infinite."""
+    lost = given.filter(pc.is_inf(floats.cast(pa.float64())))
+    is_finite = pc.match_substring_regex(lost.cast(pa.string()), r"\d")
+    return bool(pc.any(is_finite).as_py())
 
 
 def conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
@@ -132,7 +144,9 @@ def conformed(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
                 cast(batch[field.name] if field.name in there else pa.nulls(len(batch)), kind)
             )
         except (pa.ArrowException, ValueError) as error:
-            raise ValueError(f"column {field.name!r} must be {kind}: {error}") from None
+            has_mark = is_number(kind) and re.search(r"'[-\d.]+,[\d.,]+'", str(error))
+            hint = ". Name the mark before a fraction with --decimal" if has_mark else ""
+            raise ValueError(f"column {field.name!r} must be {kind}: {error}{hint}") from None
     return pa.RecordBatch.from_arrays(columns, schema=pa.schema(fields))
 
 

@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 from cachetools import LRUCache
-from lance.file import LanceFileSession
 from pyroaring import BitMap
 
 from lancefeed_core.arrays import Indices
@@ -71,13 +70,12 @@ def _deleted(snapshot: Snapshot, index: int) -> np.ndarray:
         root = snapshot.dataset.base_paths()[file.base_id].path
     is_array = file.file_type == "array"
     name = f"{manifest.id}-{file.read_version}-{file.id}.{'arrow' if is_array else 'bin'}"
-    options = snapshot.dataset.latest_storage_options()
-    folder = LanceFileSession(extended(root, "/_deletions"), options)
+    folder = snapshot.files_in(extended(root, "/_deletions"), file.base_id)
     data = folder.read_range(name, 0, folder.size(name))
     if is_array:
         deleted = np.unique(pa.ipc.open_file(data).read_all()[0].to_numpy())
     else:
         deleted = np.frombuffer(BitMap.deserialize(data).to_array(), np.uint32)
     if manifest.physical_rows - len(deleted) != np.diff(snapshot.starts[index : index + 2])[0]:
-        raise OSError("a deletion file does not fit its fragment")
+        raise OSError("a deletion file is corrupt: it does not fit its fragment")
     return deleted

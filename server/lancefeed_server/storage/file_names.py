@@ -21,7 +21,8 @@ SUFFIXES = {
 MEDIA = {"images", "audio", "video"}
 ALSO_BESIDE_DATA = ("csv", "text")  # so they are the data only where there is no other
 _FORMATS = {suffix: name for name, text in SUFFIXES.items() for suffix in text.split()}
-_ENDINGS = re.compile(r"(\.(gz|gzip|zst|zstd|bz2|zlib)|-\d+-of-\d+)*$")
+_ENDINGS = re.compile(r"(\.(gz|gzip|zst|zstd|bz2|xz|zlib)|-\d+-of-\d+)*$")
+_COMPRESSED = re.compile(r"\.(gz|gzip|zst|zstd|bz2|xz|zlib)$", re.I)
 _SHARD = re.compile(r"-\d+-of-\d+$")
 _NOT_DATA = {
     *("_SUCCESS", "_metadata", "_common_metadata", "_temporary", "__MACOSX", "Thumbs.db"),
@@ -33,6 +34,11 @@ _NOT_DATA = {
 def format_of(path: str) -> str | None:
     name = _ENDINGS.sub("", posixpath.basename(path).lower(), count=1)
     return _FORMATS.get(name.rpartition(".")[2]) if "." in name else None
+
+
+def uncompressed(path: str) -> str:
+    """The name that it would have if it were not compressed."""
+    return _COMPRESSED.sub("", re.sub(r"\.tgz$", ".tar", path))
 
 
 def is_hidden(relative_path: str) -> bool:

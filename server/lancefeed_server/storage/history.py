@@ -12,6 +12,7 @@ from lancefeed_server.storage.lance_errors import reading
 from lancefeed_server.storage.snapshot import Snapshot
 
 _Operation = lance.LanceOperation
+REPLACED_KEY = b"lancefeed:replaced"  # in a schema, once `import --replace` has given rows new ids
 
 
 class Change(Enum):
@@ -25,7 +26,7 @@ def may_have_moved_rows(snapshot: Snapshot) -> bool:
     leave deletions or drop fragments, but so does a delete. Only transactions tell them apart."""
     dataset, ids = snapshot.dataset, snapshot.fragment_ids.tolist()
     if dataset.has_stable_row_ids:
-        return False
+        return REPLACED_KEY in (dataset.schema.metadata or {})
     if ids == list(range(len(ids))) and not snapshot.has_deletions.any():
         return False
     changes = takewhile(lambda change: change != Change.OVERWRITE, _changes(snapshot, 1))

@@ -16,7 +16,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from lance.file import LanceFileSession
 
 from lancefeed_core.arrays import Indices, ceil_div, groups
 from lancefeed_core.columns.schemas import is_blob, nested_fields
@@ -180,8 +179,7 @@ class Sizes:
             ]
             if not columns or 0 < (file.file_size_bytes or 0) < _SMALL_FILE_BYTES:
                 continue
-            options = self._snapshot.dataset.latest_storage_options()
-            folder = LanceFileSession(self._snapshot.folder_of(file), options)
+            folder = self._snapshot.files_in(self._snapshot.folder_of(file), file.base_id)
             stored = folder.open_reader(file.path).metadata().columns
             for column in columns:
                 pages = stored[column].pages

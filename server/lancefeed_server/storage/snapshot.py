@@ -62,6 +62,8 @@ class Snapshot:
     window_rows: int
     stored_row_bytes: int
     own_traffic: Traffic = field(default_factory=Traffic)  # which Lance has not seen
+    _folders: dict[str, LanceFileSession] = field(default_factory=dict)
+    _opening: threading.Lock = field(default_factory=threading.Lock)
 
     @classmethod
     def of(
@@ -138,15 +140,21 @@ class Snapshot:
         if time.monotonic() - self._found_at[0] > _TRUST_SECONDS:
             file = self.fragments[fragment].metadata.files[0]
             with reading(self.label):
-                folder = LanceFileSession(
-                    self.folder_of(file), self.dataset.latest_storage_options()
-                )
-                folder.size(file.path)
+                self.files_in(self.folder_of(file), file.base_id).size(file.path)
             self._found_at[0] = time.monotonic()
 
     @cached_property
     def _found_at(self) -> list[float]:
         return [-_TRUST_SECONDS]
+
+    def files_in(self, folder: str, base_id: int | None) -> LanceFileSession:
+        """One is kept for each folder, since a new one would fetch its credentials again."""
+        with self._opening:
+            if folder not in self._folders:
+                options, own = self.dataset.latest_storage_options() or {}, f"base_{base_id}."
+                options |= {k.removeprefix(own): v for k, v in options.items() if k.startswith(own)}
+                self._folders[folder] = LanceFileSession(folder, options, session=self.session)
+            return self._folders[folder]
 
     def folder_of(self, file: Any) -> str:
         if file.base_id is None:

@@ -37,8 +37,25 @@ marked = (
 assert answers(chats.template(marked), "plain.jsonl") == ["HélloSo long"]
 thinking = "{% if loop.last and m.role == 'assistant' %}(hm){% endif %}{{ m.content }}"
 assert answers(chats.template(thinking), "plain.jsonl") == ["Héllo<end>\n(hm)So long<end>\n"]
-for template in (chats.template(prompt=""), "{{ messages | length }}" + chats.template()):
-    assert "cannot be told" in answers(template, "plain.jsonl")
+assert answers("{{ messages | length }}" + chats.template(), "plain.jsonl") == expected[:1]
+last_differs = chats.template().replace("<end>", "{{ '<stop>' if loop.last else '<end>' }}")
+assert answers(last_differs, "plain.jsonl") == ["Héllo<end>So long<stop>\n"]
+no_stop = chats.template().replace("<end>\n", "")
+assert answers(no_stop, "plain.jsonl") == ["Héllo<user>So long<user>"]
+assert answers(chats.template(), "odd.jsonl") == ["Six.<end>\n"] * 3
+everything = "{% generation %}{{ m.content }}{% endgeneration %}"
+only_users = "{% if m.role == 'user' %}{{ m.content }}{% endif %}"
+for body, file, message in [
+    (everything, "plain.jsonl", "message 1 would be trained on"),
+    (only_users, "plain.jsonl", "leaves out or rewrites the text 'Héllo'"),
+    (
+        "{{ m.content }}",
+        "a.jsonl",
+        "line 3: the chat template leaves out or rewrites the call of 'f'",
+    ),
+]:
+    assert message in answers(chats.template(body), file)
+assert "Be brief" in answers(chats.template("{{ m.content if m.role != 'system' }}"), "odd.jsonl")
 assert "line 1: a conversation needs a turn" in answers(chats.template(), "pairs.jsonl", "prompt")
 assert answers(chats.template(), "pairs.jsonl", "chosen", "rejected") == [
     "good<end>\n",

@@ -2,11 +2,7 @@
 
 import json
 import os
-import secrets
-from contextlib import suppress
 from dataclasses import replace
-
-from pyarrow import fs
 
 from lancefeed._integrations.hosts.versions import at_agreed_versions
 from lancefeed._integrations.keras.fit import Fit
@@ -18,29 +14,25 @@ from lancefeed._position.pins import pin_meaning
 from lancefeed._position.resume import resumed
 from lancefeed._position.run import Run
 from lancefeed._position.state import State
+from lancefeed_server.storage import files
 
 
 def as_backed_up(run: Run, fit: Fit, follow: bool) -> Run:
     """Moves the run to the version that it was on, unless it follows. A new one is written down."""
     if run.is_resumed:  # The program keeps a state of its own.
         return run
-    store, folder = _opened(fit.backup or "")
-    listed = store.get_file_info(fs.FileSelector(folder, allow_not_found=True))
-    names, path = {each.base_name for each in listed}, f"{folder}/{STATE_FILE}"
+    folder = _location(fit.backup or "")
+    names, path = set(files.listing(folder, recursive=False)), f"{folder}/{STATE_FILE}"
+    names = {name for name in names if not name.endswith(".draft")}  # Another host is writing.
     if names > {STATE_FILE}:
-        with store.open_input_stream(path) as file:
-            found = _restored(run.origin, opened(json.loads(file.read())), fit, follow)
+        found = _restored(run.origin, opened(json.loads(files.read_bytes(path))), fit, follow)
         is_same = found.fingerprint == run.origin.fingerprint and not found.change
         run = run if is_same else replace(run, start=found)
         if not follow:
             return run
     elif names - {STATE_FILE}:  # A release that wrote no state began this run, and chose its order.
         pin_meaning(run.start.chain, stored.UNNOTED_MEANINGS[0])
-    store.create_dir(folder)
-    scrap = f"{folder}.{secrets.token_hex(8)}"  # other hosts may be reading the state
-    with store.open_output_stream(scrap) as file:
-        file.write(json.dumps(state_dict(run.origin)).encode())
-    store.move(scrap, path)
+    files.write(path, json.dumps(state_dict(run.origin)))
     return run
 
 
@@ -64,14 +56,9 @@ def _restored(start: Cursor, saved: State, fit: Fit, follow: bool) -> Cursor:
 
 
 def backed_up_epoch(backup: str) -> int:
-    store, folder = _opened(backup)
-    with (
-        suppress(FileNotFoundError),
-        store.open_input_stream(f"{folder}/training_metadata.json") as file,
-    ):
-        return json.loads(file.read())["epoch"]
-    return 0
+    text = files.read_text(f"{_location(backup)}/training_metadata.json")
+    return json.loads(text)["epoch"] if text else 0
 
 
-def _opened(folder: str) -> tuple[fs.FileSystem, str]:
-    return fs.FileSystem.from_uri(folder if "://" in folder else os.path.abspath(folder))
+def _location(folder: str) -> str:
+    return os.path.abspath(folder) if files.is_local(folder) else folder.rstrip("/")

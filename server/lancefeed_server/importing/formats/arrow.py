@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from lancefeed_server.importing import files
-from lancefeed_server.importing.files import File
+from lancefeed_server.importing import streams
 from lancefeed_server.importing.formats.format import Span
 from lancefeed_server.importing.formats.typed import Typed, even_spans
+from lancefeed_server.importing.streams import File
 
 _FILE_MAGIC = b"ARROW1"
 
@@ -33,7 +33,7 @@ class Arrow(Typed):
             yield batch.select(names)
 
     def _open(self, file: File) -> pa.RecordBatchFileReader | pa.RecordBatchStreamReader:
-        stream = files.open_plain(file.location, self.on_read)
+        stream = streams.open_plain(file.location, self.on_read)
         is_file = stream.seekable() and stream.read_at(len(_FILE_MAGIC), 0) == _FILE_MAGIC
         if stream.seekable():
             stream.seek(0)

@@ -1,13 +1,12 @@
 """What a column of text cells holds. A reading is taken only if every cell bears it out."""
 
 from collections.abc import Collection
-from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancefeed_server.importing.types import EXACT
+from lancefeed_server.importing.types import EXACT, has_overflowed
 
 TYPES = {"bool": pa.bool_(), "integer": pa.int64(), "float": pa.float64(), "date": pa.date32()}
 TYPES |= {
@@ -21,6 +20,7 @@ _PATTERNS = {
     THOUSANDS: f"{_WHOLE}|{_GROUPS % '[.,]'}",
     LOCAL: rf"({_WHOLE}|{_GROUPS % f'[.,{_THIN}]'})([.,]\d+)?",
 }
+_READINGS_BY_TYPE = {kind: reading for reading, kind in TYPES.items()}
 READINGS = (*TYPES, *_PATTERNS)
 _MISSING = pa.array(["", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N"])
 _FEW = 3
@@ -59,6 +59,15 @@ def refuted(cells: pa.Array, readings: Collection[str], decimal: str | None) -> 
     return {*readings} - held
 
 
+def as_proposed(cells: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    """Gives them in that type, or None if a survey of these cells would rule it out."""
+    if (reading := _READINGS_BY_TYPE.get(kind)) is None:
+        return pa.nulls(len(cells)) if cleaned(cells, None).null_count == len(cells) else None
+    if (values := _read(cells, reading)) is None:
+        values = _read(cleaned(cells, None), reading)
+    return values
+
+
 def stray(cells: pa.Array, decimal: str | None) -> int | None:
     """Where a column of numbers first has one of a few words, such as "Total" or "#DIV/0!"."""
     cells = cleaned(cells, decimal)
@@ -69,20 +78,28 @@ def stray(cells: pa.Array, decimal: str | None) -> int | None:
 
 
 def _holds(cells: pa.Array, reading: str) -> bool:
+    if reading not in _PATTERNS:
+        return _read(cells, reading) is not None
     if len(cells) > _GLANCE and not _holds(cells[:_GLANCE], reading):
         return False
-    if reading in _PATTERNS:
-        return pc.all(_matching(cells, _PATTERNS[reading]), min_count=0).as_py()
-    if reading == "bool":  # Arrow takes 0 and 1 too
-        return pc.all(_matching(cells, "(?i)true|false"), min_count=0).as_py()
-    with suppress(pa.ArrowInvalid):
+    return pc.all(_matching(cells, _PATTERNS[reading]), min_count=0).as_py()
+
+
+def _read(cells: pa.Array, reading: str) -> pa.Array | None:
+    """Gives their values, if each of them bears that reading out."""
+    if reading == "bool" and not pc.all(_matching(cells, "(?i)true|false"), min_count=0).as_py():
+        return None  # Arrow takes 0 and 1 too.
+    try:
+        cells[:_GLANCE].cast(TYPES[reading])
         values = cells.cast(TYPES[reading])
-        if reading == "float" and (pc.max(pc.abs(values)).as_py() or 0) >= EXACT:
-            is_large = pc.greater_equal(pc.abs(values), float(EXACT))
-            if pc.any(_matching(cells.filter(is_large), r"-?\d+")).as_py():
-                return False
-        return reading not in ("integer", "float") or not _has_code(cells)
-    return False
+    except pa.ArrowInvalid:
+        return None
+    if reading == "float" and (pc.max(pc.abs(values)).as_py() or 0) >= EXACT:
+        large = cells.filter(pc.greater_equal(pc.abs(values), float(EXACT)))
+        # An id such as 12e45678 is no number.
+        if pc.any(_matching(large, r"-?\d+")).as_py() or has_overflowed(cells, values):
+            return None
+    return None if reading in ("integer", "float") and _has_code(cells) else values
 
 
 def _other_readings_of_integers(integers: pa.Array) -> list[str]:

@@ -9,11 +9,12 @@ from itertools import islice, pairwise
 from typing import Any
 
 from lancefeed_core.messages import quoted
-from lancefeed_server.importing import files
+from lancefeed_server.importing import streams
 from lancefeed_server.importing.formats.format import MAX_COLUMNS, MAX_RECORD_BYTES, Options
 
 _HEAD_BYTES, _TRIED_ROWS = 1 << 20, 50
 _DELIMITERS = ",;\t|"
+_STAND_IN = "\x1f"  # Parsers take only a delimiter of one byte.
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?")
 _NO_HEADER = "If it has no header, name its columns with --names a,b,..."
 
@@ -26,6 +27,7 @@ class Dialect:
     header_bytes: int = 0  # as UTF-8, with all that is above it
     header_lines: int = 0
     is_spaced: bool = False  # after each delimiter
+    written: str = ""  # the file's own delimiter, if `delimiter` stands for a longer one
 
 
 def rows_in(text: str, delimiter: str, is_quoted: bool = True, is_spaced: bool = False) -> Any:
@@ -40,7 +42,7 @@ def is_blank(row: list[str]) -> bool:
 
 
 def dialect_of(location: str, options: Options) -> Dialect:
-    with files.open_text(location, options.encoding) as stream:
+    with streams.open_text(location, options.encoding) as stream:
         head = stream.read(_HEAD_BYTES).decode(errors="surrogateescape")
     lines = io.StringIO(head, newline="").readlines()
     above, delimiter = options.skip_lines, options.delimiter
@@ -51,25 +53,29 @@ def dialect_of(location: str, options: Options) -> Dialect:
         if options.names and bare[above].strip():
             break
         above += 1
-    text = "".join(bare[above:])
+    text, written = "".join(bare[above:]), ""
+    if delimiter and len(delimiter.encode()) > 1:
+        text, delimiter, written = text.replace(delimiter, _STAND_IN), _STAND_IN, delimiter
     try:
         delimiter = delimiter or _delimiter(text, location, options)
         names, header, is_spaced = options.names, [], False
-        if not names and text:
-            header = next(reader := rows_in(text, delimiter))
-            is_spaced = bool(header[1:]) and all(cell.startswith(" ") for cell in header[1:])
-            header = next(rows_in(text, delimiter, is_spaced=is_spaced))
-            names, above = _names([cell.strip() for cell in header]), above + reader.line_num
+        if text:
+            first = next(reader := rows_in(text, delimiter, not options.no_quotes))
+            is_spaced = bool(first[1:]) and all(cell.startswith(" ") for cell in first[1:])
+        if text and (options.header or not names):
+            header = next(rows_in(text, delimiter, not options.no_quotes, is_spaced))
+            names = names or _names([cell.strip() for cell in header], options.header)
+            above += reader.line_num
     except ValueError as error:
         raise ValueError(f"{quoted(location)}: {error}") from None
     skipped = "".join(lines[:above]) or head[: head.startswith("\ufeff")]
     size = len(skipped.encode(errors="surrogateescape"))
-    return Dialect(delimiter, names or (), tuple(header), size, above, is_spaced)
+    return Dialect(delimiter, names or (), tuple(header), size, above, is_spaced, written)
 
 
 def _delimiter(text: str, location: str, options: Options) -> str:
     def widths(delimiter: str) -> list[int]:
-        rows = rows_in(text, delimiter, delimiter != "\t", True)
+        rows = rows_in(text, delimiter, delimiter != "\t" and not options.no_quotes, True)
         return [len(row) for row in islice(rows, _TRIED_ROWS) if not is_blank(row)] or [0]
 
     if re.search(r"\.(tsv|tab)\b", location.rpartition("/")[2].lower()) and "\t" in text:
@@ -95,7 +101,7 @@ def _delimiter(text: str, location: str, options: Options) -> str:
     return max(_DELIMITERS, key=lambda each: found[each][0])
 
 
-def _names(header: list[str]) -> tuple[str, ...]:
+def _names(header: list[str], is_stated: bool) -> tuple[str, ...]:
     if re.search("[\udc80-\udcff\0]", "".join(header)):
         raise ValueError("it is not UTF-8: name its encoding, as in --encoding cp1252")
     if len(header) > MAX_COLUMNS:
@@ -103,13 +109,13 @@ def _names(header: list[str]) -> tuple[str, ...]:
     numbers = [
         cell for cell in header if _NUMBER.fullmatch(cell) or re.match(r"\d{4}-\d\d-\d\d", cell)
     ]
-    is_series = numbers[1:] and all(
-        a.isdigit() and b == str(int(a) + 1) for a, b in pairwise(numbers)
+    are_years = numbers[1:] and all(
+        re.fullmatch(r"(19|20)\d\d", a) and b == str(int(a) + 1) for a, b in pairwise(numbers)
     )
-    if numbers and not (is_series and len(numbers) < sum(map(bool, header))):  # such as years
+    if numbers and not (is_stated or (are_years and len(numbers) < sum(map(bool, header)))):
         raise ValueError(
             f"its first row has the value {quoted(numbers[0])}, so it may not be a header. "
-            f"{_NO_HEADER}. If it has one, add --skip-lines 1 too"
+            f"{_NO_HEADER}. If it has one, pass --header"
         )
     for name, count in Counter(filter(None, header)).most_common(1):
         if count > 1:

@@ -1,6 +1,7 @@
 """What every format offers. Its files are gone through twice: for the schema, and for the rows."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -11,9 +12,10 @@ import pyarrow as pa
 
 from lancefeed_core.columns.schemas import is_blob
 from lancefeed_core.messages import quoted
-from lancefeed_server.importing import files
+from lancefeed_server.importing.content import Content
 from lancefeed_server.importing.declared import Declared
-from lancefeed_server.importing.files import File
+from lancefeed_server.importing.streams import File
+from lancefeed_server.storage import files
 
 BATCH_BYTES = 8 << 20
 MAX_RECORD_BYTES = 256 << 20
@@ -68,6 +70,16 @@ class Broken(NamedTuple):
 class Records(NamedTuple):
     batch: pa.RecordBatch
     place_of: Callable[[int], Place]
+    location: str | None = None  # of their file, if they are all from one
+
+    @property
+    def rows_by_file(self) -> dict[str, int]:
+        if self.location:
+            return {self.location: len(self.batch)}
+        return Counter(self.place_of(at).location for at in range(len(self.batch)))
+
+    def between(self, start: int, stop: int) -> "Records":
+        return Records(self.batch[start:stop], lambda at: self.place_of(start + at), self.location)
 
 
 class Trait(NamedTuple):
@@ -85,6 +97,11 @@ class Header:
     """A trait: some file has just these columns."""
 
     names: tuple[str, ...]
+    optional: frozenset[str] = frozenset()  # those that some of its records lack
+
+
+class Refuted(Exception):
+    """A later row does not bear out the types that the first ones proposed."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +115,10 @@ class Options:
     skip_lines: int = 0
     lines: bool = False
     types: dict[str, Declared] = field(default_factory=dict)
+    nulls: tuple[str, ...] = ()
+    escape: str | None = None
+    no_quotes: bool = False
+    header: bool = False
 
 
 @dataclass
@@ -107,7 +128,8 @@ class Format(ABC):
     options: Options
     on_read: Callable[[int], object] = int  # told of progress within a file that cannot be split
     skips: bool = False  # so `read` may meet broken records, at which a survey would else stop
-    digests: dict[str, str] = field(default_factory=dict)  # of the files that it has read whole
+    is_proposed: bool = False  # so `read` must check the schema against each row
+    contents: dict[str, Content] = field(default_factory=dict)  # of the files that it read whole
     needs_survey: ClassVar[bool] = True
 
     def spans(self, file: File, most_bytes: int) -> Iterator[Span]:
@@ -117,6 +139,10 @@ class Format(ABC):
     @abstractmethod
     def survey(self, span: Span, found: Survey) -> Iterator[Broken]:
         """Adds to `found`. Whatever is broken is reported by `read` too."""
+
+    def propose(self, parts: Sequence[Sequence[Span]]) -> Survey | None:
+        """Surveys only their first rows, if `read` can check the schema that comes of those."""
+        return None
 
     @abstractmethod
     def schema(self, found: Survey, existing: pa.Schema | None) -> pa.Schema:

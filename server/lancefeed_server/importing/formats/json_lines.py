@@ -1,7 +1,7 @@
 """JSON Lines, and JSON that is one array. Arrow parses them, and Python whatever Arrow cannot."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -13,13 +13,13 @@ import pyarrow.json
 
 from lancefeed_core.messages import quoted
 from lancefeed_core.order.permutation import scramble
-from lancefeed_server.importing import files
+from lancefeed_server.importing import streams
 from lancefeed_server.importing.declared import as_json
-from lancefeed_server.importing.files import File
 from lancefeed_server.importing.formats.format import (
     MAX_COLUMNS,
     Broken,
     Format,
+    Header,
     Place,
     Records,
     Span,
@@ -29,6 +29,7 @@ from lancefeed_server.importing.formats.format import (
 )
 from lancefeed_server.importing.formats.json_text import Block, blocks, layout
 from lancefeed_server.importing.formats.typed import even_spans
+from lancefeed_server.importing.streams import File
 from lancefeed_server.importing.types import EXACT
 
 _SIGNED, _UNSIGNED = 1 << 63, 1 << 64
@@ -47,24 +48,41 @@ Path = tuple[str | None, ...]
 
 class JsonLines(Format):
     def spans(self, file: File, most_bytes: int) -> Iterator[Span]:
-        if files.codec_of(file.location) or layout(file.location) != ("utf-8", True):
+        if streams.codec_of(file.location) or layout(file.location) != ("utf-8", True):
             return super().spans(file, most_bytes)
         return even_spans(file, file.size, most_bytes)
 
     def survey(self, span: Span, found: Survey) -> Iterator[Broken]:
+        keys = Counter[str | None]()  # None counts the records
+        yield from self._survey(span, found, keys)
+        if count := keys.pop(None, 0):
+            optional = frozenset(str(key) for key in keys if keys[key] < count)
+            header = Header(tuple(sorted(map(str, keys))), optional)
+            found.setdefault(Trait((), header), Place(span.file.location))
+
+    def _survey(self, span: Span, found: Survey, keys: Counter[str | None]) -> Iterator[Broken]:
         for block in blocks(span, self.on_read):
             if isinstance(block, Broken):
                 yield block
                 continue
             new = None  # what only the lines themselves can give a place
             with suppress(pa.ArrowException, _Doubt):
-                new = self._traits_in(block) - set(found)
+                batch = self._inferred(block)
+                new = {t for n in batch.schema.names for t in _traits_of(batch[n], (n,))} - set(
+                    found
+                )
+                keys.update(
+                    {name: len(batch) - batch[name].null_count for name in batch.schema.names}
+                )
+                keys[None] += len(batch)
             if new == set():
                 continue
             for line, record in self._records(block):
                 if isinstance(record, Broken):
                     yield record
                     continue
+                if new is None:
+                    keys.update({None: 1} | {key: int(v is not None) for key, v in record.items()})
                 for trait in (each for each in _traits(record, ()) if each not in found):
                     found[trait] = block.place(line)
                 if len(found) > 3 * MAX_COLUMNS:
@@ -117,7 +135,9 @@ class JsonLines(Format):
                 if self.options.types:
                     raise _Doubt
                 if self.skips:  # given a schema, Arrow overlooks faults in the other fields
-                    self._traits_in(block)
+                    inferred = self._inferred(block)
+                    for name in inferred.schema.names:
+                        list(_traits_of(inferred[name], (name,)))
                 batch, lines = _parsed(block, schema)
             except (pa.ArrowException, _Doubt):
                 records = list(self._records(block))
@@ -125,14 +145,13 @@ class JsonLines(Format):
                 good = [pair for pair in records if not isinstance(pair[1], Broken)]
                 batch = pa.RecordBatch.from_pylist([record for _, record in good], schema)
                 lines = [line for line, _ in good]
-            yield Records(batch, lambda row, b=block, at=lines: b.place(at[row]))  # type: ignore[misc]
+            yield Records(batch, lambda row, b=block, at=lines: b.place(at[row]), block.location)  # type: ignore[misc]
 
-    def _traits_in(self, block: Block) -> set[Trait]:
+    def _inferred(self, block: Block) -> pa.RecordBatch:
         if self.options.types or _has_many_keys(block.data):
             raise _Doubt
         batch = _parsed(block, None)[0]
-        wanted = filter(self.wants, batch.schema.names)
-        return {trait for name in wanted for trait in _traits_of(batch[name], (name,))}
+        return batch.select(list(filter(self.wants, batch.schema.names)))
 
     def _records(self, block: Block) -> Iterator[tuple[int, dict | Broken]]:
         for line, data in enumerate(block.data.splitlines()):

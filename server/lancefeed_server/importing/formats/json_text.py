@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from lancefeed_server.importing import files
+from lancefeed_server.importing import streams
 from lancefeed_server.importing.formats.format import (
     MAX_RECORD_BYTES,
     Broken,
@@ -40,9 +40,9 @@ class Block:
 
 def layout(location: str) -> tuple[str, bool]:
     """Its encoding, and whether each record is a line."""
-    with files.open_plain(location) as stream:
+    with streams.open_plain(location) as stream:
         head = stream.read(_HEAD_BYTES)
-    encoding = json.detect_encoding(head)
+    encoding = streams.encoding_in(head, location)
     return encoding.removesuffix("-sig"), not _NOT_BY_LINE.match(head.decode(encoding, "ignore"))
 
 
@@ -50,7 +50,7 @@ def blocks(span: Span, on_read: Callable[[int], object]) -> Iterator[Block | Bro
     location = span.file.location
     try:
         encoding, is_by_line = layout(location)
-        with files.open_plain(location, on_read) as stream:
+        with streams.open_plain(location, on_read) as stream:
             if is_by_line:
                 yield from _lines(pa.transcoding_input_stream(stream, encoding, "utf-8"), span)
             else:

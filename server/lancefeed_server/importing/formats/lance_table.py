@@ -6,9 +6,9 @@ import lance
 import pyarrow as pa
 
 from lancefeed_core.columns.schemas import is_blob
-from lancefeed_server.importing.files import File
 from lancefeed_server.importing.formats.format import BATCH_BYTES, Span, blob_field
 from lancefeed_server.importing.formats.typed import Typed, even_spans
+from lancefeed_server.importing.streams import File
 
 _MAX_BATCH_ROWS = 1 << 16
 

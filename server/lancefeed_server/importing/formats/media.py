@@ -6,12 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pyarrow as pa
-import xxhash
 
 from lancefeed_core.columns.classes import class_names, with_class_names
 from lancefeed_core.messages import quoted
 from lancefeed_server.decoders.headers import upright_size
-from lancefeed_server.importing import files
+from lancefeed_server.importing.content import Content
 from lancefeed_server.importing.formats.format import (
     BATCH_BYTES,
     MAX_FILE_BYTES,
@@ -27,6 +26,7 @@ from lancefeed_server.importing.formats.format import (
     too_large,
 )
 from lancefeed_server.needs import needing
+from lancefeed_server.storage import files
 
 _REQUESTS_AT_ONCE = 16
 _SIDES = ("height", "width")
@@ -64,9 +64,8 @@ class Images(Format):
             file, place = span.file, Place(span.file.location)
             if not 0 < file.size <= MAX_FILE_BYTES:
                 return Broken(place, too_large(MAX_FILE_BYTES) if file.size else "it is empty")
-            with files.open_raw(file.location) as raw:
-                data = raw.read()
-            self.digests[file.location] = xxhash.xxh3_128_hexdigest(data)
+            data = files.read_bytes(file.location)
+            self.contents[file.location] = Content.of_bytes(data)
             values = {"path": file.relative, "label": labels.get(file.label or "")}
             more = (
                 self.measured(data, place)

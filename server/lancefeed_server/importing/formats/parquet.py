@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lancefeed_server.importing import files
-from lancefeed_server.importing.files import File
 from lancefeed_server.importing.formats.format import BATCH_BYTES, Span
 from lancefeed_server.importing.formats.typed import Typed, even_spans
+from lancefeed_server.importing.streams import File
+from lancefeed_server.storage import files
 
 _MAX_BATCH_ROWS = 1 << 16
 

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
-from lancefeed_server.importing import files
-from lancefeed_server.importing.files import File
+from lancefeed_server.importing import streams
 from lancefeed_server.importing.formats.format import (
     MAX_RECORD_BYTES,
     Broken,
@@ -20,6 +19,7 @@ from lancefeed_server.importing.formats.format import (
     reason_of,
     too_large,
 )
+from lancefeed_server.importing.streams import File
 
 
 class PlainText(Format):
@@ -37,7 +37,7 @@ class PlainText(Format):
     def _rows(self, file: File) -> Iterator[Row | Broken]:
         place, by_line = Place(file.location), self.options.lines
         try:
-            stream = files.open_text(file.location, self.options.encoding, self.on_read)
+            stream = streams.open_text(file.location, self.options.encoding, self.on_read)
             with io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape") as reader:
                 read = reader.readline if by_line else reader.read
                 for number, text in enumerate(iter(lambda: read(MAX_RECORD_BYTES), ""), 1):

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -13,8 +14,7 @@ import pyarrow.csv
 
 from lancefeed_core.columns.schemas import is_number
 from lancefeed_core.messages import quoted
-from lancefeed_server.importing import files
-from lancefeed_server.importing.files import File
+from lancefeed_server.importing import streams
 from lancefeed_server.importing.formats import cells
 from lancefeed_server.importing.formats.dialect import Dialect, dialect_of, is_blank, rows_in
 from lancefeed_server.importing.formats.format import (
@@ -23,13 +23,16 @@ from lancefeed_server.importing.formats.format import (
     Header,
     Place,
     Records,
+    Refuted,
     Span,
     Survey,
     Trait,
     reason_of,
 )
+from lancefeed_server.importing.formats.quoting import NONE
 from lancefeed_server.importing.formats.separated_text import Block, Text
-from lancefeed_server.importing.types import is_text, storable_name
+from lancefeed_server.importing.streams import File
+from lancefeed_server.importing.types import cast, is_text, storable_name
 
 _HAS_VALUE, _BY_COMMAS = "has a value", "stands between commas"
 _STRAY = "has a word among numbers"
@@ -41,18 +44,33 @@ class Separated(Format):
 
     def spans(self, file: File, most_bytes: int) -> Iterator[Span]:
         whole, encoding = Span(file, file.size), self.options.encoding
-        if files.codec_of(file.location) or files.encoding_of(file.location, encoding) != "utf-8":
+        if (
+            streams.codec_of(file.location)
+            or streams.encoding_of(file.location, encoding) != "utf-8"
+        ):
             yield whole
             return
-        cuts, is_quoted, end = [(0, 0)], None, 0
-        for block in Text(whole, dialect_of(file.location, self.options), encoding).blocks():
+        cuts, quoting, end = [(0, 0)], None, 0
+        for block in Text(whole, dialect_of(file.location, self.options), self.options).blocks():
             if end - cuts[-1][0] >= most_bytes:
                 cuts.append((end, block.first_line - 1))
-            is_quoted, end = block.is_quoted, block.end
+            quoting, end = block.quoting, block.end
         for (start, lines), (stop, _) in zip(cuts, [*cuts[1:], (file.size, 0)], strict=True):
-            yield Span(file, stop - start, start, stop, lines, bool(is_quoted))
+            yield Span(file, stop - start, start, stop, lines, quoting or NONE)
 
     def survey(self, span: Span, found: Survey) -> Iterator[Broken]:
+        return self._survey(span, found, blocks=None)
+
+    def propose(self, parts: Sequence[Sequence[Span]]) -> Survey | None:
+        """Decimal commas are left to a whole survey, since one column's decide for the others."""
+        found: Survey = {}
+        for spans in parts:
+            for at, span in enumerate(spans):
+                list(self._survey(span, found, blocks=0 if at else 1))
+        has_commas = any(map(_has_decimal_commas, _by_column(found).values()))
+        return None if has_commas or self.options.decimal else found
+
+    def _survey(self, span: Span, found: Survey, blocks: int | None) -> Iterator[Broken]:
         dialect, place = dialect_of(span.file.location, self.options), Place(span.file.location)
         names = tuple(name for name in dialect.names if name and self.wants(name))
         if dialect.names:
@@ -60,31 +78,25 @@ class Separated(Format):
         if dialect.delimiter == ",":
             for name in names:
                 found.setdefault(Trait((name,), _BY_COMMAS), place)
-        for records in self._records(span, dialect, {}):
+        for records in islice(self._records(span, dialect, {}), blocks):
             if isinstance(records, Broken):
                 yield records
                 continue
             for name in (each for each in names if each not in self.options.types):
-                left = [each for each in cells.READINGS if Trait((name,), each) not in found]
-                if not left:
-                    continue
-                refuted = cells.refuted(records.batch[name], left, self.options.decimal)
-                if refuted is None:
-                    continue
-                for kind in (_HAS_VALUE, *refuted):
-                    found.setdefault(Trait((name,), kind), place)
-                if "float" in refuted:
-                    at = cells.stray(records.batch[name], self.options.decimal)
-                    if at is not None:
-                        found.setdefault(Trait((name,), _STRAY), records.place_of(at))
+                self._survey_column(name, records, found, place)
+
+    def _survey_column(self, name: str, records: Records, found: Survey, place: Place) -> None:
+        column, decimal = records.batch[name], self.options.decimal
+        left = [each for each in cells.READINGS if Trait((name,), each) not in found]
+        if not left or (refuted := cells.refuted(column, left, decimal)) is None:
+            return
+        for kind in (_HAS_VALUE, *refuted):
+            found.setdefault(Trait((name,), kind), place)
+        if "float" in refuted and (at := cells.stray(column, decimal)) is not None:
+            found.setdefault(Trait((name,), _STRAY), records.place_of(at))
 
     def schema(self, found: Survey, existing: pa.Schema | None) -> pa.Schema:
-        traits: dict[Any, dict[Any, Place]] = defaultdict(dict)
-        for (path, kind), place in found.items():
-            if isinstance(kind, Header):
-                traits |= {name: traits[name] for name in kind.names}
-            elif path:
-                traits[path[0]][kind] = place
+        traits = _by_column(found)
         texts = {field.name for field in existing or () if is_text(field.type)}
         given = {name: pa.string() for name in traits if storable_name(name) in texts}
         for name, declared in self.options.types.items():
@@ -99,30 +111,39 @@ class Separated(Format):
 
     def read(self, spans: Sequence[Span], schema: pa.Schema) -> Iterator[Records | Broken]:
         types = dict(zip(schema.names, schema.types, strict=True))
-        direct = {} if self.options.decimal else {n: t for n, t in types.items() if is_number(t)}
+        # Arrow parses numbers faster than it casts them, but then nothing of theirs can be checked.
+        is_plain = not (self.options.decimal or self.is_proposed)
+        direct = {
+            n: t
+            for n, t in types.items()
+            if is_plain and is_number(t) and n not in self.options.types
+        }
         for span in spans:
-            for records in self._records(
-                span, dialect_of(span.file.location, self.options), direct
-            ):
+            dialect = dialect_of(span.file.location, self.options)
+            for records in self._records(span, dialect, direct):
                 if isinstance(records, Records):
                     batch = records.batch
-                    typed = {
-                        n: self._typed(batch[n], types[n]) for n in batch.schema.names if n in types
-                    }
+                    names = (name for name in batch.schema.names if name in types)
+                    typed = {name: self._typed(name, batch[name], types[name]) for name in names}
                     records = records._replace(batch=pa.record_batch(typed))
                 yield records
 
-    def _typed(self, column: pa.Array, kind: pa.DataType) -> pa.Array:
+    def _typed(self, name: str, column: pa.Array, kind: pa.DataType) -> pa.Array:
         """Cells that do not fit stay text, for the one who can name their row."""
+        is_declared, decimal = name in self.options.types, self.options.decimal
         if column.type == kind:
             return column
+        if self.is_proposed and not is_declared:
+            if (values := cells.as_proposed(column, kind)) is None:
+                raise Refuted(name)
+            return values
         if pa.types.is_null(kind):
             return pa.nulls(len(column))
-        column = cells.cleaned(column, self.options.decimal if is_number(kind) else None)
-        if kind == pa.float64() and not self.options.decimal:
+        column = cells.cleaned(column, decimal if is_number(kind) else None)
+        if kind == pa.float64() and not (decimal or is_declared):  # The survey has found them so.
             column = pc.replace_substring(column, ",", ".")
-        with suppress(pa.ArrowInvalid):
-            return column.cast(kind)
+        with suppress(ValueError):
+            return cast(column, kind)
         return column
 
     def _records(
@@ -130,23 +151,24 @@ class Separated(Format):
     ) -> Iterator[Records | Broken]:
         location = span.file.location
         try:
-            for block in Text(span, dialect, self.options.encoding, self.on_read).blocks():
+            for block in Text(span, dialect, self.options, self.on_read).blocks():
                 by_python = cache(lambda block=block: list(_rows(block, dialect, location)))
                 if (batch := self._parsed(block, dialect, types)) is None:
                     yield from (row for _, row in by_python() if isinstance(row, Broken))
                     good = [row for _, row in by_python() if isinstance(row, list)]
                     columns = ((at, n) for at, n in enumerate(dialect.names) if n and self.wants(n))
                     batch = pa.record_batch(
-                        {
-                            n: pa.array([row[at] or None for row in good], pa.string())
-                            for at, n in columns
-                        }
+                        {n: self._text([row[at] for row in good]) for at, n in columns}
                     )
-                yield Records(batch, _places(by_python))
+                yield Records(batch, _places(by_python), location)
         except OSError as error:
             yield Broken(Place(location), f"the rest of it cannot be read: {reason_of(error)}")
         except UnicodeError as error:
             raise ValueError(f"{quoted(location)} has another --encoding: {error}") from None
+
+    def _text(self, cells: list[str]) -> pa.Array:
+        nulls = {"", *self.options.nulls}
+        return pa.array([None if cell in nulls else cell for cell in cells], pa.string())
 
     def _parsed(
         self, block: Block, dialect: Dialect, types: dict[str, pa.DataType]
@@ -162,13 +184,13 @@ class Separated(Format):
                 ),
                 pa.csv.ParseOptions(
                     delimiter=dialect.delimiter,
-                    quote_char=bool(block.is_quoted) and '"',
+                    quote_char=bool(block.quoting) and '"',
                     newlines_in_values=True,
                 ),
                 pa.csv.ConvertOptions(
                     column_types={name: types.get(name, pa.string()) for name in names},
                     include_columns=wanted or names[:1],
-                    null_values=[""],
+                    null_values=["", *self.options.nulls],
                     strings_can_be_null=True,
                 ),
             )
@@ -198,7 +220,7 @@ def _rows(
     block: Block, dialect: Dialect, location: str
 ) -> Iterator[tuple[Place, list[str] | Broken]]:
     text, names = block.data.decode(errors="surrogateescape"), dialect.names
-    reader, line = rows_in(text, dialect.delimiter, bool(block.is_quoted)), block.first_line
+    reader, line = rows_in(text, dialect.delimiter, bool(block.quoting)), block.first_line
     named = max((at + 1 for at, name in enumerate(names) if name), default=0)
     for row in reader:
         place, line = Place(location, "line", line), block.first_line + reader.line_num
@@ -216,7 +238,8 @@ def _rows(
                 place,
                 Broken(
                     place,
-                    f"it has {len(row)} cells for {len(names)} columns, by {dialect.delimiter!r}. "
+                    f"it has {len(row)} cells for {len(names)} columns, by "
+                    f"{dialect.written or dialect.delimiter!r}. "
                     "See --delimiter, --names and --skip-lines",
                 ),
             )
@@ -231,6 +254,16 @@ def _rows(
 
 def _places(by_python: Callable[[], list[tuple[Place, Any]]]) -> Callable[[int], Place]:
     return lambda at: [place for place, row in by_python() if isinstance(row, list)][at]
+
+
+def _by_column(found: Survey) -> dict[Any, dict[Any, Place]]:
+    traits: dict[Any, dict[Any, Place]] = defaultdict(dict)
+    for (path, kind), place in found.items():
+        if isinstance(kind, Header):
+            traits |= {name: traits[name] for name in kind.names}
+        elif path:
+            traits[path[0]][kind] = place
+    return traits
 
 
 def _has_decimal_commas(refuted: dict[Any, Place]) -> bool:
@@ -256,7 +289,7 @@ def _type_of(name: str, refuted: dict[Any, Place], has_commas: bool) -> pa.DataT
     if reading is None and _STRAY in refuted:
         raise ValueError(
             f"column {quoted(name)} holds numbers, but not in {refuted[_STRAY]}. Remove that row "
-            f"if it has totals or units. Else pass --type {quoted(f'{name}=string')}, or give a "
-            "number's type and --on-error skip"
+            "if it has totals or units, and name a word for a missing value with --null. Else pass "
+            f"--type {quoted(f'{name}=string')}, or give a number's type and --on-error skip"
         )
     return cells.TYPES[reading] if reading else pa.string()

@@ -12,8 +12,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from lancefeed_core.columns.schemas import is_list
-from lancefeed_server.importing import files
-from lancefeed_server.importing.files import File
+from lancefeed_server.importing import streams
 from lancefeed_server.importing.formats.format import (
     BATCH_BYTES,
     MAX_RECORD_BYTES,
@@ -30,7 +29,9 @@ from lancefeed_server.importing.formats.format import (
     reason_of,
     too_large,
 )
+from lancefeed_server.importing.streams import File
 from lancefeed_server.needs import needing
+from lancefeed_server.storage import files
 
 _LENGTH_BYTES, _FRAME_BYTES = 8, 16  # a record's length, and that with the two checksums
 _TYPES = {"int64_list": pa.int64(), "float_list": pa.float32(), "bytes_list": pa.binary()}
@@ -39,7 +40,7 @@ _ANY_COUNT = -1
 
 class TfRecord(Format):
     def spans(self, file: File, most_bytes: int) -> Iterator[Span]:
-        if files.codec_of(file.location):
+        if streams.codec_of(file.location):
             yield from super().spans(file, most_bytes)
             return
         cuts, position, number = [(0, 0)], 0, 0
@@ -129,7 +130,7 @@ class TfRecord(Format):
         """Each record, or why it cannot be read. TensorFlow reads and checks them from a scratch
         file, since it knows neither ranges, zstd nor S3, and would trust any length."""
         try:
-            with files.open_plain(span.file.location, self.on_read) as stream:
+            with streams.open_plain(span.file.location, self.on_read) as stream:
                 if span.start:
                     stream.seek(span.start)
                 for frames in _frames(io.BufferedReader(stream, 1 << 20), span):

@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from lancefeed_core.columns.classes import class_names
 from lancefeed_core.columns.schemas import batch_bytes
-from lancefeed_server.importing.files import File
 from lancefeed_server.importing.formats.format import (
     BATCH_BYTES,
     Broken,
@@ -23,6 +22,7 @@ from lancefeed_server.importing.formats.format import (
     conflict,
     reason_of,
 )
+from lancefeed_server.importing.streams import File
 from lancefeed_server.importing.types import is_blank, widest
 
 
@@ -112,7 +112,7 @@ class Typed(Format):
                     most = max(1, 2 * BATCH_BYTES * len(whole) // max(1, batch_bytes(whole)))
                     for start in range(0, len(whole), most):
                         batch = whole.slice(start, most)
-                        yield Records(batch, partial(_place, location, row))
+                        yield Records(batch, partial(_place, location, row), location)
                         row += len(batch)
             except self.faults as error:
                 place = Place(location, "from row", row) if row else Place(location)

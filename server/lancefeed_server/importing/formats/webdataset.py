@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from lancefeed_server.importing import files
+from lancefeed_server.importing import streams
 from lancefeed_server.importing.declared import checked_json
 from lancefeed_server.importing.formats.format import (
     MAX_FILE_BYTES,
@@ -110,7 +110,7 @@ class WebDataset(Format):
 def _listed(
     location: str, on_read: Callable[[int], object] = int
 ) -> Generator[tuple[tarfile.TarFile, tarfile.TarInfo], None, None]:
-    with files.open_plain(location, on_read) as stream:
+    with streams.open_plain(location, on_read) as stream:
         mode: Any = "r:" if stream.seekable() else "r|"
         tar = tarfile.open(None, mode, io.BufferedReader(stream, 1 << 18), tarinfo=_Strict)  # noqa: SIM115
         while info := tar.next():

@@ -1,0 +1,1 @@
+"""`--chat`: conversations as `input_ids`, with `labels` for the assistant's turns alone."""

@@ -1,0 +1,119 @@
+"""What the quotes in a file of separated text mean. All of them must bear a reading out."""
+
+import copy
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+NONE, DOUBLED = "", '"'  # Any other reading is the character that escapes a quote.
+QUOTE = ord('"')
+QUOTED_CELL = re.compile(rb'("[^"]*")')  # or the part of one between two doubled quotes
+_BACKSLASH = "\\"
+
+
+def doubled(data: bytes, escape: str) -> bytes:
+    """Writes each escaped quote as two, which takes as many bytes."""
+    mark = escape.encode()
+    if escape in (NONE, DOUBLED) or mark + b'"' not in data:
+        return data
+    return (mark * 2).join(part.replace(mark + b'"', b'""') for part in data.split(mark * 2))
+
+
+def unescaped(data: bytes, escape: str) -> bytes:
+    """Within quotes, the escape also escapes itself."""
+    mark = escape.encode()
+    if escape in (NONE, DOUBLED) or mark * 2 not in data:
+        return data
+    return QUOTED_CELL.sub(lambda cell: cell[0].replace(mark * 2, mark), data)
+
+
+@dataclass
+class _Check:
+    """Follows the quotes of one reading through a file."""
+
+    beside: np.ndarray  # whether each byte may stand next to a quote that opens or closes a cell
+    line: int
+    is_inside: int = 0
+    stray: int | None = None  # the line of the first quote that stands elsewhere
+    opens_cell: bool = False
+    joined: int | None = None  # the first line whose end is within quotes
+
+    @property
+    def holds(self) -> bool:
+        return not (self.stray or self.is_inside)
+
+    def add(self, data: bytes, finds_joins: bool) -> None:
+        characters = np.frombuffer(b"\n" + data + b"\n", np.uint8)
+        quotes, beside = np.flatnonzero(characters == QUOTE), self.beside
+        opening, closing = quotes[self.is_inside :: 2], quotes[1 - self.is_inside :: 2]
+        before = characters[quotes - 1]
+        self.opens_cell |= bool((beside[before] & (before != QUOTE)).any())
+        wrong = np.append(
+            opening[~beside[characters[opening - 1]]], closing[~beside[characters[closing + 1]]]
+        )
+        if len(wrong) and not self.stray:
+            self.stray = self.line + data.count(b"\n", 0, wrong.min() - 1)
+        if finds_joins and not self.joined:
+            ends = np.flatnonzero(characters[:-1] == ord("\n"))[1:]
+            within = np.flatnonzero((quotes.searchsorted(ends) + self.is_inside) % 2)
+            self.joined = self.line + int(within[0]) if len(within) else None
+        self.is_inside, self.line = (self.is_inside + len(quotes)) % 2, self.line + line_ends(data)
+
+
+def quoting_of(
+    chunks: Iterable[bytes], delimiter: str, columns: int, first_line: int, stated: str | None
+) -> str:
+    """Takes a file in whole lines. `stated` is by --escape."""
+    beside = np.zeros(256, bool)
+    beside[list(f'{delimiter}\r\n"'.encode())] = True
+    plain, escaped = _Check(beside, first_line), None
+    lines_are_rows = delimiter == "\t" and not stated  # Between tabs, quotes are often just text.
+    for data in chunks:
+        if not (escaped or stated) and _BACKSLASH.encode() + b'"' in data:
+            escaped = copy.copy(plain)
+        if escaped:
+            escaped.add(doubled(data, _BACKSLASH), finds_joins=False)
+        plain.add(doubled(data, stated or DOUBLED), lines_are_rows)
+        lines_are_rows = lines_are_rows and _has_whole_rows(data, columns)
+    if plain.holds and plain.joined and lines_are_rows:
+        raise ValueError(
+            f"has a quote in line {plain.joined} that a later line closes, and yet each line is a "
+            "whole row. If quotes are plain text, pass --no-quotes. If they enclose cells, pass "
+            "--escape '\"'"
+        )
+    if escaped and escaped.holds and escaped.opens_cell:
+        if plain.holds or delimiter == "\t":
+            other = "--escape '\"'" if plain.holds else "--no-quotes"
+            raise ValueError(
+                f"has \\\" in quotes. If that stands for a quote, pass --escape '\\'. If the "
+                f"backslash is plain text, pass {other}"
+            )
+        return _BACKSLASH
+    if plain.holds:
+        return stated or DOUBLED
+    if not stated and (delimiter == "\t" or not plain.opens_cell):
+        return NONE
+    where = (
+        f"line {plain.stray} has one within a cell"
+        if plain.stray
+        else "the last one is never closed"
+    )
+    raise ValueError(
+        f"has cells in quotes, but {where}. Put such a cell in quotes too, and write each quote in "
+        'it as "". If all its quotes are plain text, pass --no-quotes'
+    )
+
+
+def _has_whole_rows(data: bytes, columns: int) -> bool:
+    return all(line.count(b"\t") == columns - 1 for line in data.splitlines() if line)
+
+
+def line_ends(data: bytes) -> int:
+    return count(data, ord("\n")) or count(data, ord("\r"))
+
+
+def count(data: bytes, character: int) -> int:
+    """Several times as fast as `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == character))

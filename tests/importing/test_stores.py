@@ -1,0 +1,95 @@
+"""Sources and tables on each of the three clouds."""
+
+import os
+from contextlib import ExitStack
+from itertools import cycle
+
+import lance
+import pytest
+
+import lancefeed
+from lancefeed_server.importing import lock
+from lancefeed_server.storage import files
+from support.arrays import ids
+from support.sources import lines, put
+from support.store import GoogleStore, azurite
+from support.tables import numbered
+from support.tiers import cases
+
+pytestmark = pytest.mark.waits
+
+
+@pytest.fixture
+def scheme():
+    return "s3"
+
+
+@pytest.fixture
+def bucket(scheme, store, monkeypatch, tmp_path):
+    with ExitStack() as stack:
+        if scheme == "az":
+            env = stack.enter_context(azurite(tmp_path))
+        elif scheme == "gs":
+            google = GoogleStore()
+            env = google.env
+            stack.callback(google.server.shutdown)
+        else:
+            env = store.env
+        for name, value in env.items():
+            monkeypatch.setenv(name, value)
+        for name in ("_BEAT_SECONDS", "_DEAD_SECONDS"):
+            monkeypatch.setattr(lock, name, getattr(lock, name) / 10)
+        files._client.cache_clear()
+        stack.callback(files._client.cache_clear)
+        yield f"{scheme}://bucket/{os.urandom(4).hex()}"
+
+
+@cases("scheme", "s3", slow=["gs", "az"])
+def test_import_append_kill_replace_and_read(command, bucket, monkeypatch):
+    source, table = f"{bucket}/raw", f"{bucket}/t"
+    files.write(f"{source}/day=1/é 1.jsonl", lines([{"id": 0}, {"id": 1}]))
+    assert "wrote 2 rows" in command(source, table)
+    files.write(f"{source}/day=2/a.jsonl", lines([{"id": 2}]))
+    for place in ("commit.extended", "target.Target._finish"):
+        with monkeypatch.context() as patch:
+            patch.setattr(f"lancefeed_server.importing.{place}", lambda *_: os.stat("killed"))
+            command(source, table, "--append", fails=True)
+    files.write(f"{source}/day=1/é 1.jsonl", lines([{"id": 1}, {"id": 3}, {"id": 4}]))
+    assert "held 1 of the files" in command(f"{source}/*/*.jsonl", table, "--append", "--replace")
+    assert ids(lancefeed.Feed(table)) == [2, 1, 3, 4]
+    assert not files.listing(f"{table}/_import", recursive=True)
+
+
+@cases("scheme", "s3", "local", slow=["gs", "az"])
+def test_only_one_import_writes_a_table_at_a_time(command, bucket, scheme, here):
+    dest = str(here / "t") if scheme == "local" else f"{bucket}/t"
+    put("a.csv", "x\n1\n")
+    with lock.locked(dest):
+        assert "another import" in command("a.csv", dest, fails=True)
+    files.write(f"{dest}/_imported/lock", "of a process that has died")
+    assert "wrote 1 rows" in command("a.csv", dest)
+
+
+def test_a_passing_failure_of_any_request_is_retried(command, bucket, store, monkeypatch):
+    def every_other(environ, start_response):
+        if "/busy/" in environ["PATH_INFO"] and next(turns):
+            failed.append(environ["REQUEST_METHOD"])
+            start_response("503 Slow Down", [])
+            return []
+        return app(environ, start_response)
+
+    files.write(f"{bucket}/busy/a.csv", "x\n1\n")
+    app, failed, turns = store._app, [], cycle([True, False])
+    monkeypatch.setattr(store, "_app", every_other)
+    assert "wrote 1 rows" in command(f"{bucket}/busy", "t") and {"GET", "HEAD"} <= {*failed}
+
+
+def test_a_store_that_fails_is_never_a_broken_record(command, bucket, store, here, monkeypatch):
+    lance.write_dataset(numbered(30), "source.lance", max_rows_per_file=10)
+    os.remove(next((here / "source.lance/data").iterdir()))
+    command("source.lance", "t", "--on-error", "skip", fails=True)
+    files.write(f"{bucket}/failing/a.jsonl", lines([{"x": 1}]))
+    monkeypatch.setattr(store, "failing", "/failing/a")
+    monkeypatch.setattr(store, "failures_left", 100)
+    assert "the store failed" in command(f"{bucket}/failing", "t", "--on-error", "skip", fails=True)
+    assert not (here / "t/_versions").exists()
