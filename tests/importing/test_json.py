@@ -66,9 +66,10 @@ def test_a_split_file_keeps_each_line_once_and_knows_its_number(
 
 def test_the_schema_comes_from_all_the_data(imported):
     put("d/a.jsonl", lines([{"n": 1, "big": 1, "o": {}, "l": [], "e": {}, "a.b": 1}] * 3))
+    empty = {"e": {}, "a.b": None}
     put(
         "d/b.jsonl",
-        lines([{"n": 0.5, "big": (1 << 64) - 1, "o": {"k": True}, "l": [[1]], "z": "x"}]),
+        lines([{"n": 0.5, "big": (1 << 64) - 1, "o": {"k": True}, "l": [[1]], "z": "x"} | empty]),
     )
     put("d/_SUCCESS", ""), put("d/.DS_Store", "\0"), put("d/._a.jsonl", "\0")
     table = imported("d")

@@ -1,7 +1,6 @@
 """Sources and tables on each of the three clouds."""
 
 import os
-from contextlib import ExitStack
 from itertools import cycle
 
 import lance
@@ -24,24 +23,30 @@ def scheme():
     return "s3"
 
 
+@pytest.fixture(scope="module")
+def azure(tmp_path_factory):
+    """One for all tests, since Lance keeps its client for a container."""
+    with azurite(tmp_path_factory.mktemp("azurite")) as env:
+        yield env
+
+
+@pytest.fixture(scope="module")
+def google():
+    store = GoogleStore()
+    yield store.env
+    store.server.shutdown()
+
+
 @pytest.fixture
-def bucket(scheme, store, monkeypatch, tmp_path):
-    with ExitStack() as stack:
-        if scheme == "az":
-            env = stack.enter_context(azurite(tmp_path))
-        elif scheme == "gs":
-            google = GoogleStore()
-            env = google.env
-            stack.callback(google.server.shutdown)
-        else:
-            env = store.env
-        for name, value in env.items():
-            monkeypatch.setenv(name, value)
-        for name in ("_BEAT_SECONDS", "_DEAD_SECONDS"):
-            monkeypatch.setattr(lock, name, getattr(lock, name) / 10)
-        files._client.cache_clear()
-        stack.callback(files._client.cache_clear)
-        yield f"{scheme}://bucket/{os.urandom(4).hex()}"
+def bucket(scheme, store, monkeypatch, request):
+    other = {"az": "azure", "gs": "google"}.get(scheme)
+    for name, value in (request.getfixturevalue(other) if other else store.env).items():
+        monkeypatch.setenv(name, value)
+    for name in ("_BEAT_SECONDS", "_DEAD_SECONDS"):
+        monkeypatch.setattr(lock, name, getattr(lock, name) / 10)
+    files._client.cache_clear()
+    yield f"{scheme}://bucket/{os.urandom(4).hex()}"
+    files._client.cache_clear()
 
 
 @cases("scheme", "s3", slow=["gs", "az"])

@@ -120,6 +120,10 @@ class Template:
         anchor = max(earlier, key=whole.ends.__getitem__, default=None)
         after, there = (whole.ends[anchor], prompt.ends[anchor]) if anchor else (0, 0)
         start = after + len(common_start(prompt.text[there:], whole.text[after:first]))
+        if start - after < len(prompt.text) - there:  # The last turn may end unlike the others.
+            asking = prompt.text[len(common_start(prompt.text, render(messages[:at]).text)) :]
+            if asking and (found := whole.text.find(asking, start, first)) >= 0:
+                start = found + len(asking)
         if at == len(messages) - 1:
             return start, len(whole.text)
         end, answered = whole.ends[last], render(messages[: at + 1])
@@ -194,8 +198,13 @@ def _without_untrained(
     marks: list[tuple[int, int]], spans: dict[Piece, slice], conversation: Conversation
 ) -> Iterator[tuple[int, int]]:
     """Leaves out the marks around answers that are part of a prompt, or that weigh nothing."""
+    answers = {at for at, each in enumerate(conversation.messages) if each["role"] == "assistant"}
+    ends = sorted((span.stop, piece.message) for piece, span in spans.items())
     for start, stop in marks:
-        inside = {piece.message for piece, span in spans.items() if start < span.stop <= stop}
-        are_answers = all(conversation.messages[at]["role"] == "assistant" for at in inside)
-        if not (inside and are_answers and inside.isdisjoint(conversation.trained)):
+        inside = {message for end, message in ends if start < end <= stop}
+        if not inside:  # It holds only tags, of the answer that stands beside it.
+            before = [message for end, message in ends if end <= start][-1:]
+            after = [message for end, message in ends if end > stop][:1]
+            inside = answers.intersection(before) or answers.intersection(after)
+        if not (inside and inside <= answers - conversation.trained):
             yield start, stop

@@ -78,10 +78,10 @@ def stray(cells: pa.Array, decimal: str | None) -> int | None:
 
 
 def _holds(cells: pa.Array, reading: str) -> bool:
-    if reading not in _PATTERNS:
-        return _read(cells, reading) is not None
     if len(cells) > _GLANCE and not _holds(cells[:_GLANCE], reading):
         return False
+    if reading not in _PATTERNS:
+        return _read(cells, reading) is not None
     return pc.all(_matching(cells, _PATTERNS[reading]), min_count=0).as_py()
 
 
@@ -90,11 +90,10 @@ def _read(cells: pa.Array, reading: str) -> pa.Array | None:
     if reading == "bool" and not pc.all(_matching(cells, "(?i)true|false"), min_count=0).as_py():
         return None  # Arrow takes 0 and 1 too.
     try:
-        cells[:_GLANCE].cast(TYPES[reading])
         values = cells.cast(TYPES[reading])
     except pa.ArrowInvalid:
         return None
-    if reading == "float" and (pc.max(pc.abs(values)).as_py() or 0) >= EXACT:
+    if reading == "float" and (np.abs(values.to_numpy(zero_copy_only=False)) >= EXACT).any():
         large = cells.filter(pc.greater_equal(pc.abs(values), float(EXACT)))
         # An id such as 12e45678 is no number.
         if pc.any(_matching(large, r"-?\d+")).as_py() or has_overflowed(cells, values):
@@ -116,11 +115,13 @@ def _has_code(numbers: pa.Array) -> bool:
     edges = np.frombuffer(offsets, np.int32, len(numbers) + 1, 4 * numbers.offset)
     if not (characters := np.frombuffer(data or b"", np.uint8)).size:
         return False
-    first, second = (characters.take(edges[:-1] + at, mode="clip") for at in (0, 1))
+    first = characters.take(starts := edges[:-1].astype(np.intp), mode="clip")
     if (first == ord("+")).any():
         return pc.any(_matching(numbers, r"\+\d+|0[\dxX].*")).as_py()
-    is_number = (second == ord(".")) | (second | 0x20 == ord("e")) | (edges[1:] - edges[:-1] < 2)
-    return bool(((first == ord("0")) & ~is_number).any())
+    second = characters[1:].take(starts, mode="clip") if characters.size > 1 else first
+    if not len(odd := np.flatnonzero((first == ord("0")) & (second != ord(".")))):
+        return False
+    return bool(((second[odd] | 0x20 != ord("e")) & (edges[odd + 1] - edges[odd] > 1)).any())
 
 
 def _matching(cells: pa.Array, pattern: str) -> pa.Array:

@@ -2,7 +2,6 @@
 
 import copy
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,48 +61,66 @@ class _Check:
         self.is_inside, self.line = (self.is_inside + len(quotes)) % 2, self.line + line_ends(data)
 
 
-def quoting_of(
-    chunks: Iterable[bytes], delimiter: str, columns: int, first_line: int, stated: str | None
-) -> str:
-    """Takes a file in whole lines. `stated` is by --escape."""
-    beside = np.zeros(256, bool)
-    beside[list(f'{delimiter}\r\n"'.encode())] = True
-    plain, escaped = _Check(beside, first_line), None
-    lines_are_rows = delimiter == "\t" and not stated  # Between tabs, quotes are often just text.
-    for data in chunks:
-        if not (escaped or stated) and _BACKSLASH.encode() + b'"' in data:
-            escaped = copy.copy(plain)
-        if escaped:
-            escaped.add(doubled(data, _BACKSLASH), finds_joins=False)
-        plain.add(doubled(data, stated or DOUBLED), lines_are_rows)
-        lines_are_rows = lines_are_rows and _has_whole_rows(data, columns)
-    if plain.holds and plain.joined and lines_are_rows:
-        raise ValueError(
-            f"has a quote in line {plain.joined} that a later line closes, and yet each line is a "
-            "whole row. If quotes are plain text, pass --no-quotes. If they enclose cells, pass "
-            "--escape '\"'"
-        )
-    if escaped and escaped.holds and escaped.opens_cell:
-        if plain.holds or delimiter == "\t":
-            other = "--escape '\"'" if plain.holds else "--no-quotes"
+class Quotes:
+    """Takes a file in whole lines, and finds the one reading of its quotes that holds."""
+
+    def __init__(self, delimiter: str, columns: int, first_line: int, stated: str | None) -> None:
+        """`stated` is by --escape."""
+        beside = np.zeros(256, bool)
+        beside[list(f'{delimiter}\r\n"'.encode())] = True
+        self._plain = _Check(beside, first_line)
+        self._escaped: _Check | None = None  # from the first backslash before a quote
+        self._has_tabs, self._columns, self._stated = delimiter == "\t", columns, stated
+        self._lines_are_rows = self._has_tabs and not stated  # There, quotes are often just text.
+
+    @property
+    def next_line(self) -> int:
+        return self._plain.line
+
+    @property
+    def is_between_records(self) -> bool:
+        """Whether what it has taken ends outside quotes, by each reading that may yet hold."""
+        checks = filter(None, [self._plain, self._escaped])
+        return not any(check.is_inside and not check.stray for check in checks)
+
+    def add(self, data: bytes) -> None:
+        # A search for one byte is much faster than one for two.
+        if not (self._escaped or self._stated) and b"\\" in data and b'\\"' in data:
+            self._escaped = copy.copy(self._plain)
+        if self._escaped and not self._escaped.stray:
+            self._escaped.add(doubled(data, _BACKSLASH), finds_joins=False)
+        self._plain.add(doubled(data, self._stated or DOUBLED), self._lines_are_rows)
+        self._lines_are_rows = self._lines_are_rows and _has_whole_rows(data, self._columns)
+
+    def reading(self) -> str:
+        plain, escaped = self._plain, self._escaped
+        if plain.holds and plain.joined and self._lines_are_rows:
             raise ValueError(
-                f"has \\\" in quotes. If that stands for a quote, pass --escape '\\'. If the "
-                f"backslash is plain text, pass {other}"
+                f"has a quote in line {plain.joined} that a later line closes, and yet each line "
+                "is a whole row. If quotes are plain text, pass --no-quotes. If they enclose "
+                "cells, pass --escape '\"'"
             )
-        return _BACKSLASH
-    if plain.holds:
-        return stated or DOUBLED
-    if not stated and (delimiter == "\t" or not plain.opens_cell):
-        return NONE
-    where = (
-        f"line {plain.stray} has one within a cell"
-        if plain.stray
-        else "the last one is never closed"
-    )
-    raise ValueError(
-        f"has cells in quotes, but {where}. Put such a cell in quotes too, and write each quote in "
-        'it as "". If all its quotes are plain text, pass --no-quotes'
-    )
+        if escaped and escaped.holds and escaped.opens_cell:
+            if plain.holds or self._has_tabs:
+                other = "--escape '\"'" if plain.holds else "--no-quotes"
+                raise ValueError(
+                    f"has \\\" in quotes. If that stands for a quote, pass --escape '\\'. If the "
+                    f"backslash is plain text, pass {other}"
+                )
+            return _BACKSLASH
+        if plain.holds:
+            return self._stated or DOUBLED
+        if not self._stated and (self._has_tabs or not plain.opens_cell):
+            return NONE
+        where = (
+            f"line {plain.stray} has one within a cell"
+            if plain.stray
+            else "the last one is never closed"
+        )
+        raise ValueError(
+            f"has cells in quotes, but {where}. Put such a cell in quotes too, and write each "
+            'quote in it as "". If all its quotes are plain text, pass --no-quotes'
+        )
 
 
 def _has_whole_rows(data: bytes, columns: int) -> bool:

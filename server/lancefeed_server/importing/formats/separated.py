@@ -29,7 +29,6 @@ from lancefeed_server.importing.formats.format import (
     Trait,
     reason_of,
 )
-from lancefeed_server.importing.formats.quoting import NONE
 from lancefeed_server.importing.formats.separated_text import Block, Text
 from lancefeed_server.importing.streams import File
 from lancefeed_server.importing.types import cast, is_text, storable_name
@@ -50,13 +49,13 @@ class Separated(Format):
         ):
             yield whole
             return
-        cuts, quoting, end = [(0, 0)], None, 0
-        for block in Text(whole, dialect_of(file.location, self.options), self.options).blocks():
-            if end - cuts[-1][0] >= most_bytes:
-                cuts.append((end, block.first_line - 1))
-            quoting, end = block.quoting, block.end
+        text = Text(whole, dialect_of(file.location, self.options), self.options)
+        (ends, quoting), cuts = text.record_ends(), [(0, 0)]
+        for end, next_line in ends:
+            if cuts[-1][0] + most_bytes <= end < file.size:
+                cuts.append((end, next_line - 1))
         for (start, lines), (stop, _) in zip(cuts, [*cuts[1:], (file.size, 0)], strict=True):
-            yield Span(file, stop - start, start, stop, lines, quoting or NONE)
+            yield Span(file, stop - start, start, stop, lines, quoting)
 
     def survey(self, span: Span, found: Survey) -> Iterator[Broken]:
         return self._survey(span, found, blocks=None)

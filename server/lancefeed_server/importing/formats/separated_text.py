@@ -11,10 +11,10 @@ from lancefeed_server.importing.formats.quoting import (
     NONE,
     QUOTE,
     QUOTED_CELL,
+    Quotes,
     count,
     doubled,
     line_ends,
-    quoting_of,
     unescaped,
 )
 
@@ -25,7 +25,6 @@ BLOCK_BYTES = 2 << 20
 class Block:
     data: bytes  # with any quote in a cell doubled
     first_line: int
-    end: int  # in the file
     quoting: str | None  # None if the file has had no quote so far
 
 
@@ -39,14 +38,14 @@ class Text:
     def blocks(self) -> Iterator[Block]:
         quoting = NONE if self.options.no_quotes else self.span.detail
         held, line = b"", self._first_line
-        for data, end in self._lines():
+        for data, _ in self._lines():
             if quoting is None and b'"' in data:
-                quoting = self._quoting()
+                quoting = self.record_ends()[1]
             held += doubled(data, quoting or NONE)
             size = _whole_records(held) if quoting else len(held)
             if size:
                 whole, held = held[:size], held[size:]
-                yield Block(self._plain(whole, quoting), line, end - len(held), quoting)
+                yield Block(self._plain(whole, quoting), line, quoting)
                 line += line_ends(whole)
             self._check_size(held)
 
@@ -73,15 +72,19 @@ class Text:
         if len(record) > MAX_RECORD_BYTES:
             raise OSError(f"a record does not end, or {too_large(MAX_RECORD_BYTES)}")
 
-    def _quoting(self) -> str:
+    def record_ends(self) -> tuple[list[tuple[int, int]], str]:
+        """Gives places between records, each as its byte and next line, and the file's quoting."""
         dialect, again = self.dialect, Text(self.span, self.dialect, self.options)
-        chunks = (self._plain(data, NONE) for data, _ in again._lines())
+        quotes = Quotes(
+            dialect.delimiter, len(dialect.names), self._first_line, self.options.escape
+        )
+        ends = []
+        for data, end in again._lines():
+            quotes.add(self._plain(data, NONE))
+            if self.options.no_quotes or quotes.is_between_records:
+                ends.append((end, quotes.next_line))
         try:
-            return quoting_of(
-                chunks, dialect.delimiter, len(dialect.names), self._first_line, self.options.escape
-            )
-        except UnicodeError:
-            raise
+            return ends, NONE if self.options.no_quotes else quotes.reading()
         except ValueError as error:
             raise ValueError(f"{quoted(self.span.file.location)} {error}") from None
 
