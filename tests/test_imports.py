@@ -121,7 +121,7 @@ def test_no_import_is_part_of_a_circle():
     [
         "if TYPE_CHECKING:\n    from lancefeed._feed import Feed",
         "importlib.import_module('lancefeed._feed')",
-        "from lancefeed._cli.look import printable",  # which makes one only between the folders
+        "from lancefeed._cli.flags import POSITIVE",  # which makes one only between the folders
     ],
 )
 def test_a_hidden_circle_would_be_seen(source):

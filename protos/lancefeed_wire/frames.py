@@ -112,3 +112,10 @@ def decode(
         if not is_continued:
             yield pa.ipc.read_record_batch(pa.py_buffer(message[start:end]), schema)
             message = None
+
+
+def as_stream(table: pa.Table) -> bytes:
+    """For a small answer, as an Arrow IPC stream."""
+    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
+        writer.write_table(table)
+    return sink.getvalue().to_pybytes()

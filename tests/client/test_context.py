@@ -23,6 +23,7 @@ def episodes(write, root, worker):
     table = numbered(300).append_column(
         "episode", pa.array([[0, 1, None][n * n // 900 % 3] for n in range(300)])
     )
+    table = table.append_column("time", pa.array([n * 7 % 40 for n in range(300)]))
     name = write(table, max_rows_per_file=41)
     lance.dataset(root / name).delete("id % 11 = 3")
     return lancefeed.Feed(f"{worker.url}/{name}"), lance.dataset(root / name).to_table().to_pylist()
@@ -34,6 +35,9 @@ def test_random_contexts(episodes, seed):
     offsets = {name: rng.sample(range(-9, 10), rng.randint(1, 4)) for name in ("text", "tokens")}
     by, before, after = rng.choice([None, "episode"]), rng.randint(2, 400), rng.randint(2, 400)
     rows, expected = [row for row in rows if row["id"] % before], {}
+    order_by = "time" if by or seed % 2 else None  # since each episode comes several times
+    if order_by:
+        rows.sort(key=lambda row: (str(by and row[by]), row["time"]))
     for at, row in enumerate(rows):
         low = high = at
         while low and (not by or rows[low - 1][by] == row[by]):
@@ -46,10 +50,13 @@ def test_random_contexts(episodes, seed):
             own[name] = [value.encode() if name == "text" else value for value in values]
             own[f"{name}_mask"] = [low <= at + offset <= high for offset in some]
         expected |= {row["id"]: own} if row["id"] % after else {}
+    chain = feed.filter(f"id % {before} > 0").with_context(offsets, by=by, order_by=order_by)
     chain = (
-        feed.filter(f"id % {before} > 0").with_context(offsets, by=by).filter(f"id % {after} > 0")
+        chain.filter(f"id % {after} > 0")
+        .select(list(own))
+        .shuffle(seed=seed, exact=seed % 2)
+        .batch(14)
     )
-    chain = chain.select(list(own)).shuffle(seed=seed, exact=seed % 2).batch(14)
     parts = [batch for host in (0, 1) for batch in elements(chain.split(2, host))]
     found = [
         dict(zip(part, values, strict=True))
@@ -70,6 +77,53 @@ def test_origins_have_the_neighbours_and_mistakes_raise(episodes):
     ]:
         with pytest.raises(ValueError, match=message):
             feed.with_context(offsets)
+
+
+def windows(feed, **options):
+    found = feed.with_context({"x": [0, 1, 2]}, **options).select(["id", "x", "x_mask"])
+    return {row["id"]: row["x"][: sum(row["x_mask"])] for row in elements(found)}
+
+
+@pytest.mark.parametrize("is_stable", [True, False])
+def test_neighbours_go_by_the_order_of_writing_or_that_is_refused(tmp_path, is_stable):
+    table = pa.table({"id": range(12), "x": range(12), "user": list("aaaaaaaabbbb")})
+    stored = lance.write_dataset(
+        table, tmp_path, max_rows_per_file=3, enable_stable_row_ids=is_stable
+    )
+    expected = windows(lancefeed.Feed(tmp_path), by="user")
+    assert expected[4] == [4, 5, 6] and expected[6] == [6, 7]
+    stored.update({"x": "5"}, "id = 5")
+    stored.optimize.compact_files(target_rows_per_fragment=3)
+    assert windows(lancefeed.Feed(tmp_path), by="user", order_by="id") == expected
+    if is_stable:
+        assert windows(lancefeed.Feed(tmp_path), by="user") == expected
+    else:
+        with pytest.raises(ValueError, match="without stable row ids .* order_by="):
+            windows(lancefeed.Feed(tmp_path))
+
+
+@pytest.mark.parametrize("has_moved", [False, True])
+def test_a_group_that_was_not_written_together_needs_order_by(tmp_path, has_moved):
+    table = pa.table({"id": range(4), "x": range(4), "user": list("abab")})
+    stored = lance.write_dataset(table, tmp_path, enable_stable_row_ids=True)
+    if has_moved:
+        stored.update({"x": "0"}, "id = 0")
+    with pytest.raises(ValueError, match="not written together, as at _rowid 2 .* order_by="):
+        windows(lancefeed.Feed(tmp_path), by="user")
+    found = windows(lancefeed.Feed(tmp_path), by="user", order_by="id")
+    assert found == {0: [0, 2], 1: [1, 3], 2: [2], 3: [3]}
+
+
+def test_no_split_shares_values_through_a_context(episodes):
+    feed = episodes[0].select({"id": "id", "x": "id", "episode": "episode"})
+    context = feed.with_context({"x": [0, 1, 2]}, by="episode", order_by="time")
+    with pytest.raises(ValueError, match="cut through .* Pass by='episode'"):
+        list(context.select("x").random_split([0.5, 0.5])[0])
+    parts = context.random_split([0.5, 0.5], by="episode", seed=1)
+    assert not parts[0].value_counts("x").keys() & parts[1].value_counts("x").keys()
+    for part in feed.random_split([0.7, 0.3]):
+        found = windows(part, by="episode", order_by="time")
+        assert {x for own in found.values() for x in own} == found.keys()
 
 
 def test_sixteen_offsets_read_at_most_twice_as_much(write, start_worker):

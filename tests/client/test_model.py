@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 import lancefeed
-from support import loops, model
+from support import loops, model, shop
 from support.growing import Growing
 from support.processes import WorkerProcess
 from support.tables import numbered
@@ -39,13 +39,19 @@ def test_random_chains_on_a_cold_and_a_warm_cache(write, root, caching):
             order = [element["id"] for element in model.as_elements(chain)]
             assert by_fingerprint.setdefault(chain.feed.fingerprint, order) == order
     others = "anew", "group_by", "budget"
-    assert min(called[call] for call in (*model.CLAUSES, *model.STAGES, *model.FORMS, *others)) >= 3
+    every = (*model.CLAUSES, *model.STAGES, *model.FORMS, *others)
+    assert [call for call in every if called[call] < 3] == []
     assert caching.metric("disk_cache_hit_bytes_total") > 0
 
 
 @pytest.mark.parametrize("seed", range(sized(10, long=40)))
 def test_random_chains_on_a_table_that_changes(tmp_path, seed):
     model.check_following(Growing(tmp_path / "rows", 40), seed)
+
+
+@pytest.mark.parametrize("seed", range(sized(5, long=40)))
+def test_features_from_other_rows_equal_those_of_pandas(tmp_path, seed):
+    shop.check_shop(tmp_path, seed)
 
 
 def test_random_training_loops_equal_the_unbroken_run_or_raise(write, root):

@@ -4,10 +4,15 @@ import json
 
 import pytest
 
+from support import stored
 from support.arrays import elements
-from support.stored import STORED, drawn_chains, format_4_chains, windowed_chains
+from support.stored import STORED
 
-CHAINS = {3: windowed_chains, 4: format_4_chains, 5: drawn_chains}
+CHAINS = {
+    3: stored.windowed_chains,
+    4: lambda: stored.format_4_chains() | stored.placed_chains(),
+    5: lambda: stored.drawn_chains() | stored.joined_chains(),
+}
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from functools import cache
 
 import numpy as np
 import pyarrow as pa
+import pytest
 from PIL import Image
 
 import lancefeed
@@ -73,6 +74,7 @@ class Model:
     seed: int = None  # of the last shuffle
     draws_seed: int = 0  # of the first shuffle after a resample
     calls: list = field(default_factory=list)
+    uri: str = ""
 
     def call(self, name, *arguments, **options):
         self.calls.append((name, arguments, options))
@@ -134,11 +136,17 @@ def _filter(m):
         m.refuses("filter", f"{copies[0]} > 1", match="made on the worker|no column|may make")
 
 
-@among(CLAUSES)
+@among(CLAUSES, 2)
 def _random_split(m):
     if m.is_packed or "id" in m.made:
         return
     by, side = m.rng.choice([None, None if m.touched else "id"]), m.rng.randrange(2)
+    if m.has("with_history"):
+        return m.refuses("random_split", [0.7, 0.3], by=by, match="cut through")
+    if m.has("with_context"):
+        with pytest.raises(ValueError, match="cut through"):
+            iter(m.feed.random_split([0.7, 0.3], by=by)[0].select("id"))
+        return
     parts = m.feed.random_split([0.7, 0.3], by=by)
     sides = [ids(part.select("id").epoch(0)) for part in parts]
     assert sorted(flat(sides)) == [row["id"] for row in m.rows], m.calls
@@ -176,7 +184,8 @@ def _with_context(m):
     places = {row["id"]: at for at, row in enumerate(m.unsplit)}
     # Equal along a run that no held-out row cuts.
     runs = [(places[row["id"]] - at, by and row[by]) for at, row in enumerate(rows)]
-    m.call("with_context", {"c": offsets}, by=by)
+    order_by = m.rng.choice([None, "id"])
+    m.call("with_context", {"c": offsets}, by=by, order_by=order_by)
     m.rows = []
     for at, row in enumerate(rows):
         run = [n for n, other in enumerate(runs) if other == runs[at]]
@@ -186,7 +195,45 @@ def _with_context(m):
     m.add("c", "c_mask")
 
 
-@among(CLAUSES, 2)
+def _can_look_up(m):
+    return not m.has("transform", "pack", "decode_image", "decode_audio", "decode_video")
+
+
+@among(CLAUSES, 3)
+def _with_history(m):
+    if not _can_look_up(m) or not m.numbers or "id_history" in m.names or m.has("with_history"):
+        return
+    by, order_by = m.rng.choice(m.numbers), m.rng.choice([*m.numbers, "id"])
+    m.call("with_history", "id", 2, by=by, order_by=order_by)
+    ordered = sorted(m.rows, key=lambda row: row[order_by])
+
+    def history(row):
+        earlier = (r for r in ordered if r[by] == row[by] and r[order_by] < row[order_by])
+        return {"id_history": [each["id"] for each in earlier][-2:]}
+
+    m.add("id_history")
+    m.define(history)
+
+
+@among(CLAUSES, 3)
+def _join(m):
+    """It joins the table itself, by a number or by a history."""
+    keys = [*m.numbers, *({"id_history"} & {*m.names})]
+    if not _can_look_up(m) or not keys or "other_b" in m.made:
+        return
+    on, drops = m.rng.choice(keys), m.rng.random() < 0.5 or m.has("select", "with_columns")
+    theirs = {row["id"]: row["b"] for row in ROWS if not drops or row["id"] % 4}
+    other = lancefeed.Feed(m.uri, columns=["id", "b"], filter="id % 4 > 0" if drops else None)
+    m.call("join", other, on, right_on="id", prefix="other_", missing="drop" if drops else "raise")
+    m.add("other_b")
+    if on in NUMBERS:
+        m.rows = [row | {"other_b": theirs[row[on]]} for row in m.rows if row[on] in theirs]
+    else:
+        m.define(lambda row: {on: [key for key in row[on] if key in theirs]})
+        m.define(lambda row: {"other_b": [theirs[key] for key in row[on]]})
+
+
+@among(CLAUSES, 3)
 def _pack(m):
     if m.ends_sql or "tokens" not in m.names or not m.rows:
         return
@@ -362,7 +409,7 @@ def _batched(rows, size):
 def _batch_by_class(m):
     """The classes' turns are read once, and all else follows from the rows' order."""
     name, is_budget = m.rng.choice(_may_measure(m)), m.rng.random() < 0.5
-    budget = {"bucket_by": name, "boundaries": [3, 9], "budget": 18}
+    budget = {"bucket_by": name, "boundaries": [3, 9999], "budget": 18}
     m.call("batch", 2, **budget if is_budget else {"group_by": name})
     m.calls.append(("budget" if is_budget else "group_by",))
     kind = (lambda row: row[name] > 3) if is_budget else (lambda row: row[name])
@@ -469,7 +516,7 @@ def _as_supervised(m):
 def random_chain(uri, counting, seed, form_chance=0.5):
     rng = random.Random(seed)
     names = [*ROWS[0], *rng.sample(["image", "audio", "video"], rng.randrange(3))]
-    m = Model(lancefeed.Feed(uri, columns=names), counting, rng, ROWS, names, unsplit=ROWS)
+    m = Model(lancefeed.Feed(uri, columns=names), counting, rng, ROWS, names, unsplit=ROWS, uri=uri)
 
     def some(kind, count):
         steps, weights = zip(*kind.values(), strict=True)
@@ -518,6 +565,17 @@ def check_reading(m):
     if not m.has_form and not m.made & {"image", "video"}:
         found = feed.to_arrow().read_all().to_pylist()
         assert found == [{name: row[name] for name in m.names} for row in rows], m.calls
+        assert feed.head(3).to_pylist() == found[:3], m.calls
+    if "id" in m.names and not m.has("mix", "split", "repeat") and m.batch_rows in (0, 2):
+        _check_statistics(m, [row["id"] for row in rows])
+
+
+def _check_statistics(m, keys):
+    if any(call[2].get("drop_remainder") for call in m.calls if call[0].startswith("batch")):
+        return  # Those rows count, since another epoch has them.
+    assert m.feed.value_counts("id") == Counter(keys), m.calls
+    found = m.feed.summary("id")["id"]
+    assert (found["count"], found["max"]) == (len(keys), max(keys, default=None)), m.calls
 
 
 def check_following(table, seed):
@@ -584,7 +642,7 @@ def check_framework(framework, uri, counting_uri, seeds):
             ways = {"to_torch": m.feed.to_torch}
             ways |= {"to_dataloader": m.feed.to_dataloader} if m.batch_rows else {}
         elif framework == "jax":
-            ways = {} if is_ragged else {"to_jax": m.feed.to_jax}
+            ways = {} if is_ragged or m.has("with_history") else {"to_jax": m.feed.to_jax}
         elif is_ragged and m.batch_rows:
             ways = {"to_sparse": lambda m=m: m.feed.to_sparse("tokens").to_tf()}
         for name, way in ways.items():
@@ -602,7 +660,7 @@ def _plain(value):
 
 
 READING = {"state", "resume", "consumed", "origins", "stats", "explain", "to_arrow", "epoch"}
-READING |= {"schema", "version", "num_rows", "fingerprint"}
+READING |= {"schema", "version", "num_rows", "fingerprint", "summary", "value_counts", "head"}
 FRAMEWORKS = {
     "tensorflow": ["to_sparse", "to_tf"],
     "torch": ["to_dataloader", "to_torch"],

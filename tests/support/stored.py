@@ -134,6 +134,24 @@ def drawn_chains(root=STORED):
     return {"drawn": drawn.shuffle(seed=7).batch(4), "drawn_mixed": mixed}
 
 
+def placed_chains(root=STORED):
+    """Up to format 4, neighbours went by their place in storage, and nothing here was refused."""
+    rows = lancefeed.Feed(f"{root}/format4/changed", columns=["id", "score"])
+    chains = {
+        "placed": rows.with_context({"id": [-1, 0, 1]}),
+        "placed_groups": rows.with_context({"id": [0, 1]}, by="score"),
+        "placed_split": rows.with_context({"id": [0, 1]}).random_split([0.7, 0.3])[0],
+    }
+    return {name: chain.shuffle(seed=1).batch(4) for name, chain in chains.items()}
+
+
+def joined_chains(root=STORED):
+    rows = lancefeed.Feed(f"{root}/format4/changed", columns=["id", "score"])
+    other = lancefeed.Feed(f"{root}/format1/rows", columns={"id": "id", "y": "hash(id, 'a') % 99"})
+    past = rows.with_history("id", 2, by="score", order_by="id").join(other, "id", missing="drop")
+    return {"joined": past.shuffle(seed=1).batch(4)}
+
+
 def checkpointed_draws(root, transport="stream"):
     rows = lancefeed.from_lance(f"{root}/format4/changed", columns="id", transport=transport)
     return rows.resample("score / 3.0").shuffle(seed=7).batch(4)

@@ -2,15 +2,20 @@
 
 import weakref
 from collections.abc import Iterator
+from contextlib import closing
 from itertools import pairwise
 
+import numpy as np
 import pyarrow as pa
 
 from lancefeed._adapters.reading import Chunks, reader_of, sources_of
+from lancefeed._position.cursor import Cursor
 from lancefeed._position.passes import Pass
 from lancefeed._position.run import Run
+from lancefeed._reader.stats import Stats
 from lancefeed_core.arrays import Indices, running_total
 from lancefeed_core.columns.schemas import Columns
+from lancefeed_core.order.located import VALID
 
 
 def record_batches(run: Run) -> pa.RecordBatchReader:
@@ -26,6 +31,24 @@ def record_batches(run: Run) -> pa.RecordBatchReader:
     run.check_hosts(own.start.whole_chain)
     reader = reader_of(own.start, sources_of(own.start, run.stats), own.start.pass_number)
     return pa.RecordBatchReader.from_batches(columns.typed, _Steps(own, Chunks(reader), columns))
+
+
+def first_rows(start: Cursor, count: int) -> pa.Table:
+    """Reads as few steps as hold that many rows, without the copies that fill a batch up."""
+    order, columns = start.rest.order, Columns(start.chain.input.schema_message)
+    sizes = order.mixed_sizes(0, min(count, order.end)).sum(axis=1) if count and order.end else []
+    steps = min(order.end, int(running_total(np.array(sizes)).searchsorted(count)))
+    batches, step = list[pa.RecordBatch](), 0
+    sources = sources_of(start, Stats())
+    while sum(map(len, batches)) < count and step < order.end:
+        steps = max(steps, step + 1)
+        with closing(reader_of(start, sources, start.pass_number, steps)) as reader:
+            while step < steps:
+                more, step_rows = reader.read(step)
+                batches += (b.filter(b[VALID]) if VALID in order.added_columns else b for b in more)
+                step += len(step_rows)
+    typed = (columns.to_typed(batch.select(columns.names)) for batch in batches)
+    return pa.Table.from_batches(typed, columns.typed)[:count]
 
 
 class _Steps(Iterator[pa.RecordBatch]):

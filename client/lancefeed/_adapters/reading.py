@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from lancefeed._arguments import column_names
 from lancefeed._chain.chain import Chain
+from lancefeed._position import stored
 from lancefeed._position.cursor import Cursor
 from lancefeed._position.origins import origins_at
 from lancefeed._reader.fetch import Source
@@ -27,6 +28,7 @@ from lancefeed_core.messages import listed_ids, quoted
 from lancefeed_core.order.located import VALID
 from lancefeed_core.order.order import Order
 from lancefeed_core.planning.pieces import Pieces
+from lancefeed_core.query.clauses import row_deciding
 from lancefeed_core.query.select import Select
 
 _MIX_FETCHES_AT_ONCE = 24
@@ -56,6 +58,7 @@ class Reading:
         layout = Layout.of(schema, form.fills, masks, chain.order)
         _check_added_names(chain, layout)
         _check_valid_column(chain)
+        _check_boundaries(chain)
         return cls(
             start,
             _with_told_sizes(chain, layout),
@@ -117,7 +120,7 @@ class Reading:
 def sources_of(start: Cursor, stats: Stats, is_paged: bool = False) -> list[Source]:
     chain = start.rest
     for table in chain.tables:
-        table.check_sides_last()
+        table.check_readable()
         if table.plan.unreadable and not any(isinstance(each, Select) for each in table.clauses):
             names = list(table.plan.unreadable)
             raise ValueError(
@@ -188,6 +191,25 @@ def _check_added_names(chain: Chain, layout: Layout) -> None:
         if mask in chain.storage_schema.names and any(is_within(name, column) for name in made):
             raise ValueError(
                 f"the mask would replace column {quoted(mask)}: rename that column with select()"
+            )
+
+
+def _check_boundaries(chain: Chain) -> None:
+    """Not at the call, since a `pad` that truncates may follow that."""
+    boundaries = getattr(chain.order.batch, "boundaries", ())
+    padded, measured = chain.order.batching[0].padded, chain.order.measured_column
+    pads = (pad for name, pad in chain.form.pads.items() if padded and is_within(name, padded[0]))
+    if not boundaries or any(pad.truncate for pad in pads) or stored.began_earlier(chain):
+        return
+    for table, clauses, order in chain.parts:
+        plan, asked = table.plan, {"lengths_of": order.measured_column, "longest": True}
+        if measured:
+            plan = table.connection.plan(table.query(row_deciding(clauses)), True, **asked)
+        if plan.longest > boundaries[-1]:
+            cut = f", cut them with pad({{{padded[0]!r}: None}}, truncate=True)" if padded else ""
+            raise ValueError(
+                f"the longest row has {plan.longest:,g}, and the last of the boundaries is "
+                f"{boundaries[-1]:,}: add a larger one{cut}, or filter() such rows out"
             )
 
 

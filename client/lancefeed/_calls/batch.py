@@ -100,7 +100,22 @@ def _classed(
     if column:
         chain = chain.with_clause(Classify((column,), sizes))
     padded = column if column and _can_pad(chain, column) else ""
-    return chain.then(Classed(batch.rows, batch.remainder, padded, sizes, budget))
+    chain = chain.then(Classed(batch.rows, batch.remainder, padded, sizes, budget))
+    if batch.remainder == pb.Batch.DROP and not chain.mixture:
+        _check_each_class_comes(chain)
+    return chain
+
+
+def _check_each_class_comes(chain: Chain) -> None:
+    stage = chain.order.batch
+    assert isinstance(stage, Classed)
+    for each, size in zip(sorted(chain.tables[0].counts.classes), stage.batch_sizes, strict=True):
+        if 0 < each.rows < size:
+            raise ValueError(
+                f"only {each.rows:,} rows are of the kind {each.name}, which comes in batches of "
+                f"{size:,}, so with drop_remainder they would never come. Pass "
+                'pad_remainder="repeat" instead, or filter() them out'
+            )
 
 
 def _bucketed(chain: Chain, batch: Batch, column: str, sizes: tuple[int, ...]) -> Chain:

@@ -4,6 +4,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from lancefeed._adapters.display import as_html
 from lancefeed._calls.as_supervised import as_supervised
 from lancefeed._calls.batch import batch
 from lancefeed._calls.consumed import consumed
@@ -13,6 +14,8 @@ from lancefeed._calls.decode_video import decode_video
 from lancefeed._calls.epoch import epoch
 from lancefeed._calls.fill_null import fill_null
 from lancefeed._calls.filter import filter
+from lancefeed._calls.head import head
+from lancefeed._calls.join import join
 from lancefeed._calls.origins import origins
 from lancefeed._calls.pack import pack
 from lancefeed._calls.pad import pad
@@ -24,10 +27,12 @@ from lancefeed._calls.select import select, with_columns
 from lancefeed._calls.shuffle import shuffle
 from lancefeed._calls.slices import shard, skip, take
 from lancefeed._calls.split import split
+from lancefeed._calls.statistics import summary, value_counts
 from lancefeed._calls.to_sparse import to_sparse
 from lancefeed._calls.transform import transform
 from lancefeed._calls.with_context import with_context
-from lancefeed._chain.explain import summary
+from lancefeed._calls.with_history import with_history
+from lancefeed._chain.explain import one_line
 from lancefeed._position.chained import Chained
 
 
@@ -41,6 +46,8 @@ class Calls(Chained):
     resample = resample
     pack = pack
     with_context = with_context
+    with_history = with_history
+    join = join
     transform = transform
     decode_image = decode_image
     decode_audio = decode_audio
@@ -61,9 +68,18 @@ class Calls(Chained):
     resume = resume
     consumed = consumed
     origins = origins
+    summary = summary
+    value_counts = value_counts
+    head = head
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {summary(self._chain, self._run.stated_epoch)}>"
+        return f"<{type(self).__name__} {one_line(self._chain, self._run.stated_epoch)}>"
+
+    def _repr_html_(self) -> str:
+        """A notebook shows this: the chain, its size and its first rows."""
+        steps = self._chain.order.steps
+        size = f"{self.num_rows:,} rows, {'endless' if steps is None else f'{steps:,}'} steps"
+        return as_html([repr(self), size], self.head)
 
     @property
     def schema(self) -> pa.Schema:

@@ -43,6 +43,9 @@ def resample(
     else:
         raise ValueError(f"weights are SQL, or a dict from the values of `by`, not {weights!r:.80}")
     chain = chain.with_clause(clause).then(Resample(integer("seed", seed)))
+    plan = chain.tables[0].plan
+    if plan.rows and not plan.drawn_rows:
+        raise ValueError("these weights add up to less than one row, so an epoch would be empty")
     return self._derive(chain, passes=Passes())
 
 

@@ -47,12 +47,14 @@ def _cut(self: Self, call: str, part: Slice) -> Self:
     repeats = any(isinstance(stage, Repeat) for stage in chain.stages)
     if part == Slice() or self._run.stated_epoch is not None or repeats or not may_move:
         return self._then(part)
-    if stages := _held_still(chain):
-        *before, reorder = stages
-        return self._derive(replace(chain, stages=(*followed_by(tuple(before), part), reorder)))
-    stages, span = peel(chain.stages)
+    still = _held_still(chain)
+    stages, span = peel(still[:-1] or chain.stages)
     edge = span.start + (part.start or part.count or 0)
     cut = Cut(call, fingerprint(replace(chain, stages=stages)), edge)
+    if still:
+        cuts = (*chain.cuts, cut) if chain.draws_on_other_rows else chain.cuts
+        stages = *followed_by(still[:-1], part), still[-1]
+        return self._derive(replace(chain, stages=stages, cuts=cuts))
     return self._derive(replace(chain.then(part), cuts=(*chain.cuts, cut)))
 
 

@@ -12,15 +12,21 @@ from lancefeed_core.query.context import MAX_OFFSETS, Context
 
 
 def with_context(
-    self: Self, offsets: Mapping[str, Iterable[int]], *, by: str | None = None
+    self: Self,
+    offsets: Mapping[str, Iterable[int]],
+    *,
+    by: str | None = None,
+    order_by: str | None = None,
 ) -> Self:
     """Gives columns their values in neighbouring rows: `with_context({"action": range(16)})`.
 
     Each gets an axis, and a bool `<column>_mask` that is false where the edge row stands in.
 
     Args:
-        by: A column. No context reaches across a change of its value, nor ever across rows that
-            `random_split` has held out.
+        by: A column. Only rows with the same value are neighbours. No context ever reaches across
+            rows that `random_split` has held out.
+        order_by: The column that holds the time. Without it, rows follow each other as they were
+            written, and those of one `by` must have been written together.
     """
     chain = self._chain
     if not isinstance(offsets, Mapping) or not all(
@@ -34,7 +40,8 @@ def with_context(
         for own in offsets.values()
     )
     pairs = tuple(zip(column_names(offsets), listed, strict=True))
-    clause = Context(pairs, None if by is None else column_names([by])[0])
+    by, order_by = (None if name is None else column_names([name])[0] for name in (by, order_by))
+    clause = Context(pairs, by, order_by=order_by)
     chain = chain.with_clause(clause)
     if chain.mixture or chain.is_sliced or self._run.origin.is_midway:
         return self._derive(chain)

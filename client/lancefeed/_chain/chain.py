@@ -24,6 +24,8 @@ from lancefeed_core.order.split import Split
 from lancefeed_core.order.stage import Stage, counted
 from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.clauses import Clauses
+from lancefeed_core.query.context import Context
+from lancefeed_core.query.history import History
 from lancefeed_core.query.select import Select
 
 _AS_MEASURED = "_lancefeed_measured"
@@ -128,6 +130,11 @@ class Chain:
     def repeats(self) -> bool:
         repeats = (isinstance(stage, Repeat) and stage.count != 1 for stage in self.stages)
         return bool(self.mixture) or any(repeats)
+
+    @property
+    def draws_on_other_rows(self) -> bool:
+        """Whether a row holds values of other rows of its own table."""
+        return any(isinstance(c, Context | History) for table in self.tables for c in table.clauses)
 
     @property
     def is_sliced(self) -> bool:

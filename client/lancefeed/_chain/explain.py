@@ -11,7 +11,7 @@ _LONG_VALUE_BYTES = 8 << 10  # Lance reads about this much at a time
 _MAX_NAMES, _MAX_CALL_CHARACTERS = 20, 200
 
 
-def summary(chain: Chain, epoch: int | None) -> str:
+def one_line(chain: Chain, epoch: int | None) -> str:
     """On one line, and without a call to a worker."""
     names = chain.storage_schema.names
     columns = f"{names[:_MAX_NAMES]}" + (

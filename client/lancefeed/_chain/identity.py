@@ -50,6 +50,8 @@ def fingerprint_parts(chain: Chain, epoch: int, earlier_passes: int) -> dict[str
         parts["details"] = {"details": description.details}
     if description.filters_before_context is not None:
         parts["context"] = {"context": description.filters_before_context}
+    if table.pins:
+        parts["joined"] = {"joined": [pin.identity for pin in table.pins]}
     if table.sent_clauses != table.clauses:
         parts["meaning"] = {"format": table.meaning}
     return parts

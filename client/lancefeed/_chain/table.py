@@ -11,6 +11,7 @@ from lancefeed._reader.connection import Connection
 from lancefeed_core.order.known import Class, Counts
 from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.clauses import Clauses, extended
+from lancefeed_core.query.join import Pin, joins_in, with_pins
 from lancefeed_core.query.sample import Sample
 from lancefeed_core.query.stored import as_meant_in
 from lancefeed_core.query.transform import Transform
@@ -61,6 +62,11 @@ class Table:
         return as_meant_in(self.meaning, self.clauses)
 
     @property
+    def pins(self) -> list[Pin]:
+        """The versions of the tables that it joins."""
+        return [join.pin for join in joins_in(self.clauses)]
+
+    @property
     def has_transforms(self) -> bool:
         return any(isinstance(clause, Transform) for clause in self.clauses)
 
@@ -97,20 +103,42 @@ class Table:
             self, plan=plan, clauses=(*self.clauses, clause), written=(*self.written, written)
         )
 
-    def at_version(self, version: int, branch: str) -> "Table":
-        """An empty `branch` is the one that the URI names."""
-        query = self.query()
+    def at_version(self, version: int, branch: str, joined: Sequence[Pin] = ()) -> "Table":
+        """An empty `branch` is the one that the URI names. `joined` is as for `pins_among`."""
+        pins = self.pins_among(joined)
+        if version == self.plan.version and pins == self.pins:
+            return replace(self, is_pinned=True)
+        clauses, written = (with_pins(each, iter(pins)) for each in (self.clauses, self.written))
+        moved = replace(self, clauses=clauses, written=written, is_pinned=True)
+        query = moved.query()
         query.version, query.snapshot, query.identity = version, branch and f"@{branch}", ""
-        return replace(self, plan=self.connection.plan(query), is_pinned=True)
+        return replace(moved, plan=self.connection.plan(query, is_slow=bool(pins)))
 
-    def check_sides_last(self) -> None:
-        """Not at the call, since a `resume` after that may pin a version."""
+    def pins_among(self, others: Sequence[Pin]) -> list[Pin]:
+        """Gives each join the next of these that is of its table, and else leaves it its own.
+
+        A table that has been moved or copied is known by its place in the list.
+        """
+        own, left = self.pins, list(others)
+        names = [{pin.dataset for pin in pins} for pins in (own, left)]
+        for at, pin in enumerate(own):
+            is_moved = len(own) == len(others) and pin.dataset not in names[1]
+            alike = [others[at]] if is_moved and others[at].dataset not in names[0] else []
+            for found in [*alike, *(each for each in left if each.dataset == pin.dataset)][:1]:
+                own[at] = found._replace(dataset=pin.dataset)
+                left.remove(found)
+        return own
+
+    def check_readable(self) -> None:
+        """Not at the call, since a `resume` after that may pin a version or an earlier meaning."""
+        if self.plan.refusal:
+            raise ValueError(self.plan.refusal)
         if self.plan.has_moved_rows and not self.is_pinned:
             raise ValueError(
                 f"random_split() goes by row ids, and rows of {self.connection.uri} may have got "
-                "new ones, by compaction, an update or --replace. That would move held-out rows "
-                "into training. Pass by= with a column that names each row, or pin the table with "
-                f"version={self.plan.version}"
+                "new ones, by compaction, an update, an overwrite or --replace. That would move "
+                "held-out rows into training. Pass by= with a column that names each row, or pin "
+                f"the table with version={self.plan.version}"
             )
 
 

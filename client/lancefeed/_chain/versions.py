@@ -16,8 +16,9 @@ def over(source: Chain, table: Table) -> Chain:
 def at_versions_of(other: Chain, chain: Chain) -> Chain:
     def moved(source: Chain, theirs: Table) -> Chain:
         (table,) = source.tables
-        if table.plan.version == theirs.plan.version:
+        is_same = table.plan.version == theirs.plan.version
+        if is_same and table.pins_among(theirs.pins) == table.pins:
             return source
-        return over(source, table.at_version(theirs.plan.version, theirs.branch))
+        return over(source, table.at_version(theirs.plan.version, theirs.branch, theirs.pins))
 
     return chain.with_sources(list(map(moved, chain.source_chains, other.tables)))

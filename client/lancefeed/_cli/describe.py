@@ -5,8 +5,9 @@ from typing import Any
 import click
 from tabulate import tabulate
 
+from lancefeed._adapters.display import printable
+from lancefeed._cli.column_stats import HEADERS, column_stats
 from lancefeed._cli.flags import POSITIVE, client_flags, open_feed
-from lancefeed._cli.look import column_stats, printable
 from lancefeed_core.columns.describe import describe_column
 from lancefeed_core.columns.schemas import extension_of
 
@@ -15,7 +16,7 @@ from lancefeed_core.columns.schemas import extension_of
 @click.argument("uri")
 @click.option("--filter", "filters", multiple=True, help="Lance SQL. Several are ANDed.")
 @click.option("--version", help="A version number or a tag.")
-@click.option("--stats", is_flag=True, help="Read the rows, for nulls, sizes, lengths and values.")
+@click.option("--stats", is_flag=True, help="Read the rows, for nulls, sizes, ranges and values.")
 @click.option(
     "--sample",
     type=POSITIVE,
@@ -52,5 +53,4 @@ def describe(
     if stats:
         seen, lines = column_stats(feed, sample)
         click.echo(f"\nin {'all' if seen == plan.rows else 'a random sample of'} {seen:,} rows:")
-        headers = ["column", "nulls", "size", "lengths", "values"]
-        click.echo(tabulate(lines, headers, disable_numparse=True))
+        click.echo(tabulate(lines, HEADERS, disable_numparse=True))

@@ -6,8 +6,9 @@ from typing import Any
 import click
 from tabulate import tabulate
 
+from lancefeed._adapters.display import cells_of, printable
+from lancefeed._cli.contact_sheet import save_contact_sheet
 from lancefeed._cli.flags import client_flags, open_feed
-from lancefeed._cli.look import first_rows, printable, save_contact_sheet
 
 
 @click.command()
@@ -53,8 +54,5 @@ def head(
         note = f"; {broken} could not be decoded, and are black" if broken else ""
         click.echo(f"saved {count} images to {images}{note}")
     else:
-        click.echo(
-            tabulate(
-                first_rows(feed), list(map(printable, feed.schema.names)), disable_numparse=True
-            )
-        )
+        names = list(map(printable, feed.schema.names))
+        click.echo(tabulate(cells_of(feed.head(len(feed))), names, disable_numparse=True))

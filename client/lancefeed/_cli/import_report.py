@@ -7,7 +7,7 @@ import click
 from tabulate import tabulate
 from tqdm import tqdm
 
-from lancefeed._cli.look import printable
+from lancefeed._adapters.display import printable
 
 _LISTED_FILES, _LISTED_NAMES = 5, 20
 

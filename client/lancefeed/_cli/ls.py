@@ -6,8 +6,8 @@ from typing import Any
 import click
 from tabulate import tabulate
 
+from lancefeed._adapters.display import printable
 from lancefeed._cli.flags import client_flags, token_in
-from lancefeed._cli.look import printable
 from lancefeed._reader.connection import connect
 
 

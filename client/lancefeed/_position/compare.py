@@ -12,6 +12,7 @@ from lancefeed._position.saved import SavedSource
 from lancefeed._position.state import State
 from lancefeed_core.order.kinds import stage_to_dict
 from lancefeed_core.order.stage import Stage
+from lancefeed_core.query.join import Pin, joins_in
 
 BATCH_SIZE = "batch size"
 _SETTINGS = {"seed": "seed", "reshuffle": "reshuffle_each_iteration", "exact": "shuffle's exact"}
@@ -64,6 +65,7 @@ def first_difference(theirs: State, own: State) -> Difference:
             yield from in_calls(*pair)
             yield from in_value("version", pair[0].version, pair[1].version)
             yield from in_data(*pair)
+            yield from in_value("version of a joined table", pair[0].joined, pair[1].joined)
         if theirs.blend and own.blend:
             yield from in_blend(theirs.blend, own.blend)
         yield from in_stages(theirs.stages, own.stages)
@@ -76,14 +78,15 @@ def in_value(what: str, saved: Any, own: Any, may_change: bool = False) -> Itera
         yield Difference(what, f"{saved!r:.300} there, {own!r:.300} here", may_change)
 
 
-def at_saved_version(table: Table, version: int, branch: str) -> Table:
+def at_saved_version(table: Table, version: int, branch: str, joined: Sequence[Pin] = ()) -> Table:
     """Raises if the program has asked for another."""
     if table.asked_version is not None:
         allowed(in_value("version", version, table.asked_version))
-    if version == table.plan.version:
-        return replace(table, is_pinned=True)
+    for join, pin in zip(joins_in(table.clauses), table.pins_among(joined), strict=True):
+        if join.is_version_asked:
+            allowed(in_value(f"version of {pin.dataset!r}", pin.version, join.pin.version))
     try:
-        return table.at_version(version, branch)
+        return table.at_version(version, branch, joined)
     except FileNotFoundError as error:
         raise FileNotFoundError(
             f"the state's snapshot was cleaned up, or the dataset re-created: {error}"
@@ -95,7 +98,10 @@ def in_rows(saved: SavedSource, own: SavedSource) -> Iterator[Difference]:
     yield from (replace(d, may_follow=True) for d in in_value("filter", saved.filters, own.filters))
     yield from in_value("definition of a column", saved.details, own.details)
     if saved.context != own.context:
-        yield Difference("chain of calls", "with_context() stands elsewhere among its filters")
+        yield Difference(
+            "chain of calls",
+            "with_context() stands elsewhere among its filters, or with_history() does",
+        )
 
 
 def in_calls(saved: SavedSource, own: SavedSource) -> Iterator[Difference]:

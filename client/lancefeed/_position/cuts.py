@@ -26,6 +26,11 @@ def check_cuts(start: Cursor) -> None:
         if len(own) < 2:
             own.add(_ANY_ROW if _may_repeat_rows(chain) else epoch)
         others = {n for read in list(_epochs.values()) for n in read.get(cut.other_side, ())}
+        if others and chain.draws_on_other_rows:
+            raise ValueError(
+                f"take({cut.edge}) and skip({cut.edge}) would hold each other's values, in their "
+                "contexts or histories. To hold rows out, call random_split() with by="
+            )
         if others and (len(own | others) > 1 or _ANY_ROW in own):
             raise ValueError(
                 f"take({cut.edge}) and skip({cut.edge}) would share rows, since this order changes "

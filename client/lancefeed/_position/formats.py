@@ -15,6 +15,7 @@ from lancefeed._position.state import Since, State
 from lancefeed_core.order.kinds import as_json, from_json, stage_from_dict, stage_to_dict
 from lancefeed_core.order.stage import MAX_POSITION, Stage
 from lancefeed_core.query.clauses import Clauses, clauses_of
+from lancefeed_core.query.join import Pin
 from lancefeed_wire.protocol import OURS
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
@@ -60,6 +61,8 @@ def _table_dict(source: SavedSource) -> dict[str, Any]:
     found["stages"] = list(map(stage_to_dict, source.stages))
     if source.query is not None:
         found["query"] = [as_json(clause.to_proto()) for clause in source.query]
+    if source.joined:
+        found["joined"] = [pin._asdict() for pin in source.joined]
     if source.sequel:
         found |= stage_to_dict(source.sequel)
     return found | _unless_blank(source, _OPTIONAL)
@@ -123,8 +126,13 @@ def _table(given: Mapping) -> SavedSource:
     found = {key: field(given, key, kind) for key, kind in _ALWAYS.items()}
     if "sequel" in given:
         (found["sequel"],) = _stages([{"sequel": given["sequel"]}])
+    found["joined"] = list(map(_pin, field(given, "joined", list, [])))
     stages = _stages(field(given, "stages", list))
     return SavedSource(stages=stages, query=_query(given), **found, **_or_blank(given, _OPTIONAL))
+
+
+def _pin(given: Any) -> Pin:
+    return Pin(*(field(given, key, kind) for key, kind in Pin.__annotations__.items()))
 
 
 def _or_blank(given: Mapping, keys: tuple[str, ...]) -> dict[str, Any]:

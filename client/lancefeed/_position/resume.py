@@ -85,11 +85,15 @@ def _cursor(found: _Resumed, span: Slice, saved: State) -> Cursor:
 
 
 def _warn_of_newer_versions(opened: Chain, resumed: Chain) -> None:
+    pairs = []
+    for latest, table in zip(opened.tables, resumed.tables, strict=True):
+        pairs.append((str(table.connection.uri), table.plan.version, latest.plan.version))
+        joined = zip(table.pins, latest.pins, strict=True)
+        pairs += [(own.dataset, own.version, newest.version) for own, newest in joined]
     stale = [
-        f"{table.connection.uri} stays at the state's version {table.plan.version}, and version "
-        f"{latest.plan.version} is newer"
-        for latest, table in zip(opened.tables, resumed.tables, strict=True)
-        if latest.plan.version > table.plan.version
+        f"{name} stays at the state's version {own}, and version {newest} is newer"
+        for name, own, newest in pairs
+        if newest > own
     ]
     if stale:
         log.warning("resuming: %s. follow=True goes on with the newer", "; ".join(stale)[:2000])

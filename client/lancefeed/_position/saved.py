@@ -11,6 +11,7 @@ from lancefeed._chain.table import FORMAT
 from lancefeed_core.order.sequel import Sequel
 from lancefeed_core.order.stage import Stage
 from lancefeed_core.query.clauses import Clauses, bare
+from lancefeed_core.query.join import Pin
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class SavedSource:
     transforms: dict[str, str] = field(default_factory=dict)  # their versions
     arguments: list[list[Any]] = field(default_factory=list)  # each call's name and arguments
     context: list[int] = field(default_factory=list)  # the `filters` before it, if others follow
+    joined: list[Pin] = field(default_factory=list)
     epoch: int = 0
     given: int = 0  # the rows that it gave before the mix last changed
     query: Clauses | None = None  # those that decide the rows, unless `filters` is just their SQL
@@ -51,6 +53,7 @@ class SavedSource:
             transforms={name: version for name, version, _ in description.transforms},
             arguments=[[name, json.loads(text)] for name, _, text in description.transforms],
             context=[] if context is None else [context],
+            joined=table.pins,
             query=None if is_only_sql else query,
             meaning=table.meaning,
         )

@@ -22,6 +22,7 @@ from lancefeed._position.compare import (
 from lancefeed._position.saved import SavedSource
 from lancefeed._position.state import State
 from lancefeed_core.order.shuffle import with_window
+from lancefeed_core.query.join import joins_in
 
 
 class Match(NamedTuple):
@@ -91,13 +92,16 @@ def _match(
     saved, own = stored.completed(saved, source, first_epoch, follow), SavedSource.of(source)
     allowed(in_value("first epoch", saved.epoch, first_epoch))
     is_same = saved.version == own.version and not any((*in_rows(saved, own), *in_data(saved, own)))
+    if follow and source.tables[0].pins_among(saved.joined) != own.joined:
+        is_same &= not any(join.is_filter for join in joins_in(source.tables[0].clauses))
+        saved = replace(saved, joined=own.joined) if is_same else saved
     if is_same or not follow:
         allowed(in_rows(saved, own))
         changes = allowed(in_calls(saved, own), allow_changes)
         return Match(_as_saved(source, saved), place, changes)
     changes = allowed(in_calls(saved, own), allow_changes)
     (table,) = source.tables
-    table.check_sides_last()
+    table.check_readable()
     return Match(replace(source, input=replace(table, is_pinned=True)), place, changes, saved)
 
 
@@ -106,7 +110,9 @@ def _as_saved(source: Chain, saved: SavedSource) -> Chain:
         with_window(own, getattr(theirs, "window_rows", 0))
         for own, theirs in zip(source.stages, saved.stages, strict=True)
     )
-    table = at_saved_version(source.tables[0], saved.version, saved.snapshot.partition("@")[2])
+    table = at_saved_version(
+        source.tables[0], saved.version, saved.snapshot.partition("@")[2], saved.joined
+    )
     source = replace(source, input=table, stages=tuple(stages))
     allowed(in_data(saved, SavedSource.of(source)))
     return source

@@ -104,32 +104,32 @@ class Classed(Batch):
 
     def spans(self, at: Level, batches: Indices) -> tuple[Indices, Indices]:
         classes, turns = self._turns(at, batches)
-        rows = self._sizes[classes]
+        rows = self.batch_sizes[classes]
         starts = turns * rows
         if not _mix_before(at):
             rows = np.minimum(rows, self._table[classes] - starts)
         return (classes << _CLASS_BITS) + starts, rows
 
     def sizes(self, at: Level, batches: Indices) -> Indices:
-        return self._sizes[self._turns(at, batches)[0]]
+        return self.batch_sizes[self._turns(at, batches)[0]]
 
     def usual_rows(self, at: Level) -> int:
         shares = _plan(self, _mix_before(at, whole=True)).weights
         return (
-            max(self.rows, int(np.average(self._sizes, weights=shares)))
+            max(self.rows, int(np.average(self.batch_sizes, weights=shares)))
             if any(shares)
             else self.rows
         )
 
     def has_short_batch(self, at: Level) -> bool:
         is_kept = self.remainder == pb.Batch.KEEP and not _mix_before(at)
-        return is_kept and bool((self._table % self._sizes).any())
+        return is_kept and bool((self._table % self.batch_sizes).any())
 
     def rows_before(self, at: Level, position: int, source: int | None) -> int:
         if not position:
             return 0
         plan = _plan(self, mix := _mix_before(at, whole=True))
-        rows = np.array(plan.turns.counts(position)) * self._sizes
+        rows = np.array(plan.turns.counts(position)) * self.batch_sizes
         if not mix:
             return int(np.minimum(rows, self._table).sum())
         if source is None:
@@ -191,7 +191,8 @@ class Classed(Batch):
         return np.array(self.counts, np.int64)
 
     @cached_property
-    def _sizes(self) -> Indices:
+    def batch_sizes(self) -> Indices:
+        """For each class."""
         if not self.budget:
             return np.full(len(self.buckets), self.rows)
         most = [max(1, self.budget // boundary // self.rows) for boundary in self.boundaries]
@@ -201,7 +202,7 @@ class Classed(Batch):
     def _batches(self) -> Indices:
         """Of each class of one table."""
         is_dropped = self.remainder == pb.Batch.DROP
-        return (self._table + (0 if is_dropped else self._sizes - 1)) // self._sizes
+        return (self._table + (0 if is_dropped else self.batch_sizes - 1)) // self.batch_sizes
 
 
 class _Plan:
@@ -217,7 +218,7 @@ class _Plan:
             for weight, own, total in zip(mix.weights, counts, map(sum, counts), strict=True)
         ]
         totals = map(sum, zip(*self._shares, strict=True))
-        self.weights = list(map(ceil_div, totals, stage._sizes.tolist()))
+        self.weights = list(map(ceil_div, totals, stage.batch_sizes.tolist()))
 
     @cached_property
     def turns(self) -> Tree:

@@ -16,6 +16,7 @@ class Clause(ABC):
     is_filter: ClassVar[bool] = False  # it leaves rows out, by their stored values
     is_measure: ClassVar[bool] = False  # it tells a stage something of their stored values
     ends_sql: ClassVar[bool] = False  # later selects can only pick and rename what it gives
+    remakes_rows: ClassVar[bool] = False  # so nothing can be looked up for them afterwards
 
     @property
     def goes_to_storage(self) -> bool:
@@ -42,6 +43,10 @@ class Clause(ABC):
         """Raises if it cannot follow these."""
         for each in earlier:
             each.check_before(self)
+
+    def check_rows_are_stored(self, earlier: Sequence["Clause"]) -> None:
+        if remaking := next((each for each in earlier if each.remakes_rows), None):
+            raise ValueError(f"{self.call} works on stored rows: put it before {remaking.call}")
 
     def check_before(self, later: "Clause") -> None:  # noqa: B027 (most allow anything)
         """Raises if that cannot follow it."""

@@ -3,15 +3,18 @@
 from collections.abc import Sequence
 from itertools import takewhile
 
+from lancefeed_core.messages import quoted
 from lancefeed_core.query.classify import Classify
 from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.constant import Constant
 from lancefeed_core.query.context import Context
 from lancefeed_core.query.description import mentions
 from lancefeed_core.query.filter import Filter
+from lancefeed_core.query.history import History
+from lancefeed_core.query.join import Join
 from lancefeed_core.query.pack import Pack
 from lancefeed_core.query.sample import Sample
-from lancefeed_core.query.select import Select
+from lancefeed_core.query.select import Select, meaning_of
 from lancefeed_core.query.transform import Transform
 from lancefeed_core.query.weigh import Weigh
 from lancefeed_wire.protocol import after_protocol
@@ -29,6 +32,8 @@ _ALL: list[type[Clause]] = [
     Context,
     Weigh,
     Classify,
+    History,
+    Join,
 ]
 _KINDS = {kind.__name__.lower(): kind for kind in _ALL}
 
@@ -37,7 +42,28 @@ def extended(clauses: Clauses, clause: Clause) -> Clauses:
     if len(clauses) == MAX_CLAUSES:
         raise ValueError(f"a query has at most {MAX_CLAUSES} filters, selects and transforms")
     clause.check_after(clauses)
+    # No stored run has a history, so that need not wait for what a state may say.
+    if refusal := cutting_split((*clauses, clause), History):
+        raise ValueError(refusal)
     return *clauses, clause
+
+
+def cutting_split(clauses: Clauses, kind: type[Context] | type[History]) -> str:
+    """Says why a `random_split` would put the values of one part's rows into another part."""
+    for made_at, drawing in enumerate(clauses):
+        if not isinstance(drawing, kind) or getattr(drawing, "by_place", False):
+            continue
+        group = drawing.by and meaning_of(drawing.by, clauses[:made_at])
+        for at, split in enumerate(clauses[made_at:], made_at):
+            if isinstance(split, Sample) and not (
+                split.by and meaning_of(split.by, clauses[:at]) == group
+            ):
+                remedy = f"by={quoted(drawing.by)} to it" if drawing.by else "the same by= to both"
+                return (
+                    f"random_split() would cut through what {drawing.call} draws on, so training "
+                    f"would see held-out values. Pass {remedy}, or split before {drawing.call}"
+                )
+    return ""
 
 
 def clauses_of(query: pb.Query) -> Clauses:
@@ -46,7 +72,11 @@ def clauses_of(query: pb.Query) -> Clauses:
         kind = message.WhichOneof("kind")
         if kind not in _KINDS:
             raise ValueError("the query has a clause of no known kind")
-        clauses = extended(clauses, _KINDS[kind].from_proto(getattr(message, kind)))
+        if kind == "join":
+            clause: Clause = Join.from_proto(message.join, clauses_of(message.join.other))
+        else:
+            clause = _KINDS[kind].from_proto(getattr(message, kind))
+        clauses = extended(clauses, clause)
     return clauses
 
 
@@ -58,7 +88,9 @@ def in_sql(clauses: Sequence[Clause]) -> Clauses:
 def row_deciding(clauses: Sequence[Clause]) -> Clauses:
     """Without the last ones that only work on the values, so that planning them reads none."""
     deciding = (
-        at for at, c in enumerate(clauses, 1) if c.goes_to_storage or isinstance(c, Pack | Context)
+        at
+        for at, each in enumerate(clauses, 1)
+        if each.is_filter or each.is_measure or isinstance(each, Pack | Context)
     )
     return tuple(clauses[: max([len(in_sql(clauses)), *deciding])])
 
@@ -66,6 +98,8 @@ def row_deciding(clauses: Sequence[Clause]) -> Clauses:
 def bare(clauses: Sequence[Clause], measured: str | None = None, measured_at: int = 0) -> Clauses:
     """Only those that decide the rows and their order, with the definitions that they use. The
     order goes by the `measured` column, as it is defined before clause `measured_at`."""
+    if any(isinstance(each, Join) and each.is_filter for each in clauses):
+        return row_deciding(clauses)  # Anything before it may have made its key.
     kept: list[Clause] = []
     texts: list[str] = []
     for at, clause in reversed(list(enumerate(clauses))):

@@ -12,7 +12,8 @@ class Constant(Clause):
     name: str
     value: int
 
-    call, ends_sql = "source_column", True
+    call = "source_column"
+    ends_sql = remakes_rows = True
 
     @classmethod
     def from_proto(cls, body: pb.Constant) -> "Constant":

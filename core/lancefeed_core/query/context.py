@@ -1,7 +1,7 @@
 """`with_context`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.description import Description
@@ -15,8 +15,11 @@ class Context(Clause):
     offsets: tuple[tuple[str, tuple[int, ...]], ...]  # for each column
     by: str | None
     spans_samples: bool = False  # as in formats 1 to 3
+    order_by: str | None = None
+    by_place: bool = False  # as in formats 1 to 4
 
-    call, ends_sql = "with_context()", True
+    call = "with_context()"
+    is_slow_to_plan = ends_sql = True
 
     def __post_init__(self) -> None:
         if not self.offsets or len(dict(self.offsets)) < len(self.offsets):
@@ -30,13 +33,13 @@ class Context(Clause):
     @classmethod
     def from_proto(cls, body: pb.Context) -> "Context":
         offsets = tuple((each.name, tuple(each.offsets)) for each in body.columns)
-        return cls(offsets, body.by if body.HasField("by") else None, body.spans_samples)
+        by, order_by = (getattr(body, n) if body.HasField(n) else None for n in ("by", "order_by"))
+        return cls(offsets, by, body.spans_samples, order_by, body.by_place)
 
     def to_proto(self) -> pb.Clause:
         columns = [{"name": name, "offsets": own} for name, own in self.offsets]
-        return pb.Clause(
-            context={"columns": columns, "by": self.by, "spans_samples": self.spans_samples}
-        )
+        settings = {name: value for name, value in asdict(self).items() if name != "offsets"}
+        return pb.Clause(context={"columns": columns, **settings})
 
     def check_after(self, earlier: Sequence[Clause]) -> None:
         super().check_after(earlier)
@@ -49,5 +52,9 @@ class Context(Clause):
         description.has_context = True
         if description.has_sample and not self.spans_samples:
             description.details.append(["context stops at held-out rows"])
-        listed = ", ".join(f"{name} at {list(own)}" for name, own in self.offsets)
-        description.lines.append(f"with_context {listed}" + (f", by {self.by}" if self.by else ""))
+        if not self.by_place:
+            description.details.append(["context in order of", self.order_by or "writing"])
+        parts = [f"{name} at {list(own)}" for name, own in self.offsets]
+        parts += [f"by {self.by}"] if self.by else []
+        parts += [f"in order of {self.order_by}"] if self.order_by else []
+        description.lines.append(f"with_context {', '.join(parts)}")

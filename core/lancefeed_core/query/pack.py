@@ -24,7 +24,7 @@ class Pack(Clause):
     masks_errors: bool = False
 
     call = "pack()"
-    is_slow_to_plan = ends_sql = True
+    is_slow_to_plan = ends_sql = remakes_rows = True
 
     def __post_init__(self) -> None:
         if not 1 <= self.length <= MAX_LENGTH:

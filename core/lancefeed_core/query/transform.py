@@ -13,7 +13,8 @@ class Transform(Clause):
     arguments: str  # a JSON object
     version: str = ""  # empty until a worker has told it
 
-    call, ends_sql = "transform()", True
+    call = "transform()"
+    ends_sql = remakes_rows = True
 
     @classmethod
     def from_proto(cls, body: pb.Transform) -> "Transform":

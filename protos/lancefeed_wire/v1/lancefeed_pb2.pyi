@@ -57,7 +57,7 @@ class Query(_message.Message):
     def __init__(self, dataset: _Optional[str] = ..., version: _Optional[int] = ..., tag: _Optional[str] = ..., snapshot: _Optional[str] = ..., clauses: _Optional[_Iterable[_Union[Clause, _Mapping]]] = ..., identity: _Optional[str] = ..., job: _Optional[str] = ...) -> None: ...
 
 class Clause(_message.Message):
-    __slots__ = ("protocol", "filter", "select", "transform", "sample", "pack", "constant", "context", "weigh", "classify")
+    __slots__ = ("protocol", "filter", "select", "transform", "sample", "pack", "constant", "context", "weigh", "classify", "join", "history")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     FILTER_FIELD_NUMBER: _ClassVar[int]
     SELECT_FIELD_NUMBER: _ClassVar[int]
@@ -68,6 +68,8 @@ class Clause(_message.Message):
     CONTEXT_FIELD_NUMBER: _ClassVar[int]
     WEIGH_FIELD_NUMBER: _ClassVar[int]
     CLASSIFY_FIELD_NUMBER: _ClassVar[int]
+    JOIN_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FIELD_NUMBER: _ClassVar[int]
     protocol: Protocol
     filter: str
     select: Select
@@ -78,7 +80,9 @@ class Clause(_message.Message):
     context: Context
     weigh: Weigh
     classify: Classify
-    def __init__(self, protocol: _Optional[_Union[Protocol, _Mapping]] = ..., filter: _Optional[str] = ..., select: _Optional[_Union[Select, _Mapping]] = ..., transform: _Optional[_Union[Transform, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., pack: _Optional[_Union[Pack, _Mapping]] = ..., constant: _Optional[_Union[Constant, _Mapping]] = ..., context: _Optional[_Union[Context, _Mapping]] = ..., weigh: _Optional[_Union[Weigh, _Mapping]] = ..., classify: _Optional[_Union[Classify, _Mapping]] = ...) -> None: ...
+    join: Join
+    history: History
+    def __init__(self, protocol: _Optional[_Union[Protocol, _Mapping]] = ..., filter: _Optional[str] = ..., select: _Optional[_Union[Select, _Mapping]] = ..., transform: _Optional[_Union[Transform, _Mapping]] = ..., sample: _Optional[_Union[Sample, _Mapping]] = ..., pack: _Optional[_Union[Pack, _Mapping]] = ..., constant: _Optional[_Union[Constant, _Mapping]] = ..., context: _Optional[_Union[Context, _Mapping]] = ..., weigh: _Optional[_Union[Weigh, _Mapping]] = ..., classify: _Optional[_Union[Classify, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., history: _Optional[_Union[History, _Mapping]] = ...) -> None: ...
 
 class Protocol(_message.Message):
     __slots__ = ("number", "release")
@@ -161,7 +165,7 @@ class Pack(_message.Message):
     def __init__(self, columns: _Optional[_Iterable[str]] = ..., length: _Optional[int] = ..., eos: _Optional[_Iterable[str]] = ..., whole: bool = ..., lengths: _Optional[str] = ..., overlong: _Optional[_Union[Pack.Overlong, str]] = ..., bos: _Optional[_Iterable[str]] = ..., padding: _Optional[_Iterable[str]] = ..., seed: _Optional[int] = ..., masks_errors: bool = ...) -> None: ...
 
 class Context(_message.Message):
-    __slots__ = ("columns", "by", "spans_samples")
+    __slots__ = ("columns", "by", "spans_samples", "order_by", "by_place")
     class Column(_message.Message):
         __slots__ = ("name", "offsets")
         NAME_FIELD_NUMBER: _ClassVar[int]
@@ -172,10 +176,50 @@ class Context(_message.Message):
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     BY_FIELD_NUMBER: _ClassVar[int]
     SPANS_SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    ORDER_BY_FIELD_NUMBER: _ClassVar[int]
+    BY_PLACE_FIELD_NUMBER: _ClassVar[int]
     columns: _containers.RepeatedCompositeFieldContainer[Context.Column]
     by: str
     spans_samples: bool
-    def __init__(self, columns: _Optional[_Iterable[_Union[Context.Column, _Mapping]]] = ..., by: _Optional[str] = ..., spans_samples: bool = ...) -> None: ...
+    order_by: str
+    by_place: bool
+    def __init__(self, columns: _Optional[_Iterable[_Union[Context.Column, _Mapping]]] = ..., by: _Optional[str] = ..., spans_samples: bool = ..., order_by: _Optional[str] = ..., by_place: bool = ...) -> None: ...
+
+class History(_message.Message):
+    __slots__ = ("columns", "rows", "by", "order_by")
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    ORDER_BY_FIELD_NUMBER: _ClassVar[int]
+    columns: _containers.RepeatedScalarFieldContainer[str]
+    rows: int
+    by: str
+    order_by: str
+    def __init__(self, columns: _Optional[_Iterable[str]] = ..., rows: _Optional[int] = ..., by: _Optional[str] = ..., order_by: _Optional[str] = ...) -> None: ...
+
+class Join(_message.Message):
+    __slots__ = ("other", "on", "right_on", "prefix", "missing")
+    class Missing(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        RAISE: _ClassVar[Join.Missing]
+        NULLS: _ClassVar[Join.Missing]
+        DROP_ROW: _ClassVar[Join.Missing]
+        DROP_ITEM: _ClassVar[Join.Missing]
+    RAISE: Join.Missing
+    NULLS: Join.Missing
+    DROP_ROW: Join.Missing
+    DROP_ITEM: Join.Missing
+    OTHER_FIELD_NUMBER: _ClassVar[int]
+    ON_FIELD_NUMBER: _ClassVar[int]
+    RIGHT_ON_FIELD_NUMBER: _ClassVar[int]
+    PREFIX_FIELD_NUMBER: _ClassVar[int]
+    MISSING_FIELD_NUMBER: _ClassVar[int]
+    other: Query
+    on: str
+    right_on: str
+    prefix: str
+    missing: Join.Missing
+    def __init__(self, other: _Optional[_Union[Query, _Mapping]] = ..., on: _Optional[str] = ..., right_on: _Optional[str] = ..., prefix: _Optional[str] = ..., missing: _Optional[_Union[Join.Missing, str]] = ...) -> None: ...
 
 class Constant(_message.Message):
     __slots__ = ("name", "value")
@@ -209,7 +253,7 @@ class Select(_message.Message):
     def __init__(self, columns: _Optional[_Iterable[_Union[Select.Column, _Mapping]]] = ...) -> None: ...
 
 class PlanRequest(_message.Message):
-    __slots__ = ("query", "measure", "explain", "lengths_of", "progress", "origins_of", "may_decline", "rest_of", "rest_epoch")
+    __slots__ = ("query", "measure", "explain", "lengths_of", "progress", "origins_of", "may_decline", "rest_of", "rest_epoch", "statistics", "longest")
     QUERY_FIELD_NUMBER: _ClassVar[int]
     MEASURE_FIELD_NUMBER: _ClassVar[int]
     EXPLAIN_FIELD_NUMBER: _ClassVar[int]
@@ -219,6 +263,8 @@ class PlanRequest(_message.Message):
     MAY_DECLINE_FIELD_NUMBER: _ClassVar[int]
     REST_OF_FIELD_NUMBER: _ClassVar[int]
     REST_EPOCH_FIELD_NUMBER: _ClassVar[int]
+    STATISTICS_FIELD_NUMBER: _ClassVar[int]
+    LONGEST_FIELD_NUMBER: _ClassVar[int]
     query: Query
     measure: bool
     explain: bool
@@ -228,10 +274,31 @@ class PlanRequest(_message.Message):
     may_decline: bool
     rest_of: Order
     rest_epoch: int
-    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., measure: bool = ..., explain: bool = ..., lengths_of: _Optional[str] = ..., progress: bool = ..., origins_of: _Optional[_Union[ReadRequest, _Mapping]] = ..., may_decline: bool = ..., rest_of: _Optional[_Union[Order, _Mapping]] = ..., rest_epoch: _Optional[int] = ...) -> None: ...
+    statistics: Statistics
+    longest: bool
+    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., measure: bool = ..., explain: bool = ..., lengths_of: _Optional[str] = ..., progress: bool = ..., origins_of: _Optional[_Union[ReadRequest, _Mapping]] = ..., may_decline: bool = ..., rest_of: _Optional[_Union[Order, _Mapping]] = ..., rest_epoch: _Optional[int] = ..., statistics: _Optional[_Union[Statistics, _Mapping]] = ..., longest: bool = ...) -> None: ...
+
+class Statistics(_message.Message):
+    __slots__ = ("order", "epoch", "fills", "counts")
+    class Counts(_message.Message):
+        __slots__ = ("min_count", "top")
+        MIN_COUNT_FIELD_NUMBER: _ClassVar[int]
+        TOP_FIELD_NUMBER: _ClassVar[int]
+        min_count: int
+        top: int
+        def __init__(self, min_count: _Optional[int] = ..., top: _Optional[int] = ...) -> None: ...
+    ORDER_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    FILLS_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    order: Order
+    epoch: int
+    fills: _containers.RepeatedCompositeFieldContainer[FetchRequest.Fill]
+    counts: Statistics.Counts
+    def __init__(self, order: _Optional[_Union[Order, _Mapping]] = ..., epoch: _Optional[int] = ..., fills: _Optional[_Iterable[_Union[FetchRequest.Fill, _Mapping]]] = ..., counts: _Optional[_Union[Statistics.Counts, _Mapping]] = ...) -> None: ...
 
 class PlanResponse(_message.Message):
-    __slots__ = ("version", "snapshot", "schema", "rows", "window_rows", "row_bytes", "explanation", "indexes", "identity", "branch", "transform_versions", "progress", "unreadable", "warnings", "row_seconds", "origins", "packed_items", "shares_reads", "has_disk_cache", "has_moved_rows", "drawn_rows", "classes", "rest")
+    __slots__ = ("version", "snapshot", "schema", "rows", "window_rows", "row_bytes", "explanation", "indexes", "identity", "branch", "transform_versions", "progress", "unreadable", "warnings", "row_seconds", "origins", "packed_items", "shares_reads", "has_disk_cache", "has_moved_rows", "drawn_rows", "classes", "rest", "statistics", "refusal", "longest")
     class Class(_message.Message):
         __slots__ = ("name", "rows", "bucket")
         NAME_FIELD_NUMBER: _ClassVar[int]
@@ -264,6 +331,9 @@ class PlanResponse(_message.Message):
     DRAWN_ROWS_FIELD_NUMBER: _ClassVar[int]
     CLASSES_FIELD_NUMBER: _ClassVar[int]
     REST_FIELD_NUMBER: _ClassVar[int]
+    STATISTICS_FIELD_NUMBER: _ClassVar[int]
+    REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    LONGEST_FIELD_NUMBER: _ClassVar[int]
     version: int
     snapshot: str
     schema: bytes
@@ -287,7 +357,10 @@ class PlanResponse(_message.Message):
     drawn_rows: int
     classes: _containers.RepeatedCompositeFieldContainer[PlanResponse.Class]
     rest: Sequel
-    def __init__(self, version: _Optional[int] = ..., snapshot: _Optional[str] = ..., schema: _Optional[bytes] = ..., rows: _Optional[int] = ..., window_rows: _Optional[int] = ..., row_bytes: _Optional[int] = ..., explanation: _Optional[str] = ..., indexes: _Optional[_Iterable[str]] = ..., identity: _Optional[str] = ..., branch: _Optional[str] = ..., transform_versions: _Optional[_Iterable[str]] = ..., progress: _Optional[float] = ..., unreadable: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., row_seconds: _Optional[float] = ..., origins: _Optional[bytes] = ..., packed_items: _Optional[int] = ..., shares_reads: bool = ..., has_disk_cache: bool = ..., has_moved_rows: bool = ..., drawn_rows: _Optional[int] = ..., classes: _Optional[_Iterable[_Union[PlanResponse.Class, _Mapping]]] = ..., rest: _Optional[_Union[Sequel, _Mapping]] = ...) -> None: ...
+    statistics: bytes
+    refusal: str
+    longest: float
+    def __init__(self, version: _Optional[int] = ..., snapshot: _Optional[str] = ..., schema: _Optional[bytes] = ..., rows: _Optional[int] = ..., window_rows: _Optional[int] = ..., row_bytes: _Optional[int] = ..., explanation: _Optional[str] = ..., indexes: _Optional[_Iterable[str]] = ..., identity: _Optional[str] = ..., branch: _Optional[str] = ..., transform_versions: _Optional[_Iterable[str]] = ..., progress: _Optional[float] = ..., unreadable: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., row_seconds: _Optional[float] = ..., origins: _Optional[bytes] = ..., packed_items: _Optional[int] = ..., shares_reads: bool = ..., has_disk_cache: bool = ..., has_moved_rows: bool = ..., drawn_rows: _Optional[int] = ..., classes: _Optional[_Iterable[_Union[PlanResponse.Class, _Mapping]]] = ..., rest: _Optional[_Union[Sequel, _Mapping]] = ..., statistics: _Optional[bytes] = ..., refusal: _Optional[str] = ..., longest: _Optional[float] = ...) -> None: ...
 
 class Order(_message.Message):
     __slots__ = ("stages", "split", "first_epoch")

@@ -1,7 +1,7 @@
 """What takes a pass over a table's rows: computed once, and kept in memory and on disk."""
 
 import contextvars
-import io
+import json
 import logging
 import threading
 import time
@@ -26,6 +26,7 @@ _PATIENCE_SECONDS = 0.5
 _MAX_IN_BACKGROUND = 16
 _REBUILDS_TO_WARN = 3
 _GROUPS_BYTES = 96 << 20
+_BLOCK_BYTES = 32 << 20
 
 log = logging.getLogger("lancefeed.worker")
 _may_decline = contextvars.ContextVar("may_decline", default=False)
@@ -85,13 +86,9 @@ class Results:
         def from_disk() -> list[np.ndarray]:
             if not (disk := self._disk):
                 return make()
-            table = key_of(key)
-            if disk.held(table, [0]) and (data := disk.get(table, 0)) is not None:
-                return list(np.load(io.BytesIO(data)).values())
-            arrays, file = make(), io.BytesIO()
-            np.savez(file, *arrays)
-            disk.make_room(table, file.tell() + 1024)
-            disk.put(table, {0: file.getbuffer()})
+            table = key_of("arrays", key)
+            if (arrays := _loaded(disk, table)) is None:
+                _store(disk, table, arrays := make())
             return arrays
 
         return self.get(key, work_bytes, from_disk)
@@ -121,6 +118,34 @@ class Results:
         if builds == _REBUILDS_TO_WARN:
             log.warning("the queries in use keep pushing each other out: raise --cache-mib")
         return result, size
+
+
+def _store(disk: DiskCache, table: str, arrays: list[np.ndarray]) -> None:
+    """Block 0 has their types and shapes. It is written last, since it says that all are there."""
+    size = sum(each.nbytes for each in arrays) + 1024
+    if disk.make_room(table, size) < size:
+        return
+    for number, block in enumerate(_blocks([np.ascontiguousarray(each) for each in arrays]), 1):
+        disk.put(table, {number: block.data})
+    header = json.dumps([[each.shape, each.dtype.str] for each in arrays])
+    disk.put(table, {0: memoryview(header.encode())})
+
+
+def _loaded(disk: DiskCache, table: str) -> list[np.ndarray] | None:
+    if not disk.held(table, [0]) or (header := disk.get(table, 0)) is None:
+        return None
+    arrays = [np.empty(shape, dtype) for shape, dtype in json.loads(header.to_pybytes())]
+    for number, block in enumerate(_blocks(arrays), 1):
+        if (data := disk.get(table, number)) is None:
+            return None
+        block[:] = np.frombuffer(data, np.uint8)
+    return arrays
+
+
+def _blocks(arrays: list[np.ndarray]) -> list[np.ndarray]:
+    """Views of their bytes, so that a large array is never held twice."""
+    flat = (each.reshape(-1).view(np.uint8) for each in arrays)
+    return [own[at : at + _BLOCK_BYTES] for own in flat for at in range(0, len(own), _BLOCK_BYTES)]
 
 
 class _Part(dict):

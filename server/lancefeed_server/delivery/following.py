@@ -4,7 +4,7 @@ Each leg is gone through again on its own version, by arithmetic alone, and what
 under the rows' ids. Stored states depend on this.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 import numpy as np
@@ -33,11 +33,10 @@ from lancefeed_wire.v1 import lancefeed_pb2 as pb
 _PART_ROWS = 1 << 19
 _OR_ELSE = "Resume without follow=True, or start a new epoch"
 
-Opener = Callable[[pb.Query], Snapshot]
 Tally = RowTally | PackTally
 
 
-def following(view: View, message: pb.Order, epoch: int, opener: Opener) -> View:
+def following(view: View, message: pb.Order, epoch: int) -> View:
     """With the rest of the epoch, if the order has a sequel."""
     stages = list(map(stage_from_proto, message.stages))
     sequel = next((stage for stage in stages if isinstance(stage, Sequel)), None)
@@ -47,18 +46,16 @@ def following(view: View, message: pb.Order, epoch: int, opener: Opener) -> View
     key = key_of("rest", view.rows_key, view.measures.key, sequel.legs, draws_key)
 
     def make() -> RestOfRows | RestOfPack:
-        return _rest(view, sequel.parsed_legs, draws_key, opener, key)
+        return _rest(view, sequel.parsed_legs, draws_key, key)
 
     return view.going_on(Rest(key, cache(lambda: view.table.supplies.results.get(key, None, make))))
 
 
-def _rest(
-    view: View, legs: Sequence[pb.Leg], draws_key: int, opener: Opener, key: str
-) -> RestOfRows | RestOfPack:
+def _rest(view: View, legs: Sequence[pb.Leg], draws_key: int, key: str) -> RestOfRows | RestOfPack:
     tally = PackTally() if view.pack else RowTally()
     last: Snapshot | None = None
     for number, leg in enumerate(legs):
-        old = _opened(leg, view, opener)
+        old = _opened(leg, view)
         _go_through(leg, old, last, tally, key_of(key, number))
         last = old.table.snapshot
         progress.report((number + 1) / (len(legs) + 1))
@@ -77,7 +74,7 @@ def _go_through(leg: pb.Leg, view: View, last: Snapshot | None, tally: Tally, ke
         tally.give(own, _given(own.order_of(order), leg.elements, epoch))
 
 
-def _opened(leg: pb.Leg, view: View, opener: Opener) -> View:
+def _opened(leg: pb.Leg, view: View) -> View:
     snapshot = view.table.snapshot
     query = pb.Query(dataset=snapshot.name, clauses=[OURS])
     query.MergeFrom(leg.query)
@@ -85,7 +82,8 @@ def _opened(leg: pb.Leg, view: View, opener: Opener) -> View:
     files, _, branch = query.snapshot.partition("@")
     query.dataset, query.snapshot, query.identity = snapshot.name, branch and f"@{branch}", ""
     try:
-        old = View(StoredDraft(view.table.supplies, opener(query)), clauses_of(query))
+        supplies = view.table.supplies
+        old = View(StoredDraft(supplies, supplies.open(query)), clauses_of(query))
     except FileNotFoundError as error:
         raise FileNotFoundError(
             f"this epoch has read version {query.version}, which must be kept until the epoch ends "

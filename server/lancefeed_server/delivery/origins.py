@@ -6,6 +6,7 @@ import pyarrow as pa
 from lancefeed_core.order.order import Order
 from lancefeed_core.order.repeat import ENDLESS_CYCLES
 from lancefeed_server.rows.rows import Rows, ids_of
+from lancefeed_wire.frames import as_stream
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 
@@ -17,10 +18,6 @@ def origins(rows: Rows, order: Order, request: pb.ReadRequest) -> bytes:
     located = order.locate(first, stop, request.epoch, True)
     owners, ids = ids_of(rows, located.numbers) if len(located) else [located.numbers] * 2
     epochs = located.by_epoch(lambda epoch: epoch % ENDLESS_CYCLES)
-    table, sink = (
-        pa.table({"row": owners, "epoch": epochs[owners], "_rowid": ids.view(np.uint64)}),
-        pa.BufferOutputStream(),
+    return as_stream(
+        pa.table({"row": owners, "epoch": epochs[owners], "_rowid": ids.view(np.uint64)})
     )
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return sink.getvalue().to_pybytes()

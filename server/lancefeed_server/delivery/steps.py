@@ -19,12 +19,11 @@ from lancefeed_server.functions.transformation import Transformation
 from lancefeed_server.request.cancellation import check_cancelled
 from lancefeed_server.rows.gathered import TooLarge
 from lancefeed_server.rows.rows import Rows, Wanted
-from lancefeed_server.storage.scan import BATCH_BYTES, SCANNER_BYTES
+from lancefeed_server.storage.scan import BATCH_BYTES, GAP_BYTES_PER_COLUMN, SCANNER_BYTES
 from lancefeed_server.storage.sizes import fixed_width, sampled_sizes, spread_over
 
 Batches = Generator[pa.RecordBatch, None, None]
 
-_GAP_BYTES_PER_COLUMN = 256  # reading through this much costs what starting a new read does
 _ESTIMATE_MARGIN = 1.25
 _MAX_MESSAGE_BYTES = 12 << 20
 _MIN_GATHER_BYTES = 8 << 20
@@ -39,7 +38,7 @@ def measure_row_bytes(rows: Rows) -> int:
     try:
         sizes = sampled_sizes(rows.read(Wanted(numbers, 4)) for numbers in spread_over(rows.count))
     except ValueError:  # an expression fails on a row, which is that row's step's to report
-        return max(1, sum(widths)) + _GAP_BYTES_PER_COLUMN
+        return max(1, sum(widths)) + GAP_BYTES_PER_COLUMN
     return max(1, ceil_div(sum(sizes), len(sizes)))
 
 
@@ -108,7 +107,7 @@ class Delivery:
             limit_bytes=max(_MIN_GATHER_BYTES, (memory_bytes - SCANNER_BYTES) // 2),
             held=held,
         ).part(done)
-        for batch in _cut(_in_parts(self.rows, wanted), message_rows, wanted.before):
+        for batch in _cut(read_in_parts(self.rows, wanted), message_rows, wanted.before):
             for name, kind in order.added_columns.items():
                 values = located.added[name][done : done + len(batch)]
                 batch = batch.append_column(name, pa.array(values, kind))
@@ -141,7 +140,7 @@ class Delivery:
 
     @property
     def _gap_rows(self) -> int:
-        return _GAP_BYTES_PER_COLUMN * self.pieces.columns // self.pieces.row_bytes
+        return GAP_BYTES_PER_COLUMN * self.pieces.columns // self.pieces.row_bytes
 
     @cached_property
     def _message_rows(self) -> int:
@@ -161,7 +160,7 @@ class Delivery:
         return ceil_div(chunk_rows, messages)
 
 
-def _in_parts(rows: Rows, wanted: Wanted) -> Iterator[pa.RecordBatch]:
+def read_in_parts(rows: Rows, wanted: Wanted) -> Iterator[pa.RecordBatch]:
     """Rows that turn out too large are read in smaller parts. So are rows that fail, until all the
     steps before the one at fault have been given."""
     done, total, starts = 0, len(wanted.numbers), wanted.step_starts

@@ -10,7 +10,6 @@ from lancefeed_core.order.draws import widened
 from lancefeed_core.remnants import Pieces, Remnants
 from lancefeed_server.delivery.view import View
 from lancefeed_server.request.admission import Lease
-from lancefeed_server.rows.build import numbered
 from lancefeed_server.rows.classes import in_parts
 from lancefeed_server.rows.packed import PackDraft
 from lancefeed_server.rows.rest import RestOfPack, RestOfRows
@@ -47,7 +46,7 @@ class RowTally(_Tally):
 
     @contextmanager
     def at(self, view: View, draws_key: int) -> Iterator[RestOfRows]:
-        draft, measures = numbered(view.table, view.clauses), view.measures
+        draft, measures = view.draft.numbered, view.measures
         assert isinstance(draft, StoredDraft)
         self._stored, weights, classes = draft.stored(), measures.weights, measures.classes
         with self._room(view, self._stored, 3):
@@ -137,7 +136,7 @@ class PackTally(_Tally):
 
 
 def _pack_draft(view: View) -> PackDraft:
-    draft = numbered(view.table, view.clauses)
+    draft = view.draft.numbered
     assert isinstance(draft, PackDraft)
     return draft
 

@@ -10,14 +10,19 @@ from lancefeed_core.order.located import Located
 from lancefeed_core.order.order import Order
 from lancefeed_core.order.resample import Resample
 from lancefeed_core.order.stage import Stage
-from lancefeed_core.query.clauses import Clauses
+from lancefeed_core.query.clauses import Clauses, cutting_split
+from lancefeed_core.query.context import Context
 from lancefeed_core.query.pack import Pack
 from lancefeed_server.cache.disk import key_of
-from lancefeed_server.rows.build import measures_of, numbered, rows_of, stored_lengths
+from lancefeed_server.rows.arranged import Arranged
+from lancefeed_server.rows.build import folded
+from lancefeed_server.rows.draft import Draft
+from lancefeed_server.rows.functions import FunctionsDraft
+from lancefeed_server.rows.lengths import Lengths, lengths_of
 from lancefeed_server.rows.measures import Measures
 from lancefeed_server.rows.rest import Rest
 from lancefeed_server.rows.rows import Rows
-from lancefeed_server.rows.stored import StoredDraft
+from lancefeed_server.rows.stored import StoredDraft, TableDraft
 
 
 @dataclass(frozen=True)
@@ -26,12 +31,34 @@ class View:
     clauses: Clauses
 
     @cached_property
+    def draft(self) -> Draft:
+        return folded(self.table, self.clauses)
+
+    @cached_property
     def rows(self) -> Rows:
-        return rows_of(self.table, self.clauses)
+        """They can be read in any order."""
+        rows = self.draft.rows()
+        return rows if rows.summary.transformation else Arranged(rows)
+
+    @property
+    def refusal(self) -> str:
+        return self.rows.summary.refusal or cutting_split(self.clauses, Context)
 
     @cached_property
     def measures(self) -> Measures:
-        return measures_of(self.table, self.clauses, self.rows)
+        if not any(clause.is_measure for clause in self.clauses):
+            return Measures()
+        if isinstance(draft := self.draft.numbered, StoredDraft):
+            return Measures.of_stored(draft)
+        return Measures.of_packed(self.clauses, self.rows.count)
+
+    def lengths(self, column: str) -> Lengths:
+        """Of the stored rows that the query keeps."""
+        draft = self.draft.before if isinstance(self.draft, FunctionsDraft) else self.draft
+        if not isinstance(draft, TableDraft):
+            raise ValueError("packed sequences have one length, so they need no bucket_by")
+        draft.stored_name(column, "bucket_by")  # It refuses a column that was looked up.
+        return lengths_of(draft.numbered, column)
 
     @property
     def pack(self) -> Pack | None:
@@ -40,7 +67,7 @@ class View:
     @property
     def rows_key(self) -> str:
         """Equal for the same rows, whatever their columns."""
-        if isinstance(draft := numbered(self.table, self.clauses), StoredDraft):
+        if isinstance(draft := self.draft.numbered, StoredDraft):
             return key_of(draft.snapshot.identity, draft.plan().query.filters)
         return draft.rows().key
 
@@ -56,7 +83,7 @@ class View:
         if not all(self._fits(stage, order) for stage in order.stages):
             raise ValueError("the order has other counts than the plan gave")
         column, measures, rest = order.measured_column, self.measures, self.table.rest
-        lengths = None if column is None else stored_lengths(self.table, self.clauses, column)
+        lengths = None if column is None else self.lengths(column)
         rows = order.sequel.rows if order.sequel else 0
 
         def locate_rest(positions: Indices) -> Located:

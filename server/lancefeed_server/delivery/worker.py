@@ -18,6 +18,7 @@ from lancefeed_server.cache.results import Results, declining
 from lancefeed_server.delivery.following import following
 from lancefeed_server.delivery.origins import origins
 from lancefeed_server.delivery.shared_reads import SharedReads
+from lancefeed_server.delivery.statistics import statistics
 from lancefeed_server.delivery.steps import Batches, Delivery, measure_row_bytes
 from lancefeed_server.delivery.view import View
 from lancefeed_server.functions import running
@@ -26,8 +27,8 @@ from lancefeed_server.request import callers, progress
 from lancefeed_server.request.admission import Budget
 from lancefeed_server.request.cancellation import check_cancelled
 from lancefeed_server.request.timing import Clock, timed
-from lancefeed_server.rows.build import stored_lengths
 from lancefeed_server.rows.functions import check_stored
+from lancefeed_server.rows.lengths import longest_of
 from lancefeed_server.rows.resident import Residents
 from lancefeed_server.rows.rows import Rows
 from lancefeed_server.rows.stored import StoredDraft
@@ -64,7 +65,13 @@ class Worker:
         self.turns = Turns(cores or joblib.cpu_count(), make_seat)  # it heeds a container's limit
         results = Results(self.budget, cache_bytes, disk)
         self.supplies = Supplies(
-            self.budget, results, disk, self.turns, root.allow_outside, Residents(self.budget)
+            self.budget,
+            results,
+            disk,
+            self.turns,
+            root.allow_outside,
+            Residents(self.budget),
+            lambda query: self.catalog.snapshot(query)[0],
         )
         self.catalog = Catalog(root, cache_bytes // 2, self.supplies.forget)
 
@@ -81,14 +88,17 @@ class Worker:
     def _plan(self, request: pb.PlanRequest) -> pb.PlanResponse:
         clauses = clauses_of(request.query)
         snapshot, pin = self.catalog.snapshot(request.query)
-        view = View(table := StoredDraft(self.supplies, snapshot), clauses)
+        view = View(StoredDraft(self.supplies, snapshot), clauses)
+        view.draft.check_keys()
         rows, measures = view.rows, view.measures
         summary = rows.summary
         warnings, made = list(summary.warnings), summary.transformation
         warnings += measures.weights.warnings if measures.weights else ()
+        longest = measures.classes.longest if measures.classes else 0
         if request.HasField("lengths_of"):
             warnings += check_stored("bucket_by", {request.lengths_of}, made.steps if made else ())
-            stored_lengths(table, clauses, request.lengths_of)
+            lengths = view.lengths(request.lengths_of)
+            longest = longest_of(lengths, self.supplies.results) if request.longest else 0
         response = pb.PlanResponse(
             version=snapshot.dataset.version,
             snapshot=pin,
@@ -108,16 +118,20 @@ class Worker:
             has_moved_rows=self._has_moved_rows(snapshot, clauses),
             drawn_rows=measures.counts.drawn_rows,
             classes=[each._asdict() for each in measures.counts.classes],
+            refusal=view.refusal,
+            longest=longest,
         )
         if request.HasField("rest_of"):
-            if not (rest := self._following(view, request.rest_of, request.rest_epoch).table.rest):
+            if not (rest := following(view, request.rest_of, request.rest_epoch).table.rest):
                 raise ValueError("the order has no sequel with legs")
             response.rest.rows, response.rest.classes[:] = rest.get().count, rest.get().classes
         if request.HasField("origins_of"):
             asked = request.origins_of
-            view = self._following(view, asked.order, asked.epoch)
+            view = following(view, asked.order, asked.epoch)
             order = view.order_of(Order.from_proto(rows.count, asked.order))
             response.origins = origins(view.rows, order, asked)
+        if request.HasField("statistics"):
+            response.statistics = statistics(view, request.statistics, self._row_bytes(rows))
         if request.explain:
             response.explanation, response.indexes[:] = rows.plan.explain()
         return response
@@ -155,7 +169,9 @@ class Worker:
         if not query.snapshot.partition("@")[0]:
             raise ValueError("a read must name the version and the snapshot that Plan gave")
         view = View(StoredDraft(self.supplies, self.catalog.snapshot(query)[0]), clauses)
-        view = self._following(view, message, epoch)
+        view = following(view, message, epoch)
+        if view.refusal:
+            raise ValueError(view.refusal)
         rows, made = view.rows, view.rows.summary.transformation
         order = view.order_of(Order.from_proto(rows.count, message))
         if view.table.rest and step < order.end and Cycles(order).is_in_rest(step):
@@ -171,9 +187,6 @@ class Worker:
             row_seconds=rows.summary.row_seconds,
         )
         return Delivery(rows, pieces, running.needed_bytes(self.turns), self.shared)
-
-    def _following(self, view: View, order: pb.Order, epoch: int) -> View:
-        return following(view, order, epoch, lambda query: self.catalog.snapshot(query)[0])
 
     def _piece(self, delivery: Delivery, first: int, stop: int, epoch: int) -> Batches:
         """Each piece takes its own turn, so a long stream does not keep others waiting."""

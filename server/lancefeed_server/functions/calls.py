@@ -154,7 +154,7 @@ class Pick:
             if source not in names:
                 raise ValueError(
                     f"{unknown('column', source, names)} (SQL and nested fields go in a select() "
-                    "before transform(), decode_image() or pack())"
+                    "before join(), with_history(), transform(), decode_image() or pack())"
                 )
 
     def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -7,53 +7,26 @@ from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.clauses import Clauses
 from lancefeed_core.query.constant import Constant
 from lancefeed_core.query.context import Context
+from lancefeed_core.query.history import History
+from lancefeed_core.query.join import Join
 from lancefeed_core.query.pack import Pack
 from lancefeed_core.query.select import Select
 from lancefeed_core.query.transform import Transform
 from lancefeed_server.decoders.known import call_of
 from lancefeed_server.functions.calls import Add, Pick, Work
-from lancefeed_server.rows.arranged import Arranged
 from lancefeed_server.rows.context import ContextDraft
 from lancefeed_server.rows.draft import Draft
 from lancefeed_server.rows.functions import FunctionsDraft
-from lancefeed_server.rows.lengths import Lengths, lengths_of
-from lancefeed_server.rows.measures import Measures
+from lancefeed_server.rows.history import HistoryDraft
+from lancefeed_server.rows.join import JoinDraft
 from lancefeed_server.rows.packed import PackDraft
-from lancefeed_server.rows.rows import Rows
-from lancefeed_server.rows.stored import StoredDraft
+from lancefeed_server.rows.stored import StoredDraft, TableDraft
+from lancefeed_server.rows.supplies import Supplies
+from lancefeed_server.rows.widened import PickDraft
+from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 
-def rows_of(table: StoredDraft, clauses: Clauses) -> Rows:
-    """They can be read in any order."""
-    rows = _folded(table, clauses).rows()
-    return rows if rows.summary.transformation else Arranged(rows)
-
-
-def stored_lengths(table: StoredDraft, clauses: Clauses, column: str) -> Lengths:
-    """Of the stored rows that the query keeps."""
-    if not isinstance(draft := numbered(table, clauses), StoredDraft):
-        raise ValueError("packed sequences have one length, so they need no bucket_by")
-    return lengths_of(draft, column)
-
-
-def measures_of(table: StoredDraft, clauses: Clauses, rows: Rows) -> Measures:
-    if not any(clause.is_measure for clause in clauses):
-        return Measures()
-    if isinstance(draft := numbered(table, clauses), StoredDraft):
-        return Measures.of_stored(draft)
-    return Measures.of_packed(clauses, rows.count)
-
-
-def numbered(table: StoredDraft, clauses: Clauses) -> StoredDraft | PackDraft:
-    """What gives the query's rows their numbers."""
-    draft = _folded(table, clauses)
-    draft = draft.before if isinstance(draft, FunctionsDraft) else draft
-    draft = draft.centres if isinstance(draft, ContextDraft) else draft
-    assert isinstance(draft, StoredDraft | PackDraft)
-    return draft
-
-
-def _folded(table: StoredDraft, clauses: Clauses) -> Draft:
+def folded(table: StoredDraft, clauses: Clauses) -> Draft:
     def wrapped(before: Draft, clause: Clause) -> Draft:
         if clause.goes_to_storage:
             return before.filtered(clause, {})
@@ -63,13 +36,28 @@ def _folded(table: StoredDraft, clauses: Clauses) -> Draft:
             case StoredDraft() as stored, Pack() as pack:
                 return PackDraft(stored, pack)
             case StoredDraft() as stored, Context() as context:
-                return ContextDraft(stored, stored, context)
+                return ContextDraft(stored, context, stored)
+            case TableDraft() as rows, Select() as select:
+                return PickDraft(rows, Pick.of(select))
+            case TableDraft() as rows, History() as history:
+                return HistoryDraft.of(rows, history)
+            case TableDraft() as rows, Join() as join:
+                return JoinDraft.of(rows, join, _other_table(table.supplies, join))
             case FunctionsDraft() as functions, _:
                 return replace(functions, works=(*functions.works, _work_of(clause)))
         return FunctionsDraft(table.supplies, before, (_work_of(clause),))
 
     first: Draft = table
     return reduce(wrapped, clauses, first)
+
+
+def _other_table(supplies: Supplies, join: Join) -> TableDraft:
+    if not join.pin.snapshot.partition("@")[0]:
+        raise ValueError("a join must name the version and the snapshot that Plan gave")
+    snapshot = supplies.open(pb.Query(**join.pin._asdict()))
+    other = folded(StoredDraft(supplies, snapshot, is_looked_up=True), join.clauses)
+    assert isinstance(other, TableDraft)
+    return other
 
 
 def _work_of(clause: Clause) -> Work:

@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 
 from lancefeed_core.arrays import Indices
 from lancefeed_core.media import nearest_sizes
-from lancefeed_core.messages import quoted
 from lancefeed_core.order.classed import MAX_CLASSES
 from lancefeed_core.order.draws import widened
 from lancefeed_core.query.classify import Classify
 from lancefeed_server.cache.disk import key_of
+from lancefeed_server.rows.codes import Coder
 from lancefeed_server.rows.lengths import length_column, lengths_in
 from lancefeed_server.rows.rows import Rows, whole_table
 from lancefeed_server.rows.stored import StoredDraft
@@ -33,6 +33,7 @@ class Coded:
     key: str
     codes: np.ndarray  # for each row, an index into the values
     values: pa.Array
+    longest: float = 0  # of the lengths, if the values are boundaries
 
     @property
     def nbytes(self) -> int:
@@ -53,21 +54,14 @@ def in_parts(values: np.ndarray) -> Iterator[slice]:
 
 def by_value(draft: StoredDraft, name: str, output: Output, most: int) -> Coded:
     rows = draft.columns({name: output})
-    if pa.types.is_nested(kind := rows.columns.wire.types[0]):
-        raise ValueError(
-            f"rows are grouped by a number, a time or a string, and {quoted(name)} is {kind}"
-        )
+    coder = Coder(rows, most)
 
     def make() -> Coded:
-        codes, values = np.zeros(rows.count, np.uint8), pa.array([], kind)
-        for numbers, batch in whole_table(rows):
-            own = pc.dictionary_encode(batch[0], "encode")
-            new = own.dictionary.filter(pc.invert(pc.is_in(own.dictionary, values)))
-            if len(values := pa.concat_arrays([values, new])) > most:
-                raise ValueError(f"column {quoted(name)} has more than {most:,} values to go by")
-            codes = widened(codes, len(values))
-            codes[numbers] = pc.index_in(own.dictionary, values).take(own.indices).to_numpy()
-        return Coded(key, codes, values)
+        codes = np.zeros(rows.count, np.uint8)
+        for part, own in coder.parts():
+            codes = widened(codes, len(coder.values))
+            codes[part] = own
+        return Coded(key, codes, coder.values)
 
     key = key_of("values", rows.key, most)
     return draft.supplies.results.get(key, 6 * rows.count, make)
@@ -106,7 +100,7 @@ def classes_of(
         codes = np.empty(len(codes), numbers.dtype)
         for rows in in_parts(codes):
             codes[rows] = numbers[combined(rows)]
-        return Coded(key, codes, values.take(order))
+        return Coded(key, codes, values.take(order), max(part.longest for part in parts))
 
     key = key_of("classes", [part.key for part in parts])
     return draft.supplies.results.get(key, 2 * len(parts[0].codes), make)
@@ -124,9 +118,7 @@ def _coded(draft: StoredDraft, clause: Classify, outputs: tuple[Output, ...]) ->
         sizes = np.reshape(clause.sizes, (-1, 2))
         rows = draft.columns(dict(zip(clause.columns, outputs, strict=True)))
         names = pa.array([f"{height}x{width}" for height, width in sizes])
-        return _among(
-            draft, clause, rows, names, lambda batch: nearest_sizes(sizes, *batch.columns)
-        )
+        return _among(draft, clause, rows, names, lambda b: (nearest_sizes(sizes, *b.columns), 0))
     if not outputs:
         codes = np.broadcast_to(np.uint8(0), draft.stored().count)
         return Coded(key_of(clause, len(codes)), codes, pa.array([clause.constant]))
@@ -135,14 +127,13 @@ def _coded(draft: StoredDraft, clause: Classify, outputs: tuple[Output, ...]) ->
         return by_value(draft, name, output, MAX_CLASSES)
     rows = draft.columns({name: length_column(draft, output) or output})
     lengths_in(name, pa.nulls(0, kind := rows.columns.wire.types[0]))  # it refuses other types
-    limits = boundaries[:-1] * (1000 if pa.types.is_floating(kind) else 1)
-    return _among(
-        draft,
-        clause,
-        rows,
-        pa.array(boundaries),
-        lambda b: limits.searchsorted(lengths_in(name, b[0])),
-    )
+    unit = 1000 if pa.types.is_floating(kind) else 1
+
+    def codes_of(batch: pa.RecordBatch) -> tuple[Indices, float]:
+        lengths = lengths_in(name, batch[0])
+        return (boundaries[:-1] * unit).searchsorted(lengths), lengths.max() / unit
+
+    return _among(draft, clause, rows, pa.array(boundaries), codes_of)
 
 
 def _among(
@@ -150,13 +141,16 @@ def _among(
     clause: Classify,
     rows: Rows,
     values: pa.Array,
-    codes_of: Callable[[pa.RecordBatch], Indices],
+    codes_of: Callable[[pa.RecordBatch], tuple[Indices, float]],
 ) -> Coded:
+    """`codes_of` also gives the greatest length in the batch."""
+
     def make() -> Coded:
-        codes = np.empty(rows.count, np.min_scalar_type(len(values)))
+        codes, longest = np.empty(rows.count, np.min_scalar_type(len(values))), 0.0
         for numbers, batch in whole_table(rows):
-            codes[numbers] = codes_of(batch)
-        return Coded(key, codes, values)
+            codes[numbers], own = codes_of(batch)
+            longest = max(longest, own)
+        return Coded(key, codes, values, longest)
 
     key = key_of(clause, rows.key)
     return draft.supplies.results.get(key, 2 * rows.count, make)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from lancefeed_core.arrays import ascends
 from lancefeed_server.rows.arranged import Arranged
-from lancefeed_server.rows.gathered import TooLarge
+from lancefeed_server.rows.gathered import TooLarge, side_by_side
 from lancefeed_server.rows.rows import Rows, Wanted
 from lancefeed_server.rows.selected import Stored
 from lancefeed_server.storage.long_values import LongColumn, Places
@@ -54,10 +54,7 @@ class Direct(Rows):
         if plan := self.plan.without(tuple(streams)):
             others = Arranged(Stored(plan, self.inner.selection))
             sources.append(others.read(replace(wanted, limit_bytes=room)))
-        wire = self.columns.wire
-        for parts in _side_by_side(sources):
-            found = {name: part[name] for part in parts for name in part.schema.names}
-            yield pa.RecordBatch.from_arrays([found[name] for name in wire.names], schema=wire)
+        yield from side_by_side(sources, self.columns.wire)
 
 
 def _values(
@@ -76,12 +73,3 @@ def _values(
         arrays = (held.pop(0) for _ in cuts)
     for array in arrays:
         yield pa.record_batch({name: array})
-
-
-def _side_by_side(sources: list[Batches]) -> Iterator[list[pa.RecordBatch]]:
-    """Each source has the same rows, in batches of its own sizes."""
-    left: list = [None] * len(sources)
-    while all(left := [own or next(more, None) for own, more in zip(left, sources, strict=True)]):
-        rows = min(map(len, left))
-        yield [batch[:rows] for batch in left]
-        left = [batch[rows:] for batch in left]

@@ -23,3 +23,11 @@ class Draft(ABC):
     def narrowed(self, names: Sequence[str]) -> "Draft":
         """With at least these columns."""
         return self
+
+    @property
+    def numbered(self) -> "Draft":
+        """The stored rows or the packed ones that give these their numbers."""
+        return self
+
+    def check_keys(self) -> None:  # noqa: B027 (most have none)
+        """Raises if a join would fail on some row. Only a plan takes that pass."""

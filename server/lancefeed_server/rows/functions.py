@@ -18,7 +18,7 @@ from lancefeed_server.functions.transformation import Step, Transformation
 from lancefeed_server.rows.arranged import Arranged
 from lancefeed_server.rows.cached import Cached
 from lancefeed_server.rows.draft import Draft, Renamed
-from lancefeed_server.rows.rows import Rows, Summary, Wanted
+from lancefeed_server.rows.rows import Rows, Wanted
 from lancefeed_server.rows.stored import StoredDraft
 from lancefeed_server.rows.supplies import Supplies
 from lancefeed_server.rows.transformed import Transformed, samples
@@ -42,6 +42,13 @@ class FunctionsDraft(Draft):
         filters = (*self.filters, (clause, len(self.works)))
         return replace(self, before=self.before.filtered(clause, renamed), filters=filters)
 
+    @property
+    def numbered(self) -> Draft:
+        return self.before.numbered
+
+    def check_keys(self) -> None:
+        self.before.check_keys()
+
     def rows(self) -> Rows:
         before, works = self.before, list(self.works)
         if isinstance(before, StoredDraft):
@@ -59,7 +66,7 @@ class FunctionsDraft(Draft):
             check_stored(clause.call, names_used(clause), whole.steps[:works_before])
         seconds = each_epoch.cost.row_seconds / each_epoch.threads
         rounded = seconds and 2.0 ** round(math.log2(seconds))
-        own = Summary(summary.warnings, summary.packed_items, whole, rounded)
+        own = replace(summary, transformation=whole, row_seconds=rounded)
         return replace(self._transformed(rows, each_epoch), own_summary=own)
 
     def _transformed(self, rows: Rows, transformation: Transformation) -> Transformed:

@@ -49,6 +49,18 @@ class Gathered:
             yield pa.RecordBatch.from_arrays([take(rows) for take in columns], names=self._names)
 
 
+def side_by_side(
+    sources: list[Iterator[pa.RecordBatch]], schema: pa.Schema
+) -> Iterator[pa.RecordBatch]:
+    """Each source has some columns of the same rows, in batches of its own sizes."""
+    left: list = [None] * len(sources)
+    while all(left := [own or next(more, None) for own, more in zip(left, sources, strict=True)]):
+        rows = min(map(len, left))
+        found = {name: batch[name][:rows] for batch in left for name in batch.schema.names}
+        yield pa.RecordBatch.from_arrays([found[name] for name in schema.names], schema=schema)
+        left = [batch[rows:] for batch in left]
+
+
 def _taker(chunks: tuple[pa.Array, ...]) -> Taker:
     kind = chunks[0].type
     if pa.types.is_primitive(kind):  # all at once, while the column is in the CPU's cache

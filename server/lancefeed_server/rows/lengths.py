@@ -13,6 +13,7 @@ from lancefeed_core.columns.schemas import LENGTH_OF_KEY, is_list
 from lancefeed_core.messages import quoted
 from lancefeed_core.query.select import quote_name
 from lancefeed_server.cache.disk import key_of
+from lancefeed_server.cache.results import Results
 from lancefeed_server.rows.rows import Rows, Wanted, batch_rows_for, named, whole_column
 from lancefeed_server.rows.stored import StoredDraft
 from lancefeed_server.storage.plan import Output
@@ -85,6 +86,13 @@ def lengths_of(draft: StoredDraft, column: str, is_lenient: bool = False) -> Len
         return unkept
     (kept,) = results.arrays(unkept.key, 8 * rows.count, lambda: [unkept.whole()])
     return replace(unkept, kept=kept)
+
+
+def longest_of(lengths: Lengths, results: Results) -> int:
+    def make() -> list[np.ndarray]:
+        return [np.array([max((part.max() for part in lengths.parts()), default=0)])]
+
+    return int(results.arrays(key_of("longest", lengths.key), 0, make)[0][0])
 
 
 def length_column(draft: StoredDraft, output: Output) -> Output | None:

@@ -26,7 +26,7 @@ class Measures:
         measures = draft.plan().query.measures
         sorting = [(clause, own) for clause, own in measures if isinstance(clause, Classify)]
         classes = classes_of(draft, sorting) if sorting else None
-        weighing = next(((c, own[0]) for c, own in measures if isinstance(c, Weigh)), None)
+        weighing = next(((c, own) for c, own in measures if isinstance(c, Weigh)), None)
         weights = weights_of(draft, *weighing, classes) if weighing else None
         drawn = weights.draws.count if weights else 0
         if not classes:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,17 +18,25 @@ from lancefeed_server.rows.gathered import Gathered, TooLarge
 from lancefeed_server.rows.rows import Rows, Wanted, check_still_stored
 from lancefeed_server.storage.scan import BATCH_BYTES
 
-_SHARE_OF_MEMORY = 1 / 8  # for all of them together
-_MIN_READ_BYTES = 32 << 20  # until then, reading has cost next to nothing
-_READS_FIRST = 1.25  # times the table. One epoch may read some rows twice, as neighbours
+_MIN_READ_BYTES = 32 << 20  # until then, scanning has cost next to nothing
 _KEEP_SECONDS = 600.0
 _REMEMBERED_TABLES = 4096
 _ESTIMATE_MARGIN = 1.25
 
 
+class Policy(NamedTuple):
+    """When a table comes in: once reading it from storage has cost about what loading it does."""
+
+    reads_first: float  # times its rows
+    share_of_memory: float  # for all the tables together
+
+
+SCANNED = Policy(1.25, 1 / 8)  # One epoch may read some rows twice, as neighbours.
+LOOKED_UP = Policy(1 / 64, 2 / 5)  # A row that is read at random costs as much as many in a scan.
+
+
 class Residents:
-    """A table comes in only in its second epoch. So a look or a single epoch pays nothing, and no
-    run pays as much as double."""
+    """A peek or a single epoch pays nothing for them, and no run pays as much as double."""
 
     def __init__(self, budget: Budget) -> None:
         self.held: Held[Gathered] = Held()
@@ -39,18 +48,19 @@ class Residents:
             count, size = self._read.get(rows.key, (0, 0))
             self._read[rows.key] = count + len(batch), size + batch_bytes(batch)
 
-    def find(self, rows: Rows) -> Gathered | None:
+    def find(self, rows: Rows, policy: Policy) -> Gathered | None:
         if not self.held.find(rows.key):
-            self._admit(rows)
+            self._admit(rows, policy)
         if not (entry := self.held.find(rows.key)):
             return None
         self.held.keep(entry, 0, _KEEP_SECONDS)
         return entry.value()
 
-    def _admit(self, rows: Rows) -> None:
+    def _admit(self, rows: Rows, policy: Policy) -> None:
         with self.held.lock:
             count, size = self._read.get(rows.key, (0, 0))
-        if count < _READS_FIRST * rows.count or size < _MIN_READ_BYTES or rows.plan.sizes.is_uneven:
+        is_cheap = count <= 0 or (policy is SCANNED and size < _MIN_READ_BYTES)
+        if is_cheap or count < policy.reads_first * rows.count or rows.plan.sizes.is_uneven:
             return
         self._budget.take_back_overdue()
         expected = int(size * rows.count / count) + 1
@@ -58,7 +68,7 @@ class Residents:
             # One at a time, since a table counts towards the share only once it has come.
             if self.held.find(rows.key) or not all(e.loaded.done() for e in self.held.entries):
                 return
-            if self.held.nbytes + expected > self._budget.capacity_bytes * _SHARE_OF_MEMORY:
+            if self.held.nbytes + expected > self._budget.capacity_bytes * policy.share_of_memory:
                 return
             if not (lease := self._budget.reserve_if_idle(2 * expected)):
                 return
@@ -85,6 +95,7 @@ class Residents:
 class Resident(Rows):
     inner: Rows
     residents: Residents
+    policy: Policy
 
     @property
     def key(self) -> str:
@@ -101,7 +112,7 @@ class Resident(Rows):
         return self.inner.files(numbers)
 
     def in_memory(self, numbers: Indices) -> Gathered | None:
-        if not len(numbers) or not (table := self.residents.find(self.inner)):
+        if not len(numbers) or not (table := self.residents.find(self.inner, self.policy)):
             return None
         check_still_stored(self, numbers)
         return table

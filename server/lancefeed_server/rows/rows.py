@@ -19,7 +19,7 @@ from lancefeed_server.rows.gathered import Gathered
 from lancefeed_server.storage.lance_errors import reading
 from lancefeed_server.storage.plan import Plan
 from lancefeed_server.storage.row_ids import row_ids
-from lancefeed_server.storage.scan import fragments_holding
+from lancefeed_server.storage.scan import BATCH_BYTES, fragments_holding
 
 _PART_ROWS = 1 << 18
 _WIDE_BATCH_ROWS = 2048
@@ -64,6 +64,7 @@ class Summary:
     packed_items: int = 0
     transformation: Transformation | None = None  # all of the query's functions
     row_seconds: float = 0.0  # that they take. It is rounded, so that workers mostly agree
+    refusal: str = ""  # why the rows must not be read
 
 
 class Rows(ABC):
@@ -157,7 +158,9 @@ def named(rows: Rows, numbers: Indices | list[int]) -> str:
 
 def batch_rows_for(rows: Rows) -> int:
     """For reading one column."""
-    return _PART_ROWS if pa.types.is_primitive(rows.columns.wire.types[0]) else _WIDE_BATCH_ROWS
+    if pa.types.is_primitive(rows.columns.wire.types[0]):
+        return _PART_ROWS
+    return max(_WIDE_BATCH_ROWS, BATCH_BYTES // max(32, rows.plan.snapshot.stored_row_bytes))
 
 
 def whole_table(rows: Rows) -> Iterator[tuple[Indices, pa.RecordBatch]]:

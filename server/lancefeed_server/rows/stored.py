@@ -1,8 +1,10 @@
 """`filter`, `random_split` and `select`: what is handed down to Lance."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from lancefeed_core.columns.schemas import Columns
 from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.sample import Sample
 from lancefeed_core.query.select import Select
@@ -11,27 +13,72 @@ from lancefeed_server.rows.arranged import Arranged
 from lancefeed_server.rows.cached import Cached
 from lancefeed_server.rows.direct import Direct
 from lancefeed_server.rows.draft import Draft, Renamed
-from lancefeed_server.rows.resident import Resident
+from lancefeed_server.rows.resident import LOOKED_UP, SCANNED, Resident
 from lancefeed_server.rows.rest import Rest
 from lancefeed_server.rows.rows import Rows
 from lancefeed_server.rows.sample import sampled
 from lancefeed_server.rows.selected import Stored
 from lancefeed_server.rows.supplies import Supplies
 from lancefeed_server.sql.scope import Renaming, resolve
-from lancefeed_server.storage.plan import Output, Plan, Query, Share, readable
+from lancefeed_server.storage.plan import Among, Condition, Output, Plan, Query, readable
 from lancefeed_server.storage.selection import Selection, matching
 from lancefeed_server.storage.sizes import fixed_width
 from lancefeed_server.storage.snapshot import Snapshot
 
 
+class TableDraft(Draft):
+    """Its rows are the table's own, perhaps with columns that were looked up for them."""
+
+    @property
+    @abstractmethod
+    def numbered(self) -> "StoredDraft": ...
+
+    @property
+    @abstractmethod
+    def outputs(self) -> Columns:
+        """Its columns, for which it reads nothing."""
+
+    @abstractmethod
+    def filtered(self, clause: Clause, renamed: Renamed) -> "TableDraft": ...
+
+    @abstractmethod
+    def narrowed(self, names: Sequence[str]) -> "TableDraft": ...
+
+    @abstractmethod
+    def among(self, key: str, selection: Selection) -> "TableDraft":
+        """With only those of its rows. `key` stands for them."""
+
+    def stored_name(self, name: str, call: str) -> str:
+        """Gives what `numbered` calls that column. Raises if storage does not have it."""
+        return name
+
+    def holding_values_of(self, name: str) -> Rows:
+        """Gives rows of one column that has each of that column's values, and perhaps more."""
+        return self.narrowed([name]).rows()
+
+
 @dataclass(frozen=True)
-class StoredDraft(Draft):
+class StoredDraft(TableDraft):
     supplies: Supplies
     snapshot: Snapshot
-    clauses: tuple[Clause | Renaming, ...] = ()
+    clauses: tuple[Clause | Renaming | Among, ...] = ()
     # Columns that hold the rows' ids, each in place of a stored blob that is read by range.
     by_range: tuple[tuple[str, str], ...] = ()
     rest: Rest | None = None  # of an epoch that began on other rows
+    selections: tuple[tuple[Among, Selection], ...] = ()  # for those among the clauses
+    is_looked_up: bool = False  # so its rows are wanted at random, and many times
+
+    @property
+    def numbered(self) -> "StoredDraft":
+        return self
+
+    @property
+    def outputs(self) -> Columns:
+        return self.plan().columns
+
+    def among(self, key: str, selection: Selection) -> "StoredDraft":
+        selections = *self.selections, (Among(key), selection)
+        return replace(self, clauses=(*self.clauses, Among(key)), selections=selections)
 
     def selected(self, clause: Select) -> "StoredDraft":
         return replace(self, clauses=(*self.clauses, clause))
@@ -51,8 +98,9 @@ class StoredDraft(Draft):
 
     def rows(self) -> Rows:
         stored, disk = self.stored(), self.supplies.disk
-        rows = Direct(stored) if stored.plan.long_columns else stored
-        return Resident(self._cached(rows, disk) if disk else rows, self.supplies.residents)
+        rows: Rows = Direct(stored) if stored.plan.long_columns else stored
+        rows = self._cached(rows, disk) if disk else rows
+        return Resident(rows, self.supplies.residents, LOOKED_UP if self.is_looked_up else SCANNED)
 
     def _cached(self, rows: Rows, disk: DiskCache) -> Rows:
         widths = list(map(fixed_width, rows.columns.wire.types))
@@ -83,13 +131,15 @@ class StoredDraft(Draft):
     def _plan_of(self, query: Query) -> Plan:
         return Plan.of(self.snapshot, query, self.supplies.allow_outside)
 
-    def _selection(self, filters: tuple[str | Share, ...]) -> Selection | None:
+    def _selection(self, filters: tuple[Condition, ...]) -> Selection | None:
         snapshot, results = self.snapshot, self.supplies.results
         if not filters:
             return None
         if found := results.find((snapshot.identity, filters)):
             return found
-        earlier, last = self._selection(filters[:-1]), filters[-1]
+        if isinstance(last := filters[-1], Among):
+            return dict(self.selections)[last]
+        earlier = self._selection(filters[:-1])
 
         def select() -> Selection:
             if isinstance(last, str):

@@ -12,6 +12,7 @@ from lancefeed_server.request.admission import Budget
 from lancefeed_server.rows.resident import Residents
 from lancefeed_server.storage.scan import SCANNER_BYTES
 from lancefeed_server.storage.snapshot import Snapshot
+from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 _PLANS_BYTES, _ENTRY_BYTES = 64 << 20, 16 << 10
 Value = TypeVar("Value")
@@ -25,6 +26,7 @@ class Supplies:
     turns: Turns
     allow_outside: bool
     residents: Residents
+    open: Callable[[pb.Query], Snapshot]  # with the rights of whoever is calling
     # Each key starts with its snapshot, which the value keeps open.
     plans: Once[Any] = field(default_factory=lambda: Once(_PLANS_BYTES))
 

@@ -15,7 +15,7 @@ from lancefeed_core.order.draws import BLOCK_ROWS, MAX_WEIGHT, Draws
 from lancefeed_core.query.weigh import Weigh
 from lancefeed_server.cache.disk import key_of
 from lancefeed_server.rows.classes import Coded, by_value, in_parts
-from lancefeed_server.rows.rows import Rows, named, whole_column
+from lancefeed_server.rows.rows import Rows, named, whole_table
 from lancefeed_server.rows.stored import StoredDraft
 from lancefeed_server.storage.plan import Output
 
@@ -31,10 +31,12 @@ class Weights:
     warnings: tuple[str, ...] = ()
 
 
-def weights_of(draft: StoredDraft, clause: Weigh, output: Output, classes: Coded | None) -> Weights:
+def weights_of(
+    draft: StoredDraft, clause: Weigh, outputs: tuple[Output, ...], classes: Coded | None
+) -> Weights:
     """With classes, each has the same number of draws in every epoch."""
-    rows = draft.columns({clause.by or "weight": output})
-    coded = None if clause.by is None else by_value(draft, clause.by, output, _MAX_VALUES)
+    rows = draft.columns(dict(zip([clause.by or "weight", "unrounded"], outputs, strict=False)))
+    coded = None if clause.by is None else by_value(draft, clause.by, outputs[0], _MAX_VALUES)
     key = key_of(clause, rows.key, classes and classes.key)
 
     def make() -> Weights:
@@ -84,8 +86,15 @@ def _evaluated(rows: Rows, clause: Weigh) -> np.ndarray:
     if not (is_number(kind) or pa.types.is_decimal(kind) or kind in (pa.bool_(), pa.null())):
         raise ValueError(f"{subject} is {kind}, not a number. To balance its values, write by=")
     found = np.empty(rows.count, np.float32)
-    for numbers, column in whole_column(rows):
-        own = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    for numbers, batch in whole_table(rows):
+        own = _floats(column := batch[0])
+        exact = _floats(batch["unrounded"]) if "unrounded" in batch.schema.names else own
+        if len(rounded := np.flatnonzero(np.abs(own - exact) > 1e-4 * np.abs(exact))):
+            raise ValueError(
+                f"{subject} is {own[rounded[0]]:g} for {named(rows, numbers[rounded[:1]])}, and "
+                f"not {exact[rounded[0]]:g}, since an integer over an integer is rounded down. "
+                "Write a float, as in 1.0 / n. To round on purpose, write floor()"
+            )
         if not (is_fine := (own >= 0) & (own <= MAX_WEIGHT)).all():
             at = int(is_fine.argmin())
             value = own[at] if column[at].is_valid else "null"
@@ -95,6 +104,10 @@ def _evaluated(rows: Rows, clause: Weigh) -> np.ndarray:
             )
         found[numbers] = own
     return found
+
+
+def _floats(column: pa.Array) -> np.ndarray:
+    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
 
 def _by_code(clause: Weigh, coded: Coded) -> tuple[np.ndarray, tuple[str, ...]]:

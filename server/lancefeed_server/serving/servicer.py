@@ -107,7 +107,8 @@ class Servicer:
                 context.peer(),
                 _whose(caller),
             )
-            self._reporter.note_use(request.query.dataset)
+            for name in _datasets_in(request.query):
+                self._reporter.note_use(name)
             self._reporter.report()
             return plan.SerializeToString()
 
@@ -170,7 +171,8 @@ class Servicer:
             if min(position) < 0:
                 raise ValueError("an epoch, a step, a split or a page cannot be negative")
             with _working_on(request.query, team, context.peer()) as caller:
-                self._worker.catalog.check_name(request.query.dataset)  # its pages may be held
+                for name in _datasets_in(request.query):  # Their pages may be held.
+                    self._worker.catalog.check_name(name)
                 page = self._pager.page(arguments[0], *position)
             self._reporter.note_use(request.query.dataset)
             reply = b"".join([*_string_result([page.header]), *_string_result(page.parts)])
@@ -224,6 +226,11 @@ def _working_on(query: pb.Query, team: Caller, peer: str) -> Iterator[Caller]:
     except Exception as error:
         error.caller = caller  # type: ignore[attr-defined]
         raise
+
+
+def _datasets_in(query: pb.Query) -> list[str]:
+    joined = (clause.join.other for clause in query.clauses if clause.HasField("join"))
+    return [query.dataset, *(name for other in joined for name in _datasets_in(other))]
 
 
 def _whose(caller: Caller) -> str:

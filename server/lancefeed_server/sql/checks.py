@@ -5,6 +5,7 @@ would make workers disagree. Each is either refused here or turned into an error
 """
 
 from collections.abc import Callable, Iterable
+from itertools import pairwise
 from typing import ClassVar
 
 from sqlglot.errors import TokenError
@@ -18,6 +19,8 @@ _VOLATILE_WORDS = {"current_date", "current_time", "current_timestamp", "localti
 _VOLATILE_CALLS = {"now", "rand", "random", "today", "uuid", "version"} | _VOLATILE_WORDS
 _NEVER_NAMES = {"and", "as", "between", "case", "else", "end", "false", "in", "is", "like", "not"}
 _NEVER_NAMES |= {"null", "or", "then", "true", "when"}
+_BEFORE_NO_NAME = {TokenType.DOT, TokenType.ALIAS, TokenType.DCOLON}
+_BEFORE_NO_NAME |= {TokenType.STRING, TokenType.NUMBER}  # as in INTERVAL '1' day
 
 
 class _LanceTokenizer(Tokenizer):
@@ -95,7 +98,7 @@ def _check_token(token: Token, text: str, after: Token | None) -> None:
 def _is_column(token: Token, text: str, before: Token | None, after: Token | None) -> bool:
     return (
         (text[0] == "`" or (text.isidentifier() and token.text.lower() not in _NEVER_NAMES))
-        and not (before and before.token_type in (TokenType.DOT, TokenType.ALIAS, TokenType.DCOLON))
+        and not (before and before.token_type in _BEFORE_NO_NAME)
         and not (after and after.token_type in (TokenType.L_PAREN, TokenType.STRING))
     )
 
@@ -109,6 +112,12 @@ def names_in(sql: str) -> set[str]:
         for token, before, after in around
         if _is_column(token, sql[token.start : token.end + 1], before, after)
     }
+
+
+def with_exact_division(sql: str) -> str:
+    """Makes each division one of floats."""
+    slashes = [token.start for token in tokenize(sql) if token.token_type == TokenType.SLASH]
+    return " * 1.0 ".join(sql[a:b] for a, b in pairwise([0, *slashes, len(sql)]))
 
 
 def unquoted_names(sql: str, names: Iterable[str]) -> list[str]:

@@ -136,8 +136,8 @@ def check_limits(tokens: list[Token]) -> None:
         )
     if items > MAX_LIST_ITEMS:
         raise ValueError(
-            f"its lists have more than {MAX_LIST_ITEMS:,} items: merge them into the table as a "
-            "column, with Lance's `merge`, and filter on that"
+            f"its lists have more than {MAX_LIST_ITEMS:,} items: put them in a table, and "
+            'join() that with missing="drop"'
         )
     if groups[0].growth > MAX_GROWTH:
         raise ValueError(f"it can make a value over {MAX_GROWTH:,} times the size of its inputs")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,16 +16,17 @@ from lancefeed_core.query.sample import Sample
 from lancefeed_core.query.select import Select, quote_name
 from lancefeed_core.query.weigh import Weigh
 from lancefeed_server.sql import checks as sql
+from lancefeed_server.sql.hashes import with_hashes
 from lancefeed_server.sql.limits import MAX_CONDITIONS, check_limits
 from lancefeed_server.sql.times import with_typed_times
 from lancefeed_server.storage.lance_errors import planning
-from lancefeed_server.storage.plan import Output, Query, Share
+from lancefeed_server.storage.plan import Among, Condition, Output, Query, Share
 from lancefeed_server.storage.snapshot import Snapshot
 
 MAX_COLUMNS = MAX_CONDITIONS
 _ROW_IDS = ("_rowid", "_rowaddr")
 _ROW_VERSIONS = ("_row_created_at_version", "_row_last_updated_at_version")
-_BEYOND_LANCE = re.compile(r"(?s)could not convert to literal|CASE .* is not supported SQL")
+_BEYOND_LANCE = re.compile(r"(?s)could not convert to literal|(CASE|INTERVAL) .* is not supported")
 Measure = tuple[Clause, tuple[Output, ...]]
 
 
@@ -37,16 +38,17 @@ class Renaming:
     names: tuple[tuple[str, str], ...]
 
 
-def resolve(snapshot: Snapshot, clauses: Sequence[Clause | Renaming]) -> Query:
+def resolve(snapshot: Snapshot, clauses: Sequence[Clause | Renaming | Among]) -> Query:
     scope = _Scope(snapshot)
-    filters: list[str | Share] = []
+    filters: list[Condition] = []
     measures: list[Measure] = []
     outputs = {name: _stored(name) for name in scope.schema.names if is_readable(name)}
     for clause in clauses:
         if isinstance(clause, Select):
             outputs = scope.select(clause)
             continue
-        if isinstance(found := scope.stored(clause), tuple):
+        found = clause if isinstance(clause, Among) else scope.stored(clause)
+        if isinstance(found, tuple):
             measures.append(found)
             continue
         if isinstance(found, str) and filters and isinstance(filters[-1], str):
@@ -81,11 +83,19 @@ class _Scope:
         if isinstance(clause, Filter):
             return self._predicate(clause.sql)
         if isinstance(clause, Weigh) and clause.sql is not None:
-            return clause, (self._output("weight", clause.sql),)
+            return clause, self._weights(clause.sql)
         if not isinstance(clause, Sample):
             return clause, tuple(map(self.named, clause.texts))
         by = None if clause.by is None else self.named(clause.by)
         return Share(clause.seed, clause.start, clause.stop, by, clause.by_position)
+
+    def _weights(self, text: str) -> tuple[Output, ...]:
+        """Gives the weight. If it divides, also what it would be if no division were rounded."""
+        found = [self._output("weight", text)]
+        if (exact := sql.with_exact_division(text)) != text:
+            with suppress(ValueError):
+                found.append(self._output("weight", exact))
+        return tuple(found)
 
     def _predicate(self, text: str) -> str:
         subject = f"filter {quoted(text)}"
@@ -202,7 +212,7 @@ class _Scope:
     def _checked(self, subject: str, text: str) -> str:
         try:
             sql.check_length(self.characters + len(text))
-            clean = sql.checked(text, self._definition)
+            clean = with_hashes(sql.checked(text, self._definition))
             for name in (each for each in _ROW_VERSIONS if each in text.lower()):
                 if name in map(str.lower, sql.names_in(text)):
                     self._check_has_versions(name)
@@ -228,9 +238,9 @@ class _Scope:
 
 
 def _accepted(clean: str, compile: Callable[[str], None]) -> str:
-    """Lance's own planner has no CASE, and gives a constant the type of the column beside it. It
-    leaves a function's arguments to DataFusion's, which is a whole one. What the first takes stays
-    with it, and so keeps its types and its indexes."""
+    """Lance's own planner has no CASE or INTERVAL, and gives a constant the type of the column
+    beside it. It leaves a function's arguments to DataFusion's, which is a whole one. What the
+    first takes stays with it, and so keeps its types and its indexes."""
     try:
         compile(clean)
     except ValueError as error:

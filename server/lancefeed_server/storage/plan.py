@@ -45,8 +45,18 @@ class Share:
 
 
 @dataclass(frozen=True)
+class Among:
+    """Stands for those of the rows so far that a join keeps."""
+
+    key: str
+
+
+Condition = str | Share | Among
+
+
+@dataclass(frozen=True)
 class Query:
-    filters: tuple[str | Share, ...]  # in order, with neighbouring SQL joined
+    filters: tuple[Condition, ...]  # in order, with neighbouring SQL joined
     outputs: dict[str, Output]
     # Each with what its columns mean. They change no value, so they are no part of a digest.
     measures: tuple[tuple[Clause, tuple[Output, ...]], ...] = field(default=(), repr=False)

@@ -7,7 +7,7 @@ from collections import defaultdict
 import numpy as np
 from pyroaring import BitMap
 
-from lancefeed_core.arrays import Indices, groups
+from lancefeed_core.arrays import Indices, ascends, groups
 from lancefeed_server.storage import deletions
 from lancefeed_server.storage.lance_errors import reading
 from lancefeed_server.storage.snapshot import Snapshot
@@ -30,6 +30,12 @@ def row_ids(snapshot: Snapshot, offsets: Indices) -> Indices:
         taken = snapshot.dataset.take(offsets[unknown], columns=["_rowid"])
         ids[unknown] = taken[0].to_numpy().view(np.int64)
     return ids
+
+
+def ids_ascend(snapshot: Snapshot) -> bool:
+    """Whether the manifest shows that rows are stored in the order of their ids."""
+    firsts = snapshot.first_ids(np.arange(len(snapshot.fragments)))
+    return bool((firsts >= 0).all()) and ascends(firsts)
 
 
 def scanned_ids(snapshot: Snapshot, index: int) -> Indices:

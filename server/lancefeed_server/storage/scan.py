@@ -16,6 +16,7 @@ from lancefeed_server.storage.snapshot import Snapshot
 
 SCANNER_BYTES = 32 << 20  # what Lance buffers for one scan
 BATCH_BYTES = 4 << 20
+GAP_BYTES_PER_COLUMN = 256  # Reading through this much costs what starting a new read does.
 _COLUMNS_PER_UNWANTED = 32
 _MIN_FRAGMENTS_AHEAD, _MAX_FRAGMENTS_AHEAD = 2, 64
 

@@ -80,6 +80,15 @@ class Selection:
             found[part] += block << _BLOCK_BITS
         return found
 
+    def holds(self, offsets: Indices) -> np.ndarray:
+        """Whether each of these ascending offsets matches."""
+        found, bitmaps = np.zeros(len(offsets), bool), dict(self._blocks)
+        for block, part in groups(offsets >> _BLOCK_BITS):
+            if block in bitmaps:
+                within = np.frombuffer(bitmaps[block].to_array(), np.uint32)
+                found[part] = np.isin(offsets[part] - (block << _BLOCK_BITS), within, kind="table")
+        return found
+
     def numbers(self, offsets: Indices) -> Indices:
         """The other way round, for ascending offsets that match."""
         found, blocks = np.empty_like(offsets), np.array([block for block, _ in self._blocks])

@@ -129,6 +129,7 @@ def _check_hosts_agree(start: Cursor, strategy: tf.distribute.Strategy) -> None:
     seeds = [stage.shuffle_seed for stage in chain.stages if stage.shuffle_seed is not None]
     plans = [table.plan for table in chain.tables]
     versions, files = [plan.version for plan in plans], [files_id(p.snapshot) for p in plans]
+    versions += [pin.version for table in chain.tables for pin in table.pins]
     facts = {
         "version: give every host the same version=...": derive_key(*versions) >> 1,
         "snapshot: their workers serve different data": derive_key(*files) >> 1,

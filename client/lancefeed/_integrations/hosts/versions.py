@@ -16,6 +16,7 @@ from lancefeed._integrations.hosts.store import job_store
 from lancefeed._position.cursor import Cursor
 from lancefeed._reader.connection import Connection
 from lancefeed_core.order.slice import Slice
+from lancefeed_core.query.join import Pin, joins_in
 
 # A program that opens its table again wants the new rows, so each host's n-th opening is paired.
 _openings: Counter[str] = Counter()
@@ -25,13 +26,12 @@ _turns: WeakKeyDictionary[Connection, dict[str, int]] = WeakKeyDictionary()
 def at_agreed_versions(start: Cursor) -> Cursor:
     """Gives the same object if there is nothing to change. A pinned table stays as it is."""
     chain = start.whole_chain
-    if all(table.is_pinned for table in chain.tables) or not (store := job_store()):
+    if all(t.is_pinned and not t.pins for t in chain.tables) or not (store := job_store()):
         return start
-    own = [[table.plan.version, table.plan.snapshot] for table in chain.tables]
-    first = json.loads(store.offer(_key(chain), json.dumps(own)))
-    if first == own:
+    own = json.dumps([[t.plan.version, t.plan.snapshot, t.pins] for t in chain.tables])
+    if (first := store.offer(_key(chain), own)) == own:
         return start
-    agreed = chain.with_sources(list(map(_at_version, chain.source_chains, first)))
+    agreed = chain.with_sources(list(map(_at_version, chain.source_chains, json.loads(first))))
     return start.map(partial(at_versions_of, agreed))
 
 
@@ -45,13 +45,17 @@ def _key(chain: Chain) -> str:
     return f"version/{name}/{turns[name]}"
 
 
-def _at_version(source: Chain, theirs: tuple[int, str]) -> Chain:
+def _at_version(source: Chain, theirs: tuple[int, str, list]) -> Chain:
     """Another host's workers may have a different table of the same name, which is left alone."""
-    (table,), (version, snapshot) = source.tables, theirs
-    if table.is_pinned or table.plan.version == version:
+    (table,), (version, snapshot, joined) = source.tables, theirs
+    if table.is_pinned:
+        version, snapshot = table.plan.version, table.plan.snapshot
+    offered = zip(joins_in(table.clauses), table.pins_among([Pin(*p) for p in joined]), strict=True)
+    pins = [join.pin if join.is_version_asked else pin for join, pin in offered]
+    if (version, pins) == (table.plan.version, table.pins):
         return source
     try:
-        moved = table.at_version(version, table.branch)
+        moved = table.at_version(version, table.branch, pins)
     except FileNotFoundError:
         return source
     return over(source, moved) if files_id(moved.plan.snapshot) == files_id(snapshot) else source

@@ -53,12 +53,20 @@ def _source_with_meaning(meaning: int, source: Chain) -> Chain:
     if meaning <= 3:
         clauses = tuple(_clause_in_format_3(table, at) for at in range(len(clauses)))
         stages = _stages_in_format_3(stages, table)
+    clauses = tuple(map(_clause_in_format_4, clauses))
     if (meaning, clauses, stages) == (table.meaning, table.clauses, source.stages):
         return source
     earlier = replace(table, clauses=clauses, meaning=meaning)
     if earlier.query() != table.query():
         earlier = replace(earlier, plan=earlier.ask(is_slow=True))
     return replace(source, input=earlier, stages=stages)
+
+
+def _clause_in_format_4(clause: Clause) -> Clause:
+    """A row's neighbours were those beside it in storage."""
+    if isinstance(clause, Context) and clause.order_by is None:
+        return replace(clause, by_place=True)
+    return clause
 
 
 def _stage_in_format_4(stage: Stage) -> Stage:
