@@ -46,6 +46,7 @@ SECTIONS = {
     "alone": Section("hosts:alone", MAIN),
     "packs": Section("packs:measure"),
     "choosing": Section("choosing:measure"),
+    "features": Section("features:measure"),
     "import": Section("importing:measure", repeats=1),
     "store": Section("object_store:measure"),
 }

@@ -251,6 +251,19 @@ def choosing(results: dict) -> str:
     )
 
 
+def features(results: dict) -> str:
+    rates = {
+        "over the same values stored": lambda r: ratio(r["made"], r["stored"]),
+        "rows/s": lambda r: f"{r['made']['rows_per_second']:,.0f}",
+    }
+    planning, (rows, alone, peak) = results["planning"], results["images"]
+    lines = {name: lambda r, name=name: f"{r[name]:,.2f}" for name in planning["5M"]}
+    return (
+        f"{table('shuffled', results['rates'], rates)}\n\n{table('clicks', planning, lines)}\n\n"
+        f"Joined images: {rows:,.0f} rows/s, at a peak of {peak:.0f} MiB ({alone:.0f} without them)"
+    )
+
+
 def slow_worker(ratios: list[float]) -> str:
     return f"{median(ratios):.2f}x ({min(ratios):.2f}-{max(ratios):.2f}) the time of the two alone"
 
@@ -263,6 +276,7 @@ def alone(results: dict) -> str:
 TABLES = {
     "alone": alone,
     "choosing": choosing,
+    "features": features,
     "packs": packs,
     "import": importing,
     "throughput": throughput,

@@ -11,12 +11,15 @@ from support.processes import REPOSITORY, free_port
 pytestmark = pytest.mark.slow
 
 
-def test_the_demo_learns_the_digits():
-    script = REPOSITORY / "examples/digits.py"
+@pytest.mark.parametrize(
+    ("name", "score", "least"), [("digits", "accuracy:", 0.9), ("ranking", "last day:", 0.75)]
+)
+def test_a_keras_example_learns(name, score, least):
+    script = REPOSITORY / f"examples/{name}.py"
     demo = Child(script, preload=("tensorflow",), stdout=PIPE, stderr=PIPE)
     printed, errors = demo.communicate()
     assert demo.returncode == 0, errors[-3000:]
-    assert float(printed.rpartition("held-out accuracy:")[2]) > 0.9
+    assert float(printed.rpartition(score)[2]) > least
 
 
 def train_on_hosts(uri, flags_of_each):

@@ -174,3 +174,19 @@ def test_a_stopped_fit_ends_with_the_weights_of_a_whole_one(follow):
     whole = fit()
     assert fit(stop_at=1)[1] != whole[1]
     assert fit() == ([1, 2], whole[1])
+
+
+@pytest.mark.tensorflow
+def test_the_recommender_is_saved_with_its_vocabularies(follow):
+    put("items.csv", b"item_id,genre,price\n1,crime,3\n2,travel,4.5\n")
+    for day in (1, 2):
+        rows = "".join(
+            f"u{n % 9},{1 + n % 2},2026-03-0{day} 10:{n:02},{n % 2}\n" for n in range(60)
+        )
+        put(f"clicks/{day}.csv", f"user_id,item_id,time,clicked\n{rows}".encode())
+    exec(follow("recommenders"), names := {})
+    assert len(names["train"]) == len(names["held_out"]) == 60
+    raw, _ = next(iter(names["batches"](names["held_out"])))
+    assert (raw["item_id_history"][:, 5] > 0).numpy().all() and raw["genre"][0] == b"crime"
+    loaded = keras.saving.load_model("ranker.keras")
+    np.testing.assert_allclose(loaded(raw), names["model"](raw))

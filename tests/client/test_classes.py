@@ -43,7 +43,9 @@ def test_each_batch_has_one_group_and_the_groups_take_turns(feed, shuffles):
 
 def test_each_group_has_its_own_remainder(feed):
     rows, counts = feed.select("id").shuffle(), Counter(TASKS).values()
-    dropped = ids(rows.batch(64, True, group_by="task"))
+    with pytest.raises(ValueError, match='only 5 rows are of the kind ."d".*pad_remainder'):
+        rows.batch(64, True, group_by="task")
+    dropped = ids(rows.filter("task != 'd'").batch(64, True, group_by="task"))
     assert [*map(len, dropped)] == [64] * sum(count // 64 for count in counts)
     for way in (True, "repeat"):
         padded = rows.batch(64, pad_remainder=way, group_by="task")
@@ -51,6 +53,19 @@ def test_each_group_has_its_own_remainder(feed):
         assert {len(part["id"]) for part in parts} == {16}
         valid = flat(np.array(part["id"])[part["_valid"]] for part in parts)
         assert sorted(valid) == list(range(ROWS))
+
+
+def test_a_size_that_never_comes_or_a_row_past_the_last_boundary_is_refused(write, root):
+    rows = lancefeed.Feed(root / write(pa.table({"n": [2] * 40 + [9] * 3})))
+    with pytest.raises(ValueError, match="only 3 rows .* batches of 4"):
+        rows.batch(2, True, bucket_by="n", boundaries=[2, 10], budget=40)
+    with pytest.raises(ValueError, match="longest row has 9, and the last of the boundaries is 8"):
+        iter(rows.batch(2, bucket_by="n", boundaries=[2, 8], budget=40))
+
+
+def test_every_nan_is_of_one_group(write, root):
+    rows = lancefeed.Feed(root / write(pa.table({"id": range(4), "x": [np.nan, 1, -np.nan, 1]})))
+    assert sorted(ids(rows.batch(4, group_by="x"))) == [[0, 2], [1, 3]]
 
 
 def test_balanced_groups_have_the_same_steps_in_every_epoch(feed):

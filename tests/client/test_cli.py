@@ -84,7 +84,10 @@ def pets(served):
 def test_describe_with_stats(pets):
     found = "\n".join(lines("describe", pets, "--stats"))
     assert "in all 100 rows" in found and "min 0, p50 1, p90 3, p99 3, max 3" in found
-    assert re.search(r"label 10 8\d\dB 0 \(cat\): 70\n1 \('dog\\x1b'\): 20", found)
+    assert re.search(
+        r"label 10 8\d\dB 0 to 1 0.222222 2 0 \(cat\): 70\n1 \('dog\\x1b'\): 20", found
+    )
+    assert "1970-01-01 00:00:00.000000001 to 1970-01-01 00:00:00.000000100 100" in found
     assert "in a random sample of 9 rows:" in lines("describe", pets, "--stats", "--sample", 9)
 
 

@@ -83,13 +83,15 @@ def test_held_out_rows_stay_out(table):
         table.feed().random_split([0.8, 0.2])[0].shuffle().batch(4).resume(state, follow=True)
 
 
-def test_many_ids_are_excluded_by_a_merged_column(table):
+def test_many_ids_are_chosen_by_a_join(table):
     given, state = taken(table.feed().shuffle().batch(4), 3)
-    with pytest.raises(ValueError, match="merge them into the table"):
-        table.feed().filter(f"id NOT IN ({'1,' * 200_001}1)")
-    banned = sized(1000, long=10**6)
-    table.dataset.merge(pa.table({"id": range(0, 2 * banned, 2), "banned": [True] * banned}), "id")
-    feed = table.feed(filter="banned IS NULL", columns="id").shuffle().batch(4)
+    with pytest.raises(ValueError, match="put them in a table, and join"):
+        table.feed().filter(f"id IN ({'1,' * 200_001}1)")
+    kept = pa.table({"id": range(1, 2 * sized(1000, long=10**6), 2)})
+    lance.write_dataset(kept, f"{table.path}_kept")
+    feed = (
+        table.feed(columns="id").join(f"{table.uri}_kept", "id", missing="drop").shuffle().batch(4)
+    )
     with pytest.raises(ValueError, match="pass follow=True"):
         feed.resume(state)
     assert sorted(flat(ids(feed.resume(state, follow=True)))) == sorted(
@@ -263,3 +265,12 @@ def test_each_source_of_a_mix_follows_for_itself(tmp_path):
         assert sorted(third[at][len(left) :][: len(table.rows)]) == sorted(table.rows)
     unchanged = tables["c"].feed().shuffle().repeat()
     assert sorted(third[2][:20]) == sorted(ids(unchanged.skip(50).take(20)))
+
+
+def test_an_update_that_was_restored_away_is_refused_without_stable_ids(tmp_path):
+    table = Growing(tmp_path / "rows", is_stable=False)
+    table.update(3)
+    _, state = taken(table.feed().shuffle().batch(4), 8)
+    table.dataset.checkout_version(1).restore()
+    with pytest.raises(ValueError, match="moved rows"):
+        table.feed().shuffle().batch(4).resume(state, follow=True)

@@ -62,6 +62,21 @@ def test_rows_that_have_new_ids_are_refused_unless_they_are_pinned(path, change)
     assert [set(ids(train.resume(state))), set(ids(held_out))] == before
 
 
+@pytest.mark.parametrize("is_stable", [True, False])
+@pytest.mark.parametrize("appends", [0, 40])
+def test_an_overwrite_is_refused_however_long_ago_it_was(path, is_stable, appends):
+    lance.write_dataset(rows(0, 0), path, enable_stable_row_ids=is_stable)
+    for is_first in (True, False):
+        lance.write_dataset(rows(0, 50), path, mode="overwrite", max_rows_per_file=10)
+        for start in range(50, 50 + appends):
+            lance.write_dataset(rows(start, start + 1), path, mode="append")
+        lance.dataset(path).delete("id < 10")
+        if is_first:  # It had no rows to lose.
+            assert sum(map(len, sides(path))) == 40 + appends
+    with pytest.raises(ValueError, match="an overwrite .* Pass by="):
+        sides(path)
+
+
 def test_a_resumed_part_stays_apart_from_the_other_and_says_that_it_is_behind(path, caplog):
     lance.write_dataset(rows(0, 1000), path)
     state = lancefeed.Feed(path).random_split([0.9, 0.1])[0].state(0)

@@ -144,8 +144,8 @@ def test_boundaries_give_every_host_the_same_shape(corpora):
     parts = flat(hosts)
     assert sorted(flat(part["id"][part["_valid"]] for part in parts)) == list(range(1000, 1060))
     assert all(part["tokens_mask"].sum(1).tolist() == part["n"].tolist() for part in parts)
-    with pytest.raises(ValueError, match="longer than 8"):
-        list(corpora[0].batch(8, bucket_by="tokens", boundaries=[8]))
+    with pytest.raises(ValueError, match="longest row has 22.*truncate=True"):
+        iter(corpora[0].batch(8, bucket_by="tokens", boundaries=[8]))
 
 
 def test_random_split_is_disjoint_in_every_epoch_and_can_be_filtered(feed):

@@ -125,3 +125,13 @@ def test_the_draws_follow_the_shuffles_seed(feed):
     drawn = feed.select("id").filter("id < 200").resample("0.3")
     draws = [sorted(ids(drawn.shuffle(seed=seed))) for seed in (0, 1, 2, 2)]
     assert sorted(ids(drawn)) == draws[0] != draws[1] != draws[2] == draws[3]
+
+
+def test_weights_that_integers_round_away_are_refused(feed):
+    rows = feed.with_columns({"n": "id % 3 + 1"})
+    for weights, message in [("1 / n", "is 0 for .* not 0.5"), ("3 / n * 2.0", "1.0 / n")]:
+        with pytest.raises(ValueError, match=message):
+            rows.resample(weights)
+    with pytest.raises(ValueError, match="an epoch would be empty"):
+        rows.resample("0.0 * n")
+    assert len(rows.resample("floor(1.0 / n)")) == len(rows.filter("n = 1"))

@@ -82,6 +82,13 @@ def test_no_name_of_its_own_leads_to_anothers_files(shared, name):
     assert not any(word in str(refusal.value) for word in ("speech", "closed", "vision2"))
 
 
+def test_a_join_opens_only_what_the_first_tables_token_does(shared):
+    own, theirs = opened(shared, "twin", columns="id"), opened(shared, "speech/calls", "s")
+    assert len(own.join(f"{shared.url}/vision/cats", "id").head()) == 3
+    with pytest.raises(PermissionError, match="does not open 'speech/calls'"):
+        own.join(theirs, "id")
+
+
 def test_lists_and_hints_hold_only_its_own(shared):
     def listed(folder):
         found = connect(f"{shared.url}/{folder}", "e").list().datasets

@@ -11,7 +11,7 @@ import pytest
 
 import lancefeed
 from lancefeed_server.request.admission import Budget
-from lancefeed_server.rows.resident import Residents
+from lancefeed_server.rows.resident import SCANNED, Residents
 from support.processes import wait_until
 from support.tables import embeddings
 
@@ -85,5 +85,5 @@ def test_a_table_that_is_still_loading_keeps_others_out(table):
         return made
 
     second = rows("second", lambda: None)
-    assert residents.find(rows("first", lambda: residents.find(second)))
+    assert residents.find(rows("first", lambda: residents.find(second, SCANNED)), SCANNED)
     assert [entry.key for entry in residents.held.entries] == ["first"]

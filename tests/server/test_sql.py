@@ -1,8 +1,13 @@
+import hashlib
+import re
+
 import grpc
 import pyarrow as pa
 import pytest
 
+import lancefeed
 from lancefeed_wire.v1.lancefeed_pb2_grpc import FeedStub
+from support.arrays import ids
 from support.tables import pinned, read_ids, read_rows, select
 
 
@@ -115,3 +120,31 @@ def test_what_is_just_inside_the_limits_leaves_the_worker_alive(worker, name, sq
         except grpc.RpcError as error:
             assert error.code() == grpc.StatusCode.INVALID_ARGUMENT
     assert worker.process.poll() is None
+
+
+def test_an_interval_moves_a_time(write, root):
+    days = pa.array([0, 86_400 * 9], pa.timestamp("s"))
+    feed = lancefeed.Feed(root / write(pa.table({"id": [0, 1], "t": days})))
+    named_as_a_unit = feed.with_columns({"day": "id + 1"})
+    for sql in [
+        "t > timestamp '1970-01-10' - INTERVAL '7 days'",
+        "t + INTERVAL '1' day > timestamp '1970-01-03' AND day > 0",
+    ]:
+        assert ids(named_as_a_unit.filter(sql)) == [1]
+
+
+def test_hash_is_the_same_for_equal_values_and_in_every_release(write, root):
+    def expected(*values):
+        digest = hashlib.md5("\x1f".join(values).encode()).hexdigest()
+        return int(re.sub("[a-f]", "", digest)[:18])
+
+    table = pa.table({"n": pa.array([7, None], pa.int32()), "hash": ["a,(", "é"]})
+    columns = {
+        "cross": "hash(n, concat(hash, ','))",
+        "nested": "HASH(hash(CAST(n AS BIGINT))) % 10",
+    }
+    found = lancefeed.Feed(root / write(table))
+    assert found.select(columns).head().to_pydict() == {
+        "cross": [expected("7", "a,(,"), expected("", "é,")],
+        "nested": [expected(str(expected(n))) % 10 for n in ("7", "")],
+    }

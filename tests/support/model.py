@@ -199,7 +199,7 @@ def _can_look_up(m):
     return not m.has("transform", "pack", "decode_image", "decode_audio", "decode_video")
 
 
-@among(CLAUSES, 3)
+@among(CLAUSES, 2)
 def _with_history(m):
     if not _can_look_up(m) or not m.numbers or "id_history" in m.names or m.has("with_history"):
         return
@@ -215,7 +215,7 @@ def _with_history(m):
     m.define(history)
 
 
-@among(CLAUSES, 3)
+@among(CLAUSES, 2)
 def _join(m):
     """It joins the table itself, by a number or by a history."""
     keys = [*m.numbers, *({"id_history"} & {*m.names})]
@@ -233,7 +233,7 @@ def _join(m):
         m.define(lambda row: {"other_b": [theirs[key] for key in row[on]]})
 
 
-@among(CLAUSES, 3)
+@among(CLAUSES, 4)
 def _pack(m):
     if m.ends_sql or "tokens" not in m.names or not m.rows:
         return
@@ -307,7 +307,7 @@ def _decode_audio(m):
     )
 
 
-@among(CLAUSES, 2)
+@among(CLAUSES, 3)
 def _decode_video(m):
     _decode(m, "decode_video", "video", 1, 1, fps=10, values_of=lambda i: [[[[[i] * 3]]]])
 
@@ -447,7 +447,7 @@ def _batch_size(m):
     _batch(m, "batch_size")
 
 
-@among(STAGES)
+@among(STAGES, 2)
 def _split(m):
     if m.batch_rows and not any(call[0] == "split" for call in m.calls):
         m.call("split", 2, 1)

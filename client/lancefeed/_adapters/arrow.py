@@ -48,7 +48,8 @@ def first_rows(start: Cursor, count: int) -> pa.Table:
                 batches += (b.filter(b[VALID]) if VALID in order.added_columns else b for b in more)
                 step += len(step_rows)
     typed = (columns.to_typed(batch.select(columns.names)) for batch in batches)
-    return pa.Table.from_batches(typed, columns.typed)[:count]
+    table = pa.Table.from_batches(typed, columns.typed)[:count]
+    return table.replace_schema_metadata(columns.storage.metadata)
 
 
 class _Steps(Iterator[pa.RecordBatch]):

@@ -11,6 +11,7 @@ from lancefeed_core.order.permutation import derive_key, permute, scramble
 from lancefeed_server.request.cancellation import check_cancelled
 from lancefeed_server.rows.rows import Rows, whole_column
 from lancefeed_server.storage.plan import Share
+from lancefeed_server.storage.row_ids import ids_ascend, row_ids
 
 _PART_ROWS = 1 << 18
 _NULL = np.uint64(derive_key("null"))
@@ -21,7 +22,7 @@ def sampled(rows: Rows, sample: Share) -> Iterator[Indices]:
     key = derive_key(sample.seed, "sample")
     if not sample.by_position:
         key = key if sample.by else derive_key(key, "id")  # a column may count as the ids do
-        for numbers, column in whole_column(rows):
+        for numbers, column in whole_column(rows) if sample.by else _ids(rows):
             places = (scramble(scramble(_bits(column), key), key) >> np.uint64(11)) * 2.0**-53
             yield rows.places(numbers[(sample.start <= places) & (places < sample.stop)])
         return
@@ -31,6 +32,17 @@ def sampled(rows: Rows, sample: Share) -> Iterator[Indices]:
         numbers = np.arange(first, min(rows.count, first + _PART_ROWS))
         moved = permute(numbers, rows.count, key)
         yield rows.places(numbers[(start <= moved) & (moved < stop)])
+
+
+def _ids(rows: Rows) -> Iterator[tuple[Indices, pa.Array]]:
+    """Where the manifest tells them, no fragment needs a scan."""
+    if not ids_ascend(snapshot := rows.plan.snapshot):
+        yield from whole_column(rows)
+        return
+    for first in range(0, rows.count, _PART_ROWS):
+        check_cancelled()
+        numbers = np.arange(first, min(rows.count, first + _PART_ROWS))
+        yield numbers, pa.array(row_ids(snapshot, rows.places(numbers)))
 
 
 def _bits(column: pa.Array) -> np.ndarray:

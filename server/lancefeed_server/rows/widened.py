@@ -55,8 +55,9 @@ class Wrapping(TableDraft):
 
     def _with_fields(self, made: Sequence[pa.Field]) -> Columns:
         """Each takes the place of a column of its name, or else comes last."""
-        own = self.before.outputs.typed
-        return Columns.of(pa.schema({f.name: f for f in (*own, *made)}.values(), own.metadata))
+        own = self.before.outputs
+        fields = {each.name: each for each in (*own.typed, *made)}
+        return Columns.of(pa.schema(fields.values(), own.storage.metadata))
 
 
 def check_not_made(name: str, made: Collection[str], call: str, remedy: str) -> None:
@@ -68,7 +69,7 @@ def check_not_made(name: str, made: Collection[str], call: str, remedy: str) -> 
 
 
 def only(columns: Columns, names: Sequence[str]) -> Columns:
-    return Columns.of(pa.schema(map(columns.typed.field, names), columns.typed.metadata))
+    return Columns.of(pa.schema(map(columns.typed.field, names), columns.storage.metadata))
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class PickDraft(Wrapping):
         own, sources = self.before.outputs.typed, self.pick.sources
         self.pick.check(own.names)
         fields = (own.field(source).with_name(name) for name, source in sources.items())
-        return Columns.of(pa.schema(fields, own.metadata))
+        return Columns.of(pa.schema(fields, self.before.outputs.storage.metadata))
 
     def _name_before(self, name: str, call: str) -> str:
         return self.pick.source_of(name)
