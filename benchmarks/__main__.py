@@ -48,6 +48,7 @@ SECTIONS = {
     "choosing": Section("choosing:measure"),
     "features": Section("features:measure"),
     "import": Section("importing:measure", repeats=1),
+    "writing": Section("writing:measure"),
     "store": Section("object_store:measure"),
 }
 

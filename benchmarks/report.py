@@ -264,6 +264,21 @@ def features(results: dict) -> str:
     )
 
 
+def writing(results: dict) -> str:
+    def middle(turns: list[dict], way: str, at: int) -> float:
+        return median(turn[way][at] for turn in turns)
+
+    lines = {
+        "`write_columns`, s": lambda r: f"{middle(r, 'write_columns', 0):.2f}",
+        "`add_columns`, s": lambda r: f"{middle(r, 'add_columns', 0):.2f}",
+        "our speed over its": lambda r: (
+            f"{middle(r, 'add_columns', 0) / middle(r, 'write_columns', 0):.2f}x"
+        ),
+        "our peak, MiB": lambda r: f"{middle(r, 'write_columns', 1):,.0f}",
+    }
+    return table("768 floats a row", results, lines)
+
+
 def slow_worker(ratios: list[float]) -> str:
     return f"{median(ratios):.2f}x ({min(ratios):.2f}-{max(ratios):.2f}) the time of the two alone"
 
@@ -277,6 +292,7 @@ TABLES = {
     "alone": alone,
     "choosing": choosing,
     "features": features,
+    "writing": writing,
     "packs": packs,
     "import": importing,
     "throughput": throughput,

@@ -39,6 +39,8 @@ EXAMPLES = {
             "# sft",
             "# dpo",
             "# score",
+            "# curate",
+            "# erase",
         )
     )
 }

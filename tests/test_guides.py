@@ -71,16 +71,16 @@ def follow(tmp_path, monkeypatch, start_worker):
     """Runs a guide's commands, and gives its training script."""
     monkeypatch.chdir(tmp_path)
 
-    def follow_guide(name):
+    def follow_guide(name, script="train"):
         page = (REPOSITORY / f"docs/{name}.md").read_text()
         local = page.replace(" /data", " data").replace("openai-community/gpt2", "tokenizer.json")
         local = local.replace("7879", "0").replace("/tmp/", f"{tmp_path}/")
-        commands = re.findall(r"\$ lancefeed (.*)", local.partition("## Train")[0])
+        commands = re.findall(r"\$ lancefeed (.*)", re.split("## (Train|Embed)", local)[0])
         *imports, serve = map(shlex.split, commands)
         for command in imports:
             main([*command, "--processes", "1"], standalone_mode=False)
         worker = start_worker(*serve[2:], root=tmp_path / serve[1])
-        script = re.search(r"```python\n(# train.py.*?)```", page, re.S)[1]
+        script = "".join(re.findall(rf"```python\n(# {script}.py.*?)```", page, re.S))
         return script.replace("grpc://127.0.0.1:7878", worker.url).replace("% 100", "% 2")
 
     return follow_guide
@@ -190,3 +190,27 @@ def test_the_recommender_is_saved_with_its_vocabularies(follow):
     assert (raw["item_id_history"][:, 5] > 0).numpy().all() and raw["genre"][0] == b"crime"
     loaded = keras.saving.load_model("ranker.keras")
     np.testing.assert_allclose(loaded(raw), names["model"](raw))
+
+
+def test_a_table_is_curated_twice_and_a_person_erased(follow):
+    def embed(texts):
+        embedded.extend(texts)
+        return np.float32([np.random.default_rng(list(each[:8])).normal(size=16) for each in texts])
+
+    rows = [{"id": n, "author": f"u{n}", "text": f"{n % 25:08} by u{n}"} for n in range(30)]
+    put("articles/0.parquet", rows)
+    script, embedded = follow("curating", "curate").replace('"/data', '"data'), []
+    for _ in range(2):
+        exec(script, names := {"embed": embed, "judge": lambda vectors: vectors[:, 0] * 0 + 1})
+    assert len(embedded) == 30 and sorted(arrays.flat(arrays.ids(names["best"]))) == [*range(25)]
+    table = lance.dataset("data/articles")
+    assert all(len(each) == 4 for each in table.to_table()["negatives"].to_pylist())
+
+    def is_on_disk():
+        return any(b"by u17" in file.read_bytes() for file in Path("data").rglob("*.lance"))
+
+    table.delete("author = 'u17'")
+    assert is_on_disk()
+    erase = re.search(r"# erase.py.*?(?=```)", (REPOSITORY / "docs/curating.md").read_text(), re.S)
+    exec(erase[0].replace('"/data', '"data'), {})
+    assert not is_on_disk() and lance.dataset("data/articles").count_rows() == 29

@@ -21,8 +21,9 @@ ROOMS = {
     "": "lancefeed_wire lancefeed_core lancefeed_server lancefeed",
     "lancefeed_core.": "order planning query",
     "lancefeed_server.": (
-        "request storage sql cache functions decoders rows delivery serving importing"
+        "request storage sql cache functions decoders rows delivery serving writing"
     ),
+    "lancefeed_server.writing.": "runners lock commits importing columns",
     "lancefeed.": "_reader _chain _position _adapters _integrations _calls _dataset _feed _cli",
 }
 # The first rule that fits a module names what it must not import.
@@ -30,12 +31,12 @@ BANS = {
     "lancefeed_wire": {*FRAMEWORKS, "lance"},
     "lancefeed_core": IMPURE,
     "lancefeed_server.storage": FRAMEWORKS,
-    "lancefeed_server.importing": {
+    "lancefeed_server.writing": {
         *FRAMEWORKS,
         "lancefeed_server.rows",
         "lancefeed_server.delivery",
     },
-    "lancefeed_server": {*FRAMEWORKS, "lance", "lancefeed_server.importing"},
+    "lancefeed_server": {*FRAMEWORKS, "lance", "lancefeed_server.writing"},
     "lancefeed._adapters.tensorflow": {"torch", "jax", "lance", "lancefeed_server"},
     "lancefeed._adapters.torch": {*FRAMEWORKS - {"torch"}, "lance", "lancefeed_server"},
     "lancefeed._adapters.jax": {*FRAMEWORKS - {"jax"}, "lance", "lancefeed_server"},

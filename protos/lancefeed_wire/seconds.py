@@ -23,3 +23,10 @@ def masked(text: str | bytes) -> list[tuple[int, str]]:
     with suppress(ValueError, TypeError, LookupError):
         return [(int(row), str(reason)) for row, reason in json.loads(text)["masked"]]
     return []
+
+
+def functions(text: str | bytes) -> dict[str, float]:
+    """The seconds that each function has run for the read so far."""
+    with suppress(ValueError, TypeError, LookupError, AttributeError):
+        return {name: float(each) for name, each in json.loads(text)["functions"].items()}
+    return {}

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 import lancefeed
-from support import loops, model, shop
+from support import functions, loops, model, shop  # noqa: F401 (it registers the functions)
 from support.growing import Growing
 from support.processes import WorkerProcess
 from support.tables import numbered
@@ -17,7 +17,8 @@ SEEDS = range(sized(100, long=200))
 def test_no_public_call_is_missing_from_the_model():
     public = {name for name in dir(lancefeed.Feed) if not name.startswith("_")} | {"mix"}
     in_frameworks = {call for calls in model.FRAMEWORKS.values() for call in calls}
-    assert public == {*model.CLAUSES, *model.STAGES, *model.FORMS, *model.READING, *in_frameworks}
+    in_chains = {*model.CLAUSES, *model.STAGES, *model.FORMS}
+    assert public == {*in_chains, *model.READING, *model.WRITING, *in_frameworks}
 
 
 @pytest.fixture
@@ -42,6 +43,15 @@ def test_random_chains_on_a_cold_and_a_warm_cache(write, root, caching):
     every = (*model.CLAUSES, *model.STAGES, *model.FORMS, *others)
     assert [call for call in every if called[call] < 3] == []
     assert caching.metric("disk_cache_hit_bytes_total") > 0
+
+
+def test_random_chains_write_their_values_beside_the_right_rows(write, root):
+    table, counting = model.tables()
+    counting, written = lancefeed.Feed(root / write(counting)), 0
+    for seed in range(sized(40, long=200)):
+        chain = model.random_chain(path := root / write(table), counting, seed)
+        written += bool(model.check_writing(chain, path, "written"))
+    assert written > 3
 
 
 @pytest.mark.parametrize("seed", range(sized(10, long=40)))

@@ -9,7 +9,7 @@ import pytest
 
 import lancefeed
 from support import functions  # it registers them for embedded workers too
-from support.arrays import elements, flat
+from support.arrays import elements, flat, ids
 from support.processes import uri_of, wait_until
 from support.tables import numbered
 
@@ -162,3 +162,41 @@ def test_steady_results_are_kept_by_version_and_arguments(name, root, start_work
         except ValueError:
             failed.append(77 in step["id"])
     assert failed == [True]
+
+
+def test_a_failure_shows_its_line_to_the_trainer_and_in_the_log(write, start_worker, tmp_path):
+    worker = start_worker("--transforms", "support.functions")
+    feed = lancefeed.Feed(f"{worker.url}/{write(pa.table({'id': range(590, 1500)}))}")
+    with pytest.raises(ValueError, match=r"at functions.py, line \d+ .in _rowid 10 ") as failure:
+        list(feed.transform("inverse").batch(8))
+    assert "1 / (key - 600)" in str(failure.value).partition("\n")[2]
+    assert "\n    ZeroDivisionError: division by zero" in worker.log
+    with pytest.raises(ValueError, match="KeyError") as failure:
+        feed.transform("looked_up")
+    assert "only its inputs" not in str(failure.value)
+
+
+@pytest.mark.parametrize("is_served", [True, False])
+def test_stats_name_the_slowest_function(write, worker, root, is_served):
+    feed = lancefeed.Feed(f"{worker.url if is_served else root}/{write(pa.table({'id': [1, 2]}))}")
+    assert feed.stats()["slowest_function"] is None
+    assert len(list(feed.transform("same").transform("napping").transform("inverse"))) == 2
+    assert feed.stats()["slowest_function"] == "napping"
+    assert feed.stats()["function_seconds"].keys() == {"same", "napping", "inverse"}
+
+
+def test_an_edited_function_is_not_served_its_old_results(write, start_worker, tmp_path):
+    name, found = write(pa.table({"id": [1]})), []
+    for factor in (2, 30):
+        (tmp_path / "edited.py").write_text(
+            "import lancefeed\n"
+            f"FACTOR = {factor}\n"
+            "@lancefeed.transform(version=1, cache=True)\n"
+            "def scaled(batch, seeds):\n"
+            "    return {'id': batch['id'].to_numpy() * FACTOR}\n"
+        )
+        flags = "--transforms", "edited", "--cache-dir", tmp_path / "cache"
+        worker = start_worker(*flags, env={"PYTHONPATH": str(tmp_path)})
+        found += ids(lancefeed.Feed(f"{worker.url}/{name}").transform("scaled"))
+        assert list((tmp_path / "cache").rglob("*.val"))
+    assert found == [2, 30]

@@ -27,4 +27,5 @@ def test_ray_gives_the_same_table_though_a_node_is_killed(tmp_path):
     assert start_program("frameworks/import_on_ray", *flags, env=env, cwd=tmp_path).wait(200) == 0
     assert {file.read_text() for file in tmp_path.glob("calls/400-*")} == {"a", "b", ""}
     tables = [lance.dataset(tmp_path / name).to_table() for name in ("ray", "local")]
+    assert tables[0]["inverse"][601].as_py() == 1
     assert tables[0] == tables[1] and tables[0]["id"].to_pylist() == list(range(800))

@@ -49,6 +49,6 @@ def refusal(command, here):
 
 @pytest.fixture
 def tiny_parts(monkeypatch):
-    monkeypatch.setattr("lancefeed_server.importing.parts._MIN_PART_BYTES", 1)
-    monkeypatch.setattr("lancefeed_server.importing.formats.json_text.BLOCK_BYTES", 64)
-    monkeypatch.setattr("lancefeed_server.importing.formats.separated_text.BLOCK_BYTES", 64)
+    monkeypatch.setattr("lancefeed_server.writing.importing.parts._MIN_PART_BYTES", 1)
+    monkeypatch.setattr("lancefeed_server.writing.importing.formats.json_text.BLOCK_BYTES", 64)
+    monkeypatch.setattr("lancefeed_server.writing.importing.formats.separated_text.BLOCK_BYTES", 64)

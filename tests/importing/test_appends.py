@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import lancefeed
-from lancefeed_server.importing import commit
+from lancefeed_server.writing.importing import commit
 from support.arrays import ids as ids_of
 from support.processes import REPOSITORY
 from support.sources import put
@@ -239,7 +239,8 @@ def test_an_append_that_was_killed_after_its_commit_is_not_repeated(command, mon
     command(put("in/a.csv", "x\na\n"), "t")
     with monkeypatch.context() as patch:
         patch.setattr(
-            "lancefeed_server.importing.journal.Journal.remove", lambda *_: os.stat("absent")
+            "lancefeed_server.writing.importing.journal.Journal.remove",
+            lambda *_: os.stat("absent"),
         )
         command(put("in/b.csv", "x\nb\n"), "t", "--append", fails=True)
     lance.dataset("t").optimize.compact_files()
@@ -249,7 +250,9 @@ def test_an_append_that_was_killed_after_its_commit_is_not_repeated(command, mon
 
 
 def test_a_column_is_blank_by_its_values_and_not_by_its_statistics(command, monkeypatch):
-    monkeypatch.setattr("lancefeed_server.importing.formats.parquet._lacks_bounds", lambda _: True)
+    monkeypatch.setattr(
+        "lancefeed_server.writing.importing.formats.parquet._lacks_bounds", lambda _: True
+    )
     for name, values in {"a": [0.5], "b": [None, 0.1]}.items():
         pq.write_table(pa.table({"x": values}), f"{name}.parquet")
         command(f"{name}.parquet", "t", "--append", "--on-error", "skip")

@@ -8,7 +8,7 @@ from itertools import cycle, product
 import pyarrow as pa
 import pytest
 
-from lancefeed_server.importing.formats import json_text
+from lancefeed_server.writing.importing.formats import json_text
 from support.sources import lines, put
 from support.tiers import sized
 

@@ -16,7 +16,7 @@ from PIL import Image
 
 import lancefeed
 from lancefeed_core.columns.classes import class_names
-from lancefeed_server.importing import streams
+from lancefeed_server.writing.importing import streams
 from support.sources import lines, put, tar_of
 
 

@@ -90,7 +90,9 @@ class Nights:
         place = "target.Target._finish" if is_after else "commit.extended"
         self.add()
         with self.monkeypatch.context() as patch:
-            patch.setattr(f"lancefeed_server.importing.{place}", lambda *_: os.stat("killed"))
+            patch.setattr(
+                f"lancefeed_server.writing.importing.{place}", lambda *_: os.stat("killed")
+            )
             self.command(self.root, "t", "--append", "--replace", fails=True)
         assert (lance.dataset("t").version > before) == is_after
         self.held |= self.files if is_after else {}

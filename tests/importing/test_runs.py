@@ -20,7 +20,7 @@ from support.sources import lines, put
 from support.tables import numbered
 
 FUNCTIONS = "--transforms", "support.functions"
-SMALL_PARTS = {"lancefeed_server.importing.parts": {"_MIN_PART_BYTES": 1}}
+SMALL_PARTS = {"lancefeed_server.writing.importing.parts": {"_MIN_PART_BYTES": 1}}
 
 
 def started(*arguments, env=None):
@@ -84,7 +84,9 @@ def test_nothing_is_replaced_and_an_append_happens_once(command, monkeypatch):
         assert message in command(*arguments, fails=True)
     assert os.listdir("busy") == ["thesis.txt"]
     with monkeypatch.context() as patch:  # as if it were killed just after the commit
-        patch.setattr("lancefeed_server.importing.target.Target._finish", lambda *_: open("absent"))  # noqa: SIM115
+        patch.setattr(
+            "lancefeed_server.writing.importing.target.Target._finish", lambda *_: os.stat("absent")
+        )
         command("b.jsonl", "out", "--append", fails=True)
     assert "added 1 rows" in command("b.jsonl", "out", "--append")
     assert lance.dataset("out").to_table().to_pydict() == {"n": [1, None], "x": [0.5, 2]}

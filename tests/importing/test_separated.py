@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lancefeed_server.importing.formats.format import Options, Records
-from lancefeed_server.importing.formats.separated import Separated
-from lancefeed_server.importing.streams import File
+from lancefeed_server.writing.importing.formats.format import Options, Records
+from lancefeed_server.writing.importing.formats.separated import Separated
+from lancefeed_server.writing.importing.streams import File
 from support.sources import put
 from support.tiers import sized
 
@@ -138,7 +138,7 @@ def test_types_come_from_all_the_rows(imported, tiny_parts, refusal):
     ],
 )
 def test_a_last_row_refutes_what_the_first_ones_propose(imported, monkeypatch, usual, last):
-    monkeypatch.setattr("lancefeed_server.importing.formats.separated_text.BLOCK_BYTES", 64)
+    monkeypatch.setattr("lancefeed_server.writing.importing.formats.separated_text.BLOCK_BYTES", 64)
     table = imported(put("a.csv", "n,x\n" + f"1,{usual}\n" * 50 + f"1,{last}\n"))
     assert len(table) == 51 and str(table["x"][50].as_py()) == last
 
@@ -205,7 +205,7 @@ def test_a_split_file_keeps_each_record_once_and_knows_its_line(tmp_path_factory
         Separated(None, (), Options()),
     )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("lancefeed_server.importing.formats.separated_text.BLOCK_BYTES", size)
+        patch.setattr("lancefeed_server.writing.importing.formats.separated_text.BLOCK_BYTES", size)
         spans = list(format.spans(File(path, len(text.getvalue()), 0), 25))
         found = list(format.read(spans, pa.schema({"n": pa.int64(), "text": pa.string()})))
     assert all(isinstance(each, Records) for each in found)

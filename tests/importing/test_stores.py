@@ -7,8 +7,9 @@ import lance
 import pytest
 
 import lancefeed
-from lancefeed_server.importing import lock
+from lancefeed._cli import main
 from lancefeed_server.storage import files
+from lancefeed_server.writing import lock
 from support.arrays import ids
 from support.sources import lines, put
 from support.store import GoogleStore, azurite
@@ -50,26 +51,34 @@ def bucket(scheme, store, monkeypatch, request):
 
 
 @cases("scheme", "s3", slow=["gs", "az"])
-def test_import_append_kill_replace_and_read(command, bucket, monkeypatch):
+def test_import_append_kill_replace_add_and_read(command, bucket, monkeypatch):
     source, table = f"{bucket}/raw", f"{bucket}/t"
     files.write(f"{source}/day=1/é 1.jsonl", lines([{"id": 0}, {"id": 1}]))
     assert "wrote 2 rows" in command(source, table)
     files.write(f"{source}/day=2/a.jsonl", lines([{"id": 2}]))
     for place in ("commit.extended", "target.Target._finish"):
         with monkeypatch.context() as patch:
-            patch.setattr(f"lancefeed_server.importing.{place}", lambda *_: os.stat("killed"))
+            patch.setattr(
+                f"lancefeed_server.writing.importing.{place}", lambda *_: os.stat("killed")
+            )
             command(source, table, "--append", fails=True)
     files.write(f"{source}/day=1/é 1.jsonl", lines([{"id": 1}, {"id": 3}, {"id": 4}]))
     assert "held 1 of the files" in command(f"{source}/*/*.jsonl", table, "--append", "--replace")
     assert ids(lancefeed.Feed(table)) == [2, 1, 3, 4]
     assert not files.listing(f"{table}/_import", recursive=True)
+    feed = lancefeed.Feed(table, columns="id").batch(2)
+    assert sum(feed.split(2, at).write_columns("y", lambda b: -b["id"]) for at in (0, 1)) == 4
+    flags = "--transforms", "support.functions", "--transform", "inverse", "--processes", "1"
+    main(["add", table, *flags], standalone_mode=False)
+    first = next(iter(lancefeed.Feed(table)))
+    assert (first["y"], first["inverse"]) == (-2, 1 / -598)
 
 
 @cases("scheme", "s3", "local", slow=["gs", "az"])
 def test_only_one_import_writes_a_table_at_a_time(command, bucket, scheme, here):
     dest = str(here / "t") if scheme == "local" else f"{bucket}/t"
     put("a.csv", "x\n1\n")
-    with lock.locked(dest):
+    with lock.locked(dest, "_imported", "import"):
         assert "another import" in command("a.csv", dest, fails=True)
     files.write(f"{dest}/_imported/lock", "of a process that has died")
     assert "wrote 1 rows" in command("a.csv", dest)

@@ -177,3 +177,19 @@ def picky_kept(batch, seeds, bad):
     if bad in batch["id"].to_pylist():
         raise ValueError("a bad row")
     return pa.record_batch({"twice": pc.multiply(batch["id"], 2)})
+
+
+@lancefeed.transform(version=1, inputs=["id"])
+def inverse(batch, seeds):
+    return {"inverse": np.array([1 / (key - 600) for key in batch["id"].to_pylist()])}
+
+
+@lancefeed.transform(version=1, inputs=["id"])
+def looked_up(batch, seeds):
+    return {"name": [{}[key] for key in batch["id"].to_pylist()] or {}["none"]}
+
+
+@lancefeed.transform(version=1, inputs=["id"])
+def napping(batch, seeds):
+    time.sleep(0.05)
+    return batch

@@ -12,6 +12,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import cache
 
+import lance
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -578,6 +579,23 @@ def _check_statistics(m, keys):
     assert (found["count"], found["max"]) == (len(keys), max(keys, default=None)), m.calls
 
 
+def check_writing(m, path, name):
+    """Writes a column of what the chain gives, if its rows are the table's, and reads that back."""
+    others = "pack", "mix", "resample", "repeat", "take", "skip", "shard"
+    drops = any(call[2].get("drop_remainder") for call in m.calls if call[0].startswith("batch"))
+    if not m.batch_rows or m.has(*others) or drops:
+        return m.refuses("write_columns", name, len, match="rows once|call batch|drop_remainder")
+    column = m.rng.choice(m.names)
+    count = m.feed.write_columns(name, lambda batch: list(map(repr, plain(batch[column]))))
+    table = lance.dataset(path).to_table()
+    found = table[name].to_pylist() if count else [None] * len(table)
+    expected = {row["id"]: repr(row[column]) for row in flat(m.expected)}
+    if not m.has("split"):  # whose rows then go by their ids
+        assert found == [expected.get(key) for key in range(len(table))], m.calls
+        assert count == len(expected)
+    return count
+
+
 def check_following(table, seed):
     """A random chain over a table that changes at each of several resumes, on any hosts."""
     rng = random.Random(seed)
@@ -661,6 +679,7 @@ def _plain(value):
 
 READING = {"state", "resume", "consumed", "origins", "stats", "explain", "to_arrow", "epoch"}
 READING |= {"schema", "version", "num_rows", "fingerprint", "summary", "value_counts", "head"}
+WRITING = {"write_columns"}
 FRAMEWORKS = {
     "tensorflow": ["to_sparse", "to_tf"],
     "torch": ["to_dataloader", "to_torch"],

@@ -15,7 +15,7 @@ import lancefeed
 from support import arrays, model, tensors
 from support.column_cases import CASES
 from support.growing import Growing
-from support.lazy import tf
+from support.lazy import keras, tf
 from support.nested_columns import nested_types, values_of
 from support.tables import documents, numbered
 from support.tiers import both_transports, cases, mainly_graph, mainly_stream, sized
@@ -105,6 +105,18 @@ def test_random_nested_types_are_the_same(data, write, root):
     assert_same(
         lancefeed.Feed(root / write(table, **OPTIONS)).fill_null(1).shuffle().batch(3).epoch(0)
     )
+
+
+@mainly_stream
+def test_a_keras_model_and_ragged_tensors_are_written_back(write, worker, root, transport):
+    name = write(pa.table({"x": [[1.0, 2.0], [3.0, 4.0], [5.0, 6.0]]}))
+    rows = lancefeed.from_lance(f"{worker.url}/{name}", transport=transport)
+    model = keras.Sequential([keras.layers.Dense(1, kernel_initializer="ones")])
+    padded = rows.pad({"x": 2}).batch(2, pad_remainder=True).as_supervised("x")
+    assert padded.write_columns("sum", model, to=root / name) == 3
+    rows.batch(2).write_columns("last", lambda batch: batch["x"][:, 1:], to=root / name)
+    found = lancefeed.Feed(root / name).head().to_pydict()
+    assert (found["sum"], found["last"]) == ([3, 7, 11], [[2], [4], [6]])
 
 
 def test_random_chains_give_what_the_model_does(write, worker):

@@ -32,6 +32,7 @@ from lancefeed._calls.to_sparse import to_sparse
 from lancefeed._calls.transform import transform
 from lancefeed._calls.with_context import with_context
 from lancefeed._calls.with_history import with_history
+from lancefeed._calls.write_columns import write_columns
 from lancefeed._chain.explain import one_line
 from lancefeed._position.chained import Chained
 
@@ -71,6 +72,7 @@ class Calls(Chained):
     summary = summary
     value_counts = value_counts
     head = head
+    write_columns = write_columns
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {one_line(self._chain, self._run.stated_epoch)}>"
@@ -109,5 +111,7 @@ class Calls(Chained):
             `waited_seconds`; `waited`, with those seconds under "storage", "transforms",
             "admission", "network" and "conversion"; `workers`, with the same for each address; and
             `masked_rows`, the stored rows that `on_error="mask"` has blanked, each counted once.
+            `function_seconds` has the time of each of the workers' functions and decoders, and
+            `slowest_function` names the one that took the most.
         """
         return self._run.stats.as_dict()

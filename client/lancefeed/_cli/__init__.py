@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from lancefeed._cli import bench, describe, head, import_, ls, serve
+from lancefeed._cli import add, bench, describe, head, import_, ls, serve
 from lancefeed_wire.protocol import __version__
 
 
@@ -20,7 +20,15 @@ class _Group(click.Group):
 
 @click.group(
     cls=_Group,
-    commands=[import_.import_, serve.serve, ls.ls, describe.describe, head.head, bench.bench],
+    commands=[
+        import_.import_,
+        add.add,
+        serve.serve,
+        ls.ls,
+        describe.describe,
+        head.head,
+        bench.bench,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, message="lancefeed %(version)s")

@@ -1,14 +1,12 @@
 """`lancefeed import`."""
 
 import codecs
-import os
 import re
 
 import click
 
-from lancefeed._cli.flags import POSITIVE
 from lancefeed._cli.import_report import show
-from lancefeed_core.query.transform import Transform
+from lancefeed._cli.recipe_flags import RecipeFlags, recipe_flags
 from lancefeed_server.storage.file_names import SUFFIXES
 
 
@@ -44,34 +42,11 @@ from lancefeed_server.storage.file_names import SUFFIXES
     metavar="NAME=PATTERN",
     help="Add the files that rows name, as in audio=clips/{path}.",
 )
-@click.option("--tokenize", metavar="COLUMN", help="Add this text's tokens and tokens_length.")
-@click.option(
-    "--chat",
-    "chats",
-    multiple=True,
-    metavar="COLUMN",
-    help="Add these messages' input_ids and labels.",
-)
-@click.option("--tokenizer", metavar="NAME_OR_FILE", help="A Hugging Face model or tokenizer.json.")
-@click.option(
-    "--transforms", "modules", multiple=True, metavar="MODULE", help="Import these functions."
-)
-@click.option(
-    "--transform", "calls", multiple=True, metavar="NAME[=JSON]", help="Run one. May be repeated."
-)
 @click.option("--append", is_flag=True, help="Add the files that the table at DEST lacks.")
 @click.option(
     "--replace", is_flag=True, help="With --append: a changed file's rows replace its old."
 )
-@click.option(
-    "--on-error",
-    type=click.Choice(["stop", "skip"]),
-    default="stop",
-    show_default=True,
-    help="For a record that cannot be read.",
-)
-@click.option("--processes", type=POSITIVE, help="The default is one for each core.")
-@click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster instead.")
+@recipe_flags
 def import_(
     sources: tuple[str, ...],
     dest: str,
@@ -90,23 +65,14 @@ def import_(
     lines: bool,
     labels: str | None,
     patterns: tuple[str, ...],
-    tokenize: str | None,
-    chats: tuple[str, ...],
-    tokenizer: str | None,
-    modules: tuple[str, ...],
-    calls: tuple[str, ...],
     append: bool,
     replace: bool,
-    on_error: str,
-    processes: int | None,
-    ray: str | None,
+    flags: RecipeFlags,
 ) -> None:
     """Write files, folders or globs, local or on a store, as a new Lance table at DEST.
 
     If it is stopped, the same command goes on from the parts that were finished.
     """
-    if bool(tokenize or chats) != bool(tokenizer):
-        raise click.UsageError("--tokenizer goes with --tokenize or --chat, and they with it")
     delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter
     if delimiter is not None and not re.fullmatch(r'[^"\r\n]+', delimiter):
         raise click.UsageError("--delimiter is tab, or some characters with no quote or line end")
@@ -120,18 +86,13 @@ def import_(
         codecs.lookup(encoding or "utf-8")
     except LookupError as error:
         raise click.UsageError(f"--encoding: {error}") from None
-    if processes and ray:
-        raise click.UsageError("give --processes or --ray, not both")
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # Here, since they load Lance.
-    from lancefeed_server.importing import run, text
-    from lancefeed_server.importing.chats.chat import Chat
-    from lancefeed_server.importing.declared import Declared
-    from lancefeed_server.importing.formats.format import Options
-    from lancefeed_server.importing.named_files import NamedFiles
-    from lancefeed_server.importing.recipe import Recipe
-    from lancefeed_server.importing.sources import find
     from lancefeed_server.storage.root import normal_location
+    from lancefeed_server.writing.importing import run
+    from lancefeed_server.writing.importing.declared import Declared
+    from lancefeed_server.writing.importing.formats.format import Options
+    from lancefeed_server.writing.importing.named_files import NamedFiles
+    from lancefeed_server.writing.importing.sources import find
 
     dest, kept = normal_location(dest), tuple(dict.fromkeys(filter(None, _listed(columns))))
     labels = "none" if kept and "label" not in kept else labels
@@ -139,7 +100,7 @@ def import_(
         sources, format, dest, labels, bool(patterns), is_separated=bool(delimiter or names)
     )
     # As JSON, a tool's arguments stay as they were written, whatever other rows have.
-    as_json = (*chats, "tools") if chats and found.format == "jsonl" else ()
+    as_json = (*flags.chats, "tools") if flags.chats and found.format == "jsonl" else ()
     pairs = [*((name, "json") for name in as_json), *(each.partition("=")[::2] for each in types)]
     declared = {name: Declared.parse(kind) for name, kind in pairs}
     options = Options(
@@ -155,17 +116,9 @@ def import_(
         no_quotes=no_quotes,
         header=header,
     )
-    recipe = Recipe(
-        kept or None,
-        tokenize,
-        text.definition(tokenizer) if tokenizer and tokenize else "",
-        modules,
-        tuple(Transform(*call.partition("=")[::2]) for call in calls),
-        Chat.of(chats, tokenizer) if tokenizer and chats else None,
-        options,
-        tuple(map(NamedFiles.parse, patterns)),
-    )
-    report = run.run(found, dest, recipe, append, replace, on_error == "skip", processes, ray)
+    named_files = tuple(map(NamedFiles.parse, patterns))
+    recipe = flags.recipe(columns=kept or None, options=options, named_files=named_files)
+    report = run.run(found, dest, recipe, append, replace, flags.skips, flags.processes, flags.ray)
     show(report, found, append)
 
 

@@ -33,7 +33,12 @@ class EmbeddedEndpoint(Sole):
     ) -> Batches:
         trace.worker = trace.route = "embedded"
         cancelled, clock = threading.Event(), Clock()
-        trace.ask = lambda: trace.tell(clock.seconds)
+
+        def tell() -> None:
+            trace.tell(clock.seconds)
+            trace.functions = clock.functions
+
+        trace.ask = tell
         clock.masked = trace.masked
         on_open(cancelled.set)
         try:

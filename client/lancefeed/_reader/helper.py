@@ -36,9 +36,8 @@ def _answer(line: Connection) -> None:
     def report() -> bool:
         trace.ask()
         with reporting:
-            return send(
-                (trace.worker, trace.route, trace.fallback, trace.seconds, trace.take_masked())
-            )
+            told = trace.seconds, trace.take_masked(), trace.functions
+            return send((trace.worker, trace.route, trace.fallback, *told))
 
     def keep_reporting() -> None:
         while not is_done.wait(_REPORT_SECONDS) and report():

@@ -66,7 +66,9 @@ class RelayedEndpoint(Sole):
     ) -> Batches:
         for message in self._relay(on_open, "read", request, schema):
             if isinstance(message, tuple):
-                trace.worker, trace.route, trace.fallback, seconds, masked = message
+                trace.worker, trace.route, trace.fallback, seconds, masked, trace.functions = (
+                    message
+                )
                 trace.masked += masked
                 trace.tell(seconds)
             else:

@@ -54,10 +54,19 @@ class Trace:
     told_at: float = 0.0
     ask: Callable[[], None] = field(default=_nothing)  # has an embedded worker tell them
     masked: deque[tuple[int, str]] = field(default_factory=deque)  # each row's id and fault
+    functions: dict[str, float] = field(default_factory=dict)  # the seconds of each so far
+    _counted: Counter = field(default_factory=Counter)  # of those
 
     def take_report(self, text: str | bytes) -> None:
         self.tell(reports.decode(text))
         self.masked += reports.masked(text)
+        self.functions = reports.functions(text) or self.functions
+
+    def take_functions(self) -> Counter:
+        """Gives the seconds that have come since the last time."""
+        self.ask()
+        before, self._counted = self._counted, Counter(self.functions)
+        return self._counted - before
 
     def take_masked(self) -> list[tuple[int, str]]:
         return [self.masked.popleft() for _ in range(len(self.masked))]
@@ -86,11 +95,16 @@ class Stats:
         self._traces: dict[str, Trace] = {}  # the latest
         self._latest = Trace()
         self._masked: set[int] = set()
+        self._functions: Counter[str] = Counter()
         self._judged: tuple[float, Counter] | None = None
         self._warned_at = -_QUIET_SECONDS
 
     def received(self, trace: Trace, rows: int, size: int) -> None:
         self._add(trace.worker, {"rows": rows, "bytes": size}, trace)
+        if seconds := trace.take_functions():
+            with _lock:
+                for stats in self._lineage():
+                    stats._functions += seconds
 
     def masked(self, source: str, row: int, reason: str) -> None:
         """It comes back in every epoch, and is counted and logged only in the first."""
@@ -117,7 +131,9 @@ class Stats:
                 for name, counts in self._counts.items()
                 if name
             }
-            own = {"masked_rows": len(self._masked), "workers": workers}
+            own: dict[str, Any] = {"masked_rows": len(self._masked), "workers": workers}
+            by_time = dict(self._functions.most_common())
+            own |= {"function_seconds": by_time, "slowest_function": next(iter(by_time), None)}
             return _told(self._total(), self._latest) | own
 
     def _total(self) -> Counter:
@@ -159,12 +175,13 @@ class Stats:
         )
         if sum(waits.values()) > _SLOW_SHARE * span:
             self._warned_at, cause = now, max(waits, key=waits.__getitem__)
+            slowest = self._functions.most_common(1) if cause == "transforms" else []
             log.warning(
                 "input is the bottleneck: %.0f%% of the last %.0f s went on waiting for it, "
                 "most on %s. To speed it up, %s",
                 min(100, 100 * sum(waits.values()) / span),
                 span,
-                cause,
+                f"transforms, led by {slowest[0][0]!r}" if slowest else cause,
                 REMEDIES[cause],
             )
 

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from lancefeed_core.arrays import Indices, running_total
 from lancefeed_core.columns.descent import Level, Mask, ShapeError
 from lancefeed_core.columns.describe import Leaf, describe_column, numpy_dtype
+from lancefeed_core.columns.made import check_values, holds_made
 from lancefeed_core.columns.schemas import wire_schema
 from lancefeed_core.messages import quoted, unknown
 from lancefeed_core.order.order import Order
@@ -39,6 +40,7 @@ class Layout:
 
     schema: pa.Schema  # of the record batches
     leaves: tuple[Leaf, ...]
+    required: tuple[tuple[int, pa.Field], ...] = ()  # the made columns that nothing fills
 
     @classmethod
     def of(
@@ -62,7 +64,10 @@ class Layout:
             mask = offered[name]
             same = (each.dtype for each in leaves if (each.name, each.moves) == (name, mask.moves))
             leaves.append(replace(mask, path=(f"{name}_valid",), masked_dtype=next(same, "")))
-        return cls(wire_schema(storage_schema), tuple(leaves))
+        unfilled = {leaf.column for leaf in leaves if leaf.fill is None and not leaf.is_mask}
+        made = ((at, field) for at, field in enumerate(storage_schema) if holds_made(field))
+        required = tuple((at, field) for at, field in made if at in unfilled)
+        return cls(wire_schema(storage_schema), tuple(leaves), required)
 
     @cached_property
     def scalars(self) -> dict[str, list[Leaf]]:
@@ -91,6 +96,9 @@ class Layout:
         parts = [batch.columns for batch in batches] or [
             [pa.nulls(0, field.type) for field in self.schema]
         ]
+        for column, field in self.required:
+            for part in parts:
+                check_values(field, part[column])
         buffers = [running_total(element_rows)]
         for dtype, leaves in self.scalars.items():
             kind = pa.type_for_alias(carrier(dtype))

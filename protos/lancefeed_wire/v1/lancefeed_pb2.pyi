@@ -253,7 +253,7 @@ class Select(_message.Message):
     def __init__(self, columns: _Optional[_Iterable[_Union[Select.Column, _Mapping]]] = ...) -> None: ...
 
 class PlanRequest(_message.Message):
-    __slots__ = ("query", "measure", "explain", "lengths_of", "progress", "origins_of", "may_decline", "rest_of", "rest_epoch", "statistics", "longest")
+    __slots__ = ("query", "measure", "explain", "lengths_of", "progress", "origins_of", "may_decline", "rest_of", "rest_epoch", "statistics", "longest", "offsets_of")
     QUERY_FIELD_NUMBER: _ClassVar[int]
     MEASURE_FIELD_NUMBER: _ClassVar[int]
     EXPLAIN_FIELD_NUMBER: _ClassVar[int]
@@ -265,6 +265,7 @@ class PlanRequest(_message.Message):
     REST_EPOCH_FIELD_NUMBER: _ClassVar[int]
     STATISTICS_FIELD_NUMBER: _ClassVar[int]
     LONGEST_FIELD_NUMBER: _ClassVar[int]
+    OFFSETS_OF_FIELD_NUMBER: _ClassVar[int]
     query: Query
     measure: bool
     explain: bool
@@ -276,7 +277,8 @@ class PlanRequest(_message.Message):
     rest_epoch: int
     statistics: Statistics
     longest: bool
-    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., measure: bool = ..., explain: bool = ..., lengths_of: _Optional[str] = ..., progress: bool = ..., origins_of: _Optional[_Union[ReadRequest, _Mapping]] = ..., may_decline: bool = ..., rest_of: _Optional[_Union[Order, _Mapping]] = ..., rest_epoch: _Optional[int] = ..., statistics: _Optional[_Union[Statistics, _Mapping]] = ..., longest: bool = ...) -> None: ...
+    offsets_of: ReadRequest
+    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., measure: bool = ..., explain: bool = ..., lengths_of: _Optional[str] = ..., progress: bool = ..., origins_of: _Optional[_Union[ReadRequest, _Mapping]] = ..., may_decline: bool = ..., rest_of: _Optional[_Union[Order, _Mapping]] = ..., rest_epoch: _Optional[int] = ..., statistics: _Optional[_Union[Statistics, _Mapping]] = ..., longest: bool = ..., offsets_of: _Optional[_Union[ReadRequest, _Mapping]] = ...) -> None: ...
 
 class Statistics(_message.Message):
     __slots__ = ("order", "epoch", "fills", "counts")
@@ -298,7 +300,7 @@ class Statistics(_message.Message):
     def __init__(self, order: _Optional[_Union[Order, _Mapping]] = ..., epoch: _Optional[int] = ..., fills: _Optional[_Iterable[_Union[FetchRequest.Fill, _Mapping]]] = ..., counts: _Optional[_Union[Statistics.Counts, _Mapping]] = ...) -> None: ...
 
 class PlanResponse(_message.Message):
-    __slots__ = ("version", "snapshot", "schema", "rows", "window_rows", "row_bytes", "explanation", "indexes", "identity", "branch", "transform_versions", "progress", "unreadable", "warnings", "row_seconds", "origins", "packed_items", "shares_reads", "has_disk_cache", "has_moved_rows", "drawn_rows", "classes", "rest", "statistics", "refusal", "longest")
+    __slots__ = ("version", "snapshot", "schema", "rows", "window_rows", "row_bytes", "explanation", "indexes", "identity", "branch", "transform_versions", "progress", "unreadable", "warnings", "row_seconds", "origins", "packed_items", "shares_reads", "has_disk_cache", "has_moved_rows", "drawn_rows", "classes", "rest", "statistics", "refusal", "longest", "offsets")
     class Class(_message.Message):
         __slots__ = ("name", "rows", "bucket")
         NAME_FIELD_NUMBER: _ClassVar[int]
@@ -334,6 +336,7 @@ class PlanResponse(_message.Message):
     STATISTICS_FIELD_NUMBER: _ClassVar[int]
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
     LONGEST_FIELD_NUMBER: _ClassVar[int]
+    OFFSETS_FIELD_NUMBER: _ClassVar[int]
     version: int
     snapshot: str
     schema: bytes
@@ -360,7 +363,8 @@ class PlanResponse(_message.Message):
     statistics: bytes
     refusal: str
     longest: float
-    def __init__(self, version: _Optional[int] = ..., snapshot: _Optional[str] = ..., schema: _Optional[bytes] = ..., rows: _Optional[int] = ..., window_rows: _Optional[int] = ..., row_bytes: _Optional[int] = ..., explanation: _Optional[str] = ..., indexes: _Optional[_Iterable[str]] = ..., identity: _Optional[str] = ..., branch: _Optional[str] = ..., transform_versions: _Optional[_Iterable[str]] = ..., progress: _Optional[float] = ..., unreadable: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., row_seconds: _Optional[float] = ..., origins: _Optional[bytes] = ..., packed_items: _Optional[int] = ..., shares_reads: bool = ..., has_disk_cache: bool = ..., has_moved_rows: bool = ..., drawn_rows: _Optional[int] = ..., classes: _Optional[_Iterable[_Union[PlanResponse.Class, _Mapping]]] = ..., rest: _Optional[_Union[Sequel, _Mapping]] = ..., statistics: _Optional[bytes] = ..., refusal: _Optional[str] = ..., longest: _Optional[float] = ...) -> None: ...
+    offsets: bytes
+    def __init__(self, version: _Optional[int] = ..., snapshot: _Optional[str] = ..., schema: _Optional[bytes] = ..., rows: _Optional[int] = ..., window_rows: _Optional[int] = ..., row_bytes: _Optional[int] = ..., explanation: _Optional[str] = ..., indexes: _Optional[_Iterable[str]] = ..., identity: _Optional[str] = ..., branch: _Optional[str] = ..., transform_versions: _Optional[_Iterable[str]] = ..., progress: _Optional[float] = ..., unreadable: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., row_seconds: _Optional[float] = ..., origins: _Optional[bytes] = ..., packed_items: _Optional[int] = ..., shares_reads: bool = ..., has_disk_cache: bool = ..., has_moved_rows: bool = ..., drawn_rows: _Optional[int] = ..., classes: _Optional[_Iterable[_Union[PlanResponse.Class, _Mapping]]] = ..., rest: _Optional[_Union[Sequel, _Mapping]] = ..., statistics: _Optional[bytes] = ..., refusal: _Optional[str] = ..., longest: _Optional[float] = ..., offsets: _Optional[bytes] = ...) -> None: ...
 
 class Order(_message.Message):
     __slots__ = ("stages", "split", "first_epoch")

@@ -3,6 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
+from lancefeed_core.order.batch import MAX_BATCH_ROWS
+from lancefeed_core.order.located import VALID
 from lancefeed_core.order.order import Order
 from lancefeed_core.order.repeat import ENDLESS_CYCLES
 from lancefeed_server.rows.rows import Rows, ids_of
@@ -21,3 +23,13 @@ def origins(rows: Rows, order: Order, request: pb.ReadRequest) -> bytes:
     return as_stream(
         pa.table({"row": owners, "epoch": epochs[owners], "_rowid": ids.view(np.uint64)})
     )
+
+
+def offsets(rows: Rows, order: Order, request: pb.ReadRequest) -> bytes:
+    first, stop = request.first_step, request.stop_step
+    order.check_steps(first, stop)
+    if stop - first > max(1, MAX_BATCH_ROWS // order.step_rows):
+        raise ValueError(f"offsets are given for at most {MAX_BATCH_ROWS:,} rows at a time")
+    located = order.locate(first, stop, request.epoch)
+    found = np.where(located.added.get(VALID, True), rows.places(located.numbers), -1)
+    return found.astype("<i8").tobytes()

@@ -16,7 +16,7 @@ from lancefeed_core.query.sample import Sample
 from lancefeed_server.cache.disk import DiskCache
 from lancefeed_server.cache.results import Results, declining
 from lancefeed_server.delivery.following import following
-from lancefeed_server.delivery.origins import origins
+from lancefeed_server.delivery.origins import offsets, origins
 from lancefeed_server.delivery.shared_reads import SharedReads
 from lancefeed_server.delivery.statistics import statistics
 from lancefeed_server.delivery.steps import Batches, Delivery, measure_row_bytes
@@ -130,6 +130,9 @@ class Worker:
             view = following(view, asked.order, asked.epoch)
             order = view.order_of(Order.from_proto(rows.count, asked.order))
             response.origins = origins(view.rows, order, asked)
+        if request.HasField("offsets_of"):
+            order = view.order_of(Order.from_proto(rows.count, request.offsets_of.order))
+            response.offsets = offsets(rows, order, request.offsets_of)
         if request.HasField("statistics"):
             response.statistics = statistics(view, request.statistics, self._row_bytes(rows))
         if request.explain:

@@ -1,6 +1,9 @@
 """The clauses that work on rows once they are read: transforms, and the selects after them."""
 
-from collections.abc import Callable, Sequence
+import os
+import re
+import traceback
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -9,13 +12,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from lancefeed_core.columns.made import check_values, holds_made
 from lancefeed_core.columns.schemas import nested_fields
 from lancefeed_core.messages import quoted, unknown
 from lancefeed_core.order.permutation import derive_key, scramble
 from lancefeed_core.query.select import Select
 from lancefeed_server.functions.errors import CallError, Crash, RowError, is_outage
 from lancefeed_server.functions.registry import Registered
+from lancefeed_server.functions.results import as_batch
 
+_NO_FIELD = re.compile(r'Field ".*" does not exist')  # as pyarrow says it
+_SHOWN_FRAMES = 4  # besides the function's own, since a status has little room
 _STEADY_KEY = derive_key("steady")  # for seeds that are the same in every epoch
 # What a function runs inside. A process that is supervised shows there what it is doing.
 watcher: ContextVar[Callable[["Call"], AbstractContextManager]] = ContextVar(
@@ -59,13 +66,17 @@ class Call:
 
     def failure(self, error: BaseException) -> Exception:
         reason = f"{type(error).__name__}: {quoted(str(error))}"
-        if isinstance(error, KeyError) and self.inputs is not None:
+        if isinstance(error, KeyError) and self.inputs is not None and _NO_FIELD.search(str(error)):
             reason += f". It is given only its inputs, {self.inputs}"
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename != __file__]
+        if frames:
+            reason += f", at {os.path.basename(frames[0].filename)}, line {frames[0].lineno}"
         if self.registered.masks_errors and is_outage(error):
             return ConnectionError(f"{self.label} failed: {reason}")  # so that it is tried again
         kind = CallError if isinstance(error, Exception) else Crash
         failure = kind(f"{self.label} failed: {reason}")
-        failure.label = self.label
+        shown = traceback.format_list(frames[:1] + frames[1:][-_SHOWN_FRAMES:])
+        failure.label, failure.trace = self.label, "".join(shown).rstrip()
         return failure
 
     def __call__(self, batch: pa.RecordBatch, seeds: np.ndarray, places: np.ndarray) -> Any:
@@ -76,6 +87,11 @@ class Call:
                     f"{self.label} failed: {unknown('column', name, batch.schema.names)}"
                 )
         batch = batch if self.inputs is None else batch.select(self.inputs)
+        for field in filter(holds_made, batch.schema):
+            try:
+                check_values(field, batch[field.name])
+            except ValueError as error:
+                raise CallError(f"{self.label}: {error}") from None
         if self.registered.cache:
             seeds = scramble(places.astype(np.uint64), _STEADY_KEY)
         try:
@@ -87,13 +103,18 @@ class Call:
             if (failure := self.failure(error)) is error:
                 raise
             raise failure from error
+        if isinstance(result, Mapping):
+            try:
+                result = as_batch(result)
+            except (ValueError, TypeError, pa.ArrowException) as error:
+                raise CallError(f"{self.label} gave no columns: {error}") from None
         if isinstance(result, pa.Table):
             result = pa.RecordBatch.from_arrays(
                 [c.combine_chunks() for c in result], schema=result.schema
             )
         if not isinstance(result, pa.RecordBatch):
             raise CallError(
-                f"{self.label} gave a {type(result).__name__}, not a pyarrow.RecordBatch"
+                f"{self.label} gave a {type(result).__name__}, not a dict or a pyarrow.RecordBatch"
             )
         if len(result) != len(batch):
             raise CallError(f"{self.label} gave {len(result)} rows for {len(batch)}")

@@ -12,6 +12,7 @@ class CallError(ValueError):
 
     places: tuple[int, ...] = ()  # of those that are at fault, if that is known
     label = ""  # of the function, if it has ended its process or was ended
+    trace = ""  # the lines of the function's own traceback
 
     def at(self, places: Iterable[int]) -> "CallError":
         self.places = tuple(map(int, places))
@@ -32,6 +33,11 @@ class Crash(CallError):
 
 class Overdue(CallError):
     """It has been ended for taking too long."""
+
+
+def with_trace(error: Exception, where: str = "") -> str:
+    """Gives its message, and on further lines how the function came to raise it."""
+    return "\n".join(filter(None, [f"{error}{where}", getattr(error, "trace", "")]))
 
 
 def is_outage(error: BaseException | None) -> bool:

@@ -14,6 +14,8 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
+import xxhash
+
 from lancefeed_server.functions import registry
 
 
@@ -42,12 +44,18 @@ class Modules:
     def load(self) -> None:
         sys.meta_path.insert(0, self)
         registry.load(self.names)
+        texts = sorted((name, text) for name, (_, text) in self.sources.items() if _is_users(name))
+        registry.note_source(xxhash.xxh3_64_hexdigest(repr(texts).encode()))
 
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
         if name not in self.sources:
             return None
         path, text = self.sources[name]
         return spec_from_file_location(name, path, loader=_Pinned(name, path, text))
+
+
+def _is_users(module: str) -> bool:
+    return not module.startswith(("lancefeed.", "lancefeed_core", "lancefeed_server"))
 
 
 class _Pinned(SourceFileLoader):

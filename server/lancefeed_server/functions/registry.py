@@ -4,7 +4,7 @@ import importlib
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from lancefeed_core.messages import quoted, unknown
@@ -24,6 +24,7 @@ class Registered:
     cache: bool = False
     threads: int = field(default=1, repr=False)
     masks_errors: bool = False
+    source: str = ""  # a digest of the operator's code, so that an edit empties its caches
 
     def __reduce__(self) -> tuple[Any, ...]:
         return find, (self.name, self.version)
@@ -51,11 +52,11 @@ def transform(
 
         @lancefeed.transform(version=1, inputs=["text"])
         def lower(batch, seeds):
-            return pa.record_batch({"lower": pc.utf8_lower(batch["text"])})
+            return {"lower": pc.utf8_lower(batch["text"])}
 
     It takes a `pyarrow.RecordBatch`, a `uint64` seed for each row and the caller's arguments, and
-    gives a record batch with as many rows. Each must depend on its own row and seed alone. A served
-    worker runs it in several processes, and an embedded one on several threads.
+    gives a dict of arrays or a record batch, with as many rows. Each must depend on its own row and
+    seed alone. A served worker runs it in several processes, and an embedded one on threads.
 
     Args:
         version: Change it when the results change. Workers and states must agree on it.
@@ -94,6 +95,11 @@ def find(name: str, version: str = "") -> Registered:
         raise ValueError(f"{near} (it has {known})" if near.endswith("?") else near + hint)
     _functions[name].check_version(version)
     return _functions[name]
+
+
+def note_source(digest: str) -> None:
+    """For all the functions so far, since each may call any of that code."""
+    _functions.update({name: replace(each, source=digest) for name, each in _functions.items()})
 
 
 def modules() -> list[str]:

@@ -3,6 +3,7 @@
 import math
 import pickle
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
@@ -17,7 +18,7 @@ from lancefeed_core.columns.schemas import Columns, batch_bytes
 from lancefeed_core.contexts import holding
 from lancefeed_server.cache.disk import RowFiles
 from lancefeed_server.functions.calls import Add, Call, Pick, Work
-from lancefeed_server.functions.errors import CallError, Overdue
+from lancefeed_server.functions.errors import CallError, Overdue, with_trace
 from lancefeed_server.functions.line import pickled
 from lancefeed_server.functions.masking import Fault, faults, masked
 from lancefeed_server.functions.turns import Seat, Task, Turns
@@ -58,6 +59,7 @@ class Step:
 class Applied(NamedTuple):
     batch: pa.RecordBatch
     masked: list[tuple[int, str]]  # the place and the fault of each row that is blank
+    seconds: dict[str, float]  # that each function took
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ class Transformation:
                 errors.append(error)
             if sum(isinstance(error, Overdue) for error in errors) == _MAX_OVERDUE_TRIALS:
                 break
-        raise errors[0]
+        raise type(errors[0])(with_trace(errors[0])) from errors[0].__cause__
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (self._pickled,)
@@ -127,10 +129,15 @@ class Transformation:
         batch = rows.read() if isinstance(rows, RowFiles) else rows
         batch = self.inputs.to_typed(batch.select(self.inputs.names))
         found: list[Fault] = []
+        seconds: dict[str, float] = defaultdict(float)
         with holding(faults, found):
             for step in self.steps:
+                started = time.perf_counter()
                 batch = step.apply(batch, seeds, places, fatal)
-        return Applied(self.outputs.to_wire(batch), [(int(places[at]), why) for at, why in found])
+                if isinstance(step.work, Call):
+                    seconds[step.work.registered.name] += time.perf_counter() - started
+        masked_rows = [(int(places[at]), why) for at, why in found]
+        return Applied(self.outputs.to_wire(batch), masked_rows, dict(seconds))
 
     def masks(self, error: CallError) -> bool:
         return any(call.valid_column and call.label == error.label for call in self.calls)

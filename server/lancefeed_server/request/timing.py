@@ -20,6 +20,7 @@ class Clock:
     def __init__(self) -> None:
         self._state: tuple[dict[str, float], str | None, float] = {}, None, 0.0
         self.masked: deque[tuple[int, str]] = deque(maxlen=_MAX_MASKED)  # and not yet reported
+        self.functions: dict[str, float] = {}  # the seconds of each, on whatever cores
 
     @property
     def seconds(self) -> dict[str, float]:
@@ -31,6 +32,10 @@ class Clock:
 
     def take_masked(self) -> list[tuple[int, str]]:
         return [self.masked.popleft() for _ in range(min(_MASKED_AT_ONCE, len(self.masked)))]
+
+    def add_functions(self, seconds: dict[str, float]) -> None:
+        before = self.functions
+        self.functions = before | {name: before.get(name, 0) + s for name, s in seconds.items()}
 
     def switch(self, cause: str | None) -> str | None:
         """Gives the cause that was running."""

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lancefeed_core.arrays import Indices
+from lancefeed_core.columns.made import check_values
 from lancefeed_core.media import nearest_sizes
 from lancefeed_core.order.classed import MAX_CLASSES
 from lancefeed_core.order.draws import widened
@@ -130,6 +131,7 @@ def _coded(draft: StoredDraft, clause: Classify, outputs: tuple[Output, ...]) ->
     unit = 1000 if pa.types.is_floating(kind) else 1
 
     def codes_of(batch: pa.RecordBatch) -> tuple[Indices, float]:
+        check_values(rows.columns.storage.field(0), batch[0])
         lengths = lengths_in(name, batch[0])
         return (boundaries[:-1] * unit).searchsorted(lengths), lengths.max() / unit
 

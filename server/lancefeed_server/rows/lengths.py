@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lancefeed_core.arrays import Indices, distinct_and_places
+from lancefeed_core.columns.made import NEXT_PREFIX, is_made, still_blank
 from lancefeed_core.columns.schemas import LENGTH_OF_KEY, is_list
 from lancefeed_core.messages import quoted
 from lancefeed_core.query.select import quote_name
@@ -58,6 +59,9 @@ class Lengths:
 
     def _checked(self, numbers: Indices, column: pa.Array) -> Indices:
         name = self.rows.columns.names[0]
+        if column.null_count and is_made(field := self.rows.columns.storage.field(0)):
+            row = named(self.rows, numbers[column.is_null().to_numpy(zero_copy_only=False)][:1])
+            raise ValueError(f"{still_blank(field)} (in {row})")
         found = lengths_in(name, column)
         if len(found) and not 0 <= found.min() <= found.max() <= _MAX_LENGTH:
             is_wrong = (found < 0) | (found > _MAX_LENGTH)
@@ -100,7 +104,8 @@ def length_column(draft: StoredDraft, output: Output) -> Output | None:
     if len(output.path) != 1:
         return None
     for stored in draft.snapshot.storage_schema:
-        if (stored.metadata or {}).get(LENGTH_OF_KEY) == output.path[0].encode():
+        is_its_length = (stored.metadata or {}).get(LENGTH_OF_KEY) == output.path[0].encode()
+        if is_its_length and not stored.name.startswith(NEXT_PREFIX):
             return Output(quote_name(stored.name), (stored.name,))
     return None
 

@@ -11,11 +11,11 @@ from lancefeed_core.arrays import Indices
 from lancefeed_core.columns.schemas import Columns, batch_bytes
 from lancefeed_core.order.permutation import scramble
 from lancefeed_server.cache.disk import Gone, RowFiles, key_of
-from lancefeed_server.functions.errors import CallError
+from lancefeed_server.functions.errors import CallError, with_trace
 from lancefeed_server.functions.running import Part, run
 from lancefeed_server.functions.transformation import Transformation
 from lancefeed_server.functions.turns import Turns
-from lancefeed_server.request.timing import note_masked
+from lancefeed_server.request.timing import current_clock, note_masked
 from lancefeed_server.rows.rows import Rows, Summary, Wanted, ids_of, named
 from lancefeed_server.storage.sizes import spread_over
 
@@ -85,7 +85,8 @@ class Transformed(Rows):
 
         try:
             with closing(run(self.turns, self.transformation, parts())) as results:
-                for batch, masked in results:
+                for batch, masked, seconds in results:
+                    current_clock().add_functions(seconds)
                     if masked:
                         owners, ids = ids_of(self, numbers_at([place for place, _ in masked]))
                         note_masked(ids, [masked[owner][1] for owner in owners])
@@ -94,7 +95,7 @@ class Transformed(Rows):
             where = (
                 named(self, numbers_at(error.places)) if error.places else self.plan.snapshot.label
             )
-            raise type(error)(f"{error} (in {where})") from error.__cause__
+            raise type(error)(with_trace(error, f" (in {where})")) from error.__cause__
 
 
 def samples(rows: Rows) -> Iterator[pa.RecordBatch]:

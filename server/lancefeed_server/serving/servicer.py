@@ -37,6 +37,7 @@ SERVICE = pb.DESCRIPTOR.services_by_name["Feed"].full_name
 _CALL_THREADS = 256
 _WEIGH_SECONDS = 5.0
 _MAX_MESSAGE_BYTES = 2000  # a status travels in metadata, which is limited
+_MAX_TRACE_CHARACTERS = 16_000
 _STRING_DTYPE = rpc.StringTensor(dtype=7).SerializeToString()
 _POSITION = struct.Struct("<5q")
 
@@ -250,19 +251,27 @@ def failure(method: str, peer: str, error: Exception) -> tuple[grpc.StatusCode, 
     code = status_of(error)
     is_bug = code == grpc.StatusCode.INTERNAL
     metrics.ERRORS.labels(method, code.name).inc()
+    cause = str(error.__cause__ or "")
+    has_trace = cause.startswith("Traceback")  # of a function, in its own process
     log.log(
         logging.DEBUG if isinstance(error, BusyError) else logging.WARNING,
-        "%s failed code=%s peer=%s %s error=%r cause=%r",
+        "%s failed code=%s peer=%s %s error=%r%s",
         method,
         code.name,
         peer,
         _whose(getattr(error, "caller", Caller())),
-        str(error),
-        str(error.__cause__ or "")[-_MAX_MESSAGE_BYTES:],
+        str(error).partition("\n")[0] if has_trace else str(error),
+        _indented(cause) if has_trace else f" cause={cause[-_MAX_MESSAGE_BYTES:]!r}",
         exc_info=error if is_bug else None,
     )
     message = "the worker failed unexpectedly: see its log" if is_bug else str(error)
     return code, message.encode(errors="replace")[:_MAX_MESSAGE_BYTES].decode(errors="ignore")
+
+
+def _indented(trace: str) -> str:
+    """It may quote a cell, which must not pass for a line of the log."""
+    lines = trace[-_MAX_TRACE_CHARACTERS:].splitlines()
+    return "".join(f"\n    {line if line.isprintable() else repr(line)}" for line in lines)
 
 
 def _string_value(tensor: rpc.StringTensor) -> bytes:

@@ -23,14 +23,18 @@ class Stream:
     clock: Clock = field(default_factory=Clock)
     sending: threading.Lock = field(default_factory=threading.Lock)
     reported_at: float = field(default_factory=time.monotonic)
+    _reported_functions: dict[str, float] = field(default_factory=dict)
 
     @property
     def is_report_due(self) -> bool:
-        return bool(self.clock.masked) or time.monotonic() - self.reported_at > _REPORT_SECONDS
+        has_news = self.clock.masked or self.clock.functions != self._reported_functions
+        return bool(has_news) or time.monotonic() - self.reported_at > _REPORT_SECONDS
 
     def report(self) -> None:
         """Call it while `sending`."""
-        self.send_report(seconds.encode(self.clock.seconds, masked=self.clock.take_masked()))
+        clock = self.clock
+        masked, self._reported_functions = clock.take_masked(), (functions := clock.functions)
+        self.send_report(seconds.encode(clock.seconds, masked=masked, functions=functions))
         self.reported_at = time.monotonic()
 
 

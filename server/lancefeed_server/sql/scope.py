@@ -8,6 +8,7 @@ from functools import cached_property
 
 import pyarrow as pa
 
+from lancefeed_core.columns.made import NEXT_PREFIX
 from lancefeed_core.columns.schemas import child_fields, nested_fields
 from lancefeed_core.messages import quoted, unknown
 from lancefeed_core.query.clause import Clause
@@ -42,7 +43,8 @@ def resolve(snapshot: Snapshot, clauses: Sequence[Clause | Renaming | Among]) ->
     scope = _Scope(snapshot)
     filters: list[Condition] = []
     measures: list[Measure] = []
-    outputs = {name: _stored(name) for name in scope.schema.names if is_readable(name)}
+    shown = (name for name in scope.schema.names if not name.startswith(NEXT_PREFIX))
+    outputs = {name: _stored(name) for name in shown if is_readable(name)}
     for clause in clauses:
         if isinstance(clause, Select):
             outputs = scope.select(clause)

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from lancefeed_core.arrays import Indices
+from lancefeed_core.columns.made import MADE_KEY, is_made
 from lancefeed_core.columns.schemas import Columns, extension_of, nested_fields
 from lancefeed_core.messages import quoted
 from lancefeed_core.query.clause import Clause
@@ -86,7 +87,7 @@ class Plan:
         with planning("the selected columns", snapshot.dataset.schema.names):
             scanner = snapshot.dataset.scanner(columns=query.projection, blob_handling="all_binary")
             schema = scanner.projected_schema
-        return cls(snapshot, query, Columns.of(schema), allow_outside)
+        return cls(snapshot, query, Columns.of(_marked(snapshot, query, schema)), allow_outside)
 
     @cached_property
     def digest(self) -> str:
@@ -199,6 +200,16 @@ def readable(snapshot: Snapshot, outputs: dict[str, Output]) -> dict[str, Output
     """Lance reads no constant by itself."""
     has_column = any(snapshot.mentioned_in(each.sql) for each in outputs.values())
     return outputs if has_column else outputs | {"_rowid": Output("_rowid")}
+
+
+def _marked(snapshot: Snapshot, query: Query, schema: pa.Schema) -> pa.Schema:
+    """What is worked out from a made column lacks its value wherever that does."""
+    made = {each.name: each for each in snapshot.storage_schema if is_made(each)}
+    for at, output in enumerate(query.outputs.values() if made else ()):
+        if name := next((n for n in snapshot.mentioned_in(output.sql) if n in made), None):
+            mark = {MADE_KEY: made[name].metadata[MADE_KEY]}
+            schema = schema.set(at, schema[at].with_metadata((schema[at].metadata or {}) | mark))
+    return schema
 
 
 def _has_external_blob(array: pa.Array) -> bool:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import trl
 
-from lancefeed_server.importing.chats.conversation import Conversation
-from lancefeed_server.importing.chats.template import Template
+from lancefeed_server.writing.importing.chats.conversation import Conversation
+from lancefeed_server.writing.importing.chats.template import Template
 from support import chats
 
 CALL = {"id": "abcdefghi", "type": "function", "function": {"name": "add", "arguments": {"n": 2}}}

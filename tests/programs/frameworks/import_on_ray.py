@@ -1,4 +1,4 @@
-"""Imports on two Ray nodes, of which it kills one, and then again without Ray."""
+"""Imports on two Ray nodes, of which it kills one, and adds a column. Then again without Ray."""
 
 import os
 import pathlib
@@ -9,7 +9,7 @@ import time
 from ray.cluster_utils import Cluster
 
 from lancefeed._cli import main
-from lancefeed_server.importing import parts
+from lancefeed_server.writing.importing import parts
 
 parts._MIN_PART_BYTES = 1
 small = {"object_store_memory": 80 << 20, "node_ip_address": "127.0.0.1"}
@@ -33,5 +33,8 @@ try:
     runs = {"ray": ["--ray", cluster.address], "local": ["--processes", "1"]}
     for dest, flags in runs.items():
         main(["import", "a.parquet", dest, *sys.argv[1:], *flags], standalone_mode=False)
+    inverse = "--transforms", "support.functions", "--transform", "inverse", "--on-error", "skip"
+    for dest, flags in runs.items():
+        main(["add", dest, *inverse, *flags], standalone_mode=False)
 finally:
     cluster.shutdown()

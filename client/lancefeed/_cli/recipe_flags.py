@@ -1,0 +1,95 @@
+"""The flags that `import` and `add` share: what is done to the rows, and where."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import reduce, wraps
+from typing import Any
+
+import click
+
+from lancefeed._cli.flags import POSITIVE
+from lancefeed_core.query.transform import Transform
+
+_FLAGS = [
+    click.option("--tokenize", metavar="COLUMN", help="Add this text's tokens and tokens_length."),
+    click.option(
+        "--chat",
+        "chats",
+        multiple=True,
+        metavar="COLUMN",
+        help="Add these messages' input_ids and labels.",
+    ),
+    click.option(
+        "--tokenizer", metavar="NAME_OR_FILE", help="A Hugging Face model or tokenizer.json."
+    ),
+    click.option(
+        "--transforms", "modules", multiple=True, metavar="MODULE", help="Import these functions."
+    ),
+    click.option(
+        "--transform",
+        "calls",
+        multiple=True,
+        metavar="NAME[=JSON]",
+        help="Run one. May be repeated.",
+    ),
+    click.option(
+        "--on-error",
+        type=click.Choice(["stop", "skip"]),
+        default="stop",
+        show_default=True,
+        help="For a record that cannot be read.",
+    ),
+    click.option("--processes", type=POSITIVE, help="The default is one for each core."),
+    click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster instead."),
+]
+
+
+@dataclass(frozen=True)
+class RecipeFlags:
+    tokenize: str | None
+    chats: tuple[str, ...]
+    tokenizer: str | None
+    modules: tuple[str, ...]
+    calls: tuple[str, ...]
+    on_error: str
+    processes: int | None
+    ray: str | None
+
+    def __post_init__(self) -> None:
+        if bool(self.tokenize or self.chats) != bool(self.tokenizer):
+            raise click.UsageError("--tokenizer goes with --tokenize or --chat, and they with it")
+        if self.processes and self.ray:
+            raise click.UsageError("give --processes or --ray, not both")
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+    @property
+    def skips(self) -> bool:
+        return self.on_error == "skip"
+
+    def recipe(self, **more: Any) -> Any:
+        # Here, since they load Lance.
+        from lancefeed_server.writing.importing import text
+        from lancefeed_server.writing.importing.chats.chat import Chat
+        from lancefeed_server.writing.importing.recipe import Recipe
+
+        tokenizer = self.tokenizer
+        return Recipe(
+            tokenize=self.tokenize,
+            tokenizer=text.definition(tokenizer) if tokenizer and self.tokenize else "",
+            modules=self.modules,
+            transforms=tuple(Transform(*call.partition("=")[::2]) for call in self.calls),
+            chat=Chat.of(self.chats, tokenizer) if tokenizer and self.chats else None,
+            **more,
+        )
+
+
+def recipe_flags(command: Callable) -> Callable:
+    """The command gets them together, as `flags`."""
+
+    @wraps(command)
+    def gathered(**given: Any) -> Any:
+        own = {each.name: given.pop(each.name) for each in fields(RecipeFlags)}
+        return command(flags=RecipeFlags(**own), **given)
+
+    return reduce(lambda wrapped, add: add(wrapped), reversed(_FLAGS), gathered)

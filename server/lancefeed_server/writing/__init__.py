@@ -1,0 +1,1 @@
+"""The only code that writes a table. No worker imports it."""
