@@ -651,7 +651,11 @@ def check_following(table, seed):
 def check_framework(framework, uri, counting_uri, seeds):
     """Gives the calls that it has tried."""
     counting, tried = lancefeed.Feed(counting_uri), set()
-    for seed in seeds:
+    for seed in range(
+        len(seeds) + 50
+    ):  # The further ones are only for calls that are still untried.
+        if seed not in seeds and sorted(tried) == FRAMEWORKS[framework]:
+            break
         m = random_chain(uri, counting, seed)
         is_ragged = "tokens" in m.names and not m.is_packed
         is_ragged &= not any(call[0] == "pad" for call in m.calls)
@@ -663,7 +667,7 @@ def check_framework(framework, uri, counting_uri, seeds):
             ways = {} if is_ragged or m.has("with_history") else {"to_jax": m.feed.to_jax}
         elif is_ragged and m.batch_rows:
             ways = {"to_sparse": lambda m=m: m.feed.to_sparse("tokens").to_tf()}
-        for name, way in ways.items():
+        for name, way in ways.items() if seed in seeds or {*ways} - tried else ():
             assert list(map(_plain, way())) == as_elements(m), (name, m.calls)
             tried.add(name)
     return sorted(tried)

@@ -24,7 +24,7 @@ def as_array(values: Any) -> pa.Array:
         splits = _as_numpy(values.row_splits).astype(np.int32)
         return pa.ListArray.from_arrays(splits, as_array(values.values))
     if isinstance(values, list | tuple):
-        return pa.array([_as_numpy(v) if hasattr(v, "device") else v for v in values])
+        return pa.array([_as_numpy(v)[()] if hasattr(v, "device") else v for v in values])
     if not (array := _as_numpy(values)).ndim:
         raise ValueError(f"a {type(values).__name__} with no axis has no value for each row")
     items, shape = pa.array(array.reshape(-1)), array.shape[1:]

@@ -9,8 +9,9 @@ import array
 import json
 import secrets
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -29,7 +30,7 @@ from lancefeed_server.storage.snapshot import Snapshot
 
 FOLDER = "_columns"
 SAVE_SECONDS = 60.0  # A kill loses the work of at most this long.
-_HELD_BYTES = 32 << 20  # Rows that come out of order are sorted within this.
+_HELD_BYTES = 16 << 20  # Rows that come out of order are sorted within this.
 
 
 @dataclass(frozen=True)
@@ -96,11 +97,14 @@ class Staging:
 
     def __init__(self, snapshot: Snapshot, definition_id: str, columns: Columns) -> None:
         self._snapshot, self._id, self._columns = snapshot, definition_id, columns
-        self._saved: Counter[int] = Counter()
+        self._saved: deque[dict[int, int]] = deque()
         self._held: list[tuple[Indices, pa.RecordBatch]] = []
         self._held_bytes, self._saved_at = 0, time.monotonic()
         self._file: tuple[str, LanceFileWriter] | None = None
         self._index, self._positions = -1, BitMap()  # of the fragment of that file
+        # The next batches are worked out while the last ones are written.
+        self._thread = ThreadPoolExecutor(1, "lancefeed-columns")
+        self._writing: Future = self._thread.submit(int)
 
     def add(self, offsets: Indices, batch: pa.RecordBatch) -> None:
         """The batch has the columns' storage types. A function may fill its buffers again."""
@@ -114,18 +118,24 @@ class Staging:
     def save(self) -> None:
         """After it, a kill loses nothing that was added."""
         self._write_held()
+        self._writing.result()
         self._close_file()
         self._saved_at = time.monotonic()
 
     def take_saved(self) -> Counter[int]:
         """Gives the rows that were saved since the last time, by the ids of their fragments."""
-        saved, self._saved = self._saved, Counter()
+        saved: Counter[int] = Counter()
+        while self._saved:
+            saved.update(self._saved.popleft())
         return saved
 
     def _write_held(self) -> None:
+        self._writing.result()
         held, self._held, self._held_bytes = self._held, [], 0
-        if not held:
-            return
+        if held:
+            self._writing = self._thread.submit(self._write, held)
+
+    def _write(self, held: list[tuple[Indices, pa.RecordBatch]]) -> None:
         offsets, starts = np.concatenate([own for own, _ in held]), self._snapshot.starts
         table = pa.Table.from_batches([batch for _, batch in held])
         if not ascends(offsets):
@@ -162,4 +172,4 @@ class Staging:
         path = f"{FOLDER}/{self._id}/{file[0]}.note"
         with files_of(self._snapshot).open_writer(path, schema=note.schema) as writer:
             writer.write_batch(note)
-        self._saved[fragment] += len(positions)
+        self._saved.append({fragment: len(positions)})
