@@ -59,6 +59,7 @@ class Settings:
 
 @dataclass
 class Cropping(Settings):
+    crops: ClassVar[tuple[str | None, ...]] = ("center", "random", None)
     size: tuple[int, int]  # height, width
     crop: str | None
     flip: bool
@@ -74,7 +75,7 @@ class Cropping(Settings):
         self.scale, self.ratio = _pair("scale", self.scale), _pair("ratio", self.ratio)
         self.center_fraction = float(self.center_fraction)
         rules: dict[str, object] = {
-            "crop is 'center', 'random' or None": self.crop in ("center", "random", None),
+            f"crop is {', '.join(map(repr, self.crops[:-1]))} or None": self.crop in self.crops,
             "flip is True or False": self.flip in (True, False),
             "scale is (low, high), above 0 and up to 1": 0 < self.scale[0] <= self.scale[1] <= 1,
             "ratio is (low, high), above 0": 0 < self.ratio[0] <= self.ratio[1] < np.inf,
@@ -87,14 +88,18 @@ class Cropping(Settings):
 @dataclass
 class ImageSettings(Cropping):
     name = "lancefeed.decode_image"
+    crops = ("center", "random", "pad", None)
     antialias: bool
     view: int | None = None
     mode: str = "rgb"
     boxes: str | None = None
     shrink: int | None = None
     sizes: list[tuple[int, int]] | None = None  # in place of `size`, which is then the first
+    keeps_size: bool = False  # in place of `size`, each image's own
 
     def __post_init__(self) -> None:
+        if self.keeps_size and (self.crop is not None or self.sizes):
+            raise ValueError(f"crop={self.crop!r} needs a size")
         if self.sizes is not None:
             if not 1 <= len(self.sizes) <= MAX_SIZES:
                 raise ValueError(f"size is a list of 1 to {MAX_SIZES} pairs")

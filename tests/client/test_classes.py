@@ -123,6 +123,11 @@ def test_each_batch_of_a_mix_can_have_one_source(feed, packs):
     mixed = lancefeed.mix(sources, [2, 1, 1], source_column="from").batch(8, group_by="from")
     turns = Counter(tuple({*batch["from"].tolist()}) for batch in mixed.take(40))
     assert turns == {(0,): 20, (1,): 10, (2,): 10}
+    changed = lancefeed.mix(sources, [1, 0, 3], source_column="from").batch(8, group_by="from")
+    later = elements(changed.resume(mixed.state(40), allow_changes=True).take(8))
+    assert Counter(batch["from"][0] for batch in later) == {0: 2, 2: 6}
+    own = flat(batch["tokens"] for batch in later if batch["from"][0] == 0)
+    assert own == [row["tokens"] for row in elements(sources[0].skip(160).take(16))]
 
 
 def test_the_batch_size_may_change_in_mid_epoch(feed):
@@ -187,3 +192,12 @@ def test_each_image_takes_the_nearest_size_and_a_batch_has_one(photos, options):
 def test_a_list_of_sizes_needs_the_images_own(photos):
     with pytest.raises(ValueError, match="columns height and width"):
         photos.select("image").decode_image("image", SIZES)
+
+
+def test_a_sum_of_lengths_is_a_length(feed):
+    rows = feed.select({"id": "id", "n": "array_length(tokens) + array_length(tokens) + 1"})
+    assert pa.types.is_decimal(rows.schema.field("n").type)
+    plain = feed.select({"id": "id", "n": "CAST(array_length(tokens) AS INT) * 2 + 1"})
+    for options in ({}, {"boundaries": [99, 2049], "budget": 9999}):
+        found = (ids(each.batch(8, bucket_by="n", **options).take(9)) for each in (rows, plain))
+        assert next(found) == next(found)

@@ -138,7 +138,7 @@ def test_a_bad_image_fails_its_own_step_or_is_masked(feed):
     [
         ("imag", {}, "did you mean 'image'"),
         ("label", {}, "not encoded images"),
-        ("image", {"crop": "centre"}, "crop is 'center', 'random' or None"),
+        ("image", {"crop": "centre"}, "crop is 'center', 'random', 'pad' or None"),
         ("image", {"flip": "no"}, "flip is True or False"),
         ("image", {"scale": (1, 0.5)}, "scale is"),
     ],
@@ -264,3 +264,39 @@ def test_a_cache_keeps_the_shrunk_pixels_and_changes_none(write, root, start_wor
     assert worker.metric("disk_cache_hit_bytes_total") > 2 * 30 * 2 * 64 * 64 * 3
     with pytest.raises(ValueError, match=f"decode_image.*not a JPEG.*_rowid {len(FORMS)} "):
         list(chain(cached, 8, "raise"))
+
+
+@pytest.mark.parametrize("shrink", [None, 20])
+def test_an_image_keeps_its_size_or_is_padded_and_boxes_and_masks_follow(feed, shrink):
+    tall = np.zeros((80, 40), np.uint8)
+    tall[20:60, :20] = 200
+    files = [saved(Image.fromarray(each), "PNG") for each in (tall, tall.T)]
+    boxes = [[[0, 20, 20, 60]], [[20, 0, 60, 20]], [[0, 0, 1, 1]]]
+    rows = feed(pa.table({"image": [*files, b"?"], "mask": [*files, b"?"], "boxes": boxes}))
+    options = {"flip": True, "shrink": shrink, "on_error": "mask"}
+    for size, crop, shapes in [(None, "center", [(80, 40), (40, 80)]), (40, "pad", [(40, 40)] * 2)]:
+        decoded = rows.decode_image("image", size, crop=crop, boxes="boxes", **options)
+        decoded = decoded.decode_image("mask", size, crop=crop, mode="labels", **options)
+        for epoch in range(3):
+            (batch,) = elements(decoded.batch(3).epoch(epoch))
+            assert batch["image_valid"] == [True, True, False] and not np.any(batch["image"][2])
+            for at, shape in enumerate(shapes):
+                image, mask = np.array(batch["image"][at]), np.array(batch["mask"][at])
+                assert mask.shape == tuple(
+                    side // (2 if shrink and not size else 1) for side in shape
+                )
+                down, across = np.nonzero(mask)
+                assert batch["boxes"][at] == [
+                    [across.min(), down.min(), across.max() + 1, down.max() + 1]
+                ]
+                assert ((image[..., 0] > 100) == (mask > 0)).all() and np.ptp(across) / np.ptp(
+                    down
+                ) != 1
+    lists = feed(pa.table({"images": [[turned(), files[0]], []]})).decode_image("images", None)
+    (batch,) = elements(lists.batch(2))
+    assert [[np.shape(each) for each in row] for row in batch["images"]] == [
+        [(640, 427, 3), (80, 40, 3)],
+        [],
+    ]
+    with pytest.raises(ValueError, match="crop='random' needs a size"):
+        rows.decode_image("image", None, crop="random")

@@ -60,6 +60,12 @@ def test_random_chains_on_a_table_that_changes(tmp_path, seed):
 
 
 @pytest.mark.parametrize("seed", range(sized(5, long=40)))
+def test_random_changes_to_a_mix_that_is_batched_by_class(tmp_path, seed):
+    tables = {name: Growing(tmp_path / name, rows) for name, rows in {"a": 30, "b": 11}.items()}
+    model.check_following_by_class(tables, seed)
+
+
+@pytest.mark.parametrize("seed", range(sized(5, long=40)))
 def test_features_from_other_rows_equal_those_of_pandas(tmp_path, seed):
     shop.check_shop(tmp_path, seed)
 

@@ -57,7 +57,7 @@ def assert_only_step_4_fails(feed, message):
         ("deadly", "segfault", r"crashed its process \(Segmentation fault\) .in _rowid 203 "),
         ("deadly_threads", "segfault", "crashed its process .* _rowid 203 "),
         ("deadly", "exit", "ended its process with exit code 3 .in _rowid 203 "),
-        ("deadly", "panic", "failed: Panic: 'index out of bounds' .in _rowid 203 "),
+        ("deadly", "panic", "failed: Panic: 'index out of bounds', at functions.py.* _rowid 203 "),
         ("deadly", "sleep", r"was ended after 2 s .* _rowid (20[0-2], )*203"),
         ("deadly", "spin", "was ended after 2 s"),
     ],

@@ -1,10 +1,11 @@
-"""Sounds and videos, made with PyAV."""
+"""Images, and sounds and videos made with PyAV."""
 
 import io
 from fractions import Fraction
 
 import av
 import numpy as np
+from PIL import Image
 
 
 def tone(rate, seconds, hertz=440):
@@ -48,4 +49,9 @@ def video(milliseconds, format="mp4", codec="libx264", rotation=0, noise=0, size
             frame.pts, frame.time_base = time, Fraction(1, 1000)
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
+    return file.getvalue()
+
+
+def square(grey, side=4):
+    Image.new("L", (side, side), grey).save(file := io.BytesIO(), "PNG")
     return file.getvalue()

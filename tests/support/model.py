@@ -8,7 +8,7 @@ import json
 import random
 import re
 import wave
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -256,7 +256,15 @@ def _pack(m):
 def _pack_anew(m):
     """No model can tell the packings, so each is read once, and must hold every item."""
     m.call("shuffle", seed=m.rng.randrange(2))
-    m.call("pack", "tokens", 5, eos=2, whole=m.rng.random() < 0.5)
+    is_whole = m.rng.random() < 0.5
+    carry, by_id = ["id"] * is_whole, {row["id"]: row["tokens"] for row in m.rows}
+    m.call("pack", "tokens", 5, eos=2, whole=is_whole, carry=carry)
+    if carry:
+        for row in elements(m.feed.epoch(0)):
+            assert [t for key in row["id"] for t in [*by_id[key], 2]] == [
+                *filter(None, row["tokens"])
+            ]
+        m.call("select", ["tokens", "segment_ids", "positions"])
     packed, items = m.feed, sorted(t for row in m.rows for t in [*row["tokens"], 2])
 
     @cache
@@ -563,6 +571,8 @@ def check_reading(m):
     if expected and not m.is_packed and "c_mask" not in m.made:
         first = m.expected[0] if m.batch_rows else m.expected[:1]
         assert feed.origins(0)["_rowid"].to_pylist() == [row["id"] for row in first], m.calls
+        shown = re.findall(r"_rowid (\d+)<", feed.show()._repr_html_())
+        assert list(map(int, shown)) == [row["id"] for row in first], m.calls
     if not m.has_form and not m.made & {"image", "video"}:
         found = feed.to_arrow().read_all().to_pylist()
         assert found == [{name: row[name] for name in m.names} for row in rows], m.calls
@@ -648,6 +658,67 @@ def check_following(table, seed):
         table.change(rng)
 
 
+def check_following_by_class(tables, seed):
+    """A mix in batches of one class, whose weights, sources and tables change at each resume.
+
+    Each class of each source must give all its rows before it gives one again.
+    """
+    rng = random.Random(seed)
+    budget = {"bucket_by": "tokens", "boundaries": [2, 6, 9], "budget": 18}
+    by, shuffles = rng.choice([budget, {"group_by": "group"}]), rng.random() < 0.7
+    doubled = "b" if "group_by" in by and rng.random() < 0.5 else None
+
+    def class_of(row):
+        return (
+            row["group"] if "group_by" in by else int(np.searchsorted([2, 6], len(row["tokens"])))
+        )
+
+    def chain(weights):
+        sources = {name: each.feed() for name, each in tables.items()}
+        if doubled:
+            sources = {
+                name: each.resample({doubled: 2}, by="group") for name, each in sources.items()
+            }
+        sources = {
+            name: each.shuffle(seed=seed) if shuffles else each for name, each in sources.items()
+        }
+        return lancefeed.mix(sources, weights, source_column="source").batch(
+            rng.choice([2, 4]), **by
+        )
+
+    def end_if_whole(name, kind):
+        keys = (key for key, row in tables[name].rows.items() if class_of(row) == kind)
+        if all(given[name, kind][key] == 1 + (kind == doubled) for key in keys):
+            given[name, kind].clear()
+
+    state, given, totals = None, defaultdict(Counter), Counter()  # by source and class
+    for _ in range(5):
+        weights = {name: rng.choice([0, 1, 3, 3]) or at == 0 for at, name in enumerate(tables)}
+        feed, steps = chain({k: int(w) for k, w in weights.items()}), rng.choice([0, 3, 9, 25])
+        resumed = feed.resume(state, follow=True, allow_changes=True)
+        batches = elements(resumed.take(steps + 4))
+        for name, kind in given:
+            if weights[name]:
+                end_if_whole(name, kind)
+        for batch in batches[:steps]:
+            for key, source in zip(batch["id"], batch["source"], strict=True):
+                name = list(tables)[source]
+                kind = class_of(tables[name].rows[key])
+                given[name, kind][key] += 1
+                totals[name] += 1
+                assert given[name, kind][key] <= 1 + (kind == doubled), (seed, name, key)
+                end_if_whole(name, kind)
+        resumed = feed.resume(state, follow=True, allow_changes=True)
+        assert +Counter({k: each["rows"] for k, each in resumed.consumed(steps).items()}) == totals
+        state = json.loads(json.dumps(resumed.state(steps)))
+        halves = [elements(feed.resume(state).take(4).split(2, at)) for at in range(2)]
+        assert [a["id"] + b["id"] for a, b in zip(*halves, strict=True)] == [
+            b["id"] for b in batches[steps:]
+        ]
+        for name in rng.sample(list(tables), rng.randrange(3)):
+            tables[name].change(rng)
+
+
 def check_framework(framework, uri, counting_uri, seeds):
     """Gives the calls that it has tried."""
     counting, tried = lancefeed.Feed(counting_uri), set()
@@ -682,7 +753,16 @@ def _plain(value):
 
 
 READING = {"state", "resume", "consumed", "origins", "stats", "explain", "to_arrow", "epoch"}
-READING |= {"schema", "version", "num_rows", "fingerprint", "summary", "value_counts", "head"}
+READING |= {
+    "show",
+    "schema",
+    "version",
+    "num_rows",
+    "fingerprint",
+    "summary",
+    "value_counts",
+    "head",
+}
 WRITING = {"write_columns"}
 FRAMEWORKS = {
     "tensorflow": ["to_sparse", "to_tf"],

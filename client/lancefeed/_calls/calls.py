@@ -24,6 +24,7 @@ from lancefeed._calls.repeat import repeat
 from lancefeed._calls.resample import resample
 from lancefeed._calls.resume import resume, state
 from lancefeed._calls.select import select, with_columns
+from lancefeed._calls.show import show
 from lancefeed._calls.shuffle import shuffle
 from lancefeed._calls.slices import shard, skip, take
 from lancefeed._calls.split import split
@@ -72,6 +73,7 @@ class Calls(Chained):
     summary = summary
     value_counts = value_counts
     head = head
+    show = show
     write_columns = write_columns
 
     def __repr__(self) -> str:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from lancefeed._arguments import integer
 from lancefeed._position.chained import Chained
 from lancefeed_core.order.sequel import Sequel
@@ -20,7 +22,9 @@ def consumed(self: Chained, step: int) -> dict[int | str, dict[str, Any]]:
             handover.given.get(source.name, 0) + count,
             handover.sequels.get(source.name),
         )
-        found[source.name] = _account(given, source.order.steps or source.epoch_rows, sequel)
+        class_rows = [each.rows for each in source.table.counts.classes if each.rows]
+        epoch_rows = source.order.steps or source.epoch_rows
+        found[source.name] = _account(given, epoch_rows, sequel, class_rows)
     for resting in cursor.change.resting if cursor.change else ():
         found.setdefault(resting.name, _account(resting.given, resting.rows, resting.sequel))
     for name in mixture.unused:
@@ -28,9 +32,14 @@ def consumed(self: Chained, step: int) -> dict[int | str, dict[str, Any]]:
     return found
 
 
-def _account(rows: int, epoch_rows: int | None, sequel: Sequel | None) -> dict[str, Any]:
+def _account(
+    rows: int, epoch_rows: int | None, sequel: Sequel | None, class_rows: list[int] | None = None
+) -> dict[str, Any]:
     """An early state may not say how many rows a resting source has."""
     size = float("nan") if epoch_rows is None else max(1, epoch_rows)
     if not sequel:
         return {"rows": rows, "epochs": rows / size}
-    return {"rows": sequel.given + rows, "epochs": sequel.cycle + 1 + (rows - sequel.rows) / size}
+    cycles = sequel.cycle + 1.0
+    if sequel.class_cycles:
+        cycles = float(np.average(sequel.class_cycles, weights=class_rows))
+    return {"rows": sequel.given + rows, "epochs": cycles + (rows - sequel.rows) / size}

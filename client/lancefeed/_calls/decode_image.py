@@ -19,7 +19,7 @@ from lancefeed_core.query.transform import Transform
 def decode_image(
     self: Self,
     column: str,
-    size: int | Sequence[int] | Sequence[Sequence[int]],
+    size: int | Sequence[int] | Sequence[Sequence[int]] | None,
     *,
     crop: str | None = "center",
     flip: bool = False,
@@ -39,7 +39,9 @@ def decode_image(
         column: Encoded bytes or a Hugging Face `{bytes, path}` struct, or a list of those.
         size: (height, width), or one number for both. With a list of such pairs, each image takes
             the one nearest in shape to its columns `height` and `width`, and a batch has one size.
-        crop: "center", "random" for a random resized crop, or None to stretch.
+            With None, each keeps its own size, and the batch is ragged.
+        crop: "center", "random" for a random resized crop, "pad" to fit the whole image in
+            between zeros, or None to stretch.
         flip: Mirrors half of the images.
         on_error: "raise" fails the step. "mask" gives zeros and a bool `<column>_valid`.
         scale: The range of a random crop's share of the area.
@@ -55,9 +57,26 @@ def decode_image(
     size = unwrapped(size)
     is_listed = isinstance(size, list | tuple) and any(np.ndim(each) for each in size)
     sizes: Any = list(map(unwrapped, size)) if is_listed and isinstance(size, Sequence) else None
-    given: Any = column, on_error, sizes[0] if sizes else size, crop, flip, scale, ratio
-    given += center_fraction, antialias, view, mode, boxes, shrink, sizes
-    settings = ImageSettings(*map(unwrapped, given))
+    if keeps_size := size is None:
+        size, crop = 1, None if crop == "center" else crop
+    given: dict[str, Any] = {
+        "column": column,
+        "size": sizes[0] if sizes else size,
+        "sizes": sizes,
+        "keeps_size": keeps_size,
+        "crop": crop,
+        "flip": flip,
+        "on_error": on_error,
+        "scale": scale,
+        "ratio": ratio,
+        "center_fraction": center_fraction,
+        "antialias": antialias,
+        "view": view,
+        "mode": mode,
+        "boxes": boxes,
+        "shrink": shrink,
+    }
+    settings = ImageSettings(**{name: unwrapped(value) for name, value in given.items()})
     chain, arguments = self._chain, settings.arguments
     if settings.sizes:
         chain = _by_size(chain, settings.sizes)

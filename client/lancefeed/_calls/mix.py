@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import pyarrow as pa
+
 from lancefeed._arguments import at_least, column_names, integer, shares
 from lancefeed._calls.select import selected
 from lancefeed._chain.chain import Chain
@@ -13,6 +15,7 @@ from lancefeed._position.chained import Chained, Self
 from lancefeed._position.cursor import Cursor
 from lancefeed._position.run import Run
 from lancefeed_core.columns.form import Form
+from lancefeed_core.columns.schemas import is_file, is_list
 from lancefeed_core.messages import quoted, unknown
 from lancefeed_core.query.constant import Constant
 
@@ -34,6 +37,7 @@ def mix(
 
     Args:
         sources: `Feed`s, or `LanceDataset`s, with the same columns: a list, or a dict by name.
+            One that lacks a list of files, such as `images`, gets an empty one.
             Shuffle each before, and batch the mix after.
         weights: For each source, its share of the rows. They need not add up to 1.
         seed: Changes where in a batch each source's rows stand.
@@ -54,6 +58,8 @@ def mix(
     first = datasets[0]._chain
     starts = [each._run.origin for each in datasets]
     chains = [_checked(name, start, first) for name, start in zip(names, starts, strict=True)]
+    fullest = max((chain.storage_schema for chain in chains), key=len)
+    chains = [_with_columns_of(fullest, chain) for chain in chains]
     kept = [at for at in range(len(names)) if any(each[at] for each in phases.values())]
     for at in kept:
         if chains[at].order.steps == 0:
@@ -110,8 +116,17 @@ def _checked(name: Name, start: Cursor, first: Chain) -> Chain:
         )
     if chain.form != first.form:
         raise ValueError("call fill_null(), pad(), to_sparse() and as_supervised() on the mix")
-    chain, names = replace(chain, form=Form()), first.storage_schema.names
-    own = chain.storage_schema.names
+    return replace(chain, form=Form())
+
+
+def _with_columns_of(schema: pa.Schema, chain: Chain) -> Chain:
+    """Puts the columns in that order. A source of text alone gets an empty list of images."""
+    for field in schema:
+        is_file_list = is_list(field.type) and is_file(field.type.value_type)
+        if is_file_list and field.name not in chain.storage_schema.names:
+            empty_list = pa.schema([field]).serialize().to_pybytes()
+            chain = chain.with_clause(Constant(field.name, empty_list=empty_list))
+    own, names = chain.storage_schema.names, schema.names
     return selected(chain, names) if own != names and sorted(own) == sorted(names) else chain
 
 

@@ -38,6 +38,7 @@ def pack(
     bos: Any = None,
     padding: Any = None,
     on_error: str = "raise",
+    carry: Columns = (),
 ) -> Self:
     """Joins documents into sequences: `pack("tokens", 4096, eos=2)`.
 
@@ -57,6 +58,8 @@ def pack(
         padding: Fills a sequence up in the first column; or {column: value}. The default is 0,
             and -100 for `labels`.
         on_error: With "mask", a document that has a null, or a wrong length, becomes padding.
+        carry: With `whole`, other columns to keep, such as `["images"]`. A sequence has each as one
+            list of its documents' values.
     """
     chain = self._chain
     if any(isinstance(stage, Resample) for stage in chain.stages):
@@ -92,6 +95,7 @@ def pack(
         padding=tuple((labels | given).get(name, "null") for name in names),
         seed=anew.seed if anew else None,
         masks_errors=on_error == "mask",
+        carry=tuple(column_names(carry)) if len(carry) else (),
     )
     return self._derive(replace(chain.with_clause(clause), stages=(anew,) if anew else ()))
 

@@ -96,7 +96,8 @@ class Chain:
             table, given = source.table, self.input.handover.given.get(source.name)
             alone, sequel = source.order, self.input.handover.sequels.get(source.name)
             endless = alone.stages if alone.steps is None else (*alone.stages, Repeat())
-            own = (*with_repeat(endless, sequel), *([Slice(given)] if given else []))
+            skips = given and not (sequel and sequel.class_starts)  # Classes have their own starts.
+            own = (*with_repeat(endless, sequel), *([Slice(given or 0)] if skips else []))
             stages = (*own, replace(mix, source=index), *self.order.stages[1:])
             order = Order(table.plan.rows, stages, self.order.split, source.first_epoch)
             parts.append(Part(table, table.clauses, order))

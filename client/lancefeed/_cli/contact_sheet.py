@@ -3,12 +3,10 @@
 import math
 from pathlib import Path
 
-import pyarrow as pa
-
 from lancefeed._feed import Feed
+from lancefeed_core.columns.schemas import holds_files
 
 _THUMBNAIL = 128
-_BINARY = (pa.binary(), pa.large_binary())
 
 
 def save_contact_sheet(feed: Feed, column: str | None, path: Path) -> tuple[int, int]:
@@ -19,29 +17,28 @@ def save_contact_sheet(feed: Feed, column: str | None, path: Path) -> tuple[int,
         raise ImportError('a contact sheet needs `pip install "lancefeed[images]"`') from None
     column = column or _only_image_column(feed)
     decoded = feed.select({"image": column}).decode_image("image", _THUMBNAIL, on_error="mask")
-    rows = list(decoded.epoch(0))
-    if not rows:
-        raise ValueError("no rows match, so there is nothing to show")
-    across = math.ceil(math.sqrt(len(rows)))
+    found = [
+        (image, row["image_valid"])
+        for row in decoded.epoch(0)
+        for image in row["image"].reshape(-1, _THUMBNAIL, _THUMBNAIL, 3)  # A row may have a list.
+    ]
+    if not found:
+        raise ValueError("no rows match, or they have no image, so there is nothing to show")
+    across = math.ceil(math.sqrt(len(found)))
     sheet = Image.new(
-        "RGB", (across * _THUMBNAIL, math.ceil(len(rows) / across) * _THUMBNAIL), "white"
+        "RGB", (across * _THUMBNAIL, math.ceil(len(found) / across) * _THUMBNAIL), "white"
     )
-    for index, row in enumerate(rows):
+    for index, (image, _) in enumerate(found):
         sheet.paste(
-            Image.fromarray(row["image"]),
+            Image.fromarray(image),
             (index % across * _THUMBNAIL, index // across * _THUMBNAIL),
         )
     sheet.save(path)
-    return len(rows), sum(not row["image_valid"] for row in rows)
+    return len(found), sum(not is_valid for _, is_valid in found)
 
 
 def _only_image_column(feed: Feed) -> str:
-    found = [
-        field.name
-        for field in feed._chain.storage_schema
-        if field.type in _BINARY
-        or (pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0)
-    ]
+    found = [field.name for field in feed._chain.storage_schema if holds_files(field.type)]
     if len(found) != 1:
         raise ValueError(f"name the images' column with --column; those of bytes are {found}")
     return found[0]

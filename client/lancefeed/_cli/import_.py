@@ -87,9 +87,10 @@ def import_(
     except LookupError as error:
         raise click.UsageError(f"--encoding: {error}") from None
     # Here, since they load Lance.
+    from lancefeed_core.image_tokens import IMAGE_COLUMNS
     from lancefeed_server.storage.root import normal_location
     from lancefeed_server.writing.importing import run
-    from lancefeed_server.writing.importing.declared import Declared
+    from lancefeed_server.writing.importing.declared import Declared, FileNames
     from lancefeed_server.writing.importing.formats.format import Options
     from lancefeed_server.writing.importing.named_files import NamedFiles
     from lancefeed_server.writing.importing.sources import find
@@ -103,6 +104,9 @@ def import_(
     as_json = (*flags.chats, "tools") if flags.chats and found.format == "jsonl" else ()
     pairs = [*((name, "json") for name in as_json), *(each.partition("=")[::2] for each in types)]
     declared = {name: Declared.parse(kind) for name, kind in pairs}
+    named_files = tuple(map(NamedFiles.parse, patterns))
+    if flags.processor and found.format == "jsonl":
+        declared = dict.fromkeys(IMAGE_COLUMNS, FileNames()) | declared
     options = Options(
         names=_listed(names) or None,
         delimiter=delimiter,
@@ -116,7 +120,6 @@ def import_(
         no_quotes=no_quotes,
         header=header,
     )
-    named_files = tuple(map(NamedFiles.parse, patterns))
     recipe = flags.recipe(columns=kept or None, options=options, named_files=named_files)
     report = run.run(found, dest, recipe, append, replace, flags.skips, flags.processes, flags.ray)
     show(report, found, append)

@@ -24,6 +24,9 @@ _FLAGS = [
         "--tokenizer", metavar="NAME_OR_FILE", help="A Hugging Face model or tokenizer.json."
     ),
     click.option(
+        "--processor", metavar="NAME", help="For --chat with images: a Hugging Face model."
+    ),
+    click.option(
         "--transforms", "modules", multiple=True, metavar="MODULE", help="Import these functions."
     ),
     click.option(
@@ -50,6 +53,7 @@ class RecipeFlags:
     tokenize: str | None
     chats: tuple[str, ...]
     tokenizer: str | None
+    processor: str | None
     modules: tuple[str, ...]
     calls: tuple[str, ...]
     on_error: str
@@ -57,8 +61,12 @@ class RecipeFlags:
     ray: str | None
 
     def __post_init__(self) -> None:
-        if bool(self.tokenize or self.chats) != bool(self.tokenizer):
-            raise click.UsageError("--tokenizer goes with --tokenize or --chat, and they with it")
+        if self.processor and not self.chats:
+            raise click.UsageError("--processor goes with --chat")
+        if bool(self.tokenize or (self.chats and not self.processor)) != bool(self.tokenizer):
+            raise click.UsageError(
+                "--tokenize needs --tokenizer, and --chat either that or --processor"
+            )
         if self.processes and self.ray:
             raise click.UsageError("give --processes or --ray, not both")
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -73,13 +81,17 @@ class RecipeFlags:
         from lancefeed_server.writing.importing.chats.chat import Chat
         from lancefeed_server.writing.importing.recipe import Recipe
 
-        tokenizer = self.tokenizer
+        tokenizer, chat = self.tokenizer, None
+        if self.processor:
+            chat = Chat.with_processor(self.chats, self.processor)
+        elif tokenizer and self.chats:
+            chat = Chat.with_tokenizer(self.chats, tokenizer)
         return Recipe(
             tokenize=self.tokenize,
             tokenizer=text.definition(tokenizer) if tokenizer and self.tokenize else "",
             modules=self.modules,
             transforms=tuple(Transform(*call.partition("=")[::2]) for call in self.calls),
-            chat=Chat.of(self.chats, tokenizer) if tokenizer and self.chats else None,
+            chat=chat,
             **more,
         )
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 from lancefeed._chain.chain import Chain
 from lancefeed._chain.table import counts_of
@@ -54,7 +55,8 @@ class Leg:
                 stages = with_repeat(
                     stages, replace(earlier, legs=()) if legs else Repeat(earlier.count)
                 )
-            legs += (self._leg(stages, cycles.repeat.epoch_of(cycle, self._number), elements),)
+            epoch = cycles.repeat.epoch_of(cycle, self._number)
+            legs += (self._leg(stages, epoch=str(epoch), elements=elements),)
         given = (earlier.given if earlier else 0) + order.rows_before(step)
         batch = self._chain.order.batch
         none = (0,) * len(batch.buckets) if isinstance(batch, Classed) else ()
@@ -64,15 +66,36 @@ class Leg:
         rest = self._ask_rest(sequel)
         return replace(sequel, rows=rest.rows, classes=tuple(rest.classes) if none else ())
 
-    def _leg(self, stages: tuple[Stage, ...], epoch: int, elements: int) -> bytes:
-        order = pb.Order(stages=map(stage_to_proto, stages), first_epoch=self._first_epoch)
-        leg = pb.Leg(
-            query=self._query,
-            rows=self._saved.rows,
-            order=order,
-            epoch=str(epoch),
-            elements=elements,
+    def sequel_by_class(self, stages: tuple[Stage, ...], earlier: Sequel) -> Sequel:
+        """As `sequel`, for a source of a mix whose classes each stand where `earlier` starts."""
+        classes = [each for each in sorted(self._counts()[0].classes) if each.rows]
+        given, next_cycles = [], {}
+        for at, each in enumerate(classes):
+            cycle, rows = earlier.cycle, earlier.class_starts[at]
+            next_cycles[each.name] = earlier.class_cycles[at]
+            if is_whole := rows >= earlier.classes[at]:
+                cycles, rows = divmod(rows - earlier.classes[at], each.rows)
+                cycle = earlier.class_cycles[at] + cycles
+                next_cycles[each.name] = cycle + 1
+            epoch = str(earlier.epoch_of(cycle, self._number))
+            given.append(pb.Leg.Class(epoch=epoch, rows=rows, is_whole=is_whole))
+        legs = () if all(each.is_whole for each in given) else earlier.legs
+        leg = self._leg(with_repeat(stages, replace(earlier, legs=())), classes=given)
+        cycle, total = min(next_cycles.values()) - 1, earlier.given + sum(earlier.class_starts)
+        sequel = Sequel(cycle=cycle, legs=(*legs, leg), given=total)
+        rest, now = self._ask_rest(sequel), self._chain.tables[0].counts.classes
+        left = {each.name: rows for each, rows in zip(now, rest.classes, strict=True) if each.rows}
+        return replace(
+            sequel,
+            rows=rest.rows,
+            classes=tuple(left.values()),
+            class_starts=(0,) * len(left),
+            class_cycles=tuple(next_cycles.get(name, cycle + 1) for name in left),
         )
+
+    def _leg(self, stages: tuple[Stage, ...], **given: Any) -> bytes:
+        order = pb.Order(stages=map(stage_to_proto, stages), first_epoch=self._first_epoch)
+        leg = pb.Leg(query=self._query, rows=self._saved.rows, order=order, **given)
         return leg.SerializeToString(deterministic=True)
 
     @property

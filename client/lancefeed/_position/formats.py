@@ -24,7 +24,7 @@ _AS_TEXT = "lancefeed"
 _ALWAYS = {"version": int, "snapshot": str, "identity": str, "filters": list, "rows": int | None}
 # A source has these only where they differ from those of `_BLANK`.
 _OPTIONAL = ("details", "transforms", "arguments", "context", "meaning")
-_OF_MIXED_SOURCE = ("epoch", "given", "format", "fingerprint")
+_OF_MIXED_SOURCE = ("epoch", "given", "drawn", "format", "fingerprint")
 _BLANK = SavedSource()
 
 

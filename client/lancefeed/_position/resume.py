@@ -20,6 +20,7 @@ from lancefeed_core.order.cycles import with_repeat
 from lancefeed_core.order.order import Order
 from lancefeed_core.order.rebatch import Rebatch
 from lancefeed_core.order.repeat import Repeat
+from lancefeed_core.order.sequel import Sequel
 from lancefeed_core.order.slice import Slice
 from lancefeed_core.order.stage import Stage
 
@@ -177,17 +178,16 @@ def _mix(chain: Chain, saved: State, matches: list[Match], allow_changes: bool) 
         return _Resumed(written)
     entries, since = [*saved.sources, *saved.resting], saved.since or Since()
     if is_changed:
-        if isinstance(chain.order.batch, Classed):
-            reason = (
-                "it cannot change, nor follow its tables, under group_by, budget or image sizes"
-            )
-            raise Mismatch(Difference("mix", reason))
         if not all(isinstance(each, Batch | Repeat) for each in later):
             reason = "it cannot change where shard, take or skip come before batch"
             raise Mismatch(Difference("mix", reason))
-        more = (saved.step - since.step) * (saved.batch_rows or 1)
-        for place, count in enumerate(saved.blend.stage(since.rows).counts(more)):
-            entries[place] = replace(entries[place], given=entries[place].given + count)
+        if isinstance(chain.order.batch, Classed):
+            more = sum(sum(each.drawn) for each in saved.sources)
+            entries[: len(saved.sources)] = map(_after_classes, saved.sources)
+        else:
+            more = (saved.step - since.step) * (saved.batch_rows or 1)
+            for place, count in enumerate(saved.blend.stage(since.rows).counts(more)):
+                entries[place] = replace(entries[place], given=entries[place].given + count)
         since = Since(saved.step, since.rows + more)
     for match in matches:
         if match.followed and match.place is not None:
@@ -201,6 +201,17 @@ def _mix(chain: Chain, saved: State, matches: list[Match], allow_changes: bool) 
     return _Resumed(written, going_on, since.step, changes, resting)
 
 
+def _after_classes(source: SavedSource) -> SavedSource:
+    """Moves the start of each of its classes to where the state stands."""
+    if not source.drawn:
+        raise ValueError(
+            "the state is from a release that did not record how far each class of this mix had "
+            "come: resume it as it was, and make the change from the next state on"
+        )
+    sequel = (source.sequel or Sequel()).after_classes(source.drawn)
+    return replace(source, given=source.given + sum(source.drawn), drawn=[], sequel=sequel)
+
+
 def _followed_source(match: Match, entry: SavedSource, saved: State) -> SavedSource:
     assert match.followed
     chain, stages = match.chain, match.followed.stages
@@ -209,6 +220,8 @@ def _followed_source(match: Match, entry: SavedSource, saved: State) -> SavedSou
     leg = Leg(
         chain, match.followed, match.followed.epoch + (saved.epoch or 0), saved.earlier_passes
     )
+    if entry.sequel and entry.sequel.class_starts:
+        return replace(entry, given=0, sequel=leg.sequel_by_class(stages, entry.sequel))
     return replace(
         entry, given=0, sequel=leg.sequel(with_repeat(stages, entry.sequel), entry.given)
     )

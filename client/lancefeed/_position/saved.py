@@ -30,6 +30,7 @@ class SavedSource:
     joined: list[Pin] = field(default_factory=list)
     epoch: int = 0
     given: int = 0  # the rows that it gave before the mix last changed
+    drawn: list[int] = field(default_factory=list)  # since then, of each class that batches keep to
     query: Clauses | None = None  # those that decide the rows, unless `filters` is just their SQL
     sequel: Sequel | None = None  # since it last followed its table
     meaning: int = FORMAT  # as for a `Table`

@@ -7,6 +7,7 @@ from lancefeed._chain.mixture import Blend
 from lancefeed._position.cursor import Cursor
 from lancefeed._position.saved import SavedSource
 from lancefeed_core.order.batch import Batch
+from lancefeed_core.order.classed import Classed
 from lancefeed_core.order.cycles import Cycles
 from lancefeed_core.order.order import Order
 from lancefeed_core.order.rebatch import Rebatch
@@ -56,15 +57,17 @@ class State:
         if not mixture:
             source = replace(SavedSource.of(chain), stages=stages, sequel=sequels[0])
             return replace(state, sources=(source,))
+        is_classed = isinstance(chain.order.batch, Classed)
         sources = tuple(
             replace(
                 SavedSource.of(own),
                 name=source.name,
                 epoch=source.first_epoch,
                 given=mixture.handover.given.get(source.name, 0),
-                sequel=sequel,
+                drawn=chain.order.drawn_by_class(cursor.step, at) if is_classed else [],
+                sequel=sequels[at],
             )
-            for source, own, sequel in zip(chain.sources, chain.source_chains, sequels, strict=True)
+            for at, (source, own) in enumerate(zip(chain.sources, chain.source_chains, strict=True))
         )
         return replace(state, sources=sources, blend=mixture.blend, stages=stages[1:])
 

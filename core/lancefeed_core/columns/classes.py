@@ -1,8 +1,9 @@
-"""The names of a label's classes, kept in a schema as Hugging Face keeps them."""
+"""What Hugging Face keeps in a schema: the names of a label's classes, and which are images."""
 
 import json
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import pyarrow as pa
 
@@ -10,13 +11,25 @@ _KEY = b"huggingface"
 
 
 def class_names(schema: pa.Schema) -> dict[str, list[str]]:
-    with suppress(ValueError, LookupError, TypeError, AttributeError):
-        features = json.loads(schema.metadata[_KEY])["info"]["features"]
+    with suppress(LookupError, TypeError):
         return {
             name: list(map(str, feature["names"]))
-            for name, feature in features.items()
+            for name, feature in _features(schema).items()
             if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
         }
+    return {}
+
+
+def image_features(schema: pa.Schema) -> list[str]:
+    """The columns that hold an image, or a list of them."""
+    return [
+        name for name, each in _features(schema).items() if '"_type": "Image"' in json.dumps(each)
+    ]
+
+
+def _features(schema: pa.Schema) -> dict[str, Any]:
+    with suppress(ValueError, LookupError, TypeError):
+        return dict(json.loads(schema.metadata[_KEY])["info"]["features"])
     return {}
 
 

@@ -28,6 +28,7 @@ _RAY_FIXED = ("ray.data.arrow_tensor", "ray.data.arrow_tensor_v2")
 _HUGGING_FACE = tuple(f"datasets.features.features.Array{n}DExtensionType" for n in range(2, 6))
 _SCALAR_EXTENSIONS = {"lance.bfloat16": "bfloat16", "arrow.bool8": "bool"}
 _FLOAT_DIGITS = 15
+MASKS = ("assistant_masks", "completion_mask")  # They choose tokens to train on, as labels do.
 IGNORED_LABEL = -100  # which the losses of PyTorch and transformers leave out
 _BYTES_TYPES = (
     pa.string(),

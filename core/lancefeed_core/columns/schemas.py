@@ -53,6 +53,18 @@ def is_list(kind: pa.DataType) -> bool:
     )
 
 
+def is_file(kind: pa.DataType) -> bool:
+    """Whether it is bytes, or Hugging Face's struct of `bytes` and `path`."""
+    if pa.types.is_struct(kind) and kind.get_field_index("bytes") >= 0:
+        kind = kind.field("bytes").type
+    return kind in (pa.binary(), pa.large_binary())
+
+
+def holds_files(kind: pa.DataType) -> bool:
+    """Whether it is a file, or a list of them."""
+    return is_file(kind.value_type if is_list(kind) else kind)
+
+
 def is_blob(field: pa.Field) -> bool:
     """Either of Lance's kinds, in a storage schema or with its extension type."""
     extension = getattr(field.type, "extension_name", None) or extension_of(field)[0]

@@ -22,6 +22,7 @@ from lancefeed_core.order.located import PADDED_SIZE, Located
 from lancefeed_core.order.mix import OTHERS, Mix, Tree
 from lancefeed_core.order.permutation import derive_key
 from lancefeed_core.order.repeat import Repeat
+from lancefeed_core.order.sequel import Sequel
 from lancefeed_core.order.slice import Slice
 from lancefeed_core.order.stage import Level, Stage, Table
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
@@ -29,6 +30,7 @@ from lancefeed_wire.v1 import lancefeed_pb2 as pb
 MAX_CLASSES, _MAX_COUNTS = 4096, 1 << 17
 _MAX_BATCHES = (1 << 32) - 1
 _CLASS_BITS = 50  # a row's position is its class, and then its place in that
+_IN_HEAD = -1  # in place of a cycle
 _NAMES = "group_by, budget and a list of image sizes"
 
 
@@ -62,6 +64,9 @@ class Classed(Batch):
         rows = (own[c.name].rows if c.name in own else 0 for own in sources for c in classes)
         return replace(self, buckets=tuple(each.bucket for each in classes), counts=tuple(rows))
 
+    def over_rest(self, class_rows: tuple[int, ...]) -> "Classed":
+        return replace(self, counts=class_rows)
+
     def length(self, inner: int | None) -> int | None:
         return None if inner is None else int(self._batches.sum())
 
@@ -85,6 +90,10 @@ class Classed(Batch):
         if self.budget and self.is_padded:
             raise ValueError('with a budget, fill batches up by pad_remainder="repeat"')
         self._check_counts(mix, at.inner.length)
+        if mix and mix.source is not None and (sequel := _sequel_of(_source(at))):
+            own = sequel.classes, sequel.class_starts, sequel.class_cycles
+            if {*map(len, own)} != {np.count_nonzero(self._counts_of(mix.source))}:
+                raise ValueError("the sequel stage does not fit the classes of its source")
 
     def _check_counts(self, mix: Mix | None, rows: int | None) -> None:
         sources = mix.sources if mix else 1
@@ -128,13 +137,23 @@ class Classed(Batch):
     def rows_before(self, at: Level, position: int, source: int | None) -> int:
         if not position:
             return 0
-        plan = _plan(self, mix := _mix_before(at, whole=True))
-        rows = np.array(plan.turns.counts(position)) * self.batch_sizes
-        if not mix:
-            return int(np.minimum(rows, self._table).sum())
-        if source is None:
-            return int(rows.sum())
-        return sum(plan.mix(each).counts(n)[source] for each, n in enumerate(rows.tolist()) if n)
+        if source is not None and _mix_before(at):
+            return sum(self.drawn(at, position, source))
+        rows = self._rows_by_class(at, position)
+        return int((rows if _mix_before(at) else np.minimum(rows, self._table)).sum())
+
+    def drawn(self, at: Level, position: int, source: int) -> list[int]:
+        """What that source of a mix has given before that batch, for each class that it has."""
+        plan, rows = _plan(self, _mix_before(at, whole=True)), self._rows_by_class(at, position)
+        own = np.flatnonzero(self._counts_of(source)).tolist()
+        return [plan.mix(each).counts(int(rows[each]))[source] for each in own]
+
+    def _rows_by_class(self, at: Level, position: int) -> Indices:
+        turns = _plan(self, _mix_before(at, whole=True)).turns
+        return np.array(turns.counts(position)) * self.batch_sizes
+
+    def _counts_of(self, source: int) -> Indices:
+        return self._table.reshape(-1, len(self.buckets))[source]
 
     def rows_at(self, at: Level, positions: Indices, epoch: int) -> Located:
         classes, places = positions >> _CLASS_BITS, positions & ((1 << _CLASS_BITS) - 1)
@@ -154,17 +173,9 @@ class Classed(Batch):
             sources[own], places[own] = plan.mix(each).deal(places[own])
         if not mix or mix.source is None:
             return Located(sources, (epoch,))
-        wanted, cycle = np.flatnonzero(sources == mix.source), _cycle(at).plain
-        counts = self._table.reshape(mix.sources, -1)[mix.source]
-        cycles, places = np.divmod(places[wanted], counts[classes[wanted]])
-        # A source knows only its own classes, in the same order.
-        local = np.array([each.rows for each in at.table.known.counts.classes])
-        classes = np.flatnonzero(local)[(np.cumsum(counts > 0) - 1)[classes[wanted]]]
-        by_cycle, parts = np.argsort(cycles, kind="stable"), []
-        for number, part in groups(cycles[by_cycle]):
-            own, own_epoch = by_cycle[part], Repeat().epoch_of(number, epoch)
-            parts.append(rows_of_classes(cycle, len(local), classes[own], places[own], own_epoch))
-        located = Located.joined(parts)[inverse(by_cycle)] if parts else Located(wanted)
+        wanted = np.flatnonzero(sources == mix.source)
+        own_classes = (np.cumsum(self._counts_of(mix.source) > 0) - 1)[classes[wanted]]
+        located = _rows_of_source(at, own_classes, places[wanted], epoch)
         return located.among(wanted, len(sources), OTHERS)
 
     def window_span(self, at: Level, position: int, merged: int) -> tuple[int, int]:
@@ -246,5 +257,40 @@ def _cycle(at: Level) -> Level | Table:
     """One epoch's rows: those before it, or those of its source in a mix."""
     if not _mix_before(at):
         return at.inner
-    source = at.batches.inner
-    return source.inner if isinstance(source, Level) and source.stage == Repeat() else source
+    source = _source(at)
+    is_endless = isinstance(source, Level) and (source.stage == Repeat() or _sequel_of(source))
+    return source.inner if isinstance(source, Level) and is_endless else source
+
+
+def _source(at: Level) -> Level | Table:
+    """The endless rows that go into the mix before it."""
+    return at.batches.inner
+
+
+def _sequel_of(source: Level | Table) -> Sequel | None:
+    stage = source.stage if isinstance(source, Level) else None
+    return stage if isinstance(stage, Sequel) else None
+
+
+def _rows_of_source(at: Level, classes: Indices, places: Indices, epoch: int) -> Located:
+    """Finds one source's rows by their places in its classes. Only those that have rows count."""
+    counts = np.array([each.rows for each in at.table.known.counts.classes])
+    codes, source = np.flatnonzero(counts), _source(at)
+    sequel = _sequel_of(source) or Sequel().after_classes([0] * len(codes))
+    places = places + np.array(sequel.class_starts)[classes]
+    after_head = places - np.array(sequel.classes)[classes]
+    cycles, within = np.divmod(after_head, counts[codes][classes])
+    cycles = np.where(after_head < 0, _IN_HEAD, cycles + np.array(sequel.class_cycles)[classes])
+    by_cycle, parts = np.argsort(cycles, kind="stable"), []
+    for cycle, part in groups(cycles[by_cycle]):
+        own = by_cycle[part]
+        if cycle == _IN_HEAD:
+            assert isinstance(source, Level)
+            level, own_places, cycle = sequel.head(source), places[own], sequel.cycle
+        else:
+            level, own_places = _cycle(at), within[own]
+        own_epoch = sequel.epoch_of(cycle, epoch)
+        parts.append(
+            rows_of_classes(level.plain, len(counts), codes[classes[own]], own_places, own_epoch)
+        )
+    return Located.joined(parts)[inverse(by_cycle)] if parts else Located(places)

@@ -1,5 +1,6 @@
 """Where a step lies among an order's epochs, for a run that follows its table."""
 
+import operator
 from dataclasses import dataclass
 
 from lancefeed_core.order.batch import Batch
@@ -60,5 +61,10 @@ class Cycles:
         return 0, position
 
     def is_in_rest(self, step: int) -> bool:
-        sequel = self.order.sequel
-        return bool(sequel and sequel.legs and self.at(step)[0] == sequel.cycle)
+        sequel, mix = self.order.sequel, self.order.mix
+        if not (sequel and sequel.legs):
+            return False
+        if mix and sequel.class_starts:
+            later = sequel.after_classes(self.order.drawn_by_class(step, mix.source or 0))
+            return any(map(operator.lt, later.class_starts, later.classes))
+        return self.at(step)[0] == sequel.cycle

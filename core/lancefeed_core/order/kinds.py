@@ -36,6 +36,8 @@ def stage_to_dict(stage: Any) -> dict[str, dict]:
     values = {key: list(v) if isinstance(v, tuple) else v for key, v in _fields(stage).items()}
     if isinstance(stage, Sequel):
         values["legs"] = list(map(as_json, stage.parsed_legs))
+        if not stage.class_starts:  # Stored fingerprints were made without these.
+            del values["class_starts"], values["class_cycles"]
     if isinstance(stage, Resample) and not stage.shuffled_by:
         del values["shuffled_by"]  # Stored fingerprints were made without it.
     return {type(stage).__name__.lower(): values}

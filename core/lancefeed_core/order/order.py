@@ -22,6 +22,7 @@ from lancefeed_core.order.mix import OTHERS, Mix
 from lancefeed_core.order.permutation import derive_key
 from lancefeed_core.order.repeat import Repeat
 from lancefeed_core.order.sequel import Sequel
+from lancefeed_core.order.slice import Slice
 from lancefeed_core.order.split import Split
 from lancefeed_core.order.stage import MAX_POSITION, Level, Stage, Table, check_position, stack
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
@@ -165,6 +166,15 @@ class Order:
         if isinstance(self.batch, Classed):
             return [self.rows_before(step, source) for source in range(self.mix.sources)]
         return self.mix.counts(self.rows_before(step))
+
+    def drawn_by_class(self, step: int, source: int) -> list[int]:
+        """For a mix in batches of one class: the rows that a source has given of each class."""
+        batch, level = self.batching
+        assert isinstance(batch, Classed)
+        for stage in reversed(level.later):
+            # A repeat comes back to the start.
+            step = stage.start + step * stage.stride if isinstance(stage, Slice) else 0
+        return batch.drawn(level, step, source)
 
     @cached_property
     def sequel(self) -> Sequel | None:

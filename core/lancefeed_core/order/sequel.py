@@ -1,11 +1,11 @@
 """`resume(follow=True)`: the rest of an epoch on a table that has changed, and then whole ones."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lancefeed_core.arrays import Indices, inverse
-from lancefeed_core.order.classed import Classed
 from lancefeed_core.order.located import Located
 from lancefeed_core.order.repeat import Repeat
 from lancefeed_core.order.resample import Resample
@@ -25,6 +25,9 @@ class Sequel(Repeat):
     classes: tuple[int, ...] = ()
     legs: tuple[bytes, ...] = ()  # each a `pb.Leg`
     given: int = 0
+    # Where a mix is batched by class, each class that has rows goes on by itself.
+    class_starts: tuple[int, ...] = ()  # the rows that it has given since this sequel began
+    class_cycles: tuple[int, ...] = ()  # its first whole cycle, which follows its part of the head
 
     @property
     def needs_a_worker(self) -> bool:
@@ -34,9 +37,20 @@ class Sequel(Repeat):
     def parsed_legs(self) -> list[pb.Leg]:
         return list(map(pb.Leg.FromString, self.legs))
 
+    def after_classes(self, drawn: Sequence[int]) -> "Sequel":
+        """The same sequel, once each class has given that many more rows."""
+        zeros = (0,) * len(drawn)
+        starts = zip(self.class_starts or zeros, drawn, strict=True)
+        return replace(
+            self,
+            classes=self.classes or zeros,
+            class_starts=tuple(map(sum, starts)),
+            class_cycles=self.class_cycles or zeros,
+        )
+
     def head(self, at: Level) -> Level | Table:
         stages = tuple(
-            replace(stage, counts=self.classes) if isinstance(stage, Classed) else stage
+            stage.over_rest(self.classes)
             for stage in at.stages[:-1]
             if not isinstance(stage, Resample)  # the rows that are left have been drawn
         )

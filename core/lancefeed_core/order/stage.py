@@ -62,6 +62,10 @@ class Stage(ABC):
         """With what the plans of its sources tell. Chains and states hold it without that."""
         return self
 
+    def over_rest(self, class_rows: tuple[int, ...]) -> "Stage":
+        """The same stage for the rest of an epoch, which has that many rows of each class."""
+        return self
+
     @property
     def needs_a_worker(self) -> bool:
         """Whether its rows depend on stored values, so that a client cannot tell them."""

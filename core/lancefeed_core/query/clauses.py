@@ -1,6 +1,7 @@
 """All the kinds of clause, and what a sequence of them must keep to."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import takewhile
 
 from lancefeed_core.messages import quoted
@@ -110,7 +111,10 @@ def bare(clauses: Sequence[Clause], measured: str | None = None, measured_at: in
             if used := tuple(d for d in definitions if any(mentions(t, d[0]) for t in texts)):
                 kept.append(Select(used))
                 texts += [sql for _, sql in used]
-        elif clause.goes_to_storage or isinstance(clause, Pack):
+        elif isinstance(clause, Pack):
+            kept.append(replace(clause, carry=()))
+            texts += clause.texts
+        elif clause.goes_to_storage:
             kept.append(Filter(clause.sql.strip()) if isinstance(clause, Filter) else clause)
             texts += clause.texts
     return tuple(reversed(kept))

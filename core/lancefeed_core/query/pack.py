@@ -22,6 +22,7 @@ class Pack(Clause):
     padding: tuple[str, ...] = ()
     seed: int | None = None  # of a shuffle before it
     masks_errors: bool = False
+    carry: tuple[str, ...] = ()
 
     call = "pack()"
     is_slow_to_plan = ends_sql = remakes_rows = True
@@ -34,6 +35,11 @@ class Pack(Clause):
         counts = set(map(len, (self.eos, self.bos, self.padding)))
         if not self.columns or counts - {0, len(self.columns)}:
             raise ValueError("a pack has at least one column, and each mark for all or for none")
+        if self.carry and not (self.whole and self.overlong in (pb.Pack.REFUSE, pb.Pack.DROP)):
+            raise ValueError(
+                'carry keeps each document in one piece: pass whole=True, and overlong="raise" '
+                'or "drop"'
+            )
 
     @classmethod
     def from_proto(cls, body: pb.Pack) -> "Pack":
@@ -50,6 +56,7 @@ class Pack(Clause):
             tuple(body.padding),
             body.seed if body.HasField("seed") else None,
             body.masks_errors,
+            tuple(body.carry),
         )
 
     def to_proto(self) -> pb.Clause:
@@ -101,6 +108,7 @@ class Pack(Clause):
             *(f"{name} {' '.join(own)}" for name, own in marks.items() if {*own} - {"null"}),
             f"whole, overlong {pb.Pack.Overlong.Name(self.overlong).lower()}" if self.whole else "",
             f"lengths from {self.lengths}" if self.lengths else "",
+            f"carrying {', '.join(self.carry)}" if self.carry else "",
             "bad rows masked" if self.masks_errors else "",
         ]
         description.lines.append(", ".join(filter(None, parts)))

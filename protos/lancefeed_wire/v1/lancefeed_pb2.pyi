@@ -131,7 +131,7 @@ class Classify(_message.Message):
     def __init__(self, columns: _Optional[_Iterable[str]] = ..., boundaries: _Optional[_Iterable[int]] = ..., sizes: _Optional[_Iterable[int]] = ..., constant: _Optional[int] = ...) -> None: ...
 
 class Pack(_message.Message):
-    __slots__ = ("columns", "length", "eos", "whole", "lengths", "overlong", "bos", "padding", "seed", "masks_errors")
+    __slots__ = ("columns", "length", "eos", "whole", "lengths", "overlong", "bos", "padding", "seed", "masks_errors", "carry")
     class Overlong(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         REFUSE: _ClassVar[Pack.Overlong]
@@ -152,6 +152,7 @@ class Pack(_message.Message):
     PADDING_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     MASKS_ERRORS_FIELD_NUMBER: _ClassVar[int]
+    CARRY_FIELD_NUMBER: _ClassVar[int]
     columns: _containers.RepeatedScalarFieldContainer[str]
     length: int
     eos: _containers.RepeatedScalarFieldContainer[str]
@@ -162,7 +163,8 @@ class Pack(_message.Message):
     padding: _containers.RepeatedScalarFieldContainer[str]
     seed: int
     masks_errors: bool
-    def __init__(self, columns: _Optional[_Iterable[str]] = ..., length: _Optional[int] = ..., eos: _Optional[_Iterable[str]] = ..., whole: bool = ..., lengths: _Optional[str] = ..., overlong: _Optional[_Union[Pack.Overlong, str]] = ..., bos: _Optional[_Iterable[str]] = ..., padding: _Optional[_Iterable[str]] = ..., seed: _Optional[int] = ..., masks_errors: bool = ...) -> None: ...
+    carry: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, columns: _Optional[_Iterable[str]] = ..., length: _Optional[int] = ..., eos: _Optional[_Iterable[str]] = ..., whole: bool = ..., lengths: _Optional[str] = ..., overlong: _Optional[_Union[Pack.Overlong, str]] = ..., bos: _Optional[_Iterable[str]] = ..., padding: _Optional[_Iterable[str]] = ..., seed: _Optional[int] = ..., masks_errors: bool = ..., carry: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Context(_message.Message):
     __slots__ = ("columns", "by", "spans_samples", "order_by", "by_place")
@@ -222,12 +224,14 @@ class Join(_message.Message):
     def __init__(self, other: _Optional[_Union[Query, _Mapping]] = ..., on: _Optional[str] = ..., right_on: _Optional[str] = ..., prefix: _Optional[str] = ..., missing: _Optional[_Union[Join.Missing, str]] = ...) -> None: ...
 
 class Constant(_message.Message):
-    __slots__ = ("name", "value")
+    __slots__ = ("name", "value", "empty_list")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VALUE_FIELD_NUMBER: _ClassVar[int]
+    EMPTY_LIST_FIELD_NUMBER: _ClassVar[int]
     name: str
     value: int
-    def __init__(self, name: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    empty_list: bytes
+    def __init__(self, name: _Optional[str] = ..., value: _Optional[int] = ..., empty_list: _Optional[bytes] = ...) -> None: ...
 
 class Transform(_message.Message):
     __slots__ = ("name", "arguments", "version")
@@ -427,34 +431,49 @@ class Repeat(_message.Message):
     def __init__(self, count: _Optional[int] = ...) -> None: ...
 
 class Sequel(_message.Message):
-    __slots__ = ("count", "cycle", "rows", "classes", "legs", "given")
+    __slots__ = ("count", "cycle", "rows", "classes", "legs", "given", "class_starts", "class_cycles")
     COUNT_FIELD_NUMBER: _ClassVar[int]
     CYCLE_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     CLASSES_FIELD_NUMBER: _ClassVar[int]
     LEGS_FIELD_NUMBER: _ClassVar[int]
     GIVEN_FIELD_NUMBER: _ClassVar[int]
+    CLASS_STARTS_FIELD_NUMBER: _ClassVar[int]
+    CLASS_CYCLES_FIELD_NUMBER: _ClassVar[int]
     count: int
     cycle: int
     rows: int
     classes: _containers.RepeatedScalarFieldContainer[int]
     legs: _containers.RepeatedCompositeFieldContainer[Leg]
     given: int
-    def __init__(self, count: _Optional[int] = ..., cycle: _Optional[int] = ..., rows: _Optional[int] = ..., classes: _Optional[_Iterable[int]] = ..., legs: _Optional[_Iterable[_Union[Leg, _Mapping]]] = ..., given: _Optional[int] = ...) -> None: ...
+    class_starts: _containers.RepeatedScalarFieldContainer[int]
+    class_cycles: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, count: _Optional[int] = ..., cycle: _Optional[int] = ..., rows: _Optional[int] = ..., classes: _Optional[_Iterable[int]] = ..., legs: _Optional[_Iterable[_Union[Leg, _Mapping]]] = ..., given: _Optional[int] = ..., class_starts: _Optional[_Iterable[int]] = ..., class_cycles: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Leg(_message.Message):
-    __slots__ = ("query", "rows", "order", "epoch", "elements")
+    __slots__ = ("query", "rows", "order", "epoch", "elements", "classes")
+    class Class(_message.Message):
+        __slots__ = ("epoch", "rows", "is_whole")
+        EPOCH_FIELD_NUMBER: _ClassVar[int]
+        ROWS_FIELD_NUMBER: _ClassVar[int]
+        IS_WHOLE_FIELD_NUMBER: _ClassVar[int]
+        epoch: str
+        rows: int
+        is_whole: bool
+        def __init__(self, epoch: _Optional[str] = ..., rows: _Optional[int] = ..., is_whole: bool = ...) -> None: ...
     QUERY_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     ORDER_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     ELEMENTS_FIELD_NUMBER: _ClassVar[int]
+    CLASSES_FIELD_NUMBER: _ClassVar[int]
     query: Query
     rows: int
     order: Order
     epoch: str
     elements: int
-    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., rows: _Optional[int] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., epoch: _Optional[str] = ..., elements: _Optional[int] = ...) -> None: ...
+    classes: _containers.RepeatedCompositeFieldContainer[Leg.Class]
+    def __init__(self, query: _Optional[_Union[Query, _Mapping]] = ..., rows: _Optional[int] = ..., order: _Optional[_Union[Order, _Mapping]] = ..., epoch: _Optional[str] = ..., elements: _Optional[int] = ..., classes: _Optional[_Iterable[_Union[Leg.Class, _Mapping]]] = ...) -> None: ...
 
 class Resample(_message.Message):
     __slots__ = ("seed", "rows", "shuffled_by")

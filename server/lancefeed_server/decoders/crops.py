@@ -34,7 +34,7 @@ def crops_of(settings: Cropping, seeds: np.ndarray, view: int | None = None) -> 
 
 
 def _box(width: int, height: int, settings: Cropping, draws: list[float]) -> Box:
-    if settings.crop is None:
+    if settings.crop in (None, "pad"):
         return 0, 0, width, height
     if settings.crop == "center":
         return _centred(

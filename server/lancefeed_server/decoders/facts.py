@@ -3,7 +3,7 @@
 import io
 from contextlib import suppress
 
-from lancefeed_server.decoders.headers import upright_size
+from lancefeed_core.image_files import upright_size
 
 
 def facts_of(data: bytes) -> dict[str, float]:

@@ -4,6 +4,7 @@ import json
 import math
 import struct
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import cv2
@@ -14,6 +15,7 @@ import pyarrow.compute as pc
 from lancefeed_core.arrays import Indices, running_total
 from lancefeed_core.columns.flatten import string_parts
 from lancefeed_core.columns.schemas import ONE_SHAPE_KEY, Columns, is_list
+from lancefeed_core.image_files import upright, upright_size
 from lancefeed_core.media import SIDES, ImageSettings, nearest_sizes
 from lancefeed_core.messages import quoted
 from lancefeed_server.decoders import pixels
@@ -29,9 +31,10 @@ _SHAPES: dict[str, tuple[int, ...]] = {"rgb": (3,), "gray": (1,), "labels": ()}
 # In place of what only the crop needs, so that runs with other crops share their shrunk images.
 _NO_CROP: dict[str, Any] = {"size": [1, 1], "crop": None, "flip": False, "view": None}
 _NO_CROP |= {"scale": [1, 1], "ratio": [1, 1], "center_fraction": 1}
-_NO_CROP |= {"boxes": None, "sizes": None, "on_error": "raise"}
+_NO_CROP |= {"boxes": None, "sizes": None, "keeps_size": False, "on_error": "raise"}
 
 Fill = Callable[[int, Crop, np.ndarray], Box]  # crops one of the column's images into an array
+SizeOf = Callable[[int], pixels.Size]  # of one of them, upright. It raises if that is broken
 
 
 class _ImageDecoder(Decoder):
@@ -58,7 +61,11 @@ def decode_image(
             return _crop_shrunk(*pixels.shrunk(files[image], settings), settings, crop, out)
         return pixels.cropped(files[image], settings, crop, out)
 
-    return _decoded(batch, seeds, settings, fill)
+    def size_of(image: int) -> pixels.Size:
+        size = upright_size(files[image])
+        return size[::-1] if size else upright(files[image]).size  # That says what is wrong.
+
+    return _decoded(batch, seeds, settings, fill, size_of)
 
 
 def shrink_image(batch: pa.RecordBatch, _: np.ndarray, settings: ImageSettings) -> pa.RecordBatch:
@@ -83,17 +90,21 @@ def crop_image(batch: pa.RecordBatch, seeds: np.ndarray, settings: ImageSettings
     images = _images(batch[settings.column]).cast(pa.large_binary())
     edges, chunks = string_parts(pa.chunked_array([images]))
 
-    def fill(image: int, crop: Crop, out: np.ndarray) -> Box:
+    def opened(image: int) -> tuple[Any, pixels.Size, pixels.Size]:
         data = chunks[0][edges[image] : edges[image + 1]]  # pyarrow's scalar would be a copy
         width, height, across, down = _HEADER.unpack_from(data)
         if not width:
             raise ValueError(bytes(data[_HEADER.size :]).decode())
+        return data, (width, height), (across, down)
+
+    def fill(image: int, crop: Crop, out: np.ndarray) -> Box:
+        data, size, (across, down) = opened(image)
         small = np.frombuffer(data, out.dtype, offset=_HEADER.size).reshape(
             down, across, *out.shape[2:]
         )
-        return _crop_shrunk(small, (width, height), settings, crop, out)
+        return _crop_shrunk(small, size, settings, crop, out)
 
-    return _decoded(batch, seeds, settings, fill)
+    return _decoded(batch, seeds, settings, fill, lambda image: opened(image)[1])
 
 
 def _crop_shrunk(
@@ -105,19 +116,26 @@ def _crop_shrunk(
 
 
 def _decoded(
-    batch: pa.RecordBatch, seeds: np.ndarray, settings: ImageSettings, fill: Fill
+    batch: pa.RecordBatch, seeds: np.ndarray, settings: ImageSettings, fill: Fill, size_of: SizeOf
 ) -> pa.RecordBatch:
     """All the images of a row get its crop."""
     column, crops = batch[settings.column], _crops(batch, seeds, settings)
     edges, shown = running_total(_counts(column)).tolist(), np.zeros((len(batch), 4))
     sizes = np.array([crop.settings.size for crop in crops], np.int64).reshape(-1, 2)
     channels = _SHAPES[settings.mode]
-    shapes = [(*size, *channels) for size in np.repeat(sizes, _counts(column), 0).tolist()]
+    image_sizes = np.repeat(sizes, _counts(column), 0).tolist()
+    if settings.keeps_size:
+        image_sizes = [_own_size(size_of, image, settings) for image in range(edges[-1])]
+    if settings.crop == "pad":
+        fill = partial(_fill_and_pad, fill, size_of)
+    shapes = [(*size, *channels) for size in image_sizes]
     starts = running_total(np.array(list(map(math.prod, shapes)), np.int64))
     values = np.empty(starts[-1], np.int32 if settings.mode == "labels" else np.uint8)
 
     def decode(row: int) -> None:
         for image in range(edges[row], edges[row + 1]):
+            if settings.keeps_size:
+                sizes[row] = pixels.shrunk_size(settings, size_of(image))[::-1]
             out = own = values[starts[image] : starts[image + 1]].reshape(shapes[image])
             if settings.mode == "gray":
                 out = np.empty((*own.shape[:2], 3), np.uint8)
@@ -130,7 +148,7 @@ def _decoded(
     is_valid = each_row(settings, len(batch), decode, Exception)  # decoders raise all kinds
     for row in np.flatnonzero(~is_valid):
         values[starts[edges[row]] : starts[edges[row + 1]]] = shown[row] = 0
-    if settings.sizes:
+    if is_ragged := bool(settings.sizes or settings.keeps_size):
         images = _of_any_shape(values, starts, shapes, channels)
     else:
         images = as_tensors(values.reshape(edges[-1], *settings.size, *channels))
@@ -139,7 +157,31 @@ def _decoded(
         is_flipped = np.array([crop.is_flipped for crop in crops], bool)
         columns[settings.boxes] = _moved(batch[settings.boxes], shown, is_flipped, sizes, settings)
     found = result(settings, columns, is_valid)
-    return _marked(found, channels) if settings.sizes else found
+    return _marked(found, channels, bool(settings.sizes)) if is_ragged else found
+
+
+def _own_size(size_of: SizeOf, image: int, settings: ImageSettings) -> tuple[int, int]:
+    """Gives its height and width. A broken image has no pixels, and is reported with its row."""
+    try:
+        return pixels.shrunk_size(settings, size_of(image))[::-1]
+    except Exception:
+        return 0, 0
+
+
+def _fill_and_pad(fill: Fill, size_of: SizeOf, image: int, crop: Crop, out: np.ndarray) -> Box:
+    """Fits the whole image into the middle. The box that it gives reaches past the image."""
+    (width, height), (down, across) = size_of(image), out.shape[:2]
+    scale = min(across / width, down / height)
+    fitted = np.empty(
+        (max(1, round(height * scale)), max(1, round(width * scale)), *out.shape[2:]), out.dtype
+    )
+    fill(image, crop, fitted)
+    rows, columns = fitted.shape[:2]
+    top, left = (down - rows) // 2, (across - columns) // 2
+    out[:] = 0
+    out[top : top + rows, left : left + columns] = fitted
+    x, y = width / columns, height / rows
+    return -left * x, -top * y, (across - left) * x, (down - top) * y
 
 
 def _crops(batch: pa.RecordBatch, seeds: np.ndarray, settings: ImageSettings) -> list[Crop]:
@@ -161,15 +203,25 @@ def _of_any_shape(
     return pa.StructArray.from_arrays([data, shape], ["data", "shape"])
 
 
-def _marked(batch: pa.RecordBatch, channels: tuple[int, ...]) -> pa.RecordBatch:
+def _marked(
+    batch: pa.RecordBatch, channels: tuple[int, ...], has_one_shape: bool
+) -> pa.RecordBatch:
     """Its first column, as Arrow's tensors of variable shape. pyarrow has no class for them."""
     metadata = {
         b"ARROW:extension:name": b"arrow.variable_shape_tensor",
         b"ARROW:extension:metadata": json.dumps({"uniform_shape": [None, None, *channels]}),
-        ONE_SHAPE_KEY: b"true",
+        **({ONE_SHAPE_KEY: b"true"} if has_one_shape else {}),
     }
-    schema = batch.schema.set(0, batch.field(0).with_metadata(metadata))
-    return Columns.of(schema).to_typed(batch)
+    field = batch.field(0)
+    if is_list(field.type):
+        item = field.type.value_field.with_metadata(metadata)
+        is_fixed = pa.types.is_fixed_size_list(field.type)
+        field = field.with_type(
+            pa.list_(item, field.type.list_size) if is_fixed else pa.large_list(item)
+        )
+    else:
+        field = field.with_metadata(metadata)
+    return Columns.of(batch.schema.set(0, field)).to_typed(batch)
 
 
 def _images(column: pa.Array) -> pa.Array:

@@ -2,15 +2,16 @@
 
 import math
 from contextlib import suppress
+from functools import partial
 
 import cv2
 import numpy as np
 import simplejpeg
 from PIL import Image
 
+from lancefeed_core.image_files import MAX_PIXELS, PNG, as_rgb, header_of, turn_of, upright
 from lancefeed_core.media import ImageSettings
 from lancefeed_server.decoders.crops import Box, Crop
-from lancefeed_server.decoders.headers import MAX_PIXELS, PNG, header_of, turn_of, without_metadata
 
 _START, _END = b"\xff\xd8", b"\xff\xd9"
 _BASELINE, _SCAN, _APP1 = 0xC0, 0xDA, 0xE1  # JPEG's markers. EXIF is in the last
@@ -34,10 +35,7 @@ def cropped(data: bytes, settings: ImageSettings, crop: Crop, out: np.ndarray) -
 def shrunk(data: bytes, settings: ImageSettings) -> tuple[np.ndarray, Size]:
     """The pixels with a short side of at most `shrink`, and the upright image's own size."""
 
-    def smaller(size: Size) -> Size:
-        scale = min(1, (settings.shrink or 0) / min(size))
-        return round(size[0] * scale), round(size[1] * scale)
-
+    smaller = partial(shrunk_size, settings)
     if size := _plain_jpeg_size(data, markers := _markers(data), settings):
         with suppress(ValueError):
             out = np.empty((*smaller(size)[::-1], 3), np.uint8)
@@ -45,6 +43,11 @@ def shrunk(data: bytes, settings: ImageSettings) -> tuple[np.ndarray, Size]:
             return out, size
     image = _upright(data, settings)
     return np.asarray(image.resize(smaller(image.size), _resampling(settings))), image.size
+
+
+def shrunk_size(settings: ImageSettings, size: Size) -> Size:
+    scale = min(1, settings.shrink / min(size)) if settings.shrink else 1
+    return round(size[0] * scale), round(size[1] * scale)
 
 
 def crop_pixels(pixels: np.ndarray, settings: ImageSettings, crop: Crop, out: np.ndarray) -> Box:
@@ -114,21 +117,11 @@ def _markers(data: bytes) -> Markers:
 
 
 def _upright(data: bytes, settings: ImageSettings) -> Image.Image:
-    try:
-        (image := header_of(data)).load()
-    except (ValueError, SyntaxError):
-        if not data.startswith(PNG):
-            raise
-        (image := header_of(without_metadata(data))).load()
-    is_deep_tiff = image.format == "TIFF" and image.mode in ("I", "F")
-    if (turn := turn_of(image)) is not None:
-        image = image.transpose(turn)
+    image = upright(data)
     if settings.mode == "labels":
         if len(image.getbands()) > 1 or image.mode == "F":
             raise ValueError(f"labels are one channel of integers, and this image is {image.mode}")
         return Image.fromarray(np.asarray(image).astype(np.int32))
-    if is_deep_tiff:
+    if image.mode in ("I", "F") and not data.startswith(PNG):
         raise ValueError("the image has 32 bits a pixel, with no range to scale them by")
-    if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    return (image.convert("RGBA") if image.mode == "P" else image).convert("RGB")
+    return as_rgb(image)

@@ -10,7 +10,8 @@ from functools import cache
 import numpy as np
 
 from lancefeed_core.arrays import Indices
-from lancefeed_core.order.cycles import Cycles
+from lancefeed_core.order.class_index import rows_of_classes
+from lancefeed_core.order.cycles import Cycles, cycle_depth
 from lancefeed_core.order.kinds import stage_from_proto
 from lancefeed_core.order.located import VALID
 from lancefeed_core.order.order import Order
@@ -66,12 +67,26 @@ def _rest(view: View, legs: Sequence[pb.Leg], draws_key: int, key: str) -> RestO
 
 def _go_through(leg: pb.Leg, view: View, last: Snapshot | None, tally: Tally, key: str) -> None:
     stages = counted(list(map(stage_from_proto, leg.order.stages)), lambda: [view.measures.counts])
-    order, epoch = Order(leg.rows, stages, first_epoch=leg.order.first_epoch), int(leg.epoch)
+    order, epoch = Order(leg.rows, stages, first_epoch=leg.order.first_epoch), int(leg.epoch or 0)
     view.order_of(order)  # its passes over the table must not wait for memory under the tally's
     with tally.at(view, _draws_key(stages, epoch + order.first_epoch)) as rest:
         _check_ids_last(last, view.table.snapshot, tally)
         own = view.going_on(Rest(key, lambda: rest)) if last else view
-        tally.give(own, _given(own.order_of(order), leg.elements, epoch))
+        order = own.order_of(order)
+        if not leg.classes:
+            return tally.give(own, _given(order, leg.elements, epoch))
+        codes = [at for at, each in enumerate(own.measures.counts.classes) if each.rows]
+        if len(codes) != len(leg.classes) or not order.sequel or order.mix:
+            raise ValueError("a leg of the epoch does not fit its classes")
+        by_code = dict(zip(codes, leg.classes, strict=True))
+        if isinstance(tally, RowTally):  # A pack is one class, so it forgets all its legs at once.
+            draws_keys = {
+                code: _draws_key(stages, int(each.epoch) + order.first_epoch)
+                for code, each in by_code.items()
+                if each.is_whole
+            }
+            tally.start_anew(own, draws_keys)
+        return tally.give(own, _given_by_class(order, by_code))
 
 
 def _opened(leg: pb.Leg, view: View) -> View:
@@ -123,6 +138,18 @@ def _given(order: Order, elements: int, epoch: int) -> Iterator[Indices]:
         check_cancelled()
         located = level.locate(np.arange(first, min(elements, first + size)), epoch)
         yield located.numbers[located.added.get(VALID, slice(None))]
+
+
+def _given_by_class(order: Order, by_code: dict[int, pb.Leg.Class]) -> Iterator[Indices]:
+    head, whole = Cycles(order).first, order.levels[cycle_depth(order.stages)]
+    count = len(order.known.counts.classes)
+    for code, given in by_code.items():
+        level = (whole if given.is_whole else head).plain
+        for first in range(0, given.rows, _PART_ROWS):
+            check_cancelled()
+            places = np.arange(first, min(given.rows, first + _PART_ROWS))
+            classes = np.full_like(places, code)
+            yield rows_of_classes(level, count, classes, places, int(given.epoch)).numbers
 
 
 def _check_ids_last(old: Snapshot | None, new: Snapshot, tally: Tally) -> None:

@@ -67,6 +67,19 @@ class RowTally(_Tally):
             self._left = left
             yield RestOfRows.of(left, tuple(map(int, counts)))
 
+    def start_anew(self, view: View, draws_keys: dict[int, int]) -> None:
+        """Forgets what these classes have given, since each has begun another cycle."""
+        weights, classes, left = view.measures.weights, view.measures.classes, self._left.copy()
+        assert classes
+        for key in {*draws_keys.values()}:
+            is_new = np.isin(
+                classes.codes, [code for code in draws_keys if draws_keys[code] == key]
+            )
+            drawn = weights.draws.times(len(left), key)[is_new] if weights else np.ones(1, np.uint8)
+            left = widened(left, int(drawn.max(initial=0)) + 1)
+            left[is_new] = drawn
+        self._left = left
+
     def give(self, view: View, given: Iterable[Indices]) -> None:
         left = self._left + 1  # a copy, since the leg's own order reads the other
         for numbers in given:

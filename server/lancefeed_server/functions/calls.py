@@ -13,9 +13,10 @@ import numpy as np
 import pyarrow as pa
 
 from lancefeed_core.columns.made import check_values, holds_made
-from lancefeed_core.columns.schemas import nested_fields
+from lancefeed_core.columns.schemas import is_list, nested_fields, read_storage_schema, rebuilt
 from lancefeed_core.messages import quoted, unknown
 from lancefeed_core.order.permutation import derive_key, scramble
+from lancefeed_core.query.constant import Constant
 from lancefeed_core.query.select import Select
 from lancefeed_server.functions.errors import CallError, Crash, RowError, is_outage
 from lancefeed_server.functions.registry import Registered
@@ -191,14 +192,21 @@ class Add:
     """A column that has one value."""
 
     name: str
-    value: int
+    value: pa.Scalar
+
+    @classmethod
+    def of(cls, clause: Constant) -> "Add":
+        if not clause.empty_list:
+            return cls(clause.name, pa.scalar(clause.value, pa.int32()))
+        kinds = read_storage_schema(clause.empty_list).types
+        if len(kinds) != 1 or not is_list(kinds[0]):
+            raise ValueError("a constant's empty list has the schema of one list")
+        return cls(clause.name, pa.scalar([], rebuilt(kinds[0])))
 
     def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         if self.name in batch.schema.names:
             raise ValueError(f"there is a column {quoted(self.name)} already")
-        return batch.append_column(
-            self.name, pa.repeat(pa.scalar(self.value, pa.int32()), len(batch))
-        )
+        return batch.append_column(self.name, pa.repeat(self.value, len(batch)))
 
 
 Work = Call | Pick | Add

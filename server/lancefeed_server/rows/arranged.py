@@ -41,6 +41,8 @@ class Arranged(Rows):
             plain = Wanted(numbers, scan_rows, wanted.gap_rows, limit_bytes=wanted.limit_bytes)
             return self.inner.read(replace(plain, before=wanted.before))
         distinct, positions = distinct_and_places(numbers)
-        batches = self.inner.read(Wanted(distinct, scan_rows, wanted.gap_rows))
         limit_bytes = wanted.limit_bytes * len(distinct) / len(numbers)
+        batches = self.inner.read(
+            Wanted(distinct, scan_rows, wanted.gap_rows, limit_bytes=limit_bytes)
+        )
         return Gathered(batches, limit_bytes).batches(positions, wanted.batches)

@@ -65,7 +65,7 @@ def _work_of(clause: Clause) -> Work:
         case Transform():
             return call_of(clause)
         case Constant():
-            return Add(clause.name, clause.value)
+            return Add.of(clause)
         case Select():
             return Pick.of(clause)
     raise TypeError(f"{clause.call} works only on stored rows")

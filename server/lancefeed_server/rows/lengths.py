@@ -119,6 +119,8 @@ def lengths_in(name: str, column: pa.Array) -> Indices:
     elif pa.types.is_floating(column.type):  # such as seconds, in thousandths
         column = pc.round(pc.multiply(column.cast(pa.float64()), 1000.0))
         column = pc.if_else(pc.less(pc.abs(column), 2.0**62), column, -1.0)
+    elif pa.types.is_decimal(column.type) and not column.type.scale:  # as a sum of lengths is
+        column = column.cast(pa.int64())
     elif not pa.types.is_integer(column.type):
         raise ValueError(f"column {quoted(name)} has type {column.type}, which has no length")
     return column.fill_null(0).to_numpy().astype(np.int64)

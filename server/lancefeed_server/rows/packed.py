@@ -1,7 +1,7 @@
 """`pack`: rows that are sequences, cut from lists."""
 
 import json
-from collections.abc import Callable, Hashable, Iterator, MutableMapping
+from collections.abc import Callable, Hashable, Iterator, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -23,6 +23,7 @@ from lancefeed_core.repacking import Repacked
 from lancefeed_server.cache.disk import key_of
 from lancefeed_server.request import progress
 from lancefeed_server.request.timing import note_masked
+from lancefeed_server.rows.carried import carried_field, carried_lists
 from lancefeed_server.rows.draft import Draft, Renamed
 from lancefeed_server.rows.lengths import Lengths, lengths_in, lengths_of
 from lancefeed_server.rows.rest import Rest, RestOfPack
@@ -39,7 +40,7 @@ _PART_TOKENS = 1 << 23  # of the documents that are held together
 
 
 @lru_cache(_REMEMBERED)
-def packed_columns(documents: Columns, clause: Pack) -> Columns:
+def packed_columns(documents: Columns, clause: Pack, carried: Columns | None) -> Columns:
     fields = []
     for field in documents.wire:
         if not is_list(field.type) or not pa.types.is_primitive(field.type.value_type):
@@ -50,7 +51,10 @@ def packed_columns(documents: Columns, clause: Pack) -> Columns:
             raise ValueError(f"pack() adds {quoted(field.name)}: rename that column with select()")
         fields.append((field.name, pa.list_(field.type.value_type, clause.length)))
     added = [(name, pa.list_(pa.int32(), clause.length)) for name in _ADDED]
-    return Columns.of(pa.schema(fields + added))
+    for name in sorted({*clause.carry} & {*clause.columns, *_ADDED}):
+        raise ValueError(f"the packed rows have a column {quoted(name)}, so it cannot be carried")
+    lists = map(carried_field, carried.typed if carried else ())
+    return Columns.of(pa.schema([*fields, *added, *lists]))
 
 
 @lru_cache(_REMEMBERED)
@@ -155,10 +159,16 @@ class PackDraft(Draft):
         assert not clause.is_filter  # only a class that all the rows have can follow it
         return self
 
+    def narrowed(self, names: Sequence[str]) -> Draft:
+        carry = tuple(name for name in self.clause.carry if name in names)
+        return replace(self, clause=replace(self.clause, carry=carry))
+
     def rows(self) -> "Packed":
         clause, supplies = self.clause, self.before.supplies
         documents = self.before.narrowed(clause.columns).rows()
-        packed_columns(documents.columns, clause)  # these two refuse a mistake before the long scan
+        carried = self.before.narrowed(clause.carry).rows() if clause.carry else None
+        # These two refuse a mistake before the long scan.
+        packed_columns(documents.columns, clause, carried and carried.columns)
         special_items(documents.columns, clause)
         lengths = lengths_of(self.before, clause.measured_column, clause.masks_errors)
         if pa.types.is_floating(lengths.rows.columns.wire.types[0]):
@@ -174,7 +184,7 @@ class PackDraft(Draft):
         )
         summary = Summary(tuple(warnings), totals.items - totals.lost)
         groups = partial(supplies.results.groups_of, index_key)
-        return Packed(documents, clause, lengths, index, groups, summary, self.before.rest)
+        return Packed(documents, clause, lengths, index, groups, summary, self.before.rest, carried)
 
 
 class Packed(Rows):
@@ -187,15 +197,18 @@ class Packed(Rows):
         groups: Callable[[str], MutableMapping[Hashable, packing.Group]],
         summary: Summary,
         rest: Rest | None,
+        carried: Rows | None,
     ) -> None:
         self.inner, self.clause, self.lengths, self.index = documents, clause, lengths, index
         self._groups, self._summary, self._rest = groups, summary, rest
-        self._columns = packed_columns(documents.columns, clause)
+        self._carried = carried
+        self._columns = packed_columns(documents.columns, clause, carried and carried.columns)
         self.specials = special_items(documents.columns, clause)
 
     @property
     def key(self) -> str:
-        return key_of(self.clause, self.inner.key, self.lengths.key, self._rest and self._rest.key)
+        parts = self.inner, self.lengths, self._rest, self._carried
+        return key_of(self.clause, [each and each.key for each in parts])
 
     @property
     def summary(self) -> Summary:
@@ -228,7 +241,7 @@ class Packed(Rows):
         return found.sequences, self.inner.places(found.documents)
 
     def read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
-        numbers, batch_rows = wanted.numbers, wanted.batch_rows
+        numbers = wanted.numbers
         most = max(1, _PART_TOKENS // self.clause.length)
         for first in range(0, len(numbers), most):
             found = self.segments(numbers[first : first + most])
@@ -236,7 +249,7 @@ class Packed(Rows):
             is_new = np.diff(found.documents, prepend=-1) != 0
             held = np.bincount(found.sequences, found.lengths * is_new).cumsum()
             for _, part in groups((held // _PART_TOKENS).astype(np.int64)[found.sequences]):
-                yield from self._sequences(found[part], batch_rows)
+                yield from self._sequences(found[part], wanted)
 
     def segments(self, numbers: Indices) -> packing.Segments:
         is_whole, parts = numbers % PACKING_STRIDE < self.count, []
@@ -252,7 +265,8 @@ class Packed(Rows):
         found = rest.remnants.segments(numbers[own] - self.count, self._groups(self._rest.key))
         return packing.Segments.joined([*parts, replace(found, sequences=own[found.sequences])])
 
-    def _sequences(self, found: packing.Segments, batch_rows: int) -> Iterator[pa.RecordBatch]:
+    def _sequences(self, found: packing.Segments, wanted: Wanted) -> Iterator[pa.RecordBatch]:
+        batch_rows = wanted.batch_rows
         documents, firsts, holders = np.unique(found.documents, True, True)
         lengths, bos = found.lengths[firsts], bool(self.clause.bos)
         values, is_bad = self._values(documents, lengths)
@@ -262,10 +276,17 @@ class Packed(Rows):
         marks = (found.starts == 0) & bos, has_eos & bool(self.clause.eos), is_bad[holders]
         owners = found.sequences - found.sequences[0]
         for _, part in groups(owners // batch_rows):
-            own = owners[part] % batch_rows, firsts[part], found.sizes[part]
-            yield self._batch(values, *own, *(each[part] for each in marks))
+            rows = owners[part] % batch_rows
+            own = rows, firsts[part], found.sizes[part]
+            lists = self._packed_lists(values, *own, *(each[part] for each in marks))
+            if self._carried:
+                is_good = ~is_bad[holders[part]]
+                counts = np.bincount(rows[is_good], minlength=rows[-1] + 1)
+                good = found.documents[part][is_good]
+                lists += carried_lists(self._carried, good, counts, wanted.limit_bytes)
+            yield pa.RecordBatch.from_arrays(lists, schema=self.columns.wire)
 
-    def _batch(
+    def _packed_lists(
         self,
         values: list[pa.Array],
         owners: Indices,
@@ -274,7 +295,7 @@ class Packed(Rows):
         has_bos: np.ndarray,
         has_eos: np.ndarray,
         is_bad: np.ndarray,
-    ) -> pa.RecordBatch:
+    ) -> list[pa.Array]:
         """Each sequence's padding is one more segment, so that everything is a run."""
         length, eos_at = self.clause.length, len(values[0]) - 2
         counts = np.bincount(owners)
@@ -299,8 +320,7 @@ class Packed(Rows):
             pa.array(segment_ids),
             pa.array(positions),
         ]
-        lists = [pa.FixedSizeListArray.from_arrays(each, length) for each in flat]
-        return pa.RecordBatch.from_arrays(lists, schema=self.columns.wire)
+        return [pa.FixedSizeListArray.from_arrays(each, length) for each in flat]
 
     def _values(self, documents: Indices, lengths: Indices) -> tuple[list[pa.Array], np.ndarray]:
         """For each column, the documents' items end to end, and then the special ones; and which

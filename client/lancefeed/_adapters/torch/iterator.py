@@ -2,13 +2,23 @@
 
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 from lancefeed._adapters.closing import Closable
-from lancefeed._adapters.numpy import FeedIterator
 from lancefeed._position.count import Progress
 
-Begun = tuple[FeedIterator, Progress, Callable[[int], None]]  # The last is told the count given.
+
+class Elements(Protocol):
+    """The part of a `FeedIterator` that is used here."""
+
+    step: int
+
+    def peek(self) -> Any: ...
+
+    def close(self) -> None: ...
+
+
+Begun = tuple[Elements, Progress, Callable[[int], None]]  # The last is told the count given.
 
 
 class TorchIterator(Closable, Iterator[Any]):

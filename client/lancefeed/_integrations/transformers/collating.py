@@ -9,27 +9,53 @@ import pyarrow as pa
 
 from lancefeed._adapters.torch.tensors import tensors
 from lancefeed._chain.chain import Chain
+from lancefeed_core.columns.classes import image_features
 from lancefeed_core.columns.describe import IGNORED_LABEL
 from lancefeed_core.columns.ragged import Ragged
-from lancefeed_core.columns.schemas import extension_of, is_list, nested_fields
+from lancefeed_core.columns.schemas import extension_of, holds_files, is_list, nested_fields
+from lancefeed_core.image_files import upright
+from lancefeed_core.image_tokens import IMAGE_COLUMNS
 
-MASKS = ("assistant_masks", "completion_mask")
 _TEXT = (pa.string(), pa.large_string())
 
 Row = dict[str, Any]
 
 
 def object_columns(chain: Chain) -> tuple[str, ...]:
-    """Text and records, such as a chat's messages. They may hold nulls, as no array can."""
-    form = chain.form
+    """Text, images and records such as messages. They may hold nulls, as no array can."""
+    form, images = chain.form, image_columns(chain)
     return tuple(
         column.name
         for column in chain.storage_schema
         for fields in [list(nested_fields(column))]
-        if any(pa.types.is_struct(f.type) or f.type in _TEXT for f in fields)
+        if (
+            column.name in images
+            or any(pa.types.is_struct(f.type) or f.type in _TEXT for f in fields)
+        )
         and not any(extension_of(f)[0] for f in fields)
         and not form.mentions(column.name)
     )
+
+
+def image_columns(chain: Chain) -> list[str]:
+    """Finds the encoded ones, by their names or by what Hugging Face has noted in the schema."""
+    named = {*IMAGE_COLUMNS, *image_features(chain.storage_schema)}
+    fields = (each for each in chain.storage_schema if holds_files(each.type))
+    return [
+        each.name for each in fields if each.name in named and not chain.form.mentions(each.name)
+    ]
+
+
+def opened_images(value: Any) -> Any:
+    """Gives a file, or a list of them, as `datasets` does: as PIL images that stand upright."""
+    if isinstance(value, list):
+        return list(map(opened_images, value))
+    if isinstance(value, dict) and not value["bytes"]:
+        raise ValueError(f"an image is stored as a path, {value.get('path')!r}: store its bytes")
+    try:
+        return value and upright(value["bytes"] if isinstance(value, dict) else value)
+    except (OSError, SyntaxError) as error:
+        raise ValueError(f"an image cannot be decoded: {error}") from None
 
 
 def rows_of(

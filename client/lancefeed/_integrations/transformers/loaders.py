@@ -6,8 +6,8 @@ from functools import cached_property, partial
 from itertools import islice, pairwise
 from typing import Any
 
-from lancefeed._adapters.numpy import one_pass
-from lancefeed._adapters.torch.iterator import TorchIterator
+from lancefeed._adapters.numpy import FeedIterator, one_pass
+from lancefeed._adapters.torch.iterator import Begun, TorchIterator
 from lancefeed._adapters.torch.tracker import Leeway, Reader, Tracker
 from lancefeed._chain.chain import Chain
 from lancefeed._chain.table import FORMAT
@@ -16,16 +16,20 @@ from lancefeed._integrations.hosts.versions import at_agreed_versions
 from lancefeed._integrations.private import attribute
 from lancefeed._integrations.torch.tracked import with_split
 from lancefeed._integrations.transformers import trl
+from lancefeed._integrations.transformers.ahead import Ahead
 from lancefeed._integrations.transformers.arranging import batched
-from lancefeed._integrations.transformers.collating import Row, object_columns, rows_of
-from lancefeed._integrations.transformers.packs import PackCollator, is_packed, is_stock
+from lancefeed._integrations.transformers.collating import Row
+from lancefeed._integrations.transformers.collator import Collator
 from lancefeed._position import stored
+from lancefeed._position.cursor import Cursor
 from lancefeed._position.run import Run
 from lancefeed_core.arrays import ceil_div
 from lancefeed_core.order.classed import Classed
 from lancefeed_core.order.located import VALID
 from lancefeed_core.order.slice import Slice
 from lancefeed_core.order.split import Split
+
+_IMAGE_THREADS = 2  # Each holds a step's pixels, which can take gigabytes.
 
 
 class Weighted(dict):
@@ -46,27 +50,11 @@ class _Loader:
     """A process's rows of each global batch, collated."""
 
     def __init__(self, feed: Any, trainer: Any, batch_size: int) -> None:
-        chain, names = feed._chain, feed._chain.storage_schema.names
-        if chain.form.supervised:
+        if feed._chain.form.supervised:
             raise ValueError("the Trainer gives a model columns by name: leave as_supervised() out")
         self.dataset, self.batch_size = feed, batch_size
-        self.split, self.objects = _data_parallel(trainer), object_columns(chain)
-        self.packs: PackCollator | None = None
-        with_removed_columns = attribute(
-            "transformers", trainer, "_get_collator_with_removed_columns"
-        )
-        theirs = with_removed_columns(trainer.data_collator)
-        self._as_arrays = is_packed(chain) and is_stock(trainer.data_collator)
-        if is_packed(chain):
-            _check_can_keep_apart(trainer)
-            own = None if self._as_arrays else theirs
-            self.packs = PackCollator(chain, trainer.model, own, trl.masks_of(trainer, names))
-        self.prepared = dict if self.packs else trl.preparation(trainer, names)
-        self.collate = self.packs or theirs
-
-    def rows(self, batch: dict[str, Any], count: int | None = None) -> list[Row]:
-        rows = rows_of(batch, self.dataset._chain.storage_schema, self._as_arrays, count)
-        return list(map(self.prepared, rows))
+        self.split, self.collate = _data_parallel(trainer), Collator(feed._chain, trainer)
+        self.rows, self.objects = self.collate.rows, self.collate.objects
 
     @cached_property
     def any_row(self) -> Row:
@@ -81,16 +69,6 @@ def _data_parallel(trainer: Any) -> Split:
         raise ValueError(accelerate.SEQUENCE_PARALLELISM)
     alike = trainer.get_tp_size() * trainer.get_cp_size()
     return Split(trainer.args.world_size // alike, trainer.args.process_index // alike)
-
-
-def _check_can_keep_apart(trainer: Any) -> None:
-    if trainer.get_cp_size() > 1:
-        raise ValueError(
-            "context parallelism lets each packed document see those before it: leave pack() out. "
-            "To train across the borders, leave segment_ids and positions out with select()"
-        )
-    if trainer.args.n_gpu > 1:
-        raise ValueError("start a process for each GPU, as torchrun does, to train on packed rows")
 
 
 def _agreed(feed: Any) -> Any:
@@ -112,6 +90,7 @@ class TrainLoader(_Loader):
         run = batched(feed, trainer.args, rows, stored.is_shuffled_by_trainer(meaning))
         self.tracker = Tracker(run, leeway)
         self.set_epoch = self.tracker.set_epoch
+        self._threads = trainer.args.dataloader_num_workers or _IMAGE_THREADS
 
     def __len__(self) -> int:
         whole = self.tracker.start.whole_chain
@@ -122,7 +101,21 @@ class TrainLoader(_Loader):
     def __iter__(self) -> Iterator[Row]:
         self.tracker.expect_pass()
         reader = Reader(partial(with_split, split=self.split), as_objects=self.objects)
-        return Steps(TorchIterator(partial(self.tracker.begin, reader), self._inputs))
+        if self.collate.images:
+            return Steps(TorchIterator(partial(self._begin_ahead, reader), list))
+        # A user's collator may draw random numbers, so it runs in its turn.
+        begin = partial(self.tracker.begin, reader)
+        return Steps(TorchIterator(begin, lambda batch: self._inputs(self.tracker.cursor, batch)))
+
+    def _begin_ahead(self, reader: Reader) -> Begun:
+        batches, progress, on_giving = self.tracker.begin(reader)
+        assert isinstance(batches, FeedIterator)
+        start = self.tracker.cursor
+
+        def prepare(step: int, batch: dict[str, Any]) -> list[Row]:
+            return self._inputs(start.after(step), batch)
+
+        return Ahead(batches, prepare, self._threads), progress, on_giving
 
     def _parts_for(self, rows: int) -> int:
         """The Trainer allows fewer only in an epoch's last step."""
@@ -130,8 +123,8 @@ class TrainLoader(_Loader):
             return self.parts
         return ceil_div(rows, self.batch_size * self.split.count)
 
-    def _inputs(self, batch: dict[str, Any]) -> list[Row]:
-        rows, cursor = self.rows(batch), self.tracker.cursor
+    def _inputs(self, cursor: Cursor, batch: dict[str, Any]) -> list[Row]:
+        rows = self.rows(batch)
         total = _rows_in(cursor.chain, cursor.step)
         count = self._parts_for(total)
 
@@ -152,7 +145,7 @@ def _rows_in(chain: Chain, step: int) -> int:
 
 class Steps(Iterator[Row]):
     def __init__(self, steps: Iterator[list[Row]]) -> None:
-        self._steps = steps
+        self._steps, self.count = steps, 0
         self._inputs = (inputs for step in iter(self.next_step, []) for inputs in step)
 
     def __next__(self) -> Row:
@@ -161,6 +154,7 @@ class Steps(Iterator[Row]):
     def next_step(self) -> list[Row]:
         """Gives all the inputs of one step of the optimizer, or none at the epoch's end."""
         accelerate.end_xla_step()
+        self.count += 1
         return next(self._steps, [])
 
 

@@ -1,5 +1,6 @@
 """Packed rows as the inputs of a `transformers` model that keeps their documents apart."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,8 +12,8 @@ import transformers
 from lancefeed._chain.chain import Chain
 from lancefeed._chain.table import Table
 from lancefeed._integrations.private import attribute
-from lancefeed._integrations.transformers.collating import MASKS, Row, labels_of
-from lancefeed_core.columns.describe import IGNORED_LABEL
+from lancefeed._integrations.transformers.collating import Row, labels_of
+from lancefeed_core.columns.describe import IGNORED_LABEL, MASKS
 from lancefeed_core.columns.schemas import is_list, read_storage_schema
 from lancefeed_core.messages import quoted
 from lancefeed_core.query.pack import Pack
@@ -55,6 +56,12 @@ class PackCollator:
         self.needs_probe = True  # False once their collator has made the borders itself
         schema = chain.storage_schema
         tokens = {f.name for f in schema if is_list(f.type)} - _BORDERS - {*_CHOOSERS}
+        tokens -= {
+            name
+            for table in chain.tables
+            for c in table.clauses
+            for name in getattr(c, "carry", ())
+        }
         tokens = {"input_ids"} if "input_ids" in tokens else tokens
         if len(tokens) != 1 or not {*schema.names} >= _BORDERS:
             raise ValueError(
@@ -102,10 +109,12 @@ def _borders(model: Any, positions: np.ndarray, segment_ids: np.ndarray) -> Row:
     """FlashAttention heeds `position_ids` only in a batch of one row."""
     found: Row = {"position_ids": torch.from_numpy(positions)}
     config = getattr(model, "config", None)
-    is_known = isinstance(config, transformers.PretrainedConfig)
-    if not is_known or "flash" not in (
-        attribute("transformers", config, "_attn_implementation") or ""
-    ):
+    if not isinstance(config, transformers.PretrainedConfig):
+        return found
+    if (text_config := config.get_text_config()) is not config:
+        # A cache hides the borders, and the Trainer turns it off only in the outer config.
+        found["use_cache"] = False
+    if "flash" not in (attribute("transformers", text_config, "_attn_implementation") or ""):
         return found
     starts = np.flatnonzero(np.diff(segment_ids, prepend=-1))
     edges = torch.from_numpy(np.append(starts, segment_ids.size).astype(np.int32))
@@ -116,6 +125,22 @@ def _borders(model: Any, positions: np.ndarray, segment_ids: np.ndarray) -> Row:
         "max_length_q": longest,
         "max_length_k": longest,
     }
+
+
+def with_image_positions(inputs: Row, model: Any) -> Row:
+    """Where a token's position has a time, a row and a column, as in Qwen2-VL, the model works
+    them out only if it gets no `position_ids`. It takes them after those that mark the borders."""
+    modules = model.modules() if isinstance(model, torch.nn.Module) else ()
+    rope = next((each.get_rope_index for each in modules if hasattr(each, "get_rope_index")), None)
+    if rope is None or "position_ids" not in inputs or inputs["position_ids"].ndim != 2:
+        return inputs
+    positions = inputs["position_ids"]
+    given = {"mm_token_type_ids": torch.zeros_like(positions), **inputs}
+    parameters = inspect.signature(rope).parameters
+    running = rope(**{name: value for name, value in given.items() if name in parameters})[0]
+    document_starts = torch.arange(positions.shape[1]) - positions
+    own = running - running[0].gather(1, document_starts)
+    return inputs | {"position_ids": torch.cat([positions[None], own])}
 
 
 def _check_none_left_out(table: Table, kept: list[str], choosers: Sequence[str]) -> None:
@@ -134,11 +159,13 @@ def _check_none_left_out(table: Table, kept: list[str], choosers: Sequence[str])
                 )
 
 
-def check_heeds_borders(model: Any, unwrapped: Any, device: torch.device) -> None:
+def check_heeds_borders(
+    model: Any, unwrapped: Any, device: torch.device, finish: Callable[[Row], Row]
+) -> None:
     """Most causal models keep documents apart by what they are given, and the rest say nothing."""
     places = np.array([np.arange(len(_PROBE[0]))] * 2)
     borders = _borders(unwrapped, places % 3, places // 3 + 1)
-    inputs = {"input_ids": torch.tensor(_PROBE), **borders}
+    inputs = finish({"input_ids": torch.tensor(_PROBE), **borders})
     was_training = model.training
     model.eval()  # DeepSpeed's gives nothing back.
     with torch.no_grad():
@@ -148,6 +175,7 @@ def check_heeds_borders(model: Any, unwrapped: Any, device: torch.device) -> Non
     first, second = (logits[0] - logits[1]).abs().float().chunk(2)
     if second.max() > _LEAK_SHARE * first.max():
         raise ValueError(
-            "this model lets a packed document see the one before it: it ignores position_ids, or "
-            "use_cache is on. Pass a data_collator that makes the mask it needs from segment_ids"
+            f"{type(unwrapped).__name__} lets a packed document see the one before it: it ignores "
+            "position_ids, or use_cache is on. Leave pack() out, or pass a data_collator that "
+            "makes the mask it needs from segment_ids"
         )

@@ -3,19 +3,25 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import torch
 import transformers
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint
 
+from lancefeed._adapters.page.page import Page, page_of
+from lancefeed._adapters.page.tokens import TokenView, decoder_of
 from lancefeed._adapters.torch.marks import Mark
 from lancefeed._adapters.torch.tracker import Leeway
+from lancefeed._arguments import at_least
 from lancefeed._chain.table import FORMAT
 from lancefeed._integrations.private import attribute
 from lancefeed._integrations.transformers import trl
 from lancefeed._integrations.transformers.collating import Row
+from lancefeed._integrations.transformers.collator import Collator
 from lancefeed._integrations.transformers.loaders import (
     EvalLoader,
     Filled,
@@ -23,13 +29,22 @@ from lancefeed._integrations.transformers.loaders import (
     Steps,
     TrainLoader,
 )
-from lancefeed._integrations.transformers.packs import PackCollator, check_heeds_borders
+from lancefeed._integrations.transformers.logged import Landmark, cursor_at
+from lancefeed._integrations.transformers.packs import is_packed
 from lancefeed._position.chained import Chained
+from lancefeed._position.cursor import Cursor
 from lancefeed._position.formats import STATE_FILE, opened, state_dict
+from lancefeed._position.origins import origins_at
 from lancefeed_core.columns.describe import IGNORED_LABEL
 
 # The private methods that are overridden here. If one were renamed, ours would just not be called.
-_OVERRIDDEN = ("_get_num_items_in_batch", "_init_training_state", "_save_checkpoint")
+_OVERRIDDEN = (
+    "_get_num_items_in_batch",
+    "_init_training_state",
+    "_save_checkpoint",
+    "_issue_warnings_after_load",
+    "_load_best_model",
+)
 
 
 class Trainer(transformers.Trainer):
@@ -48,7 +63,8 @@ class Trainer(transformers.Trainer):
     ) -> None:
         self._leeway, self._loss_weight = Leeway(allow_changes, follow), 1.0
         self._feed_loader: TrainLoader | None = None
-        self._unprobed: PackCollator | None = None
+        self._unprobed: Collator | None = None
+        self._landmarks: list[Landmark] = []
         self._checkpoint: str | None = None
         # Sums and counts, while packs are evaluated.
         self._token_losses: list[torch.Tensor] | None = None
@@ -79,17 +95,53 @@ class Trainer(transformers.Trainer):
     def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
         folder = resume_from_checkpoint
         folder = get_last_checkpoint(self.args.output_dir) if folder is True else folder
+        self._landmarks = []
         with _setting(self, "_checkpoint", folder or None):
             return super().train(resume_from_checkpoint, *args, **kwargs)
+
+    def origins(self, step: int) -> pa.Table:
+        """As `Feed.origins`, for all the processes' rows in a logged `global_step`."""
+        cursor = self._cursor_at(step)
+        return origins_at(replace(cursor, step=0), cursor.pass_number, cursor.step)
+
+    def show(self, step: int = 1) -> Page:
+        """As `Feed.show`, for all the processes' rows in a logged `global_step`."""
+        cursor = self._cursor_at(step)
+        tokens = TokenView(
+            decoder_of(self.processing_class),
+            masks=trl.masks_of(self, cursor.chain.storage_schema.names),
+            kept=slice(None) if is_packed(cursor.chain) else trl.kept_tokens(self),
+            skips_first=True,
+        )
+        return page_of(replace(cursor, step=0), cursor.step, f"Step {step:,}", tokens)
+
+    def _cursor_at(self, step: int) -> Cursor:
+        if not isinstance(self.train_dataset, Chained):
+            raise ValueError("origins() and show() need a Feed as the train_dataset")
+        return cursor_at(self._landmarks or [self._saved_landmark()], at_least(1, "the step", step))
+
+    def _saved_landmark(self) -> Landmark:
+        """Before any training, the last checkpoint tells the table's version and the position."""
+        folder = self.args.output_dir
+        last = get_last_checkpoint(folder) if Path(folder).is_dir() else None
+        with _setting(self, "_checkpoint", last):
+            tracker = self._loader_of_feed().tracker
+            if not (last and self._state_file):
+                tracker.set_epoch(0)
+                return Landmark(0, tracker.cursor)
+        return Landmark(int(last.rpartition("-")[2]), tracker.cursor)
 
     def get_train_dataloader(self) -> Any:
         if not isinstance(self.train_dataset, Chained):
             self._feed_loader = None
             return super().get_train_dataloader()
+        self._feed_loader = self._noting(self._loader_of_feed())
+        return self._feed_loader
+
+    def _loader_of_feed(self) -> TrainLoader:
         saved = json.loads(self._state_file.read_text()) if self._state_file else None
         meaning = min(source.meaning for source in opened(saved).sources) if saved else FORMAT
         loader = TrainLoader(self.train_dataset, self, self._leeway, meaning)
-        self._feed_loader = self._noting(loader)
         if saved:
             loader.tracker.load(saved)
         return loader
@@ -115,6 +167,10 @@ class Trainer(transformers.Trainer):
     def get_batch_samples(self, epoch_iterator: Any, num_batches: int, *args: Any) -> Any:
         if isinstance(epoch_iterator, Steps):
             inputs = epoch_iterator.next_step()
+            if inputs and epoch_iterator.count == 1 and self._feed_loader is not None:
+                cursor = self._feed_loader.tracker.cursor.after(-1)
+                is_restarted = self._checkpoint and not self._state_file
+                self._landmarks.append(Landmark(self.state.global_step, cursor, not is_restarted))
             epoch_iterator, num_batches = iter(inputs), len(inputs)
         samples, labels = super().get_batch_samples(epoch_iterator, num_batches, *args)
         if samples and labels == 0 and getattr(self._feed_loader, "needs_labels", False):
@@ -131,8 +187,8 @@ class Trainer(transformers.Trainer):
             return super().training_step(model, inputs, num_items_in_batch)
 
     def compute_loss(self, model: Any, inputs: Row, *args: Any, **kwargs: Any) -> Any:
-        if self._unprobed and self._unprobed.needs_probe:
-            check_heeds_borders(model, self.model, self.args.device)
+        if self._unprobed:
+            self._unprobed.check_model(model)
         self._unprobed = None
         loss = super().compute_loss(model, inputs, *args, **kwargs)
         return loss if self._loss_weight == 1 else loss * self._loss_weight
@@ -143,7 +199,8 @@ class Trainer(transformers.Trainer):
             # Seq2SeqTrainer asks for every gathered row, and would get the last batch's copies too.
             self.gather_function = self.accelerator.gather_for_metrics
         sums: list[torch.Tensor] = []
-        with _setting(self, "_token_losses", sums if getattr(dataloader, "packs", None) else None):
+        has_packs = isinstance(dataloader, EvalLoader) and dataloader.collate.packs
+        with _setting(self, "_token_losses", sums if has_packs else None):
             output = super().evaluation_loop(dataloader, *args, **kwargs)
         if sums:
             loss, tokens = self.accelerator.reduce(torch.stack(sums).sum(0), "sum").tolist()
@@ -209,6 +266,21 @@ class Trainer(transformers.Trainer):
             file.write_text(json.dumps(state_dict(self._feed_loader.tracker.cursor)))
         super()._save_checkpoint(model, trial)
 
+    def _issue_warnings_after_load(self, load_result: Any) -> None:
+        """Some models, such as Qwen2-VL and LLaVA, save their weights under other names. The stock
+        Trainer would only warn, and go on with the weights that the run began with."""
+        is_renamed = load_result.missing_keys and load_result.unexpected_keys
+        if is_renamed and self._checkpoint and isinstance(self.model, transformers.PreTrainedModel):
+            self.model.load_state_dict(
+                type(self.model).from_pretrained(self._checkpoint).state_dict()
+            )
+        else:
+            super()._issue_warnings_after_load(load_result)
+
+    def _load_best_model(self) -> None:
+        with _setting(self, "_checkpoint", self.state.best_model_checkpoint):
+            super()._load_best_model()
+
     @property
     def _state_file(self) -> Path | None:
         file = Path(self._checkpoint or "", STATE_FILE)
@@ -217,7 +289,7 @@ class Trainer(transformers.Trainer):
         )
 
     def _noting(self, loader: Any) -> Any:
-        self._unprobed = loader.packs or self._unprobed
+        self._unprobed = loader.collate if loader.collate.packs else self._unprobed
         return loader
 
 

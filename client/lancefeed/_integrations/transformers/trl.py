@@ -9,10 +9,10 @@ import numpy as np
 
 from lancefeed._chain.chain import Chain
 from lancefeed._integrations.private import attribute
-from lancefeed._integrations.transformers.collating import MASKS, Row, labels_of
+from lancefeed._integrations.transformers.collating import Row, labels_of
 from lancefeed._integrations.transformers.packs import is_packed
 from lancefeed._position.chained import Chained
-from lancefeed_core.columns.describe import IGNORED_LABEL
+from lancefeed_core.columns.describe import IGNORED_LABEL, MASKS
 from lancefeed_core.columns.schemas import read_storage_schema
 from lancefeed_core.query.filter import Filter
 from lancefeed_core.query.pack import Pack
@@ -85,7 +85,12 @@ def preparation(trainer: Any, names: list[str]) -> Callable[[Row], Row]:
     if args.packing:
         raise ValueError("TRL cannot pack a Feed: use feed.pack(), and leave packing=True out")
     _check_has(names, ["input_ids"], "--chat COLUMN")
-    return partial(_example, args, masks_of(trainer, names))
+    return partial(example, args, masks_of(trainer, names))
+
+
+def max_length(trainer: Any) -> int | None:
+    """The tokens that it keeps of a row that is not packed."""
+    return trainer.args.max_length if kind_of(trainer) == "SFTTrainer" else None
 
 
 def drops_rows(trainer: Any, feed: Chained) -> bool:
@@ -94,8 +99,8 @@ def drops_rows(trainer: Any, feed: Chained) -> bool:
     return truncates and not is_packed(feed._chain)
 
 
-def has_label(example: Row) -> bool:
-    return any(label != IGNORED_LABEL for label in example["labels"])
+def has_label(row: Row) -> bool:
+    return any(label != IGNORED_LABEL for label in row["labels"])
 
 
 def with_labels(feed: Any, trainer: Any) -> Any:
@@ -126,11 +131,19 @@ def _check_has(names: list[str], needed: list[str], flags: str) -> None:
         )
 
 
-def _example(args: Any, masks: tuple[str, ...], row: Row) -> Row:
+def example(args: Any, masks: tuple[str, ...], row: Row) -> Row:
     labels = labels_of(np.array(row["input_ids"], np.int64), row, masks).tolist()
+    whole = {"labels": labels} | {name: row[name] for name in row.keys() & {"input_ids", *masks}}
+    return row | {name: values[_kept(args)] for name, values in whole.items()}
+
+
+def kept_tokens(trainer: Any) -> slice:
+    return _kept(trainer.args) if max_length(trainer) else slice(None)
+
+
+def _kept(args: Any) -> slice:
     is_from_end = args.max_length and args.truncation_mode == "keep_end"
-    kept = slice(-args.max_length, None) if is_from_end else slice(args.max_length)
-    return row | {"input_ids": row["input_ids"][kept], "labels": labels[kept]}
+    return slice(-args.max_length, None) if is_from_end else slice(args.max_length)
 
 
 def _preference(args: Any, row: Row) -> Row:

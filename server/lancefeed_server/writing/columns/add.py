@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from lancefeed_core.arrays import Indices, ceil_div
 from lancefeed_core.columns.schemas import Columns
+from lancefeed_core.image_tokens import IMAGE_COLUMNS
 from lancefeed_core.messages import quoted
 from lancefeed_core.query.filter import Filter
 from lancefeed_core.query.select import Select
@@ -181,6 +182,7 @@ def _planned(recipe: Recipe, snapshot: Snapshot, known: list[Definition], tried:
     names = [name for name in resolve(snapshot, []).outputs if name not in own]
     if all(call.inputs is not None for call in recipe.calls):
         read = {*recipe.inputs, *(name for call in recipe.calls for name in call.inputs or ())}
+        read |= {*IMAGE_COLUMNS} if recipe.chat else set()  # A tokenizer must refuse them.
         names = [name for name in names if name in read] or names[:1]
     plan = _plan_of(snapshot, names)
     first = plan.columns.to_typed(pa.concat_batches(list(plan.read(tried, len(tried)))))

@@ -64,6 +64,21 @@ class Declared:
         return cast(column, self.type)
 
 
+@dataclass(frozen=True)
+class FileNames(Declared):
+    """A field of JSON in which some records have one name, and others a list of them."""
+
+    type: pa.DataType = pa.list_(pa.string())  # noqa: RUF009 (immutable)
+
+    @property
+    def is_json(self) -> bool:
+        return True
+
+    def applied(self, column: pa.Array) -> pa.Array:
+        values = (text and json.loads(text) for text in column.to_pylist())
+        return pa.array([[each] if isinstance(each, str) else each for each in values], self.type)
+
+
 def _lists(texts: pa.Array, item: pa.DataType) -> pa.Array:
     """Reads them as JSON, Python or NumPy print them, with or without brackets."""
     if not is_number(item):

@@ -2,7 +2,8 @@
 
 import pyarrow as pa
 
-from lancefeed_server.decoders.headers import upright_size
+from lancefeed_core.columns.schemas import is_file
+from lancefeed_core.image_files import upright_size
 from lancefeed_server.storage import file_names
 
 SIDES = ("height", "width")
@@ -15,7 +16,7 @@ def image_column(schema: pa.Schema) -> str | None:
     named = (
         f for f in schema if f.name == "image" or file_names.format_of(f".{f.name}") == "images"
     )
-    found = [field.name for field in named if _is_encoded(field.type)]
+    found = [field.name for field in named if is_file(field.type)]
     return found[0] if len(found) == 1 else None
 
 
@@ -29,9 +30,3 @@ def with_sizes(batch: pa.RecordBatch, column: str, sides: tuple[str, ...]) -> pa
             side, pa.array([s[SIDES.index(side)] for s in sizes], pa.int32())
         )
     return batch
-
-
-def _is_encoded(kind: pa.DataType) -> bool:
-    if pa.types.is_struct(kind) and kind.get_field_index("bytes") >= 0:  # as Hugging Face has them
-        kind = kind.field("bytes").type
-    return kind in (pa.binary(), pa.large_binary())

@@ -15,6 +15,7 @@ import pyarrow as pa
 from lance.schema import LanceSchema
 
 from lancefeed_core.columns.schemas import Columns, is_blob
+from lancefeed_core.image_tokens import IMAGE_COLUMNS, IMAGES
 from lancefeed_core.messages import quoted, unknown
 from lancefeed_core.order.permutation import scramble
 from lancefeed_core.query.transform import Transform
@@ -66,6 +67,7 @@ class Recipe:
     def inputs(self) -> tuple[str, ...]:
         """The columns that are read for the sake of others, even if they are not kept."""
         chat = (*self.chat.columns, *HELPERS) if self.chat else ()
+        chat += IMAGE_COLUMNS if self.chat and self.chat.counting else ()
         naming = (name for each in self.named_files for name in each.inputs)
         return *filter(None, [self.tokenize]), *chat, *naming
 
@@ -192,6 +194,7 @@ class Recipe:
         if not self.columns:
             return batch
         kept = {*self.columns, *(each.column for each in self.named_files)}
+        kept |= {IMAGES} if self.chat and self.chat.counting else set()
         return batch.drop_columns(
             [*{*self.inputs} & {*self.source.names} & {*batch.schema.names} - kept]
         )

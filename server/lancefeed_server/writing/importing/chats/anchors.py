@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lancefeed_server.writing.importing.chats.conversation import Conversation, Message
+from lancefeed_server.writing.importing.chats.conversation import IMAGE, Conversation, Message
 
 _OPEN, _CLOSE = "\U000f0f00", "\U000f0f01"
 _ANCHOR = re.compile(f"{_OPEN}(\\d+)_(\\d+){_CLOSE}")
@@ -30,8 +30,7 @@ def anchored(messages: list[Message]) -> list[Message]:
     found = []
     for at, message in enumerate(messages):
         text, own = message["content"], dict(message)
-        if text.strip():
-            end = len(text.rstrip()) if own["role"] == "assistant" else _end_of(text)
+        if end := _anchor_place(message):
             own["content"] = text[:end] + _anchor(at, 0) + text[end:]
         if calls := own.get("tool_calls"):
             own["tool_calls"] = [
@@ -48,6 +47,14 @@ def anchored(messages: list[Message]) -> list[Message]:
 
 def _anchor(message: int, number: int) -> str:
     return f"{_OPEN}{message}_{number}{_CLOSE}"
+
+
+def _anchor_place(message: Message) -> int:
+    """Gives the end of its last words, before any images. It is 0 if it has none."""
+    text = re.sub(f"{IMAGE}[\\s{IMAGE}]*$", "", message["content"])
+    if not text.strip():
+        return 0
+    return len(text.rstrip()) if message["role"] == "assistant" else _end_of(text)
 
 
 def _end_of(text: str) -> int:
@@ -78,8 +85,11 @@ class Rendered:
         """Where each piece stands. Raises if the template has lost one."""
         found = {}
         for at, message in enumerate(conversation.messages):
-            text = message["content"]
-            text = text if message["role"] == "assistant" else text[: _end_of(text)]
+            *earlier, text = message["content"][: _anchor_place(message)].split(IMAGE)
+            for lost in (each.strip() for each in earlier if each.strip() not in self.text):
+                raise ValueError(
+                    f"the chat template leaves out the text {lost!r:.60} of message {at + 1}"
+                )
             names = [call["function"]["name"] for call in message.get("tool_calls", ())]
             for number, own in enumerate([text.strip(), *names]):
                 if own:

@@ -1,6 +1,7 @@
 """A record's messages, from the many ways in which datasets write them to one."""
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,10 @@ from lancefeed_core.messages import quoted
 HELPERS = ("tools", "prompt", "system")  # columns that belong to a conversation, if they are there
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
 _ROLES |= {"observation": "tool", "function_response": "tool"}
+
+IMAGE = "\U000f0f02"  # It stands in a message's text for an image. No template has it.
+# As LLaVA writes it. The line break only sets the mark apart, and a template has its own layout.
+_IMAGE_MARK = re.compile(r"<image>\n|\n<image>$|<image>")
 
 Message = dict[str, Any]
 
@@ -22,7 +27,8 @@ class Conversation:
     tools: list[Any] | None = None
 
     @classmethod
-    def of(cls, row: dict[str, Any], column: str) -> "Conversation":
+    def of(cls, row: dict[str, Any], column: str, has_marks: bool = False) -> "Conversation":
+        """With `has_marks`, `<image>` in a text stands for an image, as an image part does."""
         own = _listed(row[column])
         if not (isinstance(own, list) and own and all(isinstance(each, dict) for each in own)):
             raise ValueError(f"column {quoted(column)} must hold a list of messages")
@@ -30,9 +36,13 @@ class Conversation:
         messages, before = list(map(_message, own)), []
         if isinstance(prompt, list):
             before = list(map(_message, prompt))
-            messages = messages if messages[: len(before)] == before else before + messages
+            if messages[: len(before)] != before:
+                own, messages = prompt + own, before + messages
+        _check_image_order(own)
         system = _system(row.get("system"), messages[0])
         messages, untrained = system + messages, len(system) + len(before)
+        if has_marks:
+            messages = [m | {"content": _IMAGE_MARK.sub(IMAGE, m["content"])} for m in messages]
         weights = [message.pop("weight", 1) for message in messages]
         if others := [weight for weight in weights if weight not in (0, 1)]:
             raise ValueError(f"a message's weight is 0 or 1, not {others[0]!r:.50}")
@@ -41,6 +51,10 @@ class Conversation:
         if not trained or 0 in trained:
             raise ValueError("a conversation needs a turn of the assistant's, after another one")
         return cls(messages, trained, _listed(row.get("tools")) or None)
+
+    @property
+    def images(self) -> int:
+        return sum(message["content"].count(IMAGE) for message in self.messages)
 
     @property
     def tool_names(self) -> list[str]:
@@ -79,11 +93,31 @@ def _text(content: Any) -> str:
         return content or ""
     if not isinstance(content, list):
         return json.dumps(content, ensure_ascii=False)  # as a tool's result may be
-    texts: list[Any] = [part.get("text") if isinstance(part, dict) else part for part in content]
+    texts: list[Any] = list(map(_part_text, content))
     for part, text in zip(content, texts, strict=True):
         if not isinstance(text, str):
-            raise ValueError(f"a message has a part that is not text: {part!r:.80}")
+            raise ValueError(
+                f"a message has a part that is neither text nor an image: {part!r:.80}"
+            )
     return "".join(texts)
+
+
+def _part_text(part: Any) -> Any:
+    if not isinstance(part, dict):
+        return part
+    return IMAGE if part.get("type") in ("image", "image_url") else part.get("text")
+
+
+def _check_image_order(messages: list[Any]) -> None:
+    """A part may give its image's place in the row's list, which a processor never looks at."""
+    lists = (each["content"] for each in messages if isinstance(each.get("content"), list))
+    images = (part for parts in lists for part in parts if _part_text(part) == IMAGE)
+    for at, part in enumerate(images):
+        if part.get("index", at) != at:
+            raise ValueError(
+                f"image {at + 1} has the index {part['index']!r:.20}: list the images "
+                "in the order in which they come"
+            )
 
 
 def _call(given: Any) -> Message:

@@ -21,7 +21,7 @@ from lancefeed_server.writing.importing.chats.anchors import (
     check_trained,
     common_start,
 )
-from lancefeed_server.writing.importing.chats.conversation import Conversation, Message
+from lancefeed_server.writing.importing.chats.conversation import IMAGE, Conversation, Message
 
 _MARKED = re.compile(r"\{%[-+]?\s*generation\s*[-+]?%\}")
 _TAG = re.compile(r"\s*(<[^<>\s]+>|\[[^\[\]\s]+\])")
@@ -32,7 +32,15 @@ Render = Callable[..., Rendered]
 
 
 def _as_parts(message: Message) -> Message:
-    return message | {"content": [{"type": "text", "text": message["content"]}]}
+    pieces = [each for each in re.split(f"({IMAGE})", message["content"]) if each] or [""]
+    parts = [
+        {"type": "image"} if each == IMAGE else {"type": "text", "text": each} for each in pieces
+    ]
+    return message | {"content": parts}
+
+
+def _as_text(image_token: str, message: Message) -> Message:
+    return message | {"content": message["content"].replace(IMAGE, image_token)}
 
 
 def _with_json_arguments(message: Message) -> Message:
@@ -60,8 +68,14 @@ class _Habits(NamedTuple):
 
 
 class Template:
-    def __init__(self, tokenizer: Any) -> None:
-        self.tokenizer = tokenizer
+    def __init__(self, tokenizer: Any, image_token: str = "") -> None:
+        self.tokenizer, self.image_token, self._forms = tokenizer, image_token, _FORMS
+        if image_token:  # A processor is given parts, so its template is best tried on those.
+            self._forms = (
+                _as_parts,
+                lambda message: _with_json_arguments(_as_parts(message)),
+                partial(_as_text, image_token),
+            )
         # This is what `apply_chat_template` calls, and it tells the marks by character.
         utilities = needing("transformers.utils.chat_template_utils", "transformers", "--chat")
         self._render = utilities.render_jinja_template
@@ -69,7 +83,7 @@ class Template:
     def trained_text(self, conversation: Conversation) -> tuple[str, np.ndarray]:
         """Gives the text, and whether each character is trained on. Both have been checked."""
         errors = []
-        for form in _FORMS:
+        for form in self._forms:
             try:
                 return self._trained_text(conversation, form)
             except ValueError as error:
@@ -142,7 +156,7 @@ class Template:
             rendered = Rendered.of(self._raw_text(form, None, anchored(messages))[0])
             return rendered.text[rendered.ends[Piece(turn, 0)] :]
 
-        for form in _FORMS:
+        for form in self._forms:
             with suppress(ValueError, KeyError):
                 asked, tail = after_last(_PROBE[:1], 0, form), after_last(_PROBE[:2], 1, form)
                 is_common = bool(common_start(tail, after_last(_PROBE, 1, form)).strip())

@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 
 from lancefeed_core.columns.classes import class_names, with_class_names
+from lancefeed_core.image_files import upright_size
 from lancefeed_core.messages import quoted
-from lancefeed_server.decoders.headers import upright_size
 from lancefeed_server.needs import needing
 from lancefeed_server.storage import files
 from lancefeed_server.writing.importing.content import Content

@@ -1,10 +1,11 @@
-"""What an image's header says, without its pixels."""
+"""Opens image files, upright. It needs Pillow."""
 
 import io
 import re
 import struct
 from contextlib import suppress
 
+import numpy as np
 from PIL import ExifTags, Image
 
 MAX_PIXELS = 50_000_000
@@ -35,6 +36,23 @@ def turn_of(image: Image.Image) -> Image.Transpose | None:
     with suppress(Exception):  # metadata that is damaged, in whatever way, says nothing
         return _TURN_BY_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     return None
+
+
+def upright(data: bytes) -> Image.Image:
+    """Decodes it, and turns it as its EXIF says."""
+    try:
+        (image := header_of(data)).load()
+    except (ValueError, SyntaxError):
+        if not data.startswith(PNG):
+            raise
+        (image := header_of(without_metadata(data))).load()
+    return image if (turn := turn_of(image)) is None else image.transpose(turn)
+
+
+def as_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return (image.convert("RGBA") if image.mode == "P" else image).convert("RGB")
 
 
 def upright_size(data: bytes) -> tuple[int, int] | None:

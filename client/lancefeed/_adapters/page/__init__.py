@@ -1,0 +1,1 @@
+"""`show`: a batch as one page of HTML."""
