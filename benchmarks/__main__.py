@@ -36,6 +36,7 @@ SECTIONS = {
     "ray": Section("throughput:beside_ray", MAIN),
     "loaders": Section("loaders:shuffled_rows", ["embeddings", "tokens"]),
     "language": Section("loaders:language"),
+    "vision": Section("vision:measure"),
     "waiting": Section("conditions:waiting", ["embeddings", "tokens"]),
     "links": Section("conditions:links", ["embeddings", "tokens"]),
     "slow": Section("conditions:slow_worker"),

@@ -279,6 +279,26 @@ def writing(results: dict) -> str:
     return table("768 floats a row", results, lines)
 
 
+def vision(results: dict) -> str:
+    def speeds(turns: list[dict], name: str) -> list[float]:
+        return [turn[name]["tokens_per_second"] for turn in turns]
+
+    def ratios(turns: list[dict]) -> str:
+        each = [
+            a / b for a, b in zip(speeds(turns, "lancefeed"), speeds(turns, "trl"), strict=True)
+        ]
+        return f"{median(each):.2f}x ({min(each):.2f}-{max(each):.2f})"
+
+    lines = {
+        "lancefeed, tokens/s": lambda r: f"{median(speeds(r, 'lancefeed')):,.0f}",
+        "datasets, DataLoader and TRL, tokens/s": lambda r: f"{median(speeds(r, 'trl')):,.0f}",
+        "lancefeed / those": ratios,
+        "padding, lancefeed": lambda r: f"{median(t['lancefeed']['padding'] for t in r):.0%}",
+        "padding, TRL": lambda r: f"{median(t['trl']['padding'] for t in r):.0%}",
+    }
+    return table("chats with images", results, lines)
+
+
 def slow_worker(ratios: list[float]) -> str:
     return f"{median(ratios):.2f}x ({min(ratios):.2f}-{max(ratios):.2f}) the time of the two alone"
 
@@ -304,6 +324,7 @@ TABLES = {
     "decoding": decoding,
     "media": decoding,
     "language": language,
+    "vision": vision,
     "wide": wide,
     "waiting": waiting,
     "links": links,

@@ -38,6 +38,7 @@ EXAMPLES = {
             "# train.py",
             "# sft",
             "# dpo",
+            "# vlm",
             "# score",
             "# curate",
             "# erase",
@@ -74,6 +75,7 @@ GIVES = {
     "tables-1": (2045, [()]),
     "tables-2": (2, [(256,)]),
     "transforms-0": (1, [(64, 224, 224, 3), (64,)]),
+    "vision-language-1": (None, [(0,), *[(4096,)] * 4]),
     "types-0": (2048, [()] * 5 + [(2,)]),
     "types-1": (8, [(256, 128), (256, 128), (256,), (256,)]),
     "types-2": (8, [(256, 128), (256,), (256,)]),
@@ -93,6 +95,11 @@ def reviews(root):
     lance.write_dataset(pa.Table.from_pylist([row] * 9), root / "scored")
     for name in ("web", "code"):
         lance.write_dataset(documents(50, 0), root / name)
+    chats = pa.table({"input_ids": [[1, 2]], "labels": [[-100, 2]]})
+    lance.write_dataset(chats, root / "text_chats")
+    lance.write_dataset(
+        chats.append_column("images", pa.array([[]], pa.list_(pa.binary()))), root / "chats"
+    )
     jpeg, mask = black_image("RGB", "JPEG"), black_image("L", "PNG")
     for name, row in {
         "photos": {"image": jpeg, "label": 1, "mask": mask, "boxes": [[1, 1, 5, 5]]},

@@ -55,3 +55,12 @@ def test_a_language_model_is_killed_on_two_hosts_and_resumes_on_one(
     assert 4 < int(after[0][0]) < int(after[-1][0]) == 14 and float(after[-1][2]) < float(
         before[0][2]
     )
+
+
+def test_a_vision_language_model_learns_and_goes_on(run_hosts, tmp_path):
+    def losses(steps):
+        printed = run_hosts("vision_language.py", [([tmp_path, "--steps", steps], None)], "torch")
+        return list(map(float, printed.rpartition("losses:")[2].split()))
+
+    first, whole = losses("2"), losses("4")
+    assert whole[:2] == first and len(whole) == 4 and whole[-1] < 0.8 * whole[0]

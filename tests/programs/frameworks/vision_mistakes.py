@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 import sys
 from pathlib import Path
 
@@ -18,6 +20,7 @@ import lancefeed
 from lancefeed_core import image_tokens
 from lancefeed_server.writing.importing.chats import images
 from support import vision
+from support.processes import REPOSITORY
 
 os.chdir(folder := Path(sys.argv[1]))
 conversations = vision.write_llava(folder, [1, 0, 2, 1])
@@ -120,3 +123,15 @@ for table in ("llava", "later"):
 lance.write_dataset(pa.table(expected[1:2].columns[:2], ["input_ids", "labels"]), "text")
 sources = [packed(lancefeed.Feed("text")), packed(lancefeed.Feed("later"), carry="images")]
 assert trainer(lancefeed.mix(sources, [1, 1]), max_length=None).train().global_step == 1
+
+# The guide, as it is written, but for the model.
+page = (REPOSITORY / "docs/vision-language.md").read_text().replace("/data/", "guide_")
+page = page.replace("HuggingFaceTB/SmolVLM-256M-Instruct", "smol")
+page = page.replace("save_steps=100", "use_cpu=True, bf16=False, max_steps=1").replace(
+    "4096", "400"
+)
+model.save_pretrained("smol")
+vision.write_llava(folder, [1, 0, 2, 1])
+assert not vision.command(*shlex.split(re.search(r"\$ lancefeed (.*)", page)[1]))
+exec(re.search(r"# vlm.py.*?(?=```)", page, re.S)[0], names := {})
+assert names["trainer"].state.global_step == 1 and "<mark>" in Path("first_step.html").read_text()
