@@ -12,7 +12,7 @@ from benchmarks import servers
 from benchmarks.remote import answer_calls
 from benchmarks.timing import Drain, Rate
 
-RELEASE, _COMMIT = "0.1.0", "fb0fb26"
+RELEASE, _COMMIT = "0.2.0", "6a8b3b9"
 _FOLDERS = ["client", "core", "protos", "server"]
 
 
@@ -35,7 +35,7 @@ def release(folder: Path) -> Iterator[Callable[..., Callable[[], Rate]]]:
 
 
 def rate(uri: str, batch: int, decoding: dict | None = None) -> float:
-    assert not hasattr(lancefeed, "__version__"), "this is not the earlier release"
+    assert lancefeed.__version__ == RELEASE, "this is not the earlier release"
     rows = lancefeed.from_lance(uri).shuffle()
     rows = rows.select(["id", "image"]).decode_image("image", **decoding) if decoding else rows
     return Drain(rows.batch(batch).epoch(0).repeat())().rows_per_second

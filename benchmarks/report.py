@@ -31,7 +31,7 @@ LABELS = {
 RATIOS = {
     "shuffled / tf.data service, shuffled": ("shuffled", "service shuffled"),
     "the same, by gRPC alone": ("grpc shuffled", "service shuffled"),
-    "shuffled / release 0.1.0, shuffled": ("shuffled", "earlier"),
+    "shuffled / release 0.2.0, shuffled": ("shuffled", "earlier"),
     "a small table / tf.data service with `cache()`": ("small", "service cache"),
     "NumPy / Ray Data": ("numpy", "ray"),
     "NumPy / Ray Data with no shuffle": ("numpy", "ray ordered"),

@@ -25,6 +25,7 @@ os.environ.update(CUDA_VISIBLE_DEVICES="", GLOO_SOCKET_IFNAME="lo")
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", RAY_USAGE_STATS_ENABLED="0")
 # Idle threads spin, and take the cores from the tests that run beside them.
 os.environ.update(OMP_NUM_THREADS="1", TF_NUM_INTRAOP_THREADS="1")
+os.environ["LOKY_MAX_CPU_COUNT"] = "2"  # So a worker has one process on any machine.
 os.environ["PYTHONPATH"] = str(Path(__file__).parent)  # so that programs find `support`
 gc.set_threshold(20_000)  # importing and tracing TensorFlow set off thousands of collections
 for variable in [name for name in os.environ if name.startswith("LANCEFEED_")]:

@@ -4,8 +4,7 @@ import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
 
-DEFAULT_MEMORY_MIB = 2048
-DEFAULT_CACHE_MIB = 1024
+EMBEDDED_MEMORY_MIB, EMBEDDED_CACHE_MIB = 2048, 1024
 DEFAULT_CACHE_DIR_GIB = 10.0
 DEFAULT_TRANSFORM_SECONDS = 300.0
 
@@ -38,6 +37,8 @@ class Settings:
     cache_dir_gib: float = DEFAULT_CACHE_DIR_GIB
     transform_seconds: float = DEFAULT_TRANSFORM_SECONDS
     access_file: Path | None = None
+    tables_mib: int = 0
+    announce: Path | None = None
     data_secret: str = field(default_factory=secrets.token_urlsafe, repr=False)
 
     def data_ports_beside(self, port: int) -> list[int]:

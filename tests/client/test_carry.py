@@ -94,7 +94,7 @@ def test_a_host_reads_only_its_own_images_within_the_memory(write, start_worker)
     rng = np.random.default_rng(0)
     images = [[rng.bytes(3 << 20 if 41 < key < 60 else 60_000)] for key in range(160)]
     name = write(pa.table({"tokens": [[1] * 4] * 160, "images": images}))
-    worker = start_worker("--memory-mib", "128")
+    worker = start_worker("--memory-mib", 128, "--tables-mib", 0)
     batches = packed(lancefeed.Feed(f"{worker.url}/{name}"), 8, carry="images").shuffle().batch(8)
     found = Counter(
         flat(

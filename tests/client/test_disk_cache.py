@@ -1,7 +1,6 @@
-import json
-import os
 import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import lance
 import numpy as np
@@ -9,18 +8,13 @@ import pyarrow as pa
 import pytest
 
 import lancefeed
-from lancefeed_server.cache import disk as cache
-from lancefeed_server.cache.disk import DiskCache
 from support import arrays
-from support.processes import run_program, uri_of, wait_until
+from support.processes import uri_of, wait_until
 from support.tables import documents, embeddings, numbered
+from support.tiers import sized
 
 ROWS = 24_000  # about 25 MB
 TABLE_BYTES = ROWS * 1032
-
-
-def wait_for_sweeps():
-    wait_until(lambda: all(each.name != "lancefeed-cache" for each in threading.enumerate()))
 
 
 @pytest.fixture(scope="module")
@@ -77,11 +71,11 @@ def test_it_survives_a_restart_with_several_processes_and_then_damage(
 
     first = epoch()
     assert epoch("--processes", 2) < first / 10
-    files = sorted((tmp_path / "cache").rglob("*.val"))
-    files[0].unlink()
-    files[1].write_bytes(files[2].read_bytes())
-    files[2].write_bytes(files[2].read_bytes()[:1000])
-    files[3].write_bytes(files[3].read_bytes().replace(b"?", b"!"))
+    (file,) = (tmp_path / "cache").rglob("*.rows")
+    data = file.read_bytes()
+    file.write_bytes(
+        data[:500_000] + data[500_000:600_000].replace(b"?", b"!") + data[600_000:-200_000]
+    )
     assert epoch() < first
     (tmp_path / "cache/lancefeed-cache/ledger").write_bytes(b"damaged" * 1000)
     assert epoch() < first / 10
@@ -93,7 +87,7 @@ def test_a_table_of_twice_its_size_still_hits(start, requests_for, tmp_path):
     requests_for(feed, 0)
     requests_for(feed, 1)
     wait_until(lambda: worker.metric("disk_cache_hit_bytes_total") > 0.45 * TABLE_BYTES, 5)
-    assert sum(file.stat().st_size for file in tmp_path.rglob("*.val")) <= TABLE_BYTES / 2
+    assert sum(file.stat().st_size for file in tmp_path.rglob("*.rows")) <= TABLE_BYTES / 2
 
 
 def test_workers_each_keep_a_part_of_a_shuffled_table(start, requests_for, store):
@@ -147,62 +141,12 @@ def test_a_deleted_dataset_is_not_served(start_worker, write, root, tmp_path):
 
 def test_a_disk_that_takes_nothing_costs_no_row(start_worker, write, table, tmp_path):
     worker = start_worker("--cache-dir", tmp_path)
-    (tmp_path / "lancefeed-cache/tables").touch()  # where the cache wants a folder
+    (tmp_path / "lancefeed-cache/rows").touch()  # where the cache wants a folder
     found = lancefeed.Feed(f"{worker.url}/{write(table[:900])}").to_arrow().read_all()
     assert found["x"].equals(table["x"][:900]) and "the disk cache failed" in worker.log
 
 
-def test_tables_share_a_full_cache_fairly_and_an_idle_one_gives_way(tmp_path, monkeypatch):
-    store, block = DiskCache(tmp_path, 64 * 1004), memoryview(bytes(1000))
-
-    def read_through(name):
-        for number in set(range(100)) - store.held(name, range(100)):
-            if store.make_room(name, 1004) == 1004:
-                store.put(name, {number: block})
-        return len(store.held(name, range(100)))
-
-    assert read_through("a") == 64
-    assert 28 <= read_through("b") <= 32
-    assert [read_through(name) for name in "abab"][2:] == [read_through("a"), read_through("b")]
-    monkeypatch.setattr(cache, "IDLE_SECONDS", 0)
-    assert read_through("b") == 64
-
-
-def test_a_folder_that_was_deleted_comes_back(tmp_path):
-    store, block = DiskCache(tmp_path / "cache", 1 << 20), memoryview(bytes(50_000))
-    store.put("table", {0: block})
-    assert store.held("table", [0]) == {0}
-    wait_for_sweeps()
-    shutil.rmtree(tmp_path / "cache")
-    store.put("table", {2: block})
-    assert DiskCache(tmp_path / "cache", 1 << 20).held("table", [0, 2]) == {2}
-
-
-def test_a_full_disk_stops_no_start_and_keeps_no_scraps(tmp_path):
-    assert run_program("client/full_disk", tmp_path).split() == ["1", "4"]
-    scraps = tmp_path / "lancefeed-cache/scraps"
-    assert len(list(tmp_path.glob("**/*.val"))) == 2 and not list(scraps.iterdir())
-    (scrap := scraps / "left-by-a-kill").write_bytes(b"x")
-    os.utime(scrap, (0, 0))
-    store = DiskCache(tmp_path, 64 << 20)
-    wait_until(lambda: not scrap.exists())
-    assert store.get("table", 1) and store.get("table", 4)
-
-
-@pytest.mark.parametrize("name", [None, "table", "../../kept"])
-def test_a_wrong_ledger_is_counted_again_and_deletes_nothing_outside(tmp_path, name):
-    (tmp_path / "kept/0").mkdir(parents=True)
-    DiskCache(tmp_path, 10_000).put("table", {0: memoryview(bytes(996))})
-    wait_for_sweeps()
-    wrong = json.dumps({name: {"used": 1, "shares": [9000] * 16}}) if name else ""
-    (tmp_path / "lancefeed-cache/ledger").write_text(wrong)
-    store = DiskCache(tmp_path, 10_000)
-    wait_for_sweeps()
-    assert store.make_room("other", 9000) == 9000 and store.nbytes == 1000
-    assert (tmp_path / "kept/0").exists()
-
-
-def test_functions_read_large_rows_from_the_cache_and_outlast_its_damage(
+def test_functions_get_the_right_rows_from_a_cache_that_is_damaged_while_it_runs(
     start_worker, worker, write, tmp_path
 ):
     caching = start_worker("--transforms", "support.functions", "--cache-dir", tmp_path)
@@ -216,16 +160,41 @@ def test_functions_read_large_rows_from_the_cache_and_outlast_its_damage(
     for number in range(2):
         assert epoch(caching, number).equals(epoch(worker, number))
     wait_until(lambda: caching.metric("disk_cache_hit_bytes_total") >= 2 * 90 * 50_000)
-    files = sorted(tmp_path.rglob("*.val"))
-    files[40].write_bytes(files[41].read_bytes())
-    for number in range(2, 4):
+    (file,) = tmp_path.rglob("*.rows")
+    whole = file.read_bytes()
+    for number, damaged in enumerate([whole[:-9000] + bytes(9000), whole[:5000], b""], 2):
+        file.write_bytes(damaged)
         assert epoch(caching, number).equals(epoch(worker, number))
-    assert len(files) == 90 and files[40].read_bytes() != files[41].read_bytes()
+        assert file.stat().st_size >= len(whole)
 
 
-def test_large_cached_rows_are_held_a_few_at_a_time():
-    sizes = [1 << 20] * 100 + [90 << 20, 5, 20 << 20, 20 << 20]
-    files = cache.RowFiles([(str(row), size) for row, size in enumerate(sizes)], pa.schema([]))
-    parts = list(files.cut([slice(0, 10), slice(10, 200)]))
-    assert len(parts[0]) == 10 and [file for part in parts for file in part.files] == files.files
-    assert all(len(p) == 1 or sum(size for _, size in p.files) <= 32 << 20 for p in parts)
+def test_a_file_that_is_damaged_again_and_again_in_mid_read_costs_no_row(
+    start_worker, write, tmp_path
+):
+    table, rng, stop = documents(30_000, 0), np.random.default_rng(0), threading.Event()
+    worker = start_worker("--cache-dir", tmp_path)
+    feed = (
+        lancefeed.Feed(f"{worker.url}/{write(table)}")
+        .select(["_rowid", "tokens"])
+        .shuffle()
+        .batch(64)
+    )
+
+    def damage():
+        while not stop.wait(rng.uniform(0, 0.05)):
+            for path in tmp_path.rglob("*.rows"):
+                with path.open("r+b", buffering=0) as file:
+                    file.seek(rng.integers(path.stat().st_size + 1))
+                    file.truncate() if rng.random() < 0.5 else file.write(rng.bytes(100_000))
+
+    with ThreadPoolExecutor(1) as thread:
+        damaging = thread.submit(damage)
+        try:
+            for number in range(sized(12, long=100)):
+                found = feed.epoch(number).to_arrow().read_all()
+                assert len(found) == len(table) and found["tokens"].equals(
+                    table["tokens"].take(found["_rowid"])
+                )
+        finally:
+            stop.set()
+    assert damaging.result() is None and worker.metric("errors_total") == 0

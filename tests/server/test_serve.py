@@ -39,8 +39,8 @@ def test_it_listens_on_loopback_and_counts_and_logs_its_work(start_worker, write
     assert worker.metric("filter_evaluations_total") == 1
     for positive in ("sent_bytes_total", "storage_requests_total", "cache_bytes"):
         wait_until(lambda name=positive: worker.metric(name) > 0)
-    release, _metrics, _data_port, plan, failure = worker.log.splitlines()
-    assert f"lancefeed {lancefeed.__version__}" in release
+    release, sizes, _metrics, _data_port, plan, failure = worker.log.splitlines()
+    assert f"lancefeed {lancefeed.__version__}" in release and "--processes 1 --memory" in sizes
     assert worker.metric("build_info", version=lancefeed.__version__) == 1
     assert f"plan dataset='{name}'" in plan and "Plan failed" in failure
 

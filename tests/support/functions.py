@@ -193,3 +193,9 @@ def looked_up(batch, seeds):
 def napping(batch, seeds):
     time.sleep(0.05)
     return batch
+
+
+@lancefeed.transform(version=1, inputs=["id"])
+def slow_pid(batch, seeds):
+    time.sleep(0.001 * len(batch))
+    return {"pid": [os.getpid()] * len(batch)}

@@ -15,6 +15,7 @@ from lancefeed._position.run import Run
 from lancefeed._reader.stats import Stats
 from lancefeed_core.arrays import Indices, running_total
 from lancefeed_core.columns.schemas import Columns
+from lancefeed_core.columns.taking import safe_to_take
 from lancefeed_core.order.located import VALID
 
 
@@ -45,7 +46,10 @@ def first_rows(start: Cursor, count: int) -> pa.Table:
         with closing(reader_of(start, sources, start.pass_number, steps)) as reader:
             while step < steps:
                 more, step_rows = reader.read(step)
-                batches += (b.filter(b[VALID]) if VALID in order.added_columns else b for b in more)
+                batches += (
+                    safe_to_take(b).filter(b[VALID]) if VALID in order.added_columns else b
+                    for b in more
+                )
                 step += len(step_rows)
     typed = (columns.to_typed(batch.select(columns.names)) for batch in batches)
     table = pa.Table.from_batches(typed, columns.typed)[:count]

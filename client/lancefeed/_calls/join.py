@@ -78,7 +78,7 @@ def _table_of(other: Chained | FilePath, own: Connection) -> Table:
 
 
 def _check_same_workers(own: Connection, theirs: Connection) -> None:
-    if {*own.uri.addresses} != {*theirs.uri.addresses}:
+    if ({*own.uri.addresses}, own.uri.folder) != ({*theirs.uri.addresses}, theirs.uri.folder):
         raise ValueError(
             f"join() runs on the workers, so they must serve both tables. Give {theirs.uri} the "
             f"same addresses as {own.uri}, or open both by their paths"

@@ -115,7 +115,7 @@ def _location_of(table: Table, to: FilePath | None) -> str:
     from lancefeed_server.storage.root import normal_location
 
     uri = table.connection.uri
-    if to is None and uri.addresses:
+    if to is None and uri.workers:
         raise ValueError("workers never write, so pass the table's own path or URL as to=")
     location = normal_location(uri.name if to is None else os.fspath(to))
     is_short = not os.path.exists(location) and os.path.exists(f"{location}.lance")

@@ -1,6 +1,9 @@
 """`lancefeed serve`."""
 
 import os
+import sys
+import tempfile
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +11,9 @@ import click
 
 from lancefeed._cli.flags import FILE, PORT, POSITIVE, flag
 from lancefeed._reader.uri import DEFAULT_PORT
+from lancefeed_server import machine
 from lancefeed_server.settings import (
     DEFAULT_CACHE_DIR_GIB,
-    DEFAULT_CACHE_MIB,
-    DEFAULT_MEMORY_MIB,
     DEFAULT_TRANSFORM_SECONDS,
     Settings,
     Tls,
@@ -25,7 +27,11 @@ from lancefeed_wire.tokens import clean_token
 @flag("--port", "0 picks a free one.", type=PORT, default=DEFAULT_PORT)
 @flag("--data-port", "A faster second port for rows. The default is --port plus one.", type=PORT)
 @flag("--no-data-port", "Send the rows by gRPC alone.", is_flag=True)
-@flag("--processes", "Serving processes behind the port.", type=POSITIVE, default=1)
+@flag(
+    "--processes",
+    "Serving processes behind the port. The default follows the cores.",
+    type=POSITIVE,
+)
 @flag("--metrics-port", "Serve Prometheus metrics here.", type=PORT)
 @flag("--token-file", "Require a token from this file, or else LANCEFEED_TOKEN.", type=FILE)
 @flag("--access-file", "JSON that gives each team a token and its datasets.", type=FILE)
@@ -33,8 +39,14 @@ from lancefeed_wire.tokens import clean_token
 @flag("--tls-cert", "A PEM certificate chain.", type=FILE)
 @flag("--tls-key", "Its key.", type=FILE)
 @flag("--tls-client-ca", "Require client certificates from these authorities.", type=FILE)
-@flag("--memory-mib", "For reads, in each process.", type=POSITIVE, default=DEFAULT_MEMORY_MIB)
-@flag("--cache-mib", "For filter results, in each one.", type=POSITIVE, default=DEFAULT_CACHE_MIB)
+@flag("--memory-mib", "For reads, in each process. The default follows the memory.", type=POSITIVE)
+@flag("--cache-mib", "For filter results, in each one. So does this default.", type=POSITIVE)
+@flag("--tables-mib", "For decoded rows, in all. 0 keeps none.", type=click.IntRange(0))
+@flag(
+    "--announce",
+    "Keep the worker's address in this folder.",
+    type=click.Path(file_okay=False, path_type=Path),
+)
 @flag(
     "--cache-dir",
     "Keep rows that were read in this local folder.",
@@ -77,7 +89,21 @@ def serve(
     if flags["no_data_port"] and flags["data_port"] is not None:
         raise click.UsageError("give --data-port or --no-data-port, not both")
     token = None if flags["token_file"] else clean_token(os.environ.get("LANCEFEED_TOKEN", ""))
-    settings = Settings(token=token, tls=tls, **flags)
+    if flags["cache_dir"] and flags["tables_mib"] is not None:
+        raise click.UsageError("rows are kept in --cache-dir or in --tables-mib: give one of them")
+    if flags["processes"] is None and not _can_have_several_processes():
+        flags["processes"] = 1
+    given = {each.name: flags[each.name] for each in fields(machine.Sizes)}
+    sizes = machine.Sizes.of(machine.cores(), machine.Memory.now(), **given)
+    settings = Settings(token=token, tls=tls, **flags | asdict(sizes))
     from lancefeed_server.serving.serve import serve as run  # here, since it loads Lance
 
     run(settings)
+
+
+def _can_have_several_processes() -> bool:
+    """Only Linux deals a port's connections among them, and they need a temporary folder."""
+    try:
+        return sys.platform == "linux" and bool(tempfile.gettempdir())
+    except FileNotFoundError:
+        return False

@@ -41,7 +41,7 @@ class Connection:
     credentials: Credentials = field(init=False)
 
     def __post_init__(self) -> None:
-        token = self.given_token if self.uri.addresses else ""
+        token = self.given_token if self.uri.workers else ""
         object.__setattr__(self, "credentials", Credentials.of(token, self.tls_files))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -55,7 +55,7 @@ class Connection:
 
     @property
     def workers(self) -> Workers:
-        return workers_at(self.uri.addresses, self.credentials, self.storage_options)
+        return workers_at(self.uri.workers, self.credentials, self.storage_options)
 
     @property
     def job_name(self) -> str:
@@ -74,7 +74,9 @@ class Connection:
         return self.tries().run(lambda endpoint: endpoint.list(request))
 
     def tries(self, cancelled: threading.Event | None = None) -> Tries:
-        label = ", ".join(map(str, self.uri.addresses)) or self.uri.name
+        uri = self.uri
+        label = f"the workers in {uri.folder}" if uri.folder else ", ".join(map(str, uri.addresses))
+        label = label or uri.name
         return Tries(self.workers, self.credentials, label, self.timeout, cancelled)
 
 
@@ -113,7 +115,7 @@ def connect(
     job = os.environ.get("LANCEFEED_JOB", "") if job is None else job
     if not isinstance(job, str) or not job.isprintable() or len(job) > MAX_JOB_CHARACTERS:
         raise ValueError(f"job is one line of up to {MAX_JOB_CHARACTERS} characters, not {job!r}")
-    if not parsed.addresses:
+    if not parsed.workers:
         from lancefeed_server.storage.root import normal_location
 
         options = frozenset((key, str(value)) for key, value in (storage_options or {}).items())

@@ -5,11 +5,13 @@ import io
 import json
 import logging
 import os
+import re
 import socket
 import ssl
 import struct
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable
 from contextlib import closing, suppress
 from functools import cached_property, partial
@@ -31,6 +33,7 @@ _CONNECT_SECONDS = 1.0
 _PROBE_AFTER_SECONDS, _GIVE_UP_AFTER_SECONDS = 0.5, 10.0
 _RETRY_SECONDS = 5.0
 _REUSE_SECONDS = 5.0  # well inside the time for which the worker keeps an idle connection
+_TRIES_PER_PROCESS = 4  # after which 2 in 100 reads go to another one
 _MAX_MESSAGE_BYTES = 4 << 30
 _WAITALL = socket.MSG_WAITALL if os.name == "posix" else 0
 _RECEIVE_TIMEVAL = struct.pack("ll", 0, 250_000)
@@ -84,12 +87,15 @@ class DataPort:
         self._port, self._secret = 0, ""
         self._next_try_at = 0.0
         self._has_warned = False
-        self._idle: list[tuple[float, http.client.HTTPConnection]] = []
+        self._processes = 1
+        # For each of the worker's processes, with the time since when.
+        self._idle: dict[int, list[tuple[float, http.client.HTTPConnection]]] = defaultdict(list)
 
     def learn(self, metadata: Iterable[tuple[str, str]] | None) -> None:
         """From the end of a gRPC call."""
         told = dict(metadata or ())
         port, secret = told.get(data_port.PORT_KEY, ""), told.get(data_port.SECRET_KEY, "")
+        self._processes = (place_in(told.get(data_port.PROCESS_KEY)) or (0, 1))[1]
         if not port.isdecimal() or self.is_usable or time.monotonic() < self._next_try_at:
             return
         self._port, self._secret = int(port), secret
@@ -106,9 +112,10 @@ class DataPort:
         schema: pa.Schema,
         on_open: Callable[[Callable], None],
         trace: Trace,
+        process: int,
     ) -> Generator[pa.RecordBatch, None, None]:
         trace.route, trace.fallback = "data port", None
-        connection, is_reusable = self._connection(), False
+        connection, is_reusable = self._connection_to(process), False
         hang_up = partial(_hang_up, connection.sock)
         call = Watched(self._is_answering, hang_up, _PROBE_AFTER_SECONDS, _GIVE_UP_AFTER_SECONDS)
         cast(_Socket, connection.sock).call = call
@@ -122,6 +129,7 @@ class DataPort:
                 with connection.getresponse() as response:
                     if response.status != http.HTTPStatus.OK or not response.chunked:
                         raise ConnectionError(f"the data port answered {response.status}")
+                    process = _process_of(response)
                     while frame := response.read(data_port.FRAME.size):
                         size, start = data_port.FRAME.unpack(
                             frame.ljust(data_port.FRAME.size, b"\xff")
@@ -136,7 +144,7 @@ class DataPort:
             is_reusable = not call.is_given_up
         finally:
             if is_reusable:
-                self._idle.append((time.monotonic(), connection))
+                self._idle[process].append((time.monotonic(), connection))
             else:
                 connection.close()
 
@@ -155,16 +163,35 @@ class DataPort:
             return proof == data_port.proof(self._secret)
         return False
 
-    def _connection(self) -> http.client.HTTPConnection:
+    def _connection_to(self, process: int) -> http.client.HTTPConnection:
+        """The kernel deals each connection to any of the worker's processes, so it opens new ones
+        until one reaches this. The others wait for their own processes' turns."""
+        for _ in range(_TRIES_PER_PROCESS * self._processes):
+            if connection := self._idle_one(process):
+                return connection
+            connection, reached = self._connect(), process
+            try:
+                if self._processes > 1:
+                    connection.request("HEAD", "/")
+                    with connection.getresponse() as response:
+                        reached = _process_of(response)
+            except FAILURES:
+                connection.close()
+                raise
+            cast(_Socket, connection.sock).wait_for_ever()  # the watchdog ends it
+            if reached == process:
+                return connection
+            self._idle[reached].append((time.monotonic(), connection))
+        return self._idle_one(reached) or self._connection_to(reached)
+
+    def _idle_one(self, process: int) -> http.client.HTTPConnection | None:
         with suppress(IndexError):
             while True:
-                since, connection = self._idle.pop()
+                since, connection = self._idle[process].pop()
                 if time.monotonic() - since < _REUSE_SECONDS:
                     return connection
                 connection.close()
-        connection = self._connect()
-        cast(_Socket, connection.sock).wait_for_ever()  # the watchdog ends it
-        return connection
+        return None
 
     def _connect(self) -> http.client.HTTPConnection:
         opened = socket.create_connection((self._host, self._port), _CONNECT_SECONDS)
@@ -185,6 +212,16 @@ class DataPort:
         if certificate:
             context.load_cert_chain(certificate, key)
         return context
+
+
+def place_in(text: str | None) -> tuple[int, int] | None:
+    """Reads which process has answered, and how many the worker has."""
+    found = re.fullmatch(r"(\d{1,4})/([1-9]\d{0,3})", text or "")
+    return (int(found[1]), int(found[2])) if found else None
+
+
+def _process_of(response: http.client.HTTPResponse) -> int:
+    return (place_in(response.getheader(data_port.PROCESS_KEY)) or (0, 1))[0]
 
 
 def _take_report(text: bytes, trace: Trace) -> None:

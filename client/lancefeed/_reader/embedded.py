@@ -8,6 +8,7 @@ import pyarrow as pa
 from lancefeed._reader.endpoints import Batches, OnOpen, Sole
 from lancefeed._reader.stats import Trace
 from lancefeed_core.contexts import contextmanager
+from lancefeed_server.cache.in_memory import MemoryStore
 from lancefeed_server.delivery.worker import Worker
 from lancefeed_server.request.cancellation import cancelled_when
 from lancefeed_server.request.timing import Clock
@@ -18,7 +19,7 @@ from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 class EmbeddedEndpoint(Sole):
     def __init__(self, storage_options: Mapping[str, str]) -> None:
-        self._worker = Worker(Anywhere(storage_options))
+        self._worker = Worker(Anywhere(storage_options), store=MemoryStore.embedded())
 
     def list(self, request: pb.ListRequest) -> pb.ListResponse:
         with _telling_the_cause():

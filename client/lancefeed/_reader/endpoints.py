@@ -16,12 +16,13 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from lancefeed._reader.channels import Channel, Forked
 from lancefeed._reader.credentials import Credentials
-from lancefeed._reader.data_port import FAILURES, DataPort, Refusal
+from lancefeed._reader.data_port import FAILURES, DataPort, Refusal, place_in
 from lancefeed._reader.stats import Trace
 from lancefeed._reader.uri import Address
 from lancefeed._reader.watchdog import Watched, watching
 from lancefeed_core.contexts import contextmanager
 from lancefeed_wire import frames, seconds
+from lancefeed_wire.data_port import PROCESS_KEY
 from lancefeed_wire.errors import error_of
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 from lancefeed_wire.v1 import lancefeed_pb2_grpc
@@ -31,6 +32,7 @@ Batches = Generator[pa.RecordBatch, None, None]
 OnOpen = Callable[[Callable[[], Any]], None]  # is given the function that cancels a stream
 
 has_others = ContextVar("has_others", default=False)  # whether this try has workers to fall back on
+chosen_process = ContextVar("chosen_process", default=0)  # of its worker
 
 _HEALTH_SECONDS = 2.0
 _SILENT_SECONDS, _FROZEN_SECONDS = 4.0, 5.0
@@ -60,6 +62,7 @@ class Errand:
     rows: int
     key: int | None = None  # all hosts ask one worker for a key
     turn: int = 0  # which of the others they ask, if that one is out
+    is_stripe: bool = False
     lags: Callable[[int], bool] | None = None  # whoever chooses may set it: see `Pace.watcher`
 
 
@@ -77,7 +80,7 @@ class Sole:
     """An endpoint that stands for all the workers."""
 
     healthy = 0  # so that a failure is followed by a pause
-    size = 1
+    size = processes = 1
 
     def call(
         self: Any,
@@ -94,6 +97,7 @@ class RemoteEndpoint:
     ) -> None:
         """`address` is what the name in the URI, `named`, resolved to."""
         self.address, self._port = address, port
+        self.process: tuple[int, int] | None = None  # which one it has last reached, of how many
         options = list({**_CHANNEL_OPTIONS, "grpc.default_authority": str(named)}.items())
         if credentials.tls is None:
             self._channel = Channel(partial(grpc.insecure_channel, str(address), options))
@@ -130,7 +134,9 @@ class RemoteEndpoint:
                 on_open(cancel)
 
             try:
-                with closing(self._port.read(request, schema, on_port_open, trace)) as batches:
+                with closing(
+                    self._port.read(request, schema, on_port_open, trace, chosen_process.get())
+                ) as batches:
                     for batch in batches:
                         given += len(batch)
                         yield batch
@@ -158,7 +164,7 @@ class RemoteEndpoint:
                 on_open(call.cancel)
                 with watching(Watched(self._is_answering, call.cancel, _SILENT_SECONDS)) as watched:
                     yield from frames.decode(_heard(call, watched), schema, trace.take_report)
-                self._port.learn(call.trailing_metadata())
+                self._learn(call.trailing_metadata())
                 trace.take_report(dict(call.trailing_metadata() or ()).get(seconds.KEY, ""))
             finally:
                 call.cancel()
@@ -170,10 +176,14 @@ class RemoteEndpoint:
             try:
                 with watching(Watched(self._is_answering, call.cancel, _SILENT_SECONDS)):
                     response = call.result()
-                self._port.learn(call.trailing_metadata())
+                self._learn(call.trailing_metadata())
                 return response
             finally:
                 call.cancel()
+
+    def _learn(self, metadata: Any) -> None:
+        self._port.learn(metadata)
+        self.process = place_in(dict(metadata or ()).get(PROCESS_KEY)) or self.process
 
     def _is_answering(self) -> bool:
         try:

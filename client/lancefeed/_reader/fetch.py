@@ -52,7 +52,7 @@ class Source:
         """Hosts that need the same stored rows have the same key."""
         pieces, kind = self.pieces, hash(self.query.SerializeToString())
         if pieces.stripe:
-            return Errand(kind, rows, pieces.stripe.index, pieces.number_of(step))
+            return Errand(kind, rows, pieces.stripe.index, pieces.number_of(step), is_stripe=True)
         if not pieces.is_shared:
             return Errand(kind, rows)
         key = pieces.number_of(step) + (epoch if pieces.order.varies_by_epoch else 0)

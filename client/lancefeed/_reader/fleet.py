@@ -7,45 +7,37 @@ import socket
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from functools import partial
 
 from lancefeed._reader.channels import Forked
 from lancefeed._reader.credentials import Credentials
 from lancefeed._reader.data_port import DataPort
-from lancefeed._reader.endpoints import Endpoint, Errand, RemoteEndpoint, Result, has_others
+from lancefeed._reader.endpoints import (
+    Endpoint,
+    Errand,
+    RemoteEndpoint,
+    Result,
+    chosen_process,
+    has_others,
+)
+from lancefeed._reader.member import Member
 from lancefeed._reader.pace import Pace
-from lancefeed._reader.uri import Address
+from lancefeed._reader.uri import Address, Place, addresses_at
 from lancefeed_wire.errors import BusyError
 
 _RESOLVE_SECONDS = 5.0
 _PROBE_SECONDS = 1.0
 _RECONNECT_SECONDS = 0.1
-# The processes of one worker share a port, and each connection reaches only one of them.
-_CONNECTIONS_PER_WORKER = 4
 
 log = logging.getLogger("lancefeed")
 
 
-@dataclass(eq=False)
-class _Member:
-    endpoints: list[RemoteEndpoint]
-    pace: Pace
-    is_suspect: bool = False
-    has_answered: bool = False
-    probe: threading.Thread | None = None
-    probed_at: float = field(default_factory=time.monotonic)
-    calls: int = 0  # in progress
-
-    def __post_init__(self) -> None:
-        self.endpoints_in_turn = itertools.cycle(self.endpoints)
-
-
 class Fleet:
-    def __init__(self, names: tuple[Address, ...], credentials: Credentials) -> None:
-        self._names = names
+    def __init__(self, place: Place, credentials: Credentials) -> None:
+        self._place = place
         self._credentials = credentials
         self._resolved: dict[Address, list[Address]] = {}
-        self._members: dict[Address, _Member] = {}
+        self._members: dict[Address, Member] = {}
         self._resolved_at = -_RESOLVE_SECONDS
         first = random.SystemRandom().randrange(1 << 16)  # hosts start on different workers
         self._read_turns, self._other_turns = itertools.count(first), itertools.count(first)
@@ -54,6 +46,10 @@ class Fleet:
     @property
     def healthy(self) -> int:
         return sum(not member.is_suspect for member in self._members.values())
+
+    @property
+    def processes(self) -> int:
+        return sum(each.processes for each in self._members.values() if not each.is_suspect)
 
     @property
     def size(self) -> int:
@@ -66,7 +62,8 @@ class Fleet:
         """One try, on the worker that should be done soonest. If an errand's attempt gives a true
         value, it has had all its rows."""
         has_others.set(self.healthy - 1 > declined)
-        member, endpoint = self._choose(errand)
+        member, process, endpoint = self._choose(errand)
+        chosen_process.set(process)
         started = time.monotonic()
         others = [m.pace for m in self._members.values() if m is not member and not m.is_suspect]
         if errand:
@@ -86,29 +83,33 @@ class Fleet:
             raise
         finally:
             with self._lock:
-                member.calls -= 1
+                member.calls[process] -= 1
         self._answered(endpoint)
         if errand and result:
             with self._lock:
                 member.pace.record(errand, started, others)
         return result
 
-    def _roster(self) -> list[_Member]:
+    def _roster(self) -> list[Member]:
         """In an order that all hosts agree on, without addresses on which no worker listens."""
         members = sorted(self._members.items(), key=lambda entry: str(entry[0]))
         return [each for _, each in members if each.has_answered or not each.is_suspect]
 
-    def _choose(self, errand: Errand | None) -> tuple[_Member, RemoteEndpoint]:
+    def _choose(self, errand: Errand | None) -> tuple[Member, int, RemoteEndpoint]:
         self._refresh()
         with self._lock:
             members = list(self._members.values())
             if not members:
-                raise ConnectionError("the name does not resolve")
+                is_folder = isinstance(self._place, str)
+                raise ConnectionError(
+                    "none has announced itself" if is_folder else "the name does not resolve"
+                )
             well = [member for member in members if not member.is_suspect]
             for member in members:
                 if well and member.is_suspect:
                     self._probe(member)
             fit = [member for member in well if not member.pace.is_resting] or well or members
+            share = None
             if errand and errand.key is not None and well:
                 roster = self._roster()
                 share, place = divmod(errand.key, len(roster))
@@ -118,13 +119,17 @@ class Fleet:
                     chosen = others[(share + errand.turn) % len(others)]
             else:
                 first = next(self._read_turns if errand else self._other_turns) % len(fit)
-                chosen = min(fit[first:] + fit[:first], key=lambda member: member.calls)
-            chosen.calls += 1
-            return chosen, next(chosen.endpoints_in_turn)
+                chosen = min(fit[first:] + fit[:first], key=lambda member: member.load)
+            # A stripe has one worker, and its pieces may go to any process there.
+            process = chosen.process_for(
+                None if errand and errand.is_stripe else share, bool(errand)
+            )
+            chosen.calls[process] += 1
+            return chosen, process, chosen.endpoint_to(process)
 
     def _answered(self, endpoint: RemoteEndpoint) -> None:
         if member := self._members.get(endpoint.address):
-            member.is_suspect, member.has_answered = False, True
+            member.answered(endpoint)
 
     def _failed(self, endpoint: RemoteEndpoint, error: Exception) -> None:
         member = self._members.get(endpoint.address)
@@ -136,7 +141,7 @@ class Fleet:
                 level, "worker %s failed, so its reads go elsewhere: %s", endpoint.address, error
             )
 
-    def _probe(self, member: _Member) -> None:
+    def _probe(self, member: Member) -> None:
         """A frozen worker would stall a read for seconds, so it returns only once it answers."""
 
         def check() -> None:
@@ -154,21 +159,22 @@ class Fleet:
         if self.healthy and now - self._resolved_at < _RESOLVE_SECONDS:
             return
         self._resolved_at = now
-        found = {name: _resolve(name) for name in self._names}
+        found = {name: _resolve(name) for name in addresses_at(self._place)}
         with self._lock:
             # While DNS is down, the addresses that it gave last still work.
-            self._resolved |= {name: addresses for name, addresses in found.items() if addresses}
+            # So do a folder's, while it has no entry at all.
+            known = {name: own or self._resolved.get(name, []) for name, own in found.items()}
+            self._resolved = known or self._resolved
             self._members = {
                 address: self._members.get(address) or self._member(address, name)
                 for name, addresses in self._resolved.items()
                 for address in addresses
             }
 
-    def _member(self, address: Address, name: Address) -> _Member:
-        credentials, count = self._credentials, _CONNECTIONS_PER_WORKER
-        port = DataPort(address.host, name.host, credentials)
-        endpoints = [RemoteEndpoint(address, name, credentials, port) for _ in range(count)]
-        return _Member(endpoints, Pace(str(address), self._lock))
+    def _member(self, address: Address, name: Address) -> Member:
+        port = DataPort(address.host, name.host, self._credentials)
+        connect = partial(RemoteEndpoint, address, name, self._credentials, port)
+        return Member(connect, Pace(str(address), self._lock))
 
 
 def _resolve(name: Address) -> list[Address]:

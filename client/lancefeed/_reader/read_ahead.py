@@ -125,7 +125,7 @@ class Reader:
     def _has_room(self) -> bool:
         if len(self._fetches) < 2:
             return True
-        wanted = max(_MIN_FETCHES, self._source.connection.workers.healthy + 1)
+        wanted = max(_MIN_FETCHES, self._source.connection.workers.processes + 1)
         if self._source.pieces.is_costly and all(f.stop - f.first == 1 for f in self._fetches):
             return len(self._fetches) < min(wanted, _MAX_COSTLY_STEPS)  # however large they are
         held = sum(fetch.allowance_bytes for fetch in self._fetches)

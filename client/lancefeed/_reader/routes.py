@@ -16,7 +16,7 @@ from lancefeed._reader.credentials import Credentials
 from lancefeed._reader.endpoints import Endpoint, Errand, Result
 from lancefeed._reader.fleet import Fleet
 from lancefeed._reader.relay import Helper, RelayedEndpoint
-from lancefeed._reader.uri import Address
+from lancefeed._reader.uri import Place
 
 _MAX_ROUTES = 256
 
@@ -25,6 +25,10 @@ class Workers(Protocol):
     @property
     def healthy(self) -> int:
         """How many workers are worth trying at once."""
+
+    @property
+    def processes(self) -> int:
+        """How many serving processes those have together."""
 
     @property
     def size(self) -> int:
@@ -48,17 +52,17 @@ _routes = _Routes()
 
 
 def workers_at(
-    addresses: tuple[Address, ...],
+    place: Place,
     credentials: Credentials,
     storage_options: frozenset[tuple[str, str]],
 ) -> Workers:
-    key = addresses, credentials, storage_options
+    key = place, credentials, storage_options
     with _routes.lock:
         if key not in _routes.known:
             if _routes.helper:
                 _routes.known[key] = RelayedEndpoint(_routes.helper, key)
-            elif addresses:
-                _routes.known[key] = Fleet(addresses, credentials)
+            elif place:
+                _routes.known[key] = Fleet(place, credentials)
             else:
                 from lancefeed._reader.embedded import EmbeddedEndpoint  # here: it loads Lance
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from lancefeed_core.arrays import Indices, ranges, running_total
+from lancefeed_core.columns.taking import safe_to_take
 
 Mask = NDArray[np.bool_]
 
@@ -85,7 +86,7 @@ class Transpose:
         indices = np.arange(len(level.array)).reshape(-1, *self.shape)
         indices = indices.transpose(0, *(axis + 1 for axis in self.permutation)).ravel()
         under_null = None if level.under_null is None else level.under_null[indices]
-        return Level(level.array.take(indices), under_null, level.lengths)
+        return Level(safe_to_take(level.array).take(indices), under_null, level.lengths)
 
 
 @dataclass(frozen=True)
@@ -156,5 +157,5 @@ def _items(level: Level) -> tuple[pa.Array, NDArray[np.integer]]:
     lengths = np.diff(offsets)
     if nulls is not None and lengths[nulls].any():
         lengths[nulls] = 0
-        return array.values.take(ranges(offsets[:-1], lengths)), lengths
+        return safe_to_take(array.values).take(ranges(offsets[:-1], lengths)), lengths
     return array.values.slice(offsets[0], offsets[-1] - offsets[0]), lengths

@@ -1,4 +1,4 @@
-"""What takes a pass over a table's rows: computed once, and kept in memory and on disk."""
+"""What takes a pass over a table's rows: computed once, and kept in memory and in the store."""
 
 import contextvars
 import json
@@ -15,8 +15,10 @@ import numpy as np
 from cachetools import LRUCache
 
 from lancefeed_core.contexts import holding
-from lancefeed_server.cache.disk import DiskCache, key_of
+from lancefeed_server.cache.keys import key_of
 from lancefeed_server.cache.once import Once
+from lancefeed_server.cache.store import Store
+from lancefeed_server.cache.table_file import Block, TableFile
 from lancefeed_server.request.admission import Budget, Lease
 from lancefeed_server.request.cancellation import cancelled_when
 from lancefeed_server.storage.scan import SCANNER_BYTES
@@ -26,7 +28,7 @@ _PATIENCE_SECONDS = 0.5
 _MAX_IN_BACKGROUND = 16
 _REBUILDS_TO_WARN = 3
 _GROUPS_BYTES = 96 << 20
-_BLOCK_BYTES = 32 << 20
+_BLOCK_BYTES, _MAX_BLOCKS = 32 << 20, 4096
 
 log = logging.getLogger("lancefeed.worker")
 _may_decline = contextvars.ContextVar("may_decline", default=False)
@@ -35,10 +37,10 @@ declining = partial(holding, _may_decline)
 
 
 class Results:
-    def __init__(self, budget: Budget, capacity_bytes: int, disk: DiskCache | None) -> None:
+    def __init__(self, budget: Budget, capacity_bytes: int, store: Store | None) -> None:
         self.kept: Once[Any] = Once(capacity_bytes)
         self.evaluations = 0
-        self._budget, self._disk = budget, disk
+        self._budget, self._store = budget, store
         self._lock = threading.Lock()
         self._threads = ThreadPoolExecutor(_MAX_IN_BACKGROUND, "lancefeed-plan")
         self._running: dict[Hashable, tuple[Future, float]] = {}
@@ -81,17 +83,20 @@ class Results:
     def arrays(
         self, key: Hashable, work_bytes: int, make: Callable[[], list[np.ndarray]]
     ) -> list[np.ndarray]:
-        """As `get`, and they outlast the process. The key's `repr` must stand for it."""
+        """As `get`, and the store shares them. The key's `repr` must stand for it."""
 
-        def from_disk() -> list[np.ndarray]:
-            if not (disk := self._disk):
+        def from_store() -> list[np.ndarray]:
+            if not (
+                self._store and (table := self._store.table(key_of("arrays", key), _MAX_BLOCKS))
+            ):
                 return make()
-            table = key_of("arrays", key)
-            if (arrays := _loaded(disk, table)) is None:
-                _store(disk, table, arrays := make())
+            with self._store.guarded():
+                if (arrays := _loaded(table)) is not None:
+                    return arrays
+            _store(self._store, table, arrays := make())
             return arrays
 
-        return self.get(key, work_bytes, from_disk)
+        return self.get(key, work_bytes, from_store)
 
     def groups_of(self, *key: Hashable) -> MutableMapping[Hashable, Any]:
         """Room for a packing's groups, which all packings share."""
@@ -120,23 +125,24 @@ class Results:
         return result, size
 
 
-def _store(disk: DiskCache, table: str, arrays: list[np.ndarray]) -> None:
+def _store(store: Store, table: TableFile, arrays: list[np.ndarray]) -> None:
     """Block 0 has their types and shapes. It is written last, since it says that all are there."""
     size = sum(each.nbytes for each in arrays) + 1024
-    if disk.make_room(table, size) < size:
+    blocks = _blocks([np.ascontiguousarray(each) for each in arrays])
+    if len(blocks) >= table.blocks or store.make_room(table, size, size) < size:
         return
-    for number, block in enumerate(_blocks([np.ascontiguousarray(each) for each in arrays]), 1):
-        disk.put(table, {number: block.data})
+    for number, block in enumerate(blocks, 1):
+        store.put(table, [Block(number, block.data)])
     header = json.dumps([[each.shape, each.dtype.str] for each in arrays])
-    disk.put(table, {0: memoryview(header.encode())})
+    store.put(table, [Block(0, memoryview(header.encode()))])
 
 
-def _loaded(disk: DiskCache, table: str) -> list[np.ndarray] | None:
-    if not disk.held(table, [0]) or (header := disk.get(table, 0)) is None:
+def _loaded(table: TableFile) -> list[np.ndarray] | None:
+    if (header := table.read(0)) is None:
         return None
-    arrays = [np.empty(shape, dtype) for shape, dtype in json.loads(header.to_pybytes())]
+    arrays = [np.empty(shape, dtype) for shape, dtype in json.loads(header)]
     for number, block in enumerate(_blocks(arrays), 1):
-        if (data := disk.get(table, number)) is None:
+        if (data := table.read(number)) is None:
             return None
         block[:] = np.frombuffer(data, np.uint8)
     return arrays

@@ -19,7 +19,7 @@ from lancefeed_core.order.resample import Resample
 from lancefeed_core.order.sequel import Sequel
 from lancefeed_core.order.stage import Stage, counted
 from lancefeed_core.query.clauses import clauses_of
-from lancefeed_server.cache.disk import key_of
+from lancefeed_server.cache.keys import key_of
 from lancefeed_server.delivery.tallies import PackTally, RowTally
 from lancefeed_server.delivery.view import View
 from lancefeed_server.request import progress

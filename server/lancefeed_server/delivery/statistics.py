@@ -12,7 +12,7 @@ from lancefeed_core.columns.fill import decode
 from lancefeed_core.columns.schemas import is_list
 from lancefeed_core.order.located import VALID
 from lancefeed_core.order.order import Order
-from lancefeed_server.cache.disk import key_of
+from lancefeed_server.cache.keys import key_of
 from lancefeed_server.delivery.steps import read_in_parts
 from lancefeed_server.delivery.view import View
 from lancefeed_server.functions import running

@@ -20,7 +20,6 @@ from lancefeed_server.request.cancellation import check_cancelled
 from lancefeed_server.rows.gathered import TooLarge
 from lancefeed_server.rows.rows import Rows, Wanted
 from lancefeed_server.storage.scan import BATCH_BYTES, GAP_BYTES_PER_COLUMN, SCANNER_BYTES
-from lancefeed_server.storage.sizes import fixed_width, sampled_sizes, spread_over
 
 Batches = Generator[pa.RecordBatch, None, None]
 
@@ -28,18 +27,6 @@ _ESTIMATE_MARGIN = 1.25
 _MAX_MESSAGE_BYTES = 12 << 20
 _MIN_GATHER_BYTES = 8 << 20
 _UNEVEN_SCAN_BYTES = 128 << 20
-
-
-def measure_row_bytes(rows: Rows) -> int:
-    """An estimate. It sets the sizes of pieces, and no bound rests on it."""
-    widths = list(map(fixed_width, rows.columns.wire.types))
-    if all(widths) or not rows.count:
-        return max(1, sum(widths))
-    try:
-        sizes = sampled_sizes(rows.read(Wanted(numbers, 4)) for numbers in spread_over(rows.count))
-    except ValueError:  # an expression fails on a row, which is that row's step's to report
-        return max(1, sum(widths)) + GAP_BYTES_PER_COLUMN
-    return max(1, ceil_div(sum(sizes), len(sizes)))
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from lancefeed_core.order.stage import Stage
 from lancefeed_core.query.clauses import Clauses, cutting_split
 from lancefeed_core.query.context import Context
 from lancefeed_core.query.pack import Pack
-from lancefeed_server.cache.disk import key_of
+from lancefeed_server.cache.keys import key_of
 from lancefeed_server.rows.arranged import Arranged
 from lancefeed_server.rows.build import folded
 from lancefeed_server.rows.draft import Draft

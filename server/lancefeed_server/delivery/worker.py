@@ -5,21 +5,20 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 
-import joblib
-
 from lancefeed_core.order.cycles import Cycles
 from lancefeed_core.order.order import Order
 from lancefeed_core.planning.pieces import Pieces
 from lancefeed_core.planning.stripe import Stripe
 from lancefeed_core.query.clauses import Clauses, clauses_of
 from lancefeed_core.query.sample import Sample
-from lancefeed_server.cache.disk import DiskCache
+from lancefeed_server import machine
 from lancefeed_server.cache.results import Results, declining
+from lancefeed_server.cache.store import Store
 from lancefeed_server.delivery.following import following
 from lancefeed_server.delivery.origins import offsets, origins
 from lancefeed_server.delivery.shared_reads import SharedReads
 from lancefeed_server.delivery.statistics import statistics
-from lancefeed_server.delivery.steps import Batches, Delivery, measure_row_bytes
+from lancefeed_server.delivery.steps import Batches, Delivery
 from lancefeed_server.delivery.view import View
 from lancefeed_server.functions import running
 from lancefeed_server.functions.turns import Seat, Turns
@@ -29,11 +28,10 @@ from lancefeed_server.request.cancellation import check_cancelled
 from lancefeed_server.request.timing import Clock, timed
 from lancefeed_server.rows.functions import check_stored
 from lancefeed_server.rows.lengths import longest_of
-from lancefeed_server.rows.resident import Residents
 from lancefeed_server.rows.rows import Rows
 from lancefeed_server.rows.stored import StoredDraft
 from lancefeed_server.rows.supplies import Supplies
-from lancefeed_server.settings import DEFAULT_CACHE_MIB, DEFAULT_MEMORY_MIB
+from lancefeed_server.settings import EMBEDDED_CACHE_MIB, EMBEDDED_MEMORY_MIB
 from lancefeed_server.sql.scope import is_readable
 from lancefeed_server.storage.catalog import Catalog
 from lancefeed_server.storage.history import may_have_moved_rows
@@ -51,26 +49,25 @@ class Worker:
     def __init__(
         self,
         root: Root,
-        memory_bytes: int = DEFAULT_MEMORY_MIB << 20,
-        cache_bytes: int = DEFAULT_CACHE_MIB << 20,
+        memory_bytes: int = EMBEDDED_MEMORY_MIB << 20,
+        cache_bytes: int = EMBEDDED_CACHE_MIB << 20,
         cores: int | None = None,
-        disk: DiskCache | None = None,
+        store: Store | None = None,
         make_seat: Callable[[], Seat] = Seat,
     ) -> None:
         self.budget = Budget(memory_bytes)
         self.shared = SharedReads(self.budget)
-        self.disk = disk
+        self.store = store
         self._large_streams = threading.Semaphore(_MAX_LARGE_STREAMS)
         self._may_share = not isinstance(root, Anywhere)  # an embedded worker has one host
-        self.turns = Turns(cores or joblib.cpu_count(), make_seat)  # it heeds a container's limit
-        results = Results(self.budget, cache_bytes, disk)
+        self.turns = Turns(cores or machine.cores(), make_seat)
+        results = Results(self.budget, cache_bytes, store if store and store.is_shared else None)
         self.supplies = Supplies(
             self.budget,
             results,
-            disk,
+            store,
             self.turns,
             root.allow_outside,
-            Residents(self.budget),
             lambda query: self.catalog.snapshot(query)[0],
         )
         self.catalog = Catalog(root, cache_bytes // 2, self.supplies.forget)
@@ -108,7 +105,7 @@ class Worker:
             rows=rows.count,
             window_rows=rows.window_rows,
             shares_reads=self._may_share,
-            has_disk_cache=self.disk is not None,
+            has_disk_cache=bool(self.store and self.store.is_on_disk),
             row_bytes=self._row_bytes(rows) if request.measure else 0,
             row_seconds=summary.row_seconds,
             packed_items=summary.packed_items,
@@ -219,6 +216,6 @@ class Worker:
         """Before a transform or after it, whichever is more."""
         steady, made = rows.steady, rows.summary.transformation
         read = self.supplies.sampled(
-            rows.plan.snapshot, ("size", steady.key), lambda: measure_row_bytes(steady)
+            rows.plan.snapshot, ("leased size", steady.key), lambda: self.supplies.row_bytes(steady)
         )
         return max(read, made.row_bytes if made else 0)

@@ -5,7 +5,6 @@ import mmap
 import os
 import pickle
 import struct
-import tempfile
 import time
 import weakref
 from multiprocessing.connection import Connection
@@ -14,6 +13,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from lancefeed_server.shared_memory import shared_file
+
 _NOTICE = struct.Struct("<d256p")  # since when a function has been running, and its label
 _SLOTS_AT, _SLOTS, _SLOT_BYTES = mmap.PAGESIZE, 6, 16 << 20
 _MIN_SLOT_BYTES = 256 << 10  # less is cheaper to copy than to keep a slot for
@@ -21,12 +22,7 @@ _SPILL_AT, _KEPT_SPILL_BYTES = _SLOTS_AT + _SLOTS * _SLOT_BYTES, 32 << 20
 
 
 def shared_memory() -> int:
-    """Not under /dev/shm, of which a container has only 64 MB."""
-    if hasattr(os, "memfd_create"):
-        descriptor = os.memfd_create("lancefeed-rows")
-    else:
-        with tempfile.TemporaryFile() as file:
-            descriptor = os.dup(file.fileno())
+    descriptor = shared_file("lancefeed-rows")
     os.ftruncate(descriptor, _SPILL_AT)
     return descriptor
 

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 
 from lancefeed_core.arrays import Indices, ceil_div
-from lancefeed_server.cache.disk import RowFiles
 from lancefeed_server.functions.errors import CallError, Crash, Overdue
 from lancefeed_server.functions.transformation import Applied, Transformation
 from lancefeed_server.functions.turns import Seat, Task, Turns
@@ -26,7 +25,7 @@ Results = list[Applied | CallError]  # only the last may be an error
 class Part:
     """Some rows to be transformed, and what is known of each."""
 
-    batch: pa.RecordBatch | RowFiles
+    batch: pa.RecordBatch
     seeds: np.ndarray
     places: Indices
     step_starts: Indices  # among these rows

@@ -16,7 +16,6 @@ import pyarrow as pa
 from lancefeed_core.arrays import ceil_div
 from lancefeed_core.columns.schemas import Columns, batch_bytes
 from lancefeed_core.contexts import holding
-from lancefeed_server.cache.disk import RowFiles
 from lancefeed_server.functions.calls import Add, Call, Pick, Work
 from lancefeed_server.functions.errors import CallError, Overdue, with_trace
 from lancefeed_server.functions.line import pickled
@@ -120,13 +119,12 @@ class Transformation:
 
     def apply(
         self,
-        rows: pa.RecordBatch | RowFiles,
+        batch: pa.RecordBatch,
         seeds: np.ndarray,
         places: np.ndarray,
         fatal: Sequence[CallError] = (),
     ) -> Applied:
         """A function that has caused one of the `fatal` errors is not called again."""
-        batch = rows.read() if isinstance(rows, RowFiles) else rows
         batch = self.inputs.to_typed(batch.select(self.inputs.names))
         found: list[Fault] = []
         seconds: dict[str, float] = defaultdict(float)

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from lancefeed_core.arrays import Indices, ascends, distinct_and_places
-from lancefeed_server.cache.disk import RowFiles
+from lancefeed_core.arrays import ascends, distinct_and_places
 from lancefeed_server.rows.gathered import Gathered
 from lancefeed_server.rows.rows import Rows, Wanted
 
@@ -28,15 +27,10 @@ class Arranged(Rows):
     def takes_any_order(self, count: int) -> bool:
         return True
 
-    def files(self, numbers: Indices) -> RowFiles | None:
-        return self.inner.files(numbers)
-
     def read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
         if wanted.held and (batch := wanted.held(wanted)):
             return iter([batch])
         numbers, scan_rows = wanted.numbers, wanted.scan_rows or wanted.batch_rows
-        if len(numbers) <= self.count and (table := self.inner.in_memory(numbers)):
-            return table.batches(numbers, wanted.batches)
         if self.inner.takes_any_order(len(numbers)) or ascends(numbers):
             plain = Wanted(numbers, scan_rows, wanted.gap_rows, limit_bytes=wanted.limit_bytes)
             return self.inner.read(replace(plain, before=wanted.before))

@@ -17,7 +17,7 @@ from lancefeed_core.media import nearest_sizes
 from lancefeed_core.order.classed import MAX_CLASSES
 from lancefeed_core.order.draws import widened
 from lancefeed_core.query.classify import Classify
-from lancefeed_server.cache.disk import key_of
+from lancefeed_server.cache.keys import key_of
 from lancefeed_server.rows.codes import Coder
 from lancefeed_server.rows.lengths import length_column, lengths_in
 from lancefeed_server.rows.rows import Rows, whole_table

@@ -12,7 +12,7 @@ from lancefeed_core.arrays import Indices, distinct_and_places, ranges
 from lancefeed_core.columns.schemas import Columns
 from lancefeed_core.messages import quoted, unknown
 from lancefeed_core.query.context import Context
-from lancefeed_server.cache.disk import key_of
+from lancefeed_server.cache.keys import key_of
 from lancefeed_server.rows.codes import with_one_nan
 from lancefeed_server.rows.gathered import TooLarge
 from lancefeed_server.rows.lookup import looked_up

@@ -4,20 +4,22 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 
+from lancefeed_core.arrays import ascends
 from lancefeed_core.columns.schemas import is_blob
 from lancefeed_core.messages import quoted
 from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.select import Select
-from lancefeed_server.cache.disk import key_of
+from lancefeed_server.cache.keys import key_of
 from lancefeed_server.decoders.decoder import Decoder
 from lancefeed_server.functions.calls import Call, Pick, Work
 from lancefeed_server.functions.errors import CallError
 from lancefeed_server.functions.transformation import Step, Transformation
 from lancefeed_server.rows.arranged import Arranged
-from lancefeed_server.rows.cached import Cached
 from lancefeed_server.rows.draft import Draft, Renamed
+from lancefeed_server.rows.kept import Kept
 from lancefeed_server.rows.rows import Rows, Wanted
 from lancefeed_server.rows.stored import StoredDraft
 from lancefeed_server.rows.supplies import Supplies
@@ -58,10 +60,13 @@ class FunctionsDraft(Draft):
         if whole.inputs.names != rows.columns.names:
             rows = before.narrowed(whole.inputs.names).rows()
         summary, (steady, rest) = rows.summary, _steady_first(works)
-        if self.supplies.disk and steady and rows.recur:  # kept in place of the stored rows
+        if (store := self.supplies.store) and steady and rows.recur:
             made = self._transformed(rows.uncached, self._tried(steady, rows.uncached))
-            rows = _Kept(made, self.supplies.disk, 1 << made.transformation.row_bytes.bit_length())
-            each_epoch = self._tried(rest or [Pick.of(Select.of(rows.columns.names))], rows)
+            row_bytes = max(1, made.transformation.row_bytes)
+            # Rows that are not kept are faster if all their functions run together.
+            if store.is_on_disk or made.count * row_bytes <= store.capacity_bytes:
+                rows = _KeptResults(made, store, lambda: row_bytes)  # in place of the stored rows
+                each_epoch = self._tried(rest or [Pick.of(Select.of(rows.columns.names))], rows)
         for clause, works_before in self.filters:
             check_stored(clause.call, names_used(clause), whole.steps[:works_before])
         seconds = each_epoch.cost.row_seconds / each_epoch.threads
@@ -79,20 +84,33 @@ class FunctionsDraft(Draft):
         return self.supplies.sampled(rows.plan.snapshot, key_of(works, rows.key), trial)
 
 
-class _Kept(Cached):
+class _KeptResults(Kept):
     """The results of functions that give the same in every epoch."""
 
+    _is_costly = True
+
+    @property
+    def uncached(self) -> Rows:
+        return self
+
     def read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
+        """Where it can, it gives the first rows before the functions have made the last."""
+        numbers = wanted.numbers
+        is_streamed = not self.holds(numbers) and (self._layout.block_rows == 1 or ascends(numbers))
         try:
-            yield from super().read(wanted)
+            for cut in wanted.batches if is_streamed else [slice(0, None)]:
+                yield from super().read(wanted.part(cut.start, cut.stop))
         except CallError as error:  # here rows are in the table's order, so no step is known yet
             raise ValueError(str(error)) from error.__cause__
 
-    def _may_keep(self, batch: pa.RecordBatch) -> bool:
+    def _may_keep(self, batch: pa.RecordBatch) -> np.ndarray | None:
         """Not a masked row, which must be reported again, and may work next time."""
         assert isinstance(self.inner, Transformed)
         flags = {call.valid_column for call in self.inner.transformation.calls}
-        return all(batch[name].false_count == 0 for name in flags & {*batch.schema.names})
+        columns = [
+            batch[name].to_numpy(zero_copy_only=False) for name in flags & {*batch.schema.names}
+        ]
+        return np.all(columns, axis=0) if columns else None
 
 
 def _reading_ranges(draft: StoredDraft, works: list[Work]) -> tuple[StoredDraft, list[Work]]:

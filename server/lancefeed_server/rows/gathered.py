@@ -22,7 +22,7 @@ class TooLarge(Exception):
 
 
 class Gathered:
-    """Each column is let go as its rows are taken, so it serves once unless `for_many_uses`."""
+    """Each column is let go as its rows are taken, so it serves once."""
 
     def __init__(self, batches: Iterable[pa.RecordBatch], limit_bytes: float) -> None:
         held, self.nbytes = [], 0
@@ -33,11 +33,7 @@ class Gathered:
                 raise TooLarge
         self._names, columns = batch.schema.names, list(zip(*held, strict=True))
         self._columns = (columns.pop(0) for _ in self._names)
-        self._takers: Iterable[Taker] = map(_taker, self._columns)
-
-    def for_many_uses(self) -> "Gathered":
-        self._takers = list(self._takers)
-        return self
+        self._takers = map(_taker, self._columns)
 
     def joined(self) -> pa.RecordBatch:
         return pa.RecordBatch.from_arrays(list(map(pa.concat_arrays, self._columns)), self._names)

@@ -11,7 +11,7 @@ from lancefeed_core.arrays import Indices, distinct_and_places, ranges, running_
 from lancefeed_core.columns.schemas import Columns
 from lancefeed_core.messages import quoted
 from lancefeed_core.query.history import History
-from lancefeed_server.cache.disk import key_of
+from lancefeed_server.cache.keys import key_of
 from lancefeed_server.rows.arranged import Arranged
 from lancefeed_server.rows.gathered import TooLarge, side_by_side
 from lancefeed_server.rows.lookup import looked_up

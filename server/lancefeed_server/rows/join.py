@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 
 from lancefeed_core.arrays import Indices, running_total
 from lancefeed_core.columns.schemas import Columns, batch_bytes, is_list
+from lancefeed_core.columns.taking import safe_to_take
 from lancefeed_core.messages import quoted, unknown
 from lancefeed_core.query.join import Join
-from lancefeed_server.cache.disk import key_of
+from lancefeed_server.cache.keys import key_of
 from lancefeed_server.rows.arranged import Arranged
 from lancefeed_server.rows.codes import WORK_BYTES
 from lancefeed_server.rows.gathered import TooLarge
@@ -241,7 +242,7 @@ class Joined(Rows):
             made[on], splits = items.filter(is_found), running_total(is_found)[splits]
         elif not is_found.all():
             places = pa.array(np.cumsum(is_found) - 1, mask=~is_found)
-            made = {name: column.take(places) for name, column in made.items()}
+            made = {name: safe_to_take(column).take(places) for name, column in made.items()}
         if is_list(keys.type):
             made = {name: _as_lists(column, splits, keys) for name, column in made.items()}
         columns = [made[name] if name in made else own[name] for name in wire.names]

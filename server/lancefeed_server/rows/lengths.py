@@ -13,7 +13,7 @@ from lancefeed_core.columns.made import NEXT_PREFIX, is_made, still_blank
 from lancefeed_core.columns.schemas import LENGTH_OF_KEY, is_list
 from lancefeed_core.messages import quoted
 from lancefeed_core.query.select import quote_name
-from lancefeed_server.cache.disk import key_of
+from lancefeed_server.cache.keys import key_of
 from lancefeed_server.cache.results import Results
 from lancefeed_server.rows.rows import Rows, Wanted, batch_rows_for, named, whole_column
 from lancefeed_server.rows.stored import StoredDraft

@@ -9,7 +9,7 @@ from lancefeed_core.order.known import Class, Counts
 from lancefeed_core.query.classify import Classify
 from lancefeed_core.query.clauses import Clauses
 from lancefeed_core.query.weigh import Weigh
-from lancefeed_server.cache.disk import key_of
+from lancefeed_server.cache.keys import key_of
 from lancefeed_server.rows.classes import Coded, class_name, classes_of
 from lancefeed_server.rows.stored import StoredDraft
 from lancefeed_server.rows.weights import Weights, weights_of

@@ -20,7 +20,7 @@ from lancefeed_core.order.anew import PACKING_STRIDE
 from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.pack import Pack
 from lancefeed_core.repacking import Repacked
-from lancefeed_server.cache.disk import key_of
+from lancefeed_server.cache.keys import key_of
 from lancefeed_server.request import progress
 from lancefeed_server.request.timing import note_masked
 from lancefeed_server.rows.carried import carried_field, carried_lists

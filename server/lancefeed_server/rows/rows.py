@@ -12,10 +12,8 @@ import pyarrow as pa
 from lancefeed_core.arrays import Indices, distinct_and_places
 from lancefeed_core.columns.schemas import Columns
 from lancefeed_core.messages import listed_ids
-from lancefeed_server.cache.disk import RowFiles
 from lancefeed_server.functions.transformation import Transformation
 from lancefeed_server.request import progress
-from lancefeed_server.rows.gathered import Gathered
 from lancefeed_server.storage.lance_errors import reading
 from lancefeed_server.storage.plan import Plan
 from lancefeed_server.storage.row_ids import row_ids
@@ -92,13 +90,9 @@ class Rows(ABC):
     def takes_any_order(self, count: int) -> bool:
         return False
 
-    def files(self, numbers: Indices) -> RowFiles | None:
-        """Where the disk cache has each of these rows, if it has."""
-        return None
-
-    def in_memory(self, numbers: Indices) -> Gathered | None:
-        """All the rows, if they are kept. These are about to be read."""
-        return None
+    def holds(self, numbers: Indices) -> bool:
+        """Whether the store has all these rows, so that reading a few at a time is cheap."""
+        return False
 
     @property
     def plan(self) -> Plan:

@@ -3,17 +3,15 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from lancefeed_core.columns.schemas import Columns
 from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.sample import Sample
 from lancefeed_core.query.select import Select
-from lancefeed_server.cache.disk import DiskCache
-from lancefeed_server.rows.arranged import Arranged
-from lancefeed_server.rows.cached import Cached
 from lancefeed_server.rows.direct import Direct
 from lancefeed_server.rows.draft import Draft, Renamed
-from lancefeed_server.rows.resident import LOOKED_UP, SCANNED, Resident
+from lancefeed_server.rows.kept import LOOKED_UP, SCANNED, Kept
 from lancefeed_server.rows.rest import Rest
 from lancefeed_server.rows.rows import Rows
 from lancefeed_server.rows.sample import sampled
@@ -22,7 +20,6 @@ from lancefeed_server.rows.supplies import Supplies
 from lancefeed_server.sql.scope import Renaming, resolve
 from lancefeed_server.storage.plan import Among, Condition, Output, Plan, Query, readable
 from lancefeed_server.storage.selection import Selection, matching
-from lancefeed_server.storage.sizes import fixed_width
 from lancefeed_server.storage.snapshot import Snapshot
 
 
@@ -97,18 +94,18 @@ class StoredDraft(TableDraft):
         return None if kept == self.clauses else replace(self, clauses=kept)
 
     def rows(self) -> Rows:
-        stored, disk = self.stored(), self.supplies.disk
+        stored, store = self.stored(), self.supplies.store
         rows: Rows = Direct(stored) if stored.plan.long_columns else stored
-        rows = self._cached(rows, disk) if disk else rows
-        return Resident(rows, self.supplies.residents, LOOKED_UP if self.is_looked_up else SCANNED)
-
-    def _cached(self, rows: Rows, disk: DiskCache) -> Rows:
-        widths = list(map(fixed_width, rows.columns.wire.types))
-        row_bytes = max(1, sum(widths), 0 if all(widths) else self.snapshot.stored_row_bytes)
-        return Cached(Arranged(rows), disk, row_bytes)
+        if not store:
+            return rows
+        measure, overreach = (
+            partial(self.supplies.row_bytes, rows),
+            LOOKED_UP if self.is_looked_up else SCANNED,
+        )
+        return Kept(rows, store, measure, overreach, is_mapped_already=rows is not stored)
 
     def stored(self) -> Stored:
-        """Without the disk cache."""
+        """Without the store."""
         plan = self.plan()
         return Stored(plan, self._selection(plan.query.filters))
 

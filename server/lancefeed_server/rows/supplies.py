@@ -4,12 +4,13 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from lancefeed_server.cache.disk import DiskCache
 from lancefeed_server.cache.once import Once
 from lancefeed_server.cache.results import Results
+from lancefeed_server.cache.store import Store
 from lancefeed_server.functions.turns import Turns
 from lancefeed_server.request.admission import Budget
-from lancefeed_server.rows.resident import Residents
+from lancefeed_server.rows.rows import Rows
+from lancefeed_server.rows.sizes import measure_row_bytes
 from lancefeed_server.storage.scan import SCANNER_BYTES
 from lancefeed_server.storage.snapshot import Snapshot
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
@@ -22,10 +23,9 @@ Value = TypeVar("Value")
 class Supplies:
     budget: Budget
     results: Results
-    disk: DiskCache | None
+    store: Store | None
     turns: Turns
     allow_outside: bool
-    residents: Residents
     open: Callable[[pb.Query], Snapshot]  # with the rights of whoever is calling
     # Each key starts with its snapshot, which the value keeps open.
     plans: Once[Any] = field(default_factory=lambda: Once(_PLANS_BYTES))
@@ -38,6 +38,11 @@ class Supplies:
                 return make(), _ENTRY_BYTES + len(repr(key))
 
         return self.plans.get((snapshot, key), sized)
+
+    def row_bytes(self, rows: Rows) -> int:
+        """Estimates it from a few rows. It takes no lease, since a read may be asking."""
+        key = rows.plan.snapshot, ("size", rows.key)
+        return self.plans.get(key, lambda: (measure_row_bytes(rows.uncached), _ENTRY_BYTES))
 
     def forget(self, snapshot: Snapshot) -> None:
         for entry in self.plans.entries:

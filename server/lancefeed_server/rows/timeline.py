@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from lancefeed_core.arrays import Indices, running_total
 from lancefeed_core.messages import quoted
-from lancefeed_server.cache.disk import key_of
+from lancefeed_server.cache.keys import key_of
 from lancefeed_server.request.cancellation import check_cancelled
 from lancefeed_server.rows.classes import in_parts
 from lancefeed_server.rows.codes import WORK_BYTES, Coder

@@ -1,6 +1,6 @@
 """Rows that functions make of other rows."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 from lancefeed_core.arrays import Indices
 from lancefeed_core.columns.schemas import Columns, batch_bytes
 from lancefeed_core.order.permutation import scramble
-from lancefeed_server.cache.disk import Gone, RowFiles, key_of
+from lancefeed_server.cache.keys import key_of
 from lancefeed_server.functions.errors import CallError, with_trace
 from lancefeed_server.functions.running import Part, run
 from lancefeed_server.functions.transformation import Transformation
@@ -50,24 +50,7 @@ class Transformed(Rows):
         return self.inner.takes_any_order(count)
 
     def read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
-        done = 0
-        # Large rows go from the cache straight to the processes that run the functions.
-        if (
-            self.transformation.calls
-            and not wanted.held
-            and (files := self.inner.files(wanted.numbers))
-        ):
-            with suppress(Gone):
-                for batch in self._made_of(files.cut(wanted.batches), wanted):
-                    done += len(batch)
-                    yield batch
-                return
-        rest = wanted.part(done)
-        yield from self._made_of(self.inner.read(rest), rest)
-
-    def _made_of(
-        self, batches: Iterable[pa.RecordBatch | RowFiles], wanted: Wanted
-    ) -> Iterator[pa.RecordBatch]:
+        batches = self.inner.read(wanted)
         places = self.places(wanted.numbers)
         keys = 0 if wanted.epoch_keys is None else wanted.epoch_keys
         seeds = scramble(places.astype(np.uint64), keys)

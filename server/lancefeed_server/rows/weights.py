@@ -13,7 +13,7 @@ from lancefeed_core.columns.schemas import is_number
 from lancefeed_core.messages import quoted
 from lancefeed_core.order.draws import BLOCK_ROWS, MAX_WEIGHT, Draws
 from lancefeed_core.query.weigh import Weigh
-from lancefeed_server.cache.disk import key_of
+from lancefeed_server.cache.keys import key_of
 from lancefeed_server.rows.classes import Coded, by_value, in_parts
 from lancefeed_server.rows.rows import Rows, named, whole_table
 from lancefeed_server.rows.stored import StoredDraft

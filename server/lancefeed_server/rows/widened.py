@@ -10,7 +10,7 @@ import pyarrow as pa
 from lancefeed_core.columns.schemas import Columns
 from lancefeed_core.messages import quoted
 from lancefeed_core.query.clause import Clause
-from lancefeed_server.cache.disk import key_of
+from lancefeed_server.cache.keys import key_of
 from lancefeed_server.functions.calls import Pick
 from lancefeed_server.rows.draft import Renamed
 from lancefeed_server.rows.rows import Rows, Wanted

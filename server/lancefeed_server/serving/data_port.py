@@ -160,6 +160,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _answer(self, status: HTTPStatus, header: str, value: str) -> None:
         self.send_response_only(status)
         self.send_header(header, value)
+        self.send_header(data_port.PROCESS_KEY, self.server.servicer.place)
         self.end_headers()
 
     def _stream(self, request: bytes, team: Caller) -> None:

@@ -76,6 +76,7 @@ WAITING_CALLS = _gauge("waiting_calls", "Calls that wait their turn for memory")
 CACHE_BYTES = _gauge("cache_bytes", "Bytes in each cache", "cache")
 DISK_BYTES = _gauge("disk_cache_bytes", "Bytes in the disk cache", mode="livemostrecent")
 DISK_HIT_BYTES = _counter("disk_cache_hit_bytes", "Bytes read from the disk cache")
+TABLES_HIT_BYTES = _counter("tables_hit_bytes", "Bytes read from the tables in memory")
 BUILD = _gauge("build_info", "1, labelled with the release", "version", mode="livemax")
 CALL_SECONDS = Histogram(
     "call_seconds", "How long calls take", ["method"], namespace="lancefeed", registry=REGISTRY

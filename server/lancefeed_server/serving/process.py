@@ -2,21 +2,25 @@
 
 import logging
 import os
+import resource
 import signal
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import grpc
-import joblib
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from lancefeed_core.arrays import ceil_div
+from lancefeed_server import machine
 from lancefeed_server.allocator import keep_freed_memory
-from lancefeed_server.cache.disk import DiskCache
+from lancefeed_server.cache.in_memory import MemoryStore
+from lancefeed_server.cache.on_disk import DiskStore
+from lancefeed_server.cache.store import Store
 from lancefeed_server.decoders import known
 from lancefeed_server.delivery.worker import Worker
 from lancefeed_server.functions.modules import Modules
@@ -62,21 +66,27 @@ def stop_signal() -> threading.Event:
 
 
 def run(
-    settings: Settings, modules: Modules, stop: threading.Event, on_ready: Callable[[int], None]
+    settings: Settings,
+    modules: Modules,
+    stop: threading.Event,
+    on_ready: Callable[[int], None],
+    index: int = 0,
+    folder: Path | None = None,
 ) -> None:
-    """Serves until `stop` is set, and then ends the process. `on_ready` gets the port."""
+    """Serves until `stop` is set, and then ends the process. `on_ready` gets the port. One of
+    several processes has its `index` among them, and a `folder` that they share."""
+    _allow_many_files()
     keep_freed_memory(256 << 20)
     root = Root(normal_location(settings.root), allow_outside=settings.allow_outside_root)
     modules.load()
     preload(known.MODULES.values())
-    cores = ceil_div(joblib.cpu_count(), settings.processes)
-    disk_bytes = int(settings.cache_dir_gib * 2**30)
-    disk = DiskCache(settings.cache_dir, disk_bytes) if settings.cache_dir else None
+    cores = max(1, len(range(index, machine.cores(), settings.processes)))
+    store = _store(settings, folder)
     memory_bytes = settings.memory_mib << 20
     limits = Limits(settings.transform_seconds, max(_MIN_GROWTH_BYTES, memory_bytes // cores))
     seat = partial(ProcessSeat, modules, limits)
-    worker = Worker(root, memory_bytes, settings.cache_mib << 20, cores, disk, seat)
-    servicer = Servicer(worker, Access(settings))
+    worker = Worker(root, memory_bytes, settings.cache_mib << 20, cores, store, seat)
+    servicer = Servicer(worker, Access(settings), index, settings.processes)
     options = {**_OPTIONS, "grpc.so_reuseport": int(settings.processes > 1)}
     server = grpc.server(
         ThreadPoolExecutor(_SPARE_THREADS), servicer.handlers(), options=list(options.items())
@@ -91,7 +101,7 @@ def run(
     fast = first_free(settings.data_ports_beside(port), partial(DataPort, settings, servicer))
     if fast:
         secret = (data_port.SECRET_KEY, settings.data_secret)
-        servicer.advertised = (data_port.PORT_KEY, str(fast.port)), secret
+        servicer.advertised += (data_port.PORT_KEY, str(fast.port)), secret
         logging.getLogger("lancefeed.worker").info("data port %d", fast.port)
     metrics.BUILD.labels(__version__).set(1)
     server.start()
@@ -111,6 +121,19 @@ def run(
     # Python would wait for call threads, which may be stuck in storage. Nobody wants their work.
     logging.shutdown()
     os._exit(0)
+
+
+def _store(settings: Settings, folder: Path | None) -> Store | None:
+    if settings.cache_dir:
+        return DiskStore(settings.cache_dir, int(settings.cache_dir_gib * 2**30))
+    return MemoryStore(settings.tables_mib << 20, folder) if settings.tables_mib else None
+
+
+def _allow_many_files() -> None:
+    """Each connection and each kept table takes some, and a shell allows 1,024 by default."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with suppress(ValueError):  # macOS has a lower limit than it says.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def _listen(server: grpc.Server, settings: Settings) -> int:

@@ -22,8 +22,9 @@ class _Read:
 
 
 class Reporter:
-    def __init__(self, worker: Worker, pager: Pager) -> None:
-        self._worker, self._pager = worker, pager
+    def __init__(self, worker: Worker, pager: Pager, is_first: bool) -> None:
+        """Only the first of a worker's processes reports what they share."""
+        self._worker, self._pager, self._is_first = worker, pager, is_first
         self._lock = threading.Lock()
         self._reads: set[_Read] = set()
         self._evaluations = self._hit_bytes = 0
@@ -65,14 +66,16 @@ class Reporter:
             evaluations = worker.supplies.results.evaluations
             metrics.FILTER_EVALUATIONS.inc(evaluations - self._evaluations)
             self._evaluations = evaluations
-            if worker.disk:
-                hit_bytes = worker.disk.hit_bytes
-                metrics.DISK_HIT_BYTES.inc(hit_bytes - self._hit_bytes)
+            if store := worker.store:
+                hit_bytes, before = store.hit_bytes, self._hit_bytes
                 self._hit_bytes = hit_bytes
-                metrics.DISK_BYTES.set(worker.disk.nbytes)
-        tables = worker.supplies.residents.held.nbytes  # they give way to any read
-        metrics.RESERVED_BYTES.set(max(0, worker.budget.used_bytes - tables))
-        metrics.CACHE_BYTES.labels("tables").set(tables)
+                if store.is_on_disk:
+                    metrics.DISK_HIT_BYTES.inc(hit_bytes - before)
+                    metrics.DISK_BYTES.set(store.nbytes)
+                else:
+                    metrics.TABLES_HIT_BYTES.inc(hit_bytes - before)
+                    metrics.CACHE_BYTES.labels("tables").set(store.nbytes * self._is_first)
+        metrics.RESERVED_BYTES.set(worker.budget.used_bytes)
         metrics.CACHE_BYTES.labels("selections").set(worker.supplies.results.kept.nbytes)
         metrics.CACHE_BYTES.labels("pages").set(self._pager.pieces.held.nbytes)
         metrics.CACHE_BYTES.labels("snapshots").set(worker.catalog.nbytes)

@@ -9,9 +9,11 @@ from dataclasses import replace
 
 from prometheus_client import CollectorRegistry, multiprocess, start_http_server
 
+from lancefeed_server import machine
 from lancefeed_server.functions.modules import Modules
 from lancefeed_server.serving import metrics, process, supervisor
 from lancefeed_server.serving.access import Access
+from lancefeed_server.serving.announcing import keep_announcing
 from lancefeed_server.settings import Settings
 from lancefeed_server.storage.lance_errors import plain_text
 from lancefeed_server.storage.root import Root, normal_location
@@ -33,18 +35,38 @@ def serve(settings: Settings) -> None:
     _check_root(settings.root)
     modules = Modules.read(settings.transforms)
 
+    _log_sizes(settings)
+
     def announce(port: int) -> None:
+        if settings.announce:
+            keep_announcing(replace(settings, port=port), stop)
         print(f"serving {settings.root} on {replace(settings, port=port).url}", flush=True)
 
     if settings.processes == 1:
         _export_metrics(settings, metrics.REGISTRY)
         process.run(settings, modules, stop, announce)
         return
-    with tempfile.TemporaryDirectory(prefix="lancefeed-metrics-") as folder:
+    with tempfile.TemporaryDirectory(prefix="lancefeed-") as folder:
         registry = CollectorRegistry()
         multiprocess.MultiProcessCollector(registry, folder)
         _export_metrics(settings, registry)
         supervisor.run(settings, modules, stop, announce, folder)
+
+
+def _log_sizes(settings: Settings) -> None:
+    memory = machine.Memory.now()
+    log.info(
+        "%d cores and %d MiB%s: --processes %d --memory-mib %d --cache-mib %d %s",
+        machine.cores(),
+        memory.limit >> 20,
+        "" if memory.is_own else ", which others may share",
+        settings.processes,
+        settings.memory_mib,
+        settings.cache_mib,
+        f"--cache-dir-gib {settings.cache_dir_gib:g}"
+        if settings.cache_dir
+        else f"--tables-mib {settings.tables_mib}",
+    )
 
 
 def _check_root(text: str) -> None:

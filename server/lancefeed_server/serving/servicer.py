@@ -28,6 +28,7 @@ from lancefeed_server.serving.reporter import Reporter
 from lancefeed_server.serving.streams import MAX_STREAMS, Reports, Stream
 from lancefeed_wire import frames, seconds
 from lancefeed_wire.buffers import release_spares
+from lancefeed_wire.data_port import PROCESS_KEY
 from lancefeed_wire.errors import BusyError, status_of
 from lancefeed_wire.tokens import MAX_JOB_CHARACTERS
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
@@ -47,12 +48,14 @@ log = logging.getLogger("lancefeed.worker")
 class Servicer:
     """Handlers take and give bytes, so that large replies are framed without copies."""
 
-    def __init__(self, worker: Worker, access: Access) -> None:
+    def __init__(self, worker: Worker, access: Access, index: int = 0, processes: int = 1) -> None:
         self._worker = worker
         self._pager = Pager(worker)
         self._access = access
-        self.advertised: tuple[tuple[str, str], ...] = ()  # told to callers who have the token
-        self._reporter = Reporter(worker, self._pager)
+        self.place = f"{index}/{processes}"  # among the worker's processes
+        # This is told to callers who have the token.
+        self.advertised: tuple[tuple[str, str], ...] = ((PROCESS_KEY, self.place),)
+        self._reporter = Reporter(worker, self._pager, is_first=not index)
         self._reports = Reports()
         self._weighed_at = 0.0
         self._streams = threading.Semaphore(MAX_STREAMS)
@@ -80,6 +83,8 @@ class Servicer:
         self._pager.expire()
         release_spares()  # pages that are freed must not stay outside the budget
         self._access.refresh()
+        if store := self._worker.store:
+            store.tidy()
         if time.monotonic() - self._weighed_at > _WEIGH_SECONDS:
             self._reporter.weigh()
             metrics.forget_idle_jobs()
@@ -199,8 +204,7 @@ class Servicer:
 
     def _admit(self, context: grpc.ServicerContext) -> Caller:
         team = self.team_of(dict(context.invocation_metadata()).get("authorization", ""))
-        if self.advertised:
-            context.set_trailing_metadata(self.advertised)
+        context.set_trailing_metadata(self.advertised)
         return team
 
     @contextmanager

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
+from pathlib import Path
 
 from prometheus_client import multiprocess
 
@@ -29,9 +30,9 @@ def run(
     modules: Modules,
     stop: threading.Event,
     on_ready: Callable[[int], None],
-    metrics_folder: str,
+    folder: str,
 ) -> None:
-    os.environ["PROMETHEUS_MULTIPROC_DIR"] = metrics_folder  # read by each child as it starts
+    os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder  # read by each child as it starts
     with ExitStack() as reservations:
 
         def reserved(port: int) -> int:
@@ -42,7 +43,7 @@ def run(
         port = reserved(settings.port)
         data_port = first_free(settings.data_ports_beside(port), reserved)
         settings = replace(settings, port=port, data_port=data_port)
-        started = [_start(settings, modules) for _ in range(settings.processes)]
+        started = [_start(settings, modules, at, folder) for at in range(settings.processes)]
         children = [child for child, _ in started]
         try:
             for _, ready in started:
@@ -52,8 +53,8 @@ def run(
                 for index, child in enumerate(children):
                     if not child.is_alive():
                         log.warning("replacing process %s, exit code %s", child.pid, child.exitcode)
-                        multiprocess.mark_process_dead(child.pid, metrics_folder)
-                        started[index] = _start(settings, modules)
+                        multiprocess.mark_process_dead(child.pid, folder)
+                        started[index] = _start(settings, modules, index, folder)
                         children[index] = started[index][0]
         except EOFError:
             raise OSError("a serving process could not start") from None
@@ -78,15 +79,19 @@ def _reserve_port(settings: Settings) -> socket.socket:
     return reservation
 
 
-def _start(settings: Settings, modules: Modules) -> tuple[BaseProcess, Connection]:
+def _start(
+    settings: Settings, modules: Modules, index: int, folder: str
+) -> tuple[BaseProcess, Connection]:
     ready, signal_ready = _SPAWN.Pipe(duplex=False)
-    child = _SPAWN.Process(target=_child, args=(settings, modules, signal_ready))
+    child = _SPAWN.Process(target=_child, args=(settings, modules, signal_ready, index, folder))
     child.start()
     signal_ready.close()
     return child, ready
 
 
-def _child(settings: Settings, modules: Modules, ready: Connection) -> None:
+def _child(
+    settings: Settings, modules: Modules, ready: Connection, index: int, folder: str
+) -> None:
     process.configure_logging()
     stop = process.stop_signal()
     parent = multiprocessing.parent_process()
@@ -97,4 +102,4 @@ def _child(settings: Settings, modules: Modules, ready: Connection) -> None:
         stop.set()
 
     threading.Thread(target=follow_parent, daemon=True).start()
-    process.run(settings, modules, stop, ready.send)
+    process.run(settings, modules, stop, ready.send, index, Path(folder))

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from lancefeed_core.arrays import Indices, ranges
 from lancefeed_core.columns.schemas import batch_bytes
+from lancefeed_core.columns.taking import safe_to_take
 from lancefeed_server.request.cancellation import check_cancelled
 from lancefeed_server.storage.lance_errors import reading
 from lancefeed_server.storage.row_ids import allowlist
@@ -49,7 +50,7 @@ def scan(
             start, done = done, done + len(batch)
             if wanted is not None:
                 first, stop = np.searchsorted(wanted, [start, done])
-                batch = batch.take(wanted[first:stop] - start)
+                batch = safe_to_take(batch).take(wanted[first:stop] - start)
             if len(batch):
                 yield batch
     if done != len(covering):

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from lancefeed_core.arrays import Indices
 from lancefeed_core.columns.schemas import Columns
+from lancefeed_core.columns.taking import safe_to_take
 from lancefeed_core.messages import quoted
 from lancefeed_server.functions.calls import is_untyped
 from lancefeed_server.functions.results import as_array
@@ -39,7 +40,7 @@ def write_steps(
                         f"the function's result for batch {number} cannot be stored: {error}"
                     ) from None
                 if (is_padding := offsets < 0).any():
-                    offsets, batch = offsets[~is_padding], batch.filter(~is_padding)
+                    offsets, batch = offsets[~is_padding], safe_to_take(batch).filter(~is_padding)
                 staging.add(offsets, batch)
                 own.note_staged(staging.take_saved())
                 progress.update(len(batch))

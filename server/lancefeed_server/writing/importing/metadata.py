@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from lancefeed_core.columns.taking import safe_to_take
 from lancefeed_core.messages import quoted
 from lancefeed_server.storage import file_names
 from lancefeed_server.writing.importing.formats.format import (
@@ -91,7 +92,7 @@ class Metadata:
         batch = (
             records.batch
             if len(kept) == len(places)
-            else records.batch.take(pa.array(kept, pa.int64()))
+            else safe_to_take(records.batch).take(pa.array(kept, pa.int64()))
         )
         rows = pa.array([self.rows[places[at].location] for at in kept], pa.int64())
         for name in (each for each in self.table.column_names if each in schema.names):

@@ -10,7 +10,7 @@ from lancefeed._adapters.tensorflow.assemble import cut_strings
 from lancefeed._adapters.tensorflow.graph.failover import has_page, page_fetcher
 from lancefeed._adapters.tensorflow.graph.mixing import interleaved
 from lancefeed._chain.chain import Chain
-from lancefeed._reader.uri import Uri
+from lancefeed._reader.uri import Uri, addresses_at
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 # A host stays with one worker for this many pieces. A piece on the border is read by both.
@@ -36,7 +36,7 @@ def obstacle(chain: Chain) -> str | None:
 
 
 def obstacle_in_uri(uri: Uri) -> str | None:
-    if not uri.addresses:
+    if not uri.workers:
         return "the data is read in this process. Run `lancefeed serve` and use its grpc:// URI"
     if uri.tls:
         return (
@@ -58,14 +58,16 @@ class GraphTransport:
         self._is_shared = reading.pieces.is_shared
         self.parallel_calls = _PARALLEL_CALLS
         if reading.pieces.is_costly:  # every worker should be computing
-            workers = max(len(table.connection.uri.addresses) for table in chain.tables)
+            workers = max(len(addresses_at(table.connection.uri.workers)) for table in chain.tables)
             self.parallel_calls = max(_PARALLEL_CALLS, min(_MAX_CALLS, 2 * workers))
         else:
             self._stay_steps *= _SHARED_PIECES_PER_STAY if self._is_shared else _PIECES_PER_STAY
         self._requests: dict[_Workers, list[bytes]] = {}
         for source in reading.sources:
             connection = source.connection
-            addresses = tuple(map(str, connection.uri.addresses))
+            addresses = tuple(map(str, addresses_at(connection.uri.workers)))
+            if not addresses:
+                raise ConnectionError(f"no worker is announced in {connection.uri.folder}")
             request = pb.FetchRequest(
                 query=source.query,
                 order=source.pieces.order.to_proto(),
