@@ -22,7 +22,7 @@ quick: $(VENV)/.dev
 test: checked
 	$(BIN)/pytest $(PYTEST_FLAGS) -m "not slow" --durations=10
 
-test-all: checked $(VENV)/deepspeed .venv-azurite/.ready
+test-all: checked $(VENV)/deepspeed .venv-azurite/.ready .venv-slurm/.ready
 	LONG_RUNS=1 $(BIN)/pytest $(PYTEST_FLAGS) --timeout=900 --durations=10
 	$(MAKE) soak ARGS="--minutes 1"
 
@@ -86,6 +86,14 @@ $(VENV)/.compiled: $(VENV)/.frameworks
 .venv-azurite/.ready: $(VENV)/.dev
 	$(BIN)/python tests/tools.py .venv-azurite nodejs
 	PATH="$(CURDIR)/.venv-azurite/bin:$$PATH" npm install --silent --prefix .venv-azurite azurite
+	touch $@
+
+# Debian's packages are unpacked and not installed, so that no service starts.
+.venv-slurm/.ready:
+	mkdir -p .venv-slurm
+	apt-get update -qq || true
+	cd .venv-slurm && apt-get download -qq slurmctld slurmd slurm-client slurm-wlm-basic-plugins \
+		libhwloc15 libmunge2 && for each in *.deb; do dpkg -x $$each .; done
 	touch $@
 
 .venv-peers/.ready: $(VENV)/.dev

@@ -32,7 +32,7 @@ SECTIONS = {
     "decoding": Section("decoding:measure"),
     "media": Section("media:measure"),
     "forms": Section("throughput:forms", ["tabular", "images"]),
-    "small": Section("throughput:small", MAIN),
+    "kept": Section("throughput:kept", MAIN),
     "ray": Section("throughput:beside_ray", MAIN),
     "loaders": Section("loaders:shuffled_rows", ["embeddings", "tokens"]),
     "language": Section("loaders:language"),

@@ -68,7 +68,7 @@ def waiting(workload: Workload, folder: Path, repeats: int) -> dict:
 
 
 def slow_worker(folder: Path, repeats: int) -> list[float]:
-    """An epoch after its first batch, with a third worker that is 15 times slower, over without."""
+    """An epoch from the call on, with a third worker that is 15 times slower, over without."""
 
     def seconds(*slownesses: int) -> float:
         with ExitStack() as stack:
@@ -76,9 +76,8 @@ def slow_worker(folder: Path, repeats: int) -> list[float]:
             flags = "--transforms", "benchmarks.functions"
             workers = [stack.enter_context(servers.worker(folder, *flags, env=env)) for env in envs]
             rows = lancefeed.Feed(f"grpc://{','.join(each.address for each in workers)}/waiting")
-            batches = iter(rows.transform("waits").batch(32))
-            given, started = len(next(batches)["id"]), time.perf_counter()
-            assert given + sum(len(each["id"]) for each in batches) == count
+            started = time.perf_counter()
+            assert sum(len(each["id"]) for each in rows.transform("waits").batch(32)) == count
             return time.perf_counter() - started
 
     count = round(_EPOCH_SECONDS * 2 * joblib.cpu_count() / functions.ROW_SECONDS)

@@ -75,7 +75,8 @@ def measure(folder: Path, repeats: int) -> dict:
     results: dict = {name: [] for name in CHAINS}
     for count in (1, 4):
         with ExitStack() as stack:
-            workers = [stack.enter_context(servers.worker(folder)) for _ in range(count)]
+            started = (servers.worker(folder, *servers.UNKEPT) for _ in range(count))
+            workers = list(map(stack.enter_context, started))
             for name, (hosts, build) in CHAINS.items():
                 results[name] += _one_epoch(workers, hosts, build)
     return results

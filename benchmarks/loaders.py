@@ -77,7 +77,7 @@ def shuffled_rows(workload: Workload, folder: Path, repeats: int) -> dict:
         "StreamingDataset": streamed,
     }
     lancedb_name, by_lancedb = _best(settings, len)
-    with servers.worker(folder) as worker, servers.mosaic() as mosaic:
+    with servers.worker(folder, *servers.UNKEPT) as worker, servers.mosaic() as mosaic:
         if not (shards := folder / f"{workload.name}.mds").exists():
             arrays = save_lists(column, folder / "lists.npz")
             mosaic("write", arrays, shards, 64 << 20)

@@ -78,9 +78,9 @@ def best_records(
 
 
 def cached(workload: Workload, folder: Path, service: Server) -> list[Dataset]:
-    """The first file, shuffled from the service's memory: as records, and as parsed rows."""
+    """The table, shuffled from the service's memory: as records, and as parsed rows."""
     features = record_features(lance.dataset(workload.lance_path(folder)).schema)
-    records = tf.data.TFRecordDataset(workload.record_paths(folder)[0], None, 8 << 20)
+    records = tf.data.TFRecordDataset(workload.record_paths(folder), None, 8 << 20)
 
     def parsed(rows: Dataset) -> Dataset:
         return rows.batch(workload.batch).map(lambda r: tf.io.parse_example(r, features), AUTOTUNE)

@@ -21,7 +21,7 @@ _SECONDS = 5
 
 def one_run(root: Path, name: str, batch: int) -> dict[str, float]:
     """In a new process, with a new worker, so that the peaks belong to this table alone."""
-    with servers.worker(root) as worker:
+    with servers.worker(root, *servers.UNKEPT) as worker:
         rows = lancefeed.from_lance(f"grpc://{worker.address}/{name}")
         started = time.perf_counter()
         names = rows.schema.names

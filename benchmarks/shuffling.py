@@ -51,7 +51,7 @@ def measure(folder: Path, repeats: int) -> dict:
             model.partial_fit(batch["x"][:, :64], batch["digit"], classes=range(10))
         return model.score(*held_out)
 
-    with servers.worker(folder) as worker:
+    with servers.worker(folder, *servers.UNKEPT) as worker:
         rows = lancefeed.Feed(f"grpc://{worker.address}/sorted")
         for hosts in (1, _HOSTS):
 

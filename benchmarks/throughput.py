@@ -1,6 +1,7 @@
 """Rows per second beside tf.data service, and in other forms beside other peers."""
 
 import tempfile
+import time
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import lancefeed
 from benchmarks import earlier, peers, servers
 from benchmarks.timing import MEASURED_SECONDS, WARM_UP_SECONDS, Drain, Rate, interleaved, looping
-from benchmarks.workloads import FILES, Workload
+from benchmarks.workloads import Workload
 
 _SLOW_PEER_BATCHES = 10
 _RAY_SETTINGS = [("pyarrow", 128), ("pyarrow", 32), ("numpy", 32)]  # batches, and blocks' MiB
@@ -30,16 +31,14 @@ def _compared(
 def measure(workload: Workload, folder: Path, repeats: int) -> dict:
     batch = workload.batch
     with (
-        servers.worker(folder) as worker,
-        servers.worker(folder, data_port=False) as plain,
-        tempfile.TemporaryDirectory(dir=folder) as cache,
-        servers.worker(folder, "--cache-dir", cache) as caching,
+        servers.worker(folder, *servers.UNKEPT) as worker,
+        servers.worker(folder, *servers.UNKEPT, data_port=False) as plain,
         servers.helper("data_service") as service,
         earlier.release(folder) as before,
     ):
-        rows, by_grpc, cached = (
+        rows, by_grpc = (
             lancefeed.from_lance(f"grpc://{each.address}/{workload.name}")
-            for each in (worker, plain, caching)
+            for each in (worker, plain)
         )
         examples = peers.best_records(workload, folder, service)
         batches = peers.best_records(workload, folder, service, is_prebatched=True)
@@ -51,7 +50,6 @@ def measure(workload: Workload, folder: Path, repeats: int) -> dict:
             "shuffled": (rows.shuffle().batch(batch).repeat, worker),
             "service shuffled": (served(examples, shuffle=True), service),
             "grpc shuffled": (by_grpc.shuffle().batch(batch).repeat, plain),
-            "cached": (cached.shuffle().batch(batch).repeat, caching),
             "ordered": (rows.batch(batch).repeat, worker),
             "service": (served(examples), service),
             "grpc": (by_grpc.batch(batch).repeat, plain),
@@ -62,23 +60,55 @@ def measure(workload: Workload, folder: Path, repeats: int) -> dict:
         )
 
 
-def small(workload: Workload, folder: Path, repeats: int) -> dict:
-    """A quarter of the table, which a worker keeps in memory, beside the service's `cache()`."""
-    rows, batch = workload.rows // FILES, workload.batch
-    with servers.worker(folder) as worker, servers.helper("data_service") as service:
-        uri = f"grpc://{worker.address}/{workload.name}"
-        ours = lancefeed.from_lance(uri, filter=f"id < {rows}").shuffle().batch(batch).repeat()
-        ways = [Drain(each, service, rows) for each in peers.cached(workload, folder, service)]
-        best = max(ways, key=lambda way: way().rows_per_second)
-        rates = interleaved(
-            {"small": Drain(ours, worker, 2 * rows), "service cache": best}, repeats
-        )
+def kept(workload: Workload, folder: Path, repeats: int) -> dict:
+    """Shuffled epochs of a table that the worker keeps, beside the service's `cache()`."""
+    batch = workload.batch
+
+    def feed(worker: servers.Server) -> lancefeed.Feed:
+        return lancefeed.Feed(f"grpc://{worker.address}/{workload.name}").shuffle().batch(batch)
+
+    def to_numpy(worker: servers.Server):
+        return looping(feed(worker).repeat, lambda rows: len(rows["id"]), worker)
+
+    def one_epoch(worker: servers.Server) -> Rate:
+        started = time.perf_counter()
+        return Rate(sum(len(each["id"]) for each in feed(worker)) / (time.perf_counter() - started))
+
+    def first_epoch(*flags: object) -> Rate:
+        with servers.worker(folder, *flags) as new_worker:
+            return one_epoch(new_worker)
+
+    firsts = {"first": first_epoch, "first unkept": partial(first_epoch, *servers.UNKEPT)}
+    rates = interleaved(firsts, repeats)
+    with (
+        servers.worker(folder) as worker,
+        servers.worker(folder, *servers.UNKEPT) as unkept,
+        tempfile.TemporaryDirectory(dir=folder) as cache,
+        servers.worker(folder, "--cache-dir", cache) as caching,
+        servers.helper("data_service") as service,
+        earlier.release(folder) as before,
+    ):
+        for each in (worker, caching):
+            one_epoch(each)
+        records = peers.best_records(workload, folder, service)
+        ways = [Drain(way, service, workload.rows) for way in peers.cached(workload, folder, service)]
+        runs = {
+            "kept": Drain(feed(worker).to_tf().repeat(), worker),
+            "service shuffled": Drain(records.served(records.local(batch, True), service), service),
+            "service cache": max(ways, key=lambda way: way().rows_per_second),
+            "earlier": before(workload.name, batch),
+            "kept numpy": to_numpy(worker),
+            "disk numpy": to_numpy(caching),
+            "unkept numpy": to_numpy(unkept),
+            "unkept": Drain(feed(unkept).to_tf().repeat(), unkept),
+        }
+        rates |= interleaved(runs, repeats)
     return {name: asdict(rate) for name, rate in rates.items()}
 
 
 def beside_ray(workload: Workload, folder: Path, repeats: int) -> dict:
     """lancefeed shuffles, whether Ray Data does or not."""
-    with servers.worker(folder) as worker, servers.peer(".venv", "ray_data") as ray:
+    with servers.worker(folder, *servers.UNKEPT) as worker, servers.peer(".venv", "ray_data") as ray:
 
         def by_ray(buffer: int | None, settings: tuple) -> Rate:
             seconds = WARM_UP_SECONDS, 2 * MEASURED_SECONDS  # its blocks come in bursts
@@ -101,7 +131,7 @@ def beside_ray(workload: Workload, folder: Path, repeats: int) -> dict:
 def forms(workload: Workload, folder: Path, repeats: int) -> dict:
     batch = workload.batch
     with (
-        servers.worker(folder) as worker,
+        servers.worker(folder, *servers.UNKEPT) as worker,
         servers.helper("data_service") as service,
         servers.helper("bare_stream") as bare,
     ):
