@@ -91,7 +91,9 @@ def kept(workload: Workload, folder: Path, repeats: int) -> dict:
         for each in (worker, caching):
             one_epoch(each)
         records = peers.best_records(workload, folder, service)
-        ways = [Drain(way, service, workload.rows) for way in peers.cached(workload, folder, service)]
+        ways = [
+            Drain(way, service, workload.rows) for way in peers.cached(workload, folder, service)
+        ]
         runs = {
             "kept": Drain(feed(worker).to_tf().repeat(), worker),
             "service shuffled": Drain(records.served(records.local(batch, True), service), service),
@@ -108,7 +110,10 @@ def kept(workload: Workload, folder: Path, repeats: int) -> dict:
 
 def beside_ray(workload: Workload, folder: Path, repeats: int) -> dict:
     """lancefeed shuffles, whether Ray Data does or not."""
-    with servers.worker(folder, *servers.UNKEPT) as worker, servers.peer(".venv", "ray_data") as ray:
+    with (
+        servers.worker(folder, *servers.UNKEPT) as worker,
+        servers.peer(".venv", "ray_data") as ray,
+    ):
 
         def by_ray(buffer: int | None, settings: tuple) -> Rate:
             seconds = WARM_UP_SECONDS, 2 * MEASURED_SECONDS  # its blocks come in bursts

@@ -127,7 +127,7 @@ def test_no_split_shares_values_through_a_context(episodes):
 
 
 def test_sixteen_offsets_read_at_most_twice_as_much(write, start_worker):
-    name, worker, read = write(embeddings(150_000, 64)), start_worker(), [0]
+    name, worker, read = write(embeddings(150_000, 64)), start_worker("--tables-mib", 0), [0]
     plain = lancefeed.Feed(f"{worker.url}/{name}").shuffle().batch(1024)
     for chain in (plain, plain.with_context({"x": range(16)})):
         assert sum(len(np.unique(batch["id"])) for batch in chain) == 150_000

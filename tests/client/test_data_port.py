@@ -4,6 +4,7 @@ import http.client
 import socket
 import ssl
 from contextlib import ExitStack, suppress
+from types import SimpleNamespace
 
 import grpc
 import pytest
@@ -131,7 +132,7 @@ def test_it_listens_on_each_address_that_the_name_has(monkeypatch):
     settings = Settings("", "name", 0, 1, None, None, None, 1, 1, False, data_port=0)
     with monkeypatch.context() as patch:
         patch.setattr(socket, "getaddrinfo", both)
-        port = DataPort(settings, None, 0)
+        port = DataPort(settings, SimpleNamespace(place="0/1"), 0)
     for host in ("127.0.0.1", "127.0.0.3"):
         connection = http.client.HTTPConnection(host, port.port)
         connection.request("HEAD", "/")

@@ -68,7 +68,7 @@ def test_its_index_is_small_and_outlasts_the_worker(write, start_worker, tmp_pat
             "id", 4, by="user", order_by="time"
         )
         read.append(worker.metric("storage_bytes_total"))
-        size = sum(file.stat().st_size for file in tmp_path.rglob("*.val"))
+        size = sum(file.stat().st_size for file in tmp_path.rglob("*.rows"))
     assert 0 < size <= 16 * rows and read[1] < read[0] / 10
     for row in elements(feed.select(["id", "id_history"]).skip(rows - 20)):
         own = np.flatnonzero((users == users[row["id"]]) & (times < times[row["id"]]))

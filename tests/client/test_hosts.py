@@ -45,7 +45,7 @@ def test_a_filter_that_matches_nothing_ends_at_once_on_every_host(rows):
 
 @cases("route", "data port", slow=["graph"])
 def test_one_of_eight_splits_reads_about_its_share(large, start_worker, route):
-    worker = start_worker()  # another may have the table in its memory
+    worker = start_worker("--tables-mib", 0)  # To keep the table, it would read whole blocks.
     own = lancefeed.Feed(f"{worker.url}/{large}").shuffle(seed=3).batch(256).split(8, 5)
     before = worker.metric("storage_bytes_total")
     rows = sum(len(batch["id"]) for batch in by_route(own, route))

@@ -70,7 +70,8 @@ def test_a_paused_worker_leaves_its_trace(name, start_worker, caplog, monkeypatc
 
 def test_slow_storage_is_named(store, start_worker):
     lance.write_dataset(numbered(9), "s3://bucket/slow/rows", storage_options=store.options)
-    feed = lancefeed.Feed(f"{start_worker(root='s3://bucket/slow', env=store.env).url}/rows")
+    worker = start_worker("--tables-mib", 0, root="s3://bucket/slow", env=store.env)
+    feed = lancefeed.Feed(f"{worker.url}/rows")
     list(feed)
     store.is_open.clear()
     threading.Timer(1.5, store.is_open.set).start()

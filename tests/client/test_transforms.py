@@ -180,9 +180,9 @@ def test_a_failure_shows_its_line_to_the_trainer_and_in_the_log(write, start_wor
 def test_stats_name_the_slowest_function(write, worker, root, is_served):
     feed = lancefeed.Feed(f"{worker.url if is_served else root}/{write(pa.table({'id': [1, 2]}))}")
     assert feed.stats()["slowest_function"] is None
-    assert len(list(feed.transform("same").transform("napping").transform("inverse"))) == 2
+    assert len(list(feed.transform("napping").transform("inverse"))) == 2
     assert feed.stats()["slowest_function"] == "napping"
-    assert feed.stats()["function_seconds"].keys() == {"same", "napping", "inverse"}
+    assert feed.stats()["function_seconds"].keys() == {"napping", "inverse"}
 
 
 def test_an_edited_function_is_not_served_its_old_results(write, start_worker, tmp_path):
@@ -198,5 +198,5 @@ def test_an_edited_function_is_not_served_its_old_results(write, start_worker, t
         flags = "--transforms", "edited", "--cache-dir", tmp_path / "cache"
         worker = start_worker(*flags, env={"PYTHONPATH": str(tmp_path)})
         found += ids(lancefeed.Feed(f"{worker.url}/{name}").transform("scaled"))
-        assert list((tmp_path / "cache").rglob("*.val"))
+        assert list((tmp_path / "cache").rglob("*.rows"))
     assert found == [2, 30]

@@ -27,7 +27,7 @@ def test_uris_as_people_write_them(written, clean):
         ("http://host:7878/name", "starts with grpc://"),
         ("grpc://host:port/name", "not host:port"),
         ("grpc://host:99999/name", "not host:port"),
-        ("grpc:///name", "not host:port"),
+        ("grpc:///name", "needs LANCEFEED_WORKERS"),
         ("grpc://a:1,grpc://b:1/name", "Several workers are written"),
         ("grpc://secret@host/name", "^(?!.*secret).*credentials"),
     ],

@@ -23,6 +23,7 @@ from support.tables import numbered
 def test_passing_faults_through_opendal_are_retried(store, failure, caplog):
     options = store.options | {"use_opendal": "true"}
     feed = lancefeed.Feed("s3://bucket/sets/déjà/rows", storage_options=options, columns=["id"])
+    feed = feed.filter(f"'{failure}' != ''")  # So that no other case has kept its rows.
     store.failure, store.failures_left = failure, 10**6
     try:
         with ThreadPoolExecutor() as pool:

@@ -72,7 +72,7 @@ def test_steps_far_larger_than_the_sample_are_deferred_and_then_come_alone(spott
 
 
 def test_slow_storage_is_polled_for_and_a_failure_of_it_may_be_retried(store, start_worker):
-    worker = start_worker(root="s3://bucket/sets", env=store.env)
+    worker = start_worker("--tables-mib", 0, root="s3://bucket/sets", env=store.env)
     pages = Pages(worker, "déjà/rows", Batch(100))
     store.is_open.clear()
     try:

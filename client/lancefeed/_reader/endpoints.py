@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
@@ -26,6 +26,7 @@ from lancefeed_wire.data_port import PROCESS_KEY
 from lancefeed_wire.errors import error_of
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 from lancefeed_wire.v1 import lancefeed_pb2_grpc
+from lancefeed_wire.v1 import tensorflow_rpc_pb2 as rpc
 
 Result = TypeVar("Result")
 Batches = Generator[pa.RecordBatch, None, None]
@@ -181,8 +182,20 @@ class RemoteEndpoint:
             finally:
                 call.cancel()
 
+    def find_process(self) -> bool:
+        """Asks which of the worker's processes this connection has reached."""
+        ping = rpc.CallRequest(method="lancefeed.v1.ping").SerializeToString()
+        with suppress(grpc.RpcError, Forked), self._channel.in_use() as channel:
+            method = channel.unary_unary("/tensorflow.rpc.RpcService/Call")
+            _, call = method.with_call(ping, timeout=_HEALTH_SECONDS)
+            self._learn_process(call.trailing_metadata())
+        return self.process is not None
+
     def _learn(self, metadata: Any) -> None:
         self._port.learn(metadata)
+        self._learn_process(metadata)
+
+    def _learn_process(self, metadata: Any) -> None:
         self.process = place_in(dict(metadata or ()).get(PROCESS_KEY)) or self.process
 
     def _is_answering(self) -> bool:

@@ -125,7 +125,7 @@ class Fleet:
                 None if errand and errand.is_stripe else share, bool(errand)
             )
             chosen.calls[process] += 1
-            return chosen, process, chosen.endpoint_to(process)
+        return chosen, process, chosen.endpoint_to(process)
 
     def _answered(self, endpoint: RemoteEndpoint) -> None:
         if member := self._members.get(endpoint.address):

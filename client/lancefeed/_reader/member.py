@@ -43,16 +43,14 @@ class Member:
         return min(in_turn, key=self.calls.__getitem__)
 
     def endpoint_to(self, process: int) -> RemoteEndpoint:
-        """Gives a connection that has reached that process, or else one that may."""
+        """Gives a connection that has reached that process, if any does."""
         while len(self.endpoints) < _CONNECTIONS_PER_PROCESS * self.processes:
             self.endpoints.append(self._connect())
-        if self.processes == 1:
-            fitting = self.endpoints
-        else:
-            fitting = [
-                each for each in self.endpoints if each.process and each.process[0] == process
-            ]
-            fitting = (
-                fitting or [each for each in self.endpoints if not each.process] or self.endpoints
-            )
-        return random.SystemRandom().choice(fitting)
+        shuffled = random.SystemRandom().sample(self.endpoints, len(self.endpoints))
+        if self.processes > 1:
+            for each in sorted(shuffled, key=lambda each: each.process is None):
+                if not (each.process or each.find_process()):
+                    break
+                if each.process and each.process[0] == process:
+                    return each
+        return shuffled[0]

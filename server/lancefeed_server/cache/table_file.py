@@ -59,6 +59,8 @@ class TableFile:
         self._checked = Checked(0, np.zeros(blocks, np.int64))
         self._lock = threading.Lock()
         self.damaged_blocks = 0
+        # These blocks were far larger than expected, so they are read again only if they fit.
+        self.found_bytes: dict[int, int] = {}
 
     def checked(self) -> Checked:
         """Gives the same object for as long as what it says holds."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import chain
+from itertools import chain, pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -22,17 +22,17 @@ from lancefeed_server.request.cancellation import check_cancelled
 from lancefeed_server.rows.arranged import Arranged
 from lancefeed_server.rows.gathered import Gathered, TooLarge
 from lancefeed_server.rows.rows import Rows, Wanted, check_still_stored
-from lancefeed_server.storage.scan import BATCH_BYTES
+from lancefeed_server.storage.scan import BATCH_BYTES, coalesced
 
 Batches = Iterator[pa.RecordBatch]
 Result = TypeVar("Result")
 
 _BLOCK_BYTES, _BLOCK_BYTES_PER_COLUMN = 96 << 10, 8 << 10  # about a shuffle's runs
-_MAX_BLOCK_BYTES = 48 << 20
-_MAX_BLOCKS = (
-    1 << 24
-)  # of a table, since each process has a place for each. Later rows are not kept
-_FREE_FILL_BYTES = 4 << 20
+# A block is copied a few times on its way in, so one that is far above its estimate is not kept.
+_MAX_OVER_ESTIMATE, _HARMLESS_BLOCK_BYTES, _MAX_BLOCK_BYTES = 16, 8 << 20, 48 << 20
+# Each process has a place for each of a table's blocks, so the rows of later ones are not kept.
+_MAX_BLOCKS = 1 << 24
+_FREE_FILL_BYTES = 1 << 20
 # A read fills whole blocks, with up to so many times the rows that it wants. A row that is looked
 # up at random costs storage as much as many in a scan.
 SCANNED, LOOKED_UP = 4, 64
@@ -105,11 +105,15 @@ class Kept(Rows):
         misses = Wanted(
             distinct[is_left], scan_rows, wanted.gap_rows, limit_bytes=wanted.limit_bytes
         )
-        batches = chain(
-            self._gathered(table, checked, starts[is_kept], hits) if is_kept.any() else (),
+        streams = [
+            self._gathered(table, checked, starts[is_kept], hits) if is_kept.any() else iter(()),
             (batch for _, batch in passed),
-            map(self._conformed, self.inner.read(misses)) if is_left.any() else (),
-        )
+            map(self._conformed, self.inner.read(misses)) if is_left.any() else iter(()),
+        ]
+        if ascends(numbers):  # Nothing bounds the size of such a read, so it must not be held.
+            source_of_row = np.where(is_kept, 0, np.where(is_left, 2, 1))
+            yield from coalesced(_interleaved(streams, source_of_row), wanted.batch_rows)
+            return
         if not is_left.all():
             order = np.concatenate([*sources, np.flatnonzero(is_left)])
             places = np.empty(len(distinct), np.int64)
@@ -117,7 +121,8 @@ class Kept(Rows):
             positions = places[positions]
         limit_bytes = wanted.limit_bytes * len(distinct) / len(numbers)
         yield from map(
-            self._conformed, Gathered(batches, limit_bytes).batches(positions, wanted.batches)
+            self._conformed,
+            Gathered(chain(*streams), limit_bytes).batches(positions, wanted.batches),
         )
 
     def _gathered(
@@ -142,7 +147,7 @@ class Kept(Rows):
     ) -> list[tuple[Indices, pa.RecordBatch]]:
         """Stores the blocks that these rows lack, as far as there is room. Gives the wanted rows
         that it has read and could not store, with their places among `distinct`."""
-        size, row_bytes = self._layout.block_rows, self._row_bytes
+        size, row_bytes, largest = self._layout.block_rows, self._row_bytes, self._largest_block
         blocks = distinct >> self._shift
         blocks = blocks[(np.diff(blocks, prepend=-1) > 0) & (blocks < table.blocks)]
         damaged = table.damaged_blocks
@@ -150,17 +155,21 @@ class Kept(Rows):
         if table.damaged_blocks > damaged:
             self.store.warn(f"{table.file.name} has a damaged block")
         missing = blocks[checked.starts[blocks] == 0]
+        sizes = np.full(len(missing), size * row_bytes)
+        if table.found_bytes:
+            sizes = np.array([table.found_bytes.get(n, size * row_bytes) for n in missing.tolist()])
+            missing, sizes = missing[sizes <= largest], sizes[sizes <= largest]
         most = _FREE_FILL_BYTES + self.overreach * len(distinct) * row_bytes
-        needed = min(most, len(missing) * size * row_bytes)
+        needed = int(sizes[: most // (size * row_bytes)].sum())
         room = self.store.make_room(table, needed, self.count * row_bytes) if needed else 0
-        if not len(filled := missing[: room // (size * row_bytes)]):
+        if not len(filled := missing[np.cumsum(sizes) <= room]):
             return []
         rows = ranges(filled * size, np.minimum(size, self.count - filled * size))
         batch_rows = max(1, BATCH_BYTES // (size * row_bytes)) * size
         batches = self.inner.read(Wanted(rows, batch_rows, limit_bytes=wanted.limit_bytes))
         passed, done = [], 0
         try:
-            for batch in _in_whole_blocks(map(self._conformed, batches), size, len(rows)):
+            for batch in _in_whole_blocks(map(self._conformed, batches), size, len(rows), largest):
                 own, done = rows[done : done + len(batch)], done + len(batch)
                 self._put(table, batch, own[::size] >> self._shift)
                 places = np.minimum(distinct.searchsorted(own), len(distinct) - 1)
@@ -173,18 +182,22 @@ class Kept(Rows):
                         break
         except ConnectionError:
             raise
-        except (TooLarge, OSError, ValueError):  # It may be of a row that only fills its block.
+        except TooLarge:
+            table.found_bytes[int(rows[done]) >> self._shift] = largest + 1
+        except (OSError, ValueError):  # It may be of a row that only fills its block.
             pass
         return passed
 
     def _put(self, table: TableFile, batch: pa.RecordBatch, numbers: Indices) -> None:
         blocks = blocks_of(self._layout, batch, numbers.tolist())
+        estimate = self._layout.block_rows * self._row_bytes
+        table.found_bytes |= {b.number: len(b.data) for b in blocks if len(b.data) > 2 * estimate}
         if (may_keep := self._may_keep(batch)) is not None:
             is_whole = np.logical_and.reduceat(
                 may_keep, np.arange(0, len(batch), self._layout.block_rows)
             )
             blocks = [block for block, own in zip(blocks, is_whole, strict=True) if own]
-        self.store.put(table, [block for block in blocks if len(block.data) <= _MAX_BLOCK_BYTES])
+        self.store.put(table, [each for each in blocks if len(each.data) <= self._largest_block])
 
     def _table(self) -> TableFile | None:
         store = self.store
@@ -237,6 +250,12 @@ class Kept(Rows):
         size = max(_BLOCK_BYTES, len(self.columns.names) * _BLOCK_BYTES_PER_COLUMN)
         return max(1, size // self._row_bytes).bit_length() - 1
 
+    @property
+    def _largest_block(self) -> int:
+        """In bytes."""
+        estimate = self._layout.block_rows * self._row_bytes
+        return min(_MAX_BLOCK_BYTES, max(_HARMLESS_BLOCK_BYTES, _MAX_OVER_ESTIMATE * estimate))
+
     @cached_property
     def _layout(self) -> Layout:
         return _layout_of(self.columns, 1 << self._shift)
@@ -253,7 +272,23 @@ def _layout_of(columns: Columns, block_rows: int) -> Layout:
     return Layout.of(columns.wire, block_rows)
 
 
-def _in_whole_blocks(batches: Iterable[pa.RecordBatch], size: int, rows: int) -> Batches:
+def _interleaved(streams: list[Batches], source_of_row: Indices) -> Batches:
+    """Takes each run of rows from the stream that has it."""
+    edges = [0, *(np.flatnonzero(np.diff(source_of_row)) + 1).tolist(), len(source_of_row)]
+    left_over: dict[int, pa.RecordBatch] = {}
+    for start, stop in pairwise(edges):
+        source = int(source_of_row[start])
+        while start < stop:
+            batch = left_over.pop(source) if source in left_over else next(streams[source])
+            if len(batch) > stop - start:
+                batch, left_over[source] = batch[: stop - start], batch[stop - start :]
+            start += len(batch)
+            yield batch
+
+
+def _in_whole_blocks(
+    batches: Iterable[pa.RecordBatch], size: int, rows: int, most_bytes: int
+) -> Batches:
     """Cuts them where blocks end. Only a block that two of them share is copied."""
     held: list[pa.RecordBatch] = []
     for batch in batches:
@@ -261,7 +296,7 @@ def _in_whole_blocks(batches: Iterable[pa.RecordBatch], size: int, rows: int) ->
         if held:
             lacking = size - sum(map(len, held))
             held, batch = [*held, batch[:lacking]], batch[lacking:]
-            if sum(map(batch_bytes, held)) > _MAX_BLOCK_BYTES:
+            if sum(map(batch_bytes, held)) > most_bytes:
                 raise TooLarge
             if rows and len(held[-1]) < lacking:
                 continue

@@ -72,6 +72,7 @@ class _Summary:
     nulls: int = 0
     extremes: list[pa.Scalar] = field(default_factory=list)
     items: int = 0
+    origin: float = 0.0  # the first item, from which `mean` counts
     mean: float = 0.0
     squares: float = 0.0  # of the items' distances from their mean
 
@@ -90,8 +91,11 @@ class _Summary:
             self._add_moments(values.cast(pa.float64(), safe=False).to_numpy())
 
     def _add_moments(self, values: np.ndarray) -> None:
-        """Chan's formula, which loses no digits where the mean is far from 0."""
+        """Uses Chan's formula, around an origin, so that items far from 0 lose no digits."""
+        if not self.items and np.isfinite(values[0]):
+            self.origin = values[0]
         with np.errstate(invalid="ignore", over="ignore"):
+            values = values - self.origin
             mean, total = values.mean(), self.items + len(values)
             shift, share = mean - self.mean, len(values) / total
             self.squares += np.square(values - mean).sum() + shift**2 * self.items * share
@@ -104,7 +108,8 @@ class _Summary:
             extremes = pa.array(self.extremes or [None] * 2, self._item_kind)
             found |= {"min": extremes[:1], "max": extremes[1:]}
         if self._has_mean:
-            moments = [self.mean, np.sqrt(self.squares / self.items)] if self.items else [None] * 2
+            mean = self.origin + self.mean
+            moments = [mean, np.sqrt(self.squares / self.items)] if self.items else [None] * 2
             both = pa.array(moments, pa.float64())
             found |= {"mean": both[:1], "std": both[1:]}
         return pa.StructArray.from_arrays(list(found.values()), list(found))

@@ -167,6 +167,7 @@ class Servicer:
         with self._serving("Fetch", context):
             call = rpc.CallRequest.FromString(serialized)
             if call.method == "lancefeed.v1.ping":
+                context.set_trailing_metadata(((PROCESS_KEY, self.place),))
                 return b""
             arguments = list(map(_string_value, call.arguments))
             sizes = list(map(len, arguments))
