@@ -1,9 +1,10 @@
 """Decoding and augmenting photographs: from JPEG, and from shrunk pixels that a cache holds."""
 
 import shutil
+import tempfile
 import time
-from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import tensorflow as tf
@@ -96,26 +97,21 @@ def measure(folder: Path, repeats: int) -> dict:
         def served(dataset: tf.data.Dataset) -> Drain:
             return Drain(dataset.apply(distribute).prefetch(AUTOTUNE), service)
 
-        def first_epoch(dataset: tf.data.Dataset) -> Callable[[], Rate]:
-            """The worker's processes are up and the pipeline is traced, but the cache is empty."""
-
-            def run() -> Rate:
-                shutil.rmtree(cache / "lancefeed-cache")
-                (cache / "lancefeed-cache").mkdir()
+        def first_epoch(**options: int) -> Rate:
+            """The worker's processes are up, but its cache is empty."""
+            with (
+                tempfile.TemporaryDirectory(dir=folder) as empty,
+                servers.worker(folder, "--cache-dir", empty) as new_worker,
+            ):
+                list(ours(new_worker).take(4))
+                dataset = ours(new_worker, **options)
                 started = time.perf_counter()
                 dataset.reduce(0, lambda count, _: count + 1)
                 return Rate(dataset.num_rows / (time.perf_counter() - started))
 
-            next(iter(dataset))
-            time.sleep(2)  # for its read-ahead to stop
-            return run
-
-        # The last of these leaves the cache full.
-        runs = {
-            _PLAIN: first_epoch(ours(worker)),
-            _SHRUNK: first_epoch(ours(caching, shrink=_SHRINK)),
-        }
+        runs = {_PLAIN: first_epoch, _SHRUNK: partial(first_epoch, shrink=_SHRINK)}
         first = {name: asdict(rate) for name, rate in reversed(interleaved(runs, repeats).items())}
+        ours(caching, shrink=_SHRINK).reduce(0, lambda count, _: count + 1)
         files = folder / "jpegs"
         runs = {
             "lancefeed": Drain(ours(worker).repeat(), worker),

@@ -91,7 +91,8 @@ def test_a_table_of_twice_its_size_still_hits(start, requests_for, tmp_path):
 
 
 def test_workers_each_keep_a_part_of_a_shuffled_table(start, requests_for, store):
-    workers = [start(folder=f"cache{index}") for index in range(2)]
+    too_small = "--cache-dir-gib", 0.7 * TABLE_BYTES / 2**30
+    workers = [start(*too_small, folder=f"cache{index}") for index in range(2)]
     feed = lancefeed.Feed(uri_of(workers, "rows")).shuffle()
     assert requests_for(feed, 0) * 0.05 > max(requests_for(feed, 1), requests_for(feed, 2))
     for each in workers:

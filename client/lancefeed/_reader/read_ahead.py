@@ -39,6 +39,8 @@ class Reader:
         for fetch in self._before(stop):
             fetch.wait(stop, seconds)
             if (whole_until := fetch.whole_until) < min(stop, fetch.stop):
+                if seconds >= _POLL_SECONDS and self._source.connection.workers.healthy > 1:
+                    self._read_ahead()  # The other workers need not idle while this one is slow.
                 return max(first, whole_until)
         return stop
 
@@ -79,8 +81,8 @@ class Reader:
                 if 2 * fetch.received_bytes < fetch.allowance_bytes:
                     self._fitting_steps = min(self._end, 2 * self._fitting_steps)
         # Reading ahead starts only now, so that it does not delay the first batch.
-        while reads_on and self._planned < self._end and self._has_room():
-            self._start(self._planned)
+        if reads_on:
+            self._read_ahead()
         return batches, np.concatenate(element_rows).ravel()
 
     def read(self, first: int) -> tuple[list[pa.RecordBatch], Indices]:
@@ -121,6 +123,10 @@ class Reader:
             if not front.error:  # the rows are larger than the estimate
                 self._fitting_steps = max(1, (whole_until - front.first) // 2)
             self._fetches[0] = self._fetch(step, front.stop)
+
+    def _read_ahead(self) -> None:
+        while not self._is_closed and self._planned < self._end and self._has_room():
+            self._start(self._planned)
 
     def _has_room(self) -> bool:
         if len(self._fetches) < 2:

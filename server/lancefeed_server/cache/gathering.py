@@ -78,9 +78,8 @@ class Gatherer:
         comes in several batches."""
         rows, layout, whole = _Items(blocks, places), self._layout, {}
         try:
-            if (
-                is_shuffled
-            ):  # Each column of numbers is taken at once, while it is in the CPU's cache.
+            if is_shuffled:
+                # Each column of numbers is taken at once, while it is in the CPU's cache.
                 numbers = (each for each in layout.columns if each.number in layout.fixed_places)
                 whole = {each.number: self._array(each, rows) for each in numbers}
             for cut in cuts:

@@ -81,7 +81,11 @@ def _tensor(
     if leaf.ragged_rank == len(leaf.dims):
         dense_rows = count
     values = next(buffers)
-    if span:
+    if span and leaf.ragged_rank:
+        # These are seldom aligned, so they must be copied. TensorFlow copies a slice of a matrix at
+        # once, but hands one of a vector to a pool of threads that spin.
+        values = tf.reshape(tf.reshape(values, [1, -1])[:, span[0] : span[1]], [-1])
+    elif span:
         values = values[span[0] : span[1]]
     if missing is not None:
         blank = tf.constant(leaf.blank, values.dtype) if leaf.blank else tf.zeros([], values.dtype)
