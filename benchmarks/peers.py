@@ -78,9 +78,12 @@ def best_records(
 
 
 def cached(workload: Workload, folder: Path, service: Server) -> list[Dataset]:
-    """The table, shuffled from the service's memory: as records, and as parsed rows."""
+    """One of the table's files, shuffled from the service's memory: as records, and as parsed rows.
+
+    All of the parsed tabular rows would take over 15 GB there.
+    """
     features = record_features(lance.dataset(workload.lance_path(folder)).schema)
-    records = tf.data.TFRecordDataset(workload.record_paths(folder), None, 8 << 20)
+    records = tf.data.TFRecordDataset(workload.record_paths(folder)[:1], None, 8 << 20)
 
     def parsed(rows: Dataset) -> Dataset:
         return rows.batch(workload.batch).map(lambda r: tf.io.parse_example(r, features), AUTOTUNE)

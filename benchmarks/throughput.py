@@ -9,7 +9,7 @@ from pathlib import Path
 import lancefeed
 from benchmarks import earlier, peers, servers
 from benchmarks.timing import MEASURED_SECONDS, WARM_UP_SECONDS, Drain, Rate, interleaved, looping
-from benchmarks.workloads import Workload
+from benchmarks.workloads import FILES, Workload
 
 _SLOW_PEER_BATCHES = 10
 _RAY_SETTINGS = [("pyarrow", 128), ("pyarrow", 32), ("numpy", 32)]  # batches, and blocks' MiB
@@ -91,9 +91,8 @@ def kept(workload: Workload, folder: Path, repeats: int) -> dict:
         for each in (worker, caching):
             one_epoch(each)
         records = peers.best_records(workload, folder, service)
-        ways = [
-            Drain(way, service, workload.rows) for way in peers.cached(workload, folder, service)
-        ]
+        rows = workload.rows // FILES
+        ways = [Drain(way, service, rows) for way in peers.cached(workload, folder, service)]
         runs = {
             "kept": Drain(feed(worker).to_tf().repeat(), worker),
             "service shuffled": Drain(records.served(records.local(batch, True), service), service),

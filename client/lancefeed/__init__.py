@@ -1,4 +1,8 @@
-"""Feed Lance datasets to any training job. A framework is imported only when it is asked for."""
+"""Feed Lance datasets to any training job. A framework is imported only when it is asked for.
+
+Start with `help(lancefeed.Feed)`, or with `help(lancefeed.from_lance)` for tf.data. The examples
+there read small tables in `sample/`, which the repository's `examples/sample_tables.py` writes.
+"""
 
 from typing import TYPE_CHECKING, Any
 

@@ -8,7 +8,8 @@ import numpy as np
 
 
 def unwrapped(value: Any) -> Any:
-    """NumPy's and the frameworks' scalars and small arrays as Python's, but for NumPy's times."""
+    """Converts NumPy's and the frameworks' scalars and small arrays to Python's, except for NumPy's
+    times."""
     if hasattr(value, "numpy") and not hasattr(value, "tolist"):
         value = value.numpy()
     if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "mM":
@@ -17,7 +18,10 @@ def unwrapped(value: Any) -> Any:
 
 
 def flag(name: str, value: Any) -> bool:
-    """A word such as "false" or "left" would count as true."""
+    """Returns the value as a bool, or raises.
+
+    A word such as "false" or "left" would count as true.
+    """
     value = unwrapped(value)
     if value is not None and not isinstance(value, int | float):
         raise ValueError(f"{name} is True or False, not {value!r}")
@@ -39,7 +43,7 @@ def at_least(lowest: int, name: str, value: Any) -> int:
 
 
 def plain_value(value: Any) -> Any:
-    """For `json.dumps`."""
+    """Converts a value that `json.dumps` does not know."""
     if (plain := unwrapped(value)) is value or isinstance(plain, np.generic):
         raise TypeError(f"{type(value).__name__} is not one")
     return plain

@@ -25,10 +25,16 @@ Dataset: TypeAlias = tf.data.Dataset
 
 
 class LanceDataset(Calls, Followed):
-    """A pinned snapshot of a Lance dataset, as a `tf.data.Dataset`. `from_lance` makes one.
+    """A Lance table as a `tf.data.Dataset`. `from_lance` and `Feed.to_tf` make one.
 
-    It is immutable. The methods here give a new `LanceDataset`. Any other tf.data method gives a
-    plain dataset, so call these first.
+    lancefeed's methods return a new `LanceDataset`. The other methods of tf.data, such as `map` and
+    `prefetch`, return a plain dataset, so call lancefeed's first.
+
+    Example:
+        >>> ds = lancefeed.from_lance("sample/reviews", columns=["stars"])
+        >>> ds = ds.filter("stars > 3").batch(2)
+        >>> [each.numpy() for each in ds.map(lambda batch: batch["stars"] * 2)]
+        [array([10,  8]), array([10])]
     """
 
     def __init__(
@@ -58,34 +64,82 @@ class LanceDataset(Calls, Followed):
         return LanceDataset, (self._run, self._transport)
 
     def explain(self) -> str:
-        """What was pushed down, and Lance's plan for it."""
+        """Describes the chain of calls, the indexes that it uses and Lance's plan.
+
+        Example:
+            >>> "2 steps" in lancefeed.from_lance("sample/reviews").batch(4).explain()
+            True
+        """
         return explain(self._chain, self._run.stated_epoch, self._transport)
 
     def stats(self) -> dict[str, Any]:
-        """As `Feed.stats`. The graph transport runs no Python, so its figures are None."""
+        """Returns what `Feed.stats` does. On the graph transport, the figures are None.
+
+        Example:
+            >>> lancefeed.from_lance("sample/reviews").stats()["rows"]
+            0
+        """
         found = super().stats()
         return found if self._transport == "stream" else dict.fromkeys(found) | {"route": "graph"}
 
     def padded_batch(self, *arguments: Any, **options: Any) -> Dataset:
-        """As in tf.data."""
+        """Batches and pads rows as tf.data does.
+
+        Args:
+            *arguments: Those of `tf.data.Dataset.padded_batch`.
+            **options: Its keyword arguments.
+
+        Example:
+            >>> ds = lancefeed.from_lance("sample/reviews", columns=["tokens"]).padded_batch(2)
+            >>> next(iter(ds))["tokens"].numpy().tolist()
+            [[1, 2, 3], [4, 0, 0]]
+        """
         return self._with_dense_lists().padded_batch(*arguments, **options)
 
     def bucket_by_sequence_length(self, *arguments: Any, **options: Any) -> Dataset:
-        """As in tf.data. `batch(bucket_by=...)` also keeps `len`, `split` and `state`."""
+        """Batches rows of similar length as tf.data does.
+
+        Prefer `batch(bucket_by=...)`, after which `len`, `split` and `state` still work.
+
+        Args:
+            *arguments: Those of `tf.data.Dataset.bucket_by_sequence_length`.
+            **options: Its keyword arguments.
+
+        Example:
+            >>> import tensorflow as tf
+            >>> ds = lancefeed.from_lance("sample/reviews").as_supervised("tokens")
+            >>> next(iter(ds.bucket_by_sequence_length(tf.size, [3], [2, 2]))).numpy().tolist()
+            [[4, 0], [5, 6]]
+        """
         return self._with_dense_lists().bucket_by_sequence_length(*arguments, **options)
 
     def cardinality(self) -> tf.Tensor:
+        """Returns the exact number of elements, under a filter too.
+
+        Example:
+            >>> int(lancefeed.from_lance("sample/reviews").filter("stars > 3").cardinality())
+            3
+        """
         return tf.constant(pipeline.cardinality(self._start.for_length.rest), tf.int64)
 
     def keras_callback(self, *, follow: bool = False) -> Any:
-        """A callback for `fit`, with which Keras's epoch k reads epoch k, wherever `fit` starts.
+        """Returns a callback with which Keras's epoch k reads epoch k, wherever `fit` starts.
 
-        With `steps_per_epoch`, epoch k starts at k times that step. `fit` may be given this
-        dataset, or a `map` of it.
+        `fit` may be given this dataset, or a `map` of it.
 
         Args:
-            follow: A run that `BackupAndRestore` restores goes on with this dataset's own version
-                and filters, as for `resume`.
+            follow: When `BackupAndRestore` restarts the run, it goes on with the table as it is
+                now.
+
+        Example:
+            >>> import keras
+            >>> model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+            >>> model.compile("sgd", "mse")
+            >>> ds = lancefeed.from_lance("sample/reviews").shuffle().batch(2)
+            >>> ds = ds.as_supervised("id", "stars")
+            >>> callbacks = [ds.keras_callback()]
+            >>> model.fit(ds, epochs=2, shuffle=False, callbacks=callbacks, verbose=0).epoch
+            [0, 1]
         """
         from lancefeed._integrations.keras.callback import epoch_callback  # here: it loads Keras
 
@@ -97,16 +151,37 @@ class LanceDataset(Calls, Followed):
         strategy: tf.distribute.Strategy,
         transform: Callable[[Dataset], Dataset] | None = None,
     ) -> tf.distribute.DistributedDataset:
-        """After `batch`: each replica gets its split. `transform` adds stages to each pipeline.
+        """Gives each replica of a `tf.distribute` strategy its part of every batch.
 
-        Its iterators have `state()`.
+        Call `batch` first, with the global batch size. The result's iterators have `state()`.
+
+        Args:
+            strategy: Any strategy. Each host fetches only the rows of its own replicas.
+            transform: A function that adds tf.data stages to each host's dataset.
+
+        Example:
+            >>> import tensorflow as tf
+            >>> ds = lancefeed.from_lance("sample/reviews", columns=["stars"]).batch(2)
+            >>> batches = iter(ds.distribute(tf.distribute.OneDeviceStrategy("cpu:0")))
+            >>> next(batches)["stars"].numpy(), batches.state()["step"]
+            (array([5, 3]), 1)
         """
         return distribute(self._run, self._transport, strategy, LanceDataset, FitStart, transform)
 
     def filter(
         self, predicate: str | pc.Expression | Callable[..., Any], name: str | None = None
     ) -> Dataset:
-        """Keeps the rows that match Lance SQL. A function filters as in tf.data."""
+        """Keeps the rows that match a condition.
+
+        Args:
+            predicate: SQL or a `pyarrow.compute` expression, which runs in storage. A function runs
+                on the trainer, as in tf.data.
+            name: A name for the tf.data operation.
+
+        Example:
+            >>> len(lancefeed.from_lance("sample/reviews").filter("lang = 'en' AND stars > 3"))
+            3
+        """
         if callable(predicate):
             return Followed.filter(self, predicate, name)
         return super().filter(predicate)
@@ -119,9 +194,21 @@ class LanceDataset(Calls, Followed):
         name: str | None = None,
         **options: Any,
     ) -> Dataset:
-        """As `Feed.shuffle`, but the default seed is TensorFlow's global seed, or else 0.
+        """Shuffles the rows over the whole table.
 
-        After `batch`, a `buffer_size` shuffles whole batches, as in tf.data.
+        Args:
+            buffer_size: It is not needed, and changes nothing before `batch`. After `batch`, it
+                shuffles whole batches, as in tf.data.
+            seed: Must be the same on every host. The default is TensorFlow's global seed, or else
+                0.
+            reshuffle_each_iteration: Whether each epoch has an order of its own.
+            name: A name for the tf.data operation.
+            **options: `exact` and `spread`, as for `Feed.shuffle`.
+
+        Example:
+            >>> ds = lancefeed.from_lance("sample/reviews", columns=["id"]).shuffle(seed=7)
+            >>> next(iter(ds.batch(6)))["id"].numpy()
+            array([3, 1, 0, 5, 4, 2])
         """
         if not tf.is_tensor(reshuffle_each_iteration):
             flag("reshuffle_each_iteration", reshuffle_each_iteration)
@@ -145,7 +232,21 @@ class LanceDataset(Calls, Followed):
         name: str | None = None,
         **options: Any,
     ) -> Dataset:
-        """As `Feed.batch`. A second one, or one of a traced size, is tf.data's own."""
+        """Groups rows into batches. A second `batch`, or one of a traced size, is tf.data's own.
+
+        Args:
+            batch_size: The rows in a batch, for all hosts together.
+            drop_remainder: Leaves out a last batch that is short.
+            num_parallel_calls: It is passed on to tf.data's own `batch`.
+            deterministic: It is passed on too.
+            name: A name for the tf.data operation.
+            **options: The other arguments of `Feed.batch`.
+
+        Example:
+            >>> ds = lancefeed.from_lance("sample/reviews", columns=["stars"])
+            >>> ds.batch(4, drop_remainder=True).element_spec["stars"].shape
+            TensorShape([4])
+        """
         rows, drop = _constant("batch_size", batch_size), tf.get_static_value(drop_remainder)
         if rows is not None and drop is not None and not self._chain.order.batch:
             return super().batch(rows, drop, **options)
@@ -179,7 +280,6 @@ class LanceDataset(Calls, Followed):
         return self._pushed(Calls.shard, shards, own) or Followed.shard(self, shards, own, name)
 
     def split(self, count: int, index: int) -> "LanceDataset":
-        """After `batch`: part `index` of every global batch, cut into `count` equal parts."""
         parts, own = _known("count", _constant("count", count)), _constant("index", index)
         if own is not None:
             return super().split(parts, own)
@@ -187,15 +287,16 @@ class LanceDataset(Calls, Followed):
         return LanceDataset(self._run.derived(start), self._transport, index)
 
     def epoch(self, n: int) -> "LanceDataset":
-        """Starts every iterator at epoch `n`, from 0. `repeat` goes on with n + 1."""
         return super().epoch(_known("the epoch", _constant("the epoch", n)))
 
     def state(self, step: int) -> dict[str, Any]:
-        """A JSON-ready dict for the position after `step` elements of the current pass."""
         return super().state(_known("step", _constant("step", step)))
 
     def _with_dense_lists(self) -> Dataset:
-        """tf.data cannot pad a row's list, whose spec is ragged, until a map has seen it."""
+        """Returns the rows with their lists as dense tensors.
+
+        tf.data cannot pad a row's list, whose spec is ragged, until a map has seen it.
+        """
         return self.map(lambda *parts: parts if parts[1:] else parts[0])
 
     @property
@@ -206,13 +307,24 @@ class LanceDataset(Calls, Followed):
         return LanceDataset(run, self._transport, self._traced_split_index)
 
     def _pushed(self, call: Callable[..., Dataset], *arguments: Any) -> Dataset | None:
-        """None if tf.data has to do it: with traced arguments, or past the protocol's limits."""
+        """Pushes the call down, or returns None if tf.data has to do it: with traced arguments, or
+        past the protocol's limits."""
         numbers = [_constant("count", argument) for argument in arguments]
         # Inside `distribute` a step is an element for each local replica, and calls count those.
         if None not in numbers and (self._chain.order.split.width == 1 or call is Calls.repeat):
             with suppress(ValueError):
                 return call(self, *numbers)
         return None
+
+
+def check_is_no_tensor(uri: Any) -> None:
+    """Raises for the habit of `Dataset.list_files(...).interleave(from_lance)`."""
+    if tf.is_tensor(uri):
+        raise ValueError(
+            "from_lance() opens its table at once, so it cannot take a tensor, as inside "
+            "interleave() or map(). One table reads all its files in parallel by itself. To draw "
+            "on several, write lancefeed.mix([lancefeed.from_lance(uri) for uri in uris], weights)"
+        )
 
 
 def check_transport(transport: str, uri: Uri) -> None:
@@ -228,7 +340,8 @@ def _refuse_graph(reason: str | None) -> None:
 
 
 def _constant(name: str, value: Any) -> int | None:
-    """An integer argument; None if it is a tensor that has no value until the graph runs."""
+    """Returns an integer argument; None if it is a tensor that has no value until the graph
+    runs."""
     is_traced = tf.is_tensor(value) and not tf.executing_eagerly()
     if is_traced and (value := tf.get_static_value(value)) is None:
         return None

@@ -25,28 +25,35 @@ if TYPE_CHECKING:
 
 
 class Feed(Calls):
-    """A pinned snapshot of a Lance dataset. Iterating it gives dicts of NumPy arrays.
+    """Opens one version of a Lance table. Iterating it gives dicts of NumPy arrays.
 
-        feed = lancefeed.Feed("grpc://data:7878/reviews").shuffle(seed=7).batch(1024)
-        for batch in feed.epoch(0): ...
+    Each method that chooses rows or shapes batches returns a new `Feed`, so calls can be chained.
 
     Args:
-        uri: `grpc://host:port/name` or `grpc+tls://...`, with any number of hosts between commas.
-            A path or an object-store URL is read in this process.
-        columns: As `select`.
-        filter: As `filter`. It sees the dataset's own columns.
-        version: A number or a tag. Without one, the latest version is pinned now.
-        batch_size: As `batch`.
+        uri: `grpc://host:port/name` for a table on a worker. A path or an object store's URL is
+            read in this process.
+        columns: The columns to keep, as for `select`.
+        filter: The rows to keep, as for `filter`. It sees all the table's columns.
+        version: A version's number or tag. The default is the latest at this call, so later writes
+            change nothing.
+        batch_size: The rows in a batch, as for `batch`.
         token: The workers' token. The default is the last line of the file that
             `LANCEFEED_TOKEN_FILE` names, or else `LANCEFEED_TOKEN`.
-        timeout: Seconds to keep retrying while no worker answers.
-        compression: "lz4" or "zstd", for slow links.
+        timeout: For how many seconds to keep retrying while no worker answers.
+        compression: "lz4" or "zstd", for a slow network.
         tls_ca: A PEM file of the authorities to trust, in place of the public ones.
-        tls_cert: A PEM client certificate, for workers that want one.
-        tls_key: Its key.
-        storage_options: Lance's object-store options, for a dataset read in this process.
-        job: A name for the workers' logs, metrics and fair shares. The default is `LANCEFEED_JOB`,
-            or else this host's name and this process's id.
+        tls_cert: A PEM client certificate, for workers that ask for one.
+        tls_key: The key of that certificate.
+        storage_options: Lance's options for an object store, if the table is read in this process.
+        job: A name for the workers' logs, metrics and fair shares. The default is `LANCEFEED_JOB`.
+            Without either, each process is a job of its own.
+
+    Example:
+        >>> feed = lancefeed.Feed("sample/reviews", columns=["stars"], batch_size=4)
+        >>> list(feed)
+        [{'stars': array([5, 3, 4, 1])}, {'stars': array([2, 5])}]
+        >>> len(feed)
+        2
     """
 
     _arrays: NumpyFeed
@@ -69,7 +76,15 @@ class Feed(Calls):
         job: str | None = None,
     ) -> None:
         connection = connect(
-            uri, token, timeout, compression, tls_ca, tls_cert, tls_key, storage_options, job
+            uri,
+            token=token,
+            timeout=timeout,
+            compression=compression,
+            tls_ca=tls_ca,
+            tls_cert=tls_cert,
+            tls_key=tls_key,
+            storage_options=storage_options,
+            job=job,
         )
         feed = feed_of(Run(Cursor(Chain.open(connection, version))))
         if filter is not None:
@@ -93,18 +108,41 @@ class Feed(Calls):
         return True
 
     def explain(self) -> str:
-        """What was pushed down, and Lance's plan for it."""
+        """Describes the chain of calls, the indexes that it uses and Lance's plan.
+
+        Example:
+            >>> feed = lancefeed.Feed("sample/reviews").filter("stars > 3").batch(2)
+            >>> "2 steps" in feed.explain()
+            True
+        """
         return explain(self._chain, self._run.stated_epoch)
 
     def to_tf(self, transport: str = "stream") -> "LanceDataset":
-        """As a `tf.data.Dataset`. The "graph" transport runs where there is no Python."""
+        """Returns the same batches as a `tf.data.Dataset`.
+
+        Args:
+            transport: "stream", or "graph" if the input must run on hosts that have no Python.
+
+        Example:
+            >>> lancefeed.Feed("sample/reviews", columns=["stars"]).batch(4).to_tf().element_spec
+            {'stars': TensorSpec(shape=(None,), dtype=tf.int64, name=None)}
+        """
         check_installed("tensorflow")
         from lancefeed._dataset import LanceDataset
 
         return LanceDataset(self._run.derived(self._run.origin, kind=transport), transport)
 
     def to_torch(self) -> "TorchFeed":
-        """As a PyTorch `IterableDataset`, for `DataLoader(..., batch_size=None)`."""
+        """Returns a PyTorch `IterableDataset`, for a `DataLoader` of your own.
+
+        Most programs are better served by `to_dataloader`.
+
+        Example:
+            >>> from torch.utils.data import DataLoader
+            >>> dataset = lancefeed.Feed("sample/reviews", columns=["stars"]).batch(4).to_torch()
+            >>> list(DataLoader(dataset, batch_size=None))
+            [{'stars': tensor([5, 3, 4, 1])}, {'stars': tensor([2, 5])}]
+        """
         check_installed("torch")
         from lancefeed._integrations.torch.dataset import dataset_of
 
@@ -118,16 +156,22 @@ class Feed(Calls):
         allow_changes: bool = False,
         follow: bool = False,
     ) -> "FeedLoader":
-        """After `batch`: a `DataLoader` of this process's part of each global batch.
+        """Returns a PyTorch `DataLoader` that gives this process its part of each batch.
 
-        It is split by `torch.distributed`, unless the Feed is split already. It has `set_epoch`,
-        and an exact `state_dict` and `load_state_dict`.
+        Call `batch` first, with the batch size of all processes together. The loader has
+        `set_epoch`, and its `state_dict` and `load_state_dict` keep the exact position.
 
         Args:
-            collate_fn: Is given each batch, as tensors.
-            pin_memory: As for any `DataLoader`.
-            allow_changes: For `load_state_dict`, as for `resume`.
-            follow: Likewise.
+            collate_fn: A function that is given each whole batch, as tensors.
+            pin_memory: Pins the tensors, as in any `DataLoader`.
+            allow_changes: Lets `load_state_dict` take a state of another batch size or mix, as for
+                `resume`.
+            follow: Lets `load_state_dict` go on with the table as it is now, as for `resume`.
+
+        Example:
+            >>> feed = lancefeed.Feed("sample/reviews", columns=["stars"]).batch(2)
+            >>> list(feed.to_dataloader())[0]
+            {'stars': tensor([5, 3])}
         """
         check_installed("torch")
         from lancefeed._adapters.torch.tracker import Leeway
@@ -137,7 +181,17 @@ class Feed(Calls):
         return FeedLoader.of(self._run, collate_fn, pin_memory, leeway)
 
     def to_jax(self, sharding: Any = None) -> "JaxFeed":
-        """As JAX arrays, prefetched to the default device or laid out by `sharding`."""
+        """Returns an iterable of JAX arrays that are already on their devices.
+
+        Args:
+            sharding: How each batch is laid out over the devices, or a tree of shardings that
+                matches the batch. Without one, arrays go to the default device.
+
+        Example:
+            >>> feed = lancefeed.Feed("sample/reviews", columns=["stars"]).batch(4)
+            >>> next(iter(feed.to_jax()))
+            {'stars': Array([5, 3, 4, 1], dtype=int32)}
+        """
         check_installed("jax")
         from lancefeed._adapters.jax import JaxFeed
         from lancefeed._integrations.jax import for_sharding
@@ -145,7 +199,13 @@ class Feed(Calls):
         return JaxFeed(for_sharding(self._run, sharding), sharding)
 
     def to_arrow(self) -> pa.RecordBatchReader:
-        """One pass, with a record batch for each batch."""
+        """Returns one pass as a `pyarrow.RecordBatchReader`, with a record batch for each batch.
+
+        Example:
+            >>> feed = lancefeed.Feed("sample/reviews", columns=["age"]).batch(4)
+            >>> feed.to_arrow().read_all().to_pydict()
+            {'age': [31, None, 45, 28, None, 52]}
+        """
         return record_batches(self._run)
 
     @property

@@ -8,20 +8,20 @@ _BLOCK_BITS, _BLOCKS_PER_NUMBER = 9, 16
 
 
 def running_total(lengths: NDArray[np.integer]) -> Indices:
-    """Row splits: zero, then where each length ends."""
+    """Returns row splits: zero, then where each length ends."""
     totals = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=totals[1:])
     return totals
 
 
 def ranges(starts: NDArray[np.integer], lengths: NDArray[np.integer]) -> Indices:
-    """`arange(start, start + length)` for each pair, joined."""
+    """Joins `arange(start, start + length)` for each pair."""
     totals = running_total(lengths)
     return np.arange(totals[-1]) + np.repeat(starts - totals[:-1], lengths)
 
 
 def groups(sorted_keys: NDArray[np.integer]) -> list[tuple[int, slice]]:
-    """Each distinct key, and where it stands."""
+    """Yields each distinct key, and where it stands."""
     if not len(sorted_keys):
         return []
     cuts = (np.flatnonzero(sorted_keys[1:] != sorted_keys[:-1]) + 1).tolist()
@@ -36,7 +36,7 @@ def ceil_div(numerator: int, denominator: int) -> int:
 
 
 def even_part(total: int, parts: int, position: int) -> int:
-    """Which part holds `position`, when part i starts at `i * total // parts`."""
+    """Returns which part holds `position`, when part i starts at `i * total // parts`."""
     return ((position + 1) * parts - 1) // total
 
 
@@ -47,7 +47,7 @@ def inverse(permutation: Indices) -> Indices:
 
 
 def distinct_and_places(numbers: Indices) -> tuple[Indices, Indices]:
-    """As `np.unique` with its inverse, but several times as fast."""
+    """Does what `np.unique` does with `return_inverse`, but several times as fast."""
     index_bits = len(numbers).bit_length()
     if not len(numbers) or (most := int(numbers.max())).bit_length() + index_bits > 63:
         return np.unique(numbers, return_inverse=True)
@@ -67,7 +67,10 @@ def distinct_and_places(numbers: Indices) -> tuple[Indices, Indices]:
 
 
 def _in_runs(numbers: Indices) -> tuple[Indices, Indices] | None:
-    """A shuffle's window is a few long runs. Moved together, they can be marked off unsorted."""
+    """Finds the distinct numbers and their places, for numbers that come in runs.
+
+    A shuffle's window is a few long runs. Moved together, they can be marked off unsorted.
+    """
     block = numbers >> _BLOCK_BITS
     is_used = np.zeros(int(block.max()) + 1, bool)
     is_used[block] = True

@@ -43,7 +43,10 @@ def contextmanager(
 
 @contextmanager
 def holding(variable: ContextVar[Value], value: Value) -> Iterator[None]:
-    """Not by a token, since a generator may be closed on another thread than it began on."""
+    """Sets a context variable for the length of a block.
+
+    It uses no token, since a generator may be closed on another thread than it began on.
+    """
     before = variable.get()
     variable.set(value)
     try:

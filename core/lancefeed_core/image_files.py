@@ -56,7 +56,7 @@ def as_rgb(image: Image.Image) -> Image.Image:
 
 
 def upright_size(data: bytes) -> tuple[int, int] | None:
-    """Its height and width as it is decoded; None if that cannot be."""
+    """Returns its height and width as it is decoded; None if that cannot be."""
     # Pillow would decode a whole PNG to look for its orientation.
     is_plain = data.startswith(PNG) and not re.search(rb"eXIf|type exif|Orientation", data)
     for header in (data, without_metadata(data)) if data.startswith(PNG) else (data,):
@@ -68,10 +68,14 @@ def upright_size(data: bytes) -> tuple[int, int] | None:
 
 
 def without_metadata(png: bytes) -> bytes:
-    """Pillow refuses a whole file for a colour profile or a text that is large or damaged."""
+    """Strips a PNG down to its pixels.
+
+    Pillow refuses a whole file for a colour profile or a text that is large or damaged.
+    """
     kept, at = [PNG], len(PNG)
     while at + 8 <= len(png):
         size, kind = struct.unpack_from(">I4s", png, at)
-        kept += [png[at : at + size + 12]] * (kind in _PNG_PIXEL_CHUNKS)
+        if kind in _PNG_PIXEL_CHUNKS:
+            kept.append(png[at : at + size + 12])
         at += size + 12
     return b"".join(kept)

@@ -39,7 +39,7 @@ def takes_images(processor: Any) -> bool:
 
 
 def blank(size: Sequence[int]) -> Image.Image:
-    """It is white, since some models take an image of zeros for padding."""
+    """Makes a blank image. It is white, since some models take an image of zeros for padding."""
     return Image.new("RGB", (size[1], size[0]), "white")
 
 

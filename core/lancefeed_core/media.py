@@ -40,16 +40,19 @@ class Settings:
 
     @property
     def added(self) -> list[str]:
-        """The columns that it gives beside those that it replaces."""
+        """Returns the columns that it gives beside those that it replaces."""
         return [f"{self.column}_valid"] if self.on_error == "mask" else []
 
     @property
     def call(self) -> str:
-        """As users write it."""
+        """Returns the call's name as users write it."""
         return f"{self.name.removeprefix('lancefeed.')}()"
 
     def _check(self, rules: dict[str, object]) -> None:
-        """Each rule starts with the name of its field."""
+        """Raises for the first rule that does not hold.
+
+        Each rule starts with the name of its field.
+        """
         rules["column is a name"] = isinstance(self.column, str)
         rules["on_error is 'raise' or 'mask'"] = self.on_error in ("raise", "mask")
         for rule, holds in rules.items():
@@ -167,8 +170,11 @@ class VideoSettings(Cropping):
 
 
 def nearest_sizes(sizes: Any, heights: pa.Array, widths: pa.Array) -> np.ndarray:
-    """For each image, the index of the size with the nearest shape, and then the nearest area. One
-    that has no height or width takes the first. Stored states depend on this arithmetic."""
+    """Returns for each image the index of the size with the nearest shape, and then the nearest
+    area.
+
+    One that has no height or width takes the first. Stored states depend on this arithmetic.
+    """
     if not (is_number(heights.type) and is_number(widths.type)):
         raise ValueError("with a list of sizes, the columns height and width must be numbers")
     down, across = (each.fill_null(0).to_numpy().astype(np.float64) for each in (heights, widths))

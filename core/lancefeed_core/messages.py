@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 
 def quoted(text: str) -> str:
-    """Users' text for a message or a log line: escaped, on one line, and short."""
+    """Quotes users' text for a message or a log line: escaped, on one line, and short."""
     return repr(text if len(text) <= 200 else text[:200] + "...")
 
 

@@ -64,7 +64,7 @@ class Joined:
     def segments(
         self, index: Indices, sequences: Indices, documents: int, lengths_of: LengthsOf, _: object
     ) -> Segments:
-        """Of sequences in any order, given how many documents there are."""
+        """Returns the segments of sequences in any order, given how many documents there are."""
         firsts = sequences * self.length
         stops = np.minimum(firsts + self.length, index[-1])
         low, high = (index.searchsorted(at, "right") - 1 for at in (firsts, stops - 1))
@@ -144,27 +144,28 @@ class Whole:
         return Segments.joined(parts)
 
     def sequences_in(self, lengths: Indices, edges: Indices) -> Indices:
-        """Of each group, without those that split documents fill."""
+        """Counts the sequences of each group, without those that split documents fill."""
         return np.array([len(group.starts) - 1 for group in self.packed(lengths, edges)])
 
     def packed_into(self, counts: Indices, lengths: Indices, edges: Indices) -> list[Group]:
-        """With as many sequences as `sequences_in` gave."""
+        """Packs each group into as many sequences as `sequences_in` gave."""
         return self.packed(lengths, edges)
 
     def weights(self, documents: int) -> Indices | None:
-        """For each place in a group, what its size is multiplied by to decide its turn."""
+        """Returns for each place in a group what its size is multiplied by to decide its turn."""
         return None
 
     def sizes(self, lengths: Indices) -> Indices:
-        """What is packed of each document."""
+        """Returns what is packed of each document."""
         sizes = lengths + self.marks
         if self.overlong == "split":
             return sizes - self._filled(lengths) * self.length
         return np.where(sizes > self.length, 0 if self.overlong == "drop" else self.length, sizes)
 
     def _filled(self, lengths: Indices) -> Indices:
-        """The sequences that each document fills by itself, before its last part."""
-        return np.maximum(0, lengths + self.marks - 1) // self.length * (self.overlong == "split")
+        """Returns the sequences that each document fills by itself, before its last part."""
+        filled = np.maximum(0, lengths + self.marks - 1) // self.length
+        return filled if self.overlong == "split" else np.zeros_like(filled)
 
     def _filled_in(self, lengths: Indices, edges: Indices) -> Indices:
         return np.add.reduceat(self._filled(lengths), edges[:-1])
@@ -188,7 +189,7 @@ class Whole:
         return list(map(np.concatenate, zip(found, more, strict=True)))
 
     def _in_groups(self, lengths: Iterable[Indices]) -> Iterator[tuple[Indices, Indices]]:
-        """The lengths again, a few whole groups at a time, and where those begin and end."""
+        """Yields the lengths again, a few whole groups at a time, and where those begin and end."""
         held, enough = np.zeros(0, np.int64), _GROUPS_AT_ONCE * _GROUP_SEQUENCES * self.length
         for part in chain(lengths, [None]):
             held = held if part is None else np.append(held, part)
@@ -229,7 +230,10 @@ class Whole:
 def _first_fit(
     sizes: np.ndarray, edges: Indices, length: int, weights: Indices | None
 ) -> tuple[Indices, Indices]:
-    """The documents by sequence, and how many each sequence has. The groups go side by side."""
+    """Returns the documents by sequence, and how many each sequence has.
+
+    The groups go side by side.
+    """
     counts = np.diff(edges)
     groups, most = np.arange(len(counts)), int(counts.max())
     is_there = np.arange(most) < counts[:, None]

@@ -19,7 +19,10 @@ _PART_PIECES = 1 << 18
 
 @dataclass(frozen=True)
 class Pieces:
-    """Of documents that have been given in part, in order. Places count the marks too."""
+    """Lists in order what is left of documents that have been given in part.
+
+    Places count the marks too.
+    """
 
     documents: Indices
     starts: Indices
@@ -30,7 +33,10 @@ class Remnants:
     def __init__(
         self, clause: Pack, counts: np.ndarray, pieces: Pieces, lengths: LengthsOf
     ) -> None:
-        """`counts` has each document's number of pieces. One that is untouched is one piece."""
+        """Plans the packing of what is left of the documents.
+
+        `counts` has each document's number of pieces. One that is untouched is one piece.
+        """
         blocks, weights = ceil_div(len(counts), BLOCK_ROWS), in_blocks(counts)
         totals = Totals.joined(Totals.of(weights(some)) for some in in_parts(blocks))
         self._comb = Comb(weights, totals, np.array([0, blocks]))
@@ -61,7 +67,8 @@ class Remnants:
         return sizes
 
     def _at(self, numbers: Indices) -> tuple[Indices, np.ndarray, Indices]:
-        """Their documents, whether they are only parts of those, and which of the pieces if so."""
+        """Returns their documents, whether they are only parts of those, and which of the pieces if
+        so."""
         distinct, places = np.unique(numbers, return_inverse=True)
         documents, turns = (each[places] for each in self._comb.at(distinct, 0))
         first, stop = (self._pieces.documents.searchsorted(documents, s) for s in ("left", "right"))

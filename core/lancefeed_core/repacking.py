@@ -64,7 +64,10 @@ def _cut_into(group: Group, sequences: int) -> Group:
 
 @dataclass(frozen=True)
 class Repacked:
-    """Its index is that of the packing, over the documents as they are shuffled."""
+    """Packs the documents anew for each epoch.
+
+    Its index is that of the packing, over the documents as they are shuffled.
+    """
 
     packing: Joined | Jumbled
     seed: int
@@ -73,7 +76,7 @@ class Repacked:
         return self._shuffle(documents).locate(places, 0).numbers
 
     def in_windows(self, documents: int) -> Iterator[Indices]:
-        """All the shuffled documents, in parts that are cheap to read."""
+        """Returns all the shuffled documents, in parts that are cheap to read."""
         done = 0
         while done < documents:
             stop = self._shuffle(documents).window_span(done, 1)[1]
@@ -128,7 +131,7 @@ def _jumbled(numbers: Indices, count: int, key: int) -> Indices:
 
 
 def _moved(sequences: Indices, index: Indices, key: int) -> Indices:
-    """From their numbers in this packing's order of groups to those in the index."""
+    """Maps sequences from their numbers in this packing's order of groups to those in the index."""
     order = uniform_permutation(len(index) - 1, key)
     starts = running_total(np.diff(index[:, 1])[order])
     holders = starts.searchsorted(sequences, "right") - 1
@@ -136,12 +139,12 @@ def _moved(sequences: Indices, index: Indices, key: int) -> Indices:
 
 
 def _group_order(whole_groups: int, key: int) -> Indices:
-    """The short one stays last."""
+    """Shuffles the groups. The short one stays last."""
     return np.append(uniform_permutation(whole_groups, key), whole_groups)
 
 
 def _dealt(places: Indices, documents: int, key: int) -> Indices:
-    """From documents' places in this packing to those in the index."""
+    """Maps documents from their places in this packing to those in the index."""
     places = _within(places, documents, GROUP_DOCUMENTS, derive_key(key, "documents"))
     holders, within = np.divmod(places, GROUP_DOCUMENTS)
     return _group_order(documents // GROUP_DOCUMENTS, key)[holders] * GROUP_DOCUMENTS + within

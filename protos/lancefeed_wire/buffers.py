@@ -19,7 +19,7 @@ _peak_bytes = 0
 
 
 def allocate(size: int) -> np.ndarray:
-    """Bytes that are aligned to 64, as TensorFlow wants them, and may hold anything."""
+    """Allocates bytes that are aligned to 64, as TensorFlow wants them, and may hold anything."""
     if not _MIN_BYTES <= size <= _MAX_BYTES:
         return np.frombuffer(pa.allocate_buffer(size), np.uint8)
     unit = 1 << size.bit_length() - _SIZE_BITS
@@ -31,7 +31,7 @@ def allocate(size: int) -> np.ndarray:
 
 
 def release_spares() -> None:
-    """Those that are in use now are freed too, when their time comes."""
+    """Frees the spare buffers. Those that are in use now are freed too, when their time comes."""
     global _peak_bytes
     _peak_bytes = 0
     _in_use.clear()

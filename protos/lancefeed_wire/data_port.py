@@ -1,4 +1,4 @@
-"""The data port: `Read`'s stream over HTTP/1.1, without gRPC's copies. docs/protocol.md has it."""
+"""The data port: `Read`'s stream over HTTP/1.1, as docs/reference/protocol.md specifies it."""
 
 import hashlib
 import struct

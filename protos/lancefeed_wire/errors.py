@@ -44,7 +44,7 @@ def status_of(error: BaseException) -> StatusCode:
 
 
 def error_of(code: StatusCode, message: str) -> Exception:
-    """Only a `ConnectionError` is worth retrying."""
+    """Returns the exception for a status. Only a `ConnectionError` is worth retrying."""
     message = message.replace(protocol.FIRST_REFUSAL, protocol.mismatch())
     is_ours = code in _CODES.values() and code != StatusCode.RESOURCE_EXHAUSTED
     if not is_ours and re.search(REFUSED_ON_THE_WAY, message):

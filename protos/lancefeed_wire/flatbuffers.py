@@ -11,13 +11,13 @@ Bytes = bytes | memoryview
 
 
 def body_length(message: Bytes) -> int:
-    """The message need not be whole."""
+    """Reads the length of an IPC message's body. The message need not be whole."""
     at = _field(message, _follow(message, _PREFIX_BYTES), _BODY_LENGTH)
     return _number(message, "q", at) if at else 0
 
 
 def schema_metadata(message: bytes) -> Iterator[tuple[str, str]]:
-    """In order, and with its repeated keys."""
+    """Yields a schema's metadata in order, with its repeated keys."""
 
     def text(table: int, field: int) -> str:
         at = _follow(message, _field(message, table, field))
@@ -39,7 +39,7 @@ def _follow(data: Bytes, at: int) -> int:
 
 
 def _field(data: Bytes, table: int, index: int) -> int:
-    """Where it is; 0 if it is absent."""
+    """Finds a field of a table, or returns 0 if it is absent."""
     fields, slot = table - _number(data, "i", table), 4 + 2 * index
     place = _number(data, "H", fields + slot) if slot < _number(data, "H", fields) else 0
     return place and table + place

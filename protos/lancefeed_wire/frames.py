@@ -22,7 +22,7 @@ Bytes = bytes | memoryview
 
 
 def length_delimited(field_number: int, parts: Sequence[Bytes]) -> list[Bytes]:
-    """The parts of a bytes or message field, with its header in front."""
+    """Returns the parts of a bytes or message field, with its header in front."""
     header = bytearray([field_number << 3 | 2])
     length = sum(map(len, parts))
     while length >= 0x80:
@@ -33,7 +33,7 @@ def length_delimited(field_number: int, parts: Sequence[Bytes]) -> list[Bytes]:
 
 
 def cut_length_prefixed(data: Bytes) -> tuple[memoryview, memoryview]:
-    """The value behind a leading varint length, and whatever follows it."""
+    """Returns the value behind a leading varint length, and whatever follows it."""
     view, length = memoryview(data), 0
     for index, byte in enumerate(view[:10]):
         length |= (byte & 0x7F) << (7 * index)
@@ -43,7 +43,7 @@ def cut_length_prefixed(data: Bytes) -> tuple[memoryview, memoryview]:
 
 
 def window(parts: Sequence[Bytes], start: int, size: int) -> list[Bytes]:
-    """Bytes [start, start + size) of the joined parts, without a copy."""
+    """Returns bytes [start, start + size) of the joined parts, without a copy."""
     kept: list[Bytes] = []
     for part in parts:
         if start < len(part) and start + size > 0:
@@ -66,7 +66,7 @@ class Encoder:
         self._parts.append(memoryview(data))
 
     def messages(self, batches: Iterable[pa.RecordBatch]) -> Iterator[list[Bytes]]:
-        """The parts of each batch's IPC message."""
+        """Returns the parts of each batch's IPC message."""
         writer = None
         for batch in batches:
             if writer is None:
@@ -87,15 +87,21 @@ def responses(message: Sequence[Bytes]) -> Iterator[bytes]:
 
 
 def body_start(message: Bytes) -> int:
-    """An IPC message's body follows an 8-byte prefix and the metadata."""
+    """Finds where the body of an IPC message starts.
+
+    An IPC message's body follows an 8-byte prefix and the metadata.
+    """
     return 8 + int.from_bytes(message[4:8], "little")
 
 
 def decode(
     responses: Iterable[bytes], schema: pa.Schema, on_report: Callable[[str], None]
 ) -> Iterator[pa.RecordBatch]:
-    """Each payload moves to a buffer of ours at once, so that gRPC's memory is reused while it
-    is still mapped and cached. Held through the read-ahead, it would be faulted in afresh."""
+    """Turns a stream's responses into record batches.
+
+    Each payload moves to a buffer of ours at once, so that gRPC's memory is reused while it is
+    still mapped and cached. Held through the read-ahead, it would be faulted in afresh.
+    """
     message, start, end = None, 0, 0
     for response in responses:
         if response[0] >> 3 == pb.ReadResponse.REPORT_FIELD_NUMBER:
@@ -115,7 +121,7 @@ def decode(
 
 
 def as_stream(table: pa.Table) -> bytes:
-    """For a small answer, as an Arrow IPC stream."""
+    """Serializes a small table as an Arrow IPC stream."""
     with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
         writer.write_table(table)
     return sink.getvalue().to_pybytes()

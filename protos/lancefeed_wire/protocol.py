@@ -15,7 +15,7 @@ FIRST_REFUSAL = "the query has a clause that this worker does not know"
 
 
 def after_protocol(query: pb.Query) -> Sequence[pb.Clause]:
-    """The query's other clauses, if its sender speaks our protocol."""
+    """Returns the query's other clauses, if its sender speaks our protocol."""
     is_named = bool(query.clauses) and query.clauses[0].HasField("protocol")
     theirs = query.clauses[0].protocol if is_named else _FIRST
     if (is_named or query.job) and theirs.number != NUMBER:

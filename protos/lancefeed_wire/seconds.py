@@ -12,21 +12,21 @@ def encode(seconds: dict[str, float], **more: object) -> str:
 
 
 def decode(text: str | bytes) -> dict[str, float]:
-    """Empty if a proxy has dropped the text."""
+    """Parses the seconds by cause, or returns nothing if a proxy has dropped the text."""
     with suppress(ValueError, TypeError, LookupError):
         return {cause: float(json.loads(text)[cause]) for cause in CAUSES}
     return {}
 
 
 def masked(text: str | bytes) -> list[tuple[int, str]]:
-    """The id and the fault of each row that the read has blanked since its last report."""
+    """Returns the id and the fault of each row that the read has blanked since its last report."""
     with suppress(ValueError, TypeError, LookupError):
         return [(int(row), str(reason)) for row, reason in json.loads(text)["masked"]]
     return []
 
 
 def functions(text: str | bytes) -> dict[str, float]:
-    """The seconds that each function has run for the read so far."""
+    """Returns the seconds that each function has run for the read so far."""
     with suppress(ValueError, TypeError, LookupError, AttributeError):
         return {name: float(each) for name, each in json.loads(text)["functions"].items()}
     return {}

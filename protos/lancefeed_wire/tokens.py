@@ -6,7 +6,10 @@ MAX_JOB_CHARACTERS = 128
 
 
 def clean_token(text: str) -> str | None:
-    """Tokens come from files and pastes, so a byte-order mark and space around them are dropped."""
+    """Returns a token as it is sent.
+
+    Tokens come from files and pastes, so a byte-order mark and space around them are dropped.
+    """
     token = text.removeprefix("\ufeff").strip()
     if not (token.isascii() and token.isprintable()):
         raise ValueError("a token is one line of printable ASCII characters")
@@ -14,7 +17,7 @@ def clean_token(text: str) -> str | None:
 
 
 def tokens_in(file: Path) -> list[str]:
-    """One on each line."""
+    """Reads the tokens in a file, one on each line."""
     try:
         tokens = [
             token for line in file.read_text("utf-8").splitlines() if (token := clean_token(line))

@@ -9,7 +9,10 @@ _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -2, -3, -8
 
 
 def keep_freed_memory(most_bytes: int) -> None:
-    """glibc returns large buffers to the kernel, and faulting them in again halves our speed."""
+    """Makes glibc keep freed memory.
+
+    glibc returns large buffers to the kernel, and faulting them in again halves our speed.
+    """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # larger ones would leave holes in the heap

@@ -28,7 +28,7 @@ _V1 = (
 
 @dataclass(frozen=True)
 class Memory:
-    """In bytes, under the tightest of the machine's limit and those of its cgroups."""
+    """Holds the memory in bytes, under the tightest limit of the machine and its cgroups."""
 
     limit: int
     available: int
@@ -63,7 +63,10 @@ def _cgroups() -> list[tuple[Path, tuple]]:
 
 
 def cores() -> int:
-    """It heeds a cgroup's quota, the affinity mask and LOKY_MAX_CPU_COUNT."""
+    """Counts the cores that this process may use.
+
+    It heeds a cgroup's quota, the affinity mask and LOKY_MAX_CPU_COUNT.
+    """
     return joblib.cpu_count()
 
 

@@ -42,7 +42,7 @@ class Settings:
     data_secret: str = field(default_factory=secrets.token_urlsafe, repr=False)
 
     def data_ports_beside(self, port: int) -> list[int]:
-        """To try in turn, where gRPC has got that port."""
+        """Lists the data ports to try in turn, once gRPC has got that port."""
         if self.no_data_port:
             return []
         if self.data_port is not None:

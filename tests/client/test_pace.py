@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from lancefeed._reader import pace
-from lancefeed._reader.endpoints import Errand
+from lancefeed._reader.endpoints import Routing
 
-SHARED = Errand(kind=1, rows=1000, key=0)
+SHARED = Routing(kind=1, rows=1000, key=0)
 LOAD, HIT = 1.0, 0.01
 
 

@@ -166,7 +166,7 @@ def test_jobs_take_equal_turns():
     turns, order, gate = Turns(1), [], threading.Event()
 
     def submit(job, count):
-        def work(seat):
+        def work(slot):
             gate.wait()
             time.sleep(0.01)
             order.append(job)

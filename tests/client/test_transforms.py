@@ -1,11 +1,13 @@
 """Users' functions on the workers."""
 
+import io
 import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
 import pytest
+from PIL import Image
 
 import lancefeed
 from support import functions  # it registers them for embedded workers too
@@ -200,3 +202,13 @@ def test_an_edited_function_is_not_served_its_old_results(write, start_worker, t
         found += ids(lancefeed.Feed(f"{worker.url}/{name}").transform("scaled"))
         assert list((tmp_path / "cache").rglob("*.rows"))
     assert found == [2, 30]
+
+
+def test_sql_or_a_pack_after_work_on_the_workers_is_sent_before_it(write, worker):
+    Image.new("RGB", (4, 4)).save(file := io.BytesIO(), "PNG")
+    table = pa.table({"id": [1], "image": [file.getvalue()], "tokens": [[1, 2]]})
+    rows = lancefeed.Feed(f"{worker.url}/{write(table)}")
+    with pytest.raises(ValueError, match=r"^'id\*2' is SQL.*go in a select\(\) before"):
+        rows.transform("seeded").with_columns({"twice": "id*2"})
+    with pytest.raises(ValueError, match=r"put it before decode_image\(\).*carry="):
+        rows.decode_image("image", 4).pack("tokens", 8)

@@ -67,3 +67,13 @@ def test_the_last_block_numbers_of_two_bytes_and_uneven_bit_rates(monkeypatch, s
         ours = decoded(files, 16_000, 0.1)
     monkeypatch.setattr(audio._Flac, "__init__", refuse)
     assert all(ours["a_valid"].to_pylist()) and ours.equals(decoded(files, 16_000, 0.1))
+
+
+@pytest.mark.parametrize("seconds", [None, 0.3])
+def test_files_that_are_joined_end_to_end_are_refused(seconds):
+    first = flac("PCM_16", 1)
+    files = [first + flac("PCM_16", 1, silent=slice(None))] * 20 + [first]
+    assert decoded(files, 44_100, seconds)["a_valid"].to_pylist() == [False] * 20 + [True]
+    settings = AudioSettings("a", "raise", 44_100, seconds, "first")
+    with pytest.raises(ValueError, match="joined end to end"):
+        audio.decode_audio(pa.record_batch({"a": files[:1]}), np.zeros(1, np.uint64), settings)

@@ -1,4 +1,4 @@
-"""The worker keeps to the rule in docs/operations.md, whatever the rows are like."""
+"""The worker keeps to the rule in docs/reference/workers.md, whatever the rows are like."""
 
 import gc
 import os

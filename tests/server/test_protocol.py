@@ -186,7 +186,7 @@ def test_sixty_four_clients_all_finish_within_the_memory_budget(start_worker, la
         clients = [pool.submit(client, epoch) for epoch in range(64)]
         wait_until(lambda: worker.metric("waiting_calls") > 0)
         assert all(each.result() for each in clients)
-    assert worker.peak_mib < 256 + 768  # the budget, and the overhead in docs/operations.md
+    assert worker.peak_mib < 256 + 768  # the budget, and the documented overhead
 
 
 def ids_in(batches):

@@ -81,14 +81,14 @@ def test_a_selection_takes_about_a_bit_a_row_or_less():
 def test_hosts_that_ask_together_share_one_evaluation(large, local):
     with ThreadPoolExecutor(16) as pool:
         plans = list(pool.map(lambda _: pinned(local.plan, large, "id % 3 = 0")[1], range(16)))
-    assert {plan.rows for plan in plans} == {66_667} and local.supplies.results.evaluations == 1
+    assert {plan.rows for plan in plans} == {66_667} and local.resources.results.evaluations == 1
 
 
 def test_the_selection_cache_is_bounded_in_bytes(large, root):
     worker = Worker(Root(str(root)), cache_bytes=100_000)
     for remainder in range(8):
         assert pinned(worker.plan, large, f"id % 8 = {remainder}")[1].rows == 25_000
-    assert 50_000 < worker.supplies.results.kept.nbytes <= 100_000
+    assert 50_000 < worker.resources.results.kept.nbytes <= 100_000
 
 
 def test_a_damaged_file_is_an_error_without_paths(write, root, local):

@@ -57,7 +57,10 @@ def first_rows(start: Cursor, count: int) -> pa.Table:
 
 
 class _Steps(Iterator[pa.RecordBatch]):
-    """Not a generator, which an error or Ctrl-C would end as if the rows had run out."""
+    """Yields a record batch for each step.
+
+    It is not a generator, which an error or Ctrl-C would end as if the rows had run out.
+    """
 
     def __init__(self, own: Pass, chunks: Chunks, columns: Columns) -> None:
         self._order, self._chunks, self._columns = own.start.rest.order, chunks, columns

@@ -24,6 +24,9 @@ class Closable:
         raise NotImplementedError
 
     def _check_open(self) -> None:
-        """A closed iterator that just stopped would look like the end of the epoch."""
+        """Raises if the iterator has been closed.
+
+        A closed iterator that just stopped would look like the end of the epoch.
+        """
         if self._is_closed:
             raise ValueError("this iterator has been closed")

@@ -15,7 +15,10 @@ _SHOWN_COLUMNS = 40
 
 
 def as_html(lines: Sequence[str], first_rows: Callable[[], pa.Table]) -> str:
-    """A failure to read the rows is shown in their place."""
+    """Renders these lines and the first rows for a notebook.
+
+    A failure to read the rows is shown in their place.
+    """
     try:
         table = first_rows()
         table = table.select(range(min(_SHOWN_COLUMNS, table.num_columns)))
@@ -40,7 +43,8 @@ def classes_in(schema: pa.Schema) -> dict[str, dict[int, str]]:
 
 
 def times_as_text(array: pa.Array) -> pa.Array:
-    """At any depth, since Python has neither nanoseconds nor years past 9999."""
+    """Casts times to text at any depth, since Python has neither nanoseconds nor years past
+    9999."""
     return array.cast(rebuilt(array.type, lambda t: pa.string() if pa.types.is_temporal(t) else t))
 
 

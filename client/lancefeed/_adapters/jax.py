@@ -78,7 +78,8 @@ def spans_hosts(sharding: Any) -> bool:
 
 @lru_cache(256)
 def _own_starts(sharding: Any, shape: tuple[int, ...], split: Split) -> dict[int, int]:
-    """For each run of the global rows that lies on this process, where it starts in the split."""
+    """Maps each run of the global rows that lies on this process to where it starts in the
+    split."""
     runs: dict[int, set[tuple[int, int]]] = defaultdict(set)
     for device, index in sharding.devices_indices_map(shape).items():
         runs[device.process_index].add(index[0].indices(shape[0])[:2])
@@ -114,7 +115,7 @@ class JaxIterator(Closable, Iterator[Any]):
         weakref.finalize(self, self._ahead.close)
 
     def state(self) -> dict[str, Any]:
-        """The position after the elements given so far, whatever has been prefetched."""
+        """Returns the position after the elements given so far, whatever has been prefetched."""
         return state_dict(self._pass.start.after(self._step))
 
     def _release(self) -> None:
@@ -186,7 +187,10 @@ class _Ahead:
 
 @atexit.register
 def _settle() -> None:
-    """A thread that is inside JAX when Python ends aborts the process."""
+    """Waits at exit for the threads that prefetch.
+
+    A thread that is inside JAX when Python ends aborts the process.
+    """
     for ahead in list(_aheads):
         ahead.close()
     for thread in threading.enumerate():
@@ -195,7 +199,10 @@ def _settle() -> None:
 
 
 def _narrowed(path: tuple, value: Any) -> np.ndarray:
-    """Without 64-bit mode, JAX would wrap large integers without a word."""
+    """Casts an array to JAX's dtype, and raises if a value would change.
+
+    Without 64-bit mode, JAX would wrap large integers without a word.
+    """
     array = np.asarray(value)
     narrowed = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
     if narrowed is not array and array.dtype.kind in "iu" and (narrowed != array).any():

@@ -81,8 +81,10 @@ class FeedIterator(Closable, Iterator[Any]):
         weakref.finalize(self, self._reader.close)
 
     def state(self) -> dict[str, Any]:
-        """The position after the elements given so far, for `resume`. A step that has just failed
-        is not among them."""
+        """Returns the position after the elements given so far, for `resume`.
+
+        A step that has just failed is not among them.
+        """
         return state_dict(self._start.after(self.step))
 
     def __next__(self) -> Any:
@@ -97,7 +99,7 @@ class FeedIterator(Closable, Iterator[Any]):
         self._ready, self._chunk = {}, None
 
     def peek(self) -> Any:
-        """The element at `step`, which the caller then moves on."""
+        """Returns the element at `step`, which the caller then moves on."""
         self._check_open()
         if self._has_failed:
             self.step, self._has_failed = self.step + 1, False

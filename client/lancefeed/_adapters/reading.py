@@ -74,7 +74,10 @@ class Reading:
 
     @property
     def pieces(self) -> Pieces:
-        """Their sizes are the same for all the sources of a mix."""
+        """Returns how the steps are cut into pieces.
+
+        Their sizes are the same for all the sources of a mix.
+        """
         return self.sources[0].pieces
 
     @property
@@ -83,7 +86,7 @@ class Reading:
 
     @property
     def padded_rows(self) -> int | None:
-        """The rows that a short element is filled up to."""
+        """Returns the rows that a short element is filled up to."""
         batch = self.chain.order.batch
         return self.static_rows if batch and batch.is_padded else None
 
@@ -98,7 +101,7 @@ class Reading:
     def blamed(
         self, error: ValueError, batches: list[pa.RecordBatch], pass_number: int, step: int
     ) -> ValueError:
-        """With the stored row for which that step's batches cannot become tensors."""
+        """Adds to the error the stored row for which that step's batches cannot become tensors."""
 
         def padded(buffers: list) -> None:
             finish(self.layout, self.form, assemble(self.layout, buffers), None)
@@ -169,7 +172,8 @@ def reader_of(
 
 
 def _with_told_sizes(chain: Chain, layout: Layout) -> Form:
-    """The form, with a pad for the column that boundaries size, and for images of several sizes."""
+    """Returns the form, with a pad for the column that boundaries size, and for images of several
+    sizes."""
     padded, pads = chain.order.batching[0].padded, dict(chain.form.pads)
     fields = (each for each in chain.storage_schema if ONE_SHAPE_KEY in (each.metadata or {}))
     of_one_shape = {each.name for each in fields} - chain.form.sparse
@@ -185,7 +189,10 @@ def _with_told_sizes(chain: Chain, layout: Layout) -> Form:
 
 
 def _check_added_names(chain: Chain, layout: Layout) -> None:
-    """A select may have taken a mask's name since the mask was asked for."""
+    """Raises if a column that is to be added has the name of another.
+
+    A select may have taken a mask's name since the mask was asked for.
+    """
     made = {leaf.name for leaf in layout.leaves}
     for mask, column in chain.form.mask_columns.items():
         if mask in chain.storage_schema.names and any(is_within(name, column) for name in made):
@@ -195,7 +202,10 @@ def _check_added_names(chain: Chain, layout: Layout) -> None:
 
 
 def _check_boundaries(chain: Chain) -> None:
-    """Not at the call, since a `pad` that truncates may follow that."""
+    """Raises if a row is longer than the last boundary.
+
+    The call itself cannot tell, since a `pad` that truncates may follow it.
+    """
     boundaries = getattr(chain.order.batch, "boundaries", ())
     padded, measured = chain.order.batching[0].padded, chain.order.measured_column
     pads = (pad for name, pad in chain.form.pads.items() if padded and is_within(name, padded[0]))

@@ -21,12 +21,24 @@ def as_supervised(
     yield_fn: Callable[..., Any] | None = None,
     output_signature: Any = None,
 ) -> Self:
-    """Gives `(x, y[, w])` and reads only those columns. A name gives a tensor, a list a dict.
+    """Gives `(features, labels)` or `(features, labels, weights)`, and reads only those columns.
 
-    With no labels it gives `x` alone, as `predict` wants it.
+    In each part, one name gives an array and a list of names gives a dict.
 
-    `yield_fn(x, y[, w])` reshapes each finished element. tf.data traces it, or runs it as
-    Python on NumPy arrays if `output_signature` says what it returns.
+    Args:
+        features: The model's inputs.
+        labels: Its targets. Without them, each element is the features alone, as `predict` wants
+            it.
+        weights: The rows' weights in the loss.
+        yield_fn: A function that takes those parts of each finished element, and returns what to
+            yield. tf.data traces it.
+        output_signature: The spec of what `yield_fn` returns. With it, tf.data runs the function as
+            Python instead.
+
+    Example:
+        >>> feed = lancefeed.Feed("sample/reviews").batch(2).as_supervised(["id", "lang"], "stars")
+        >>> next(iter(feed))
+        ({'id': array([0, 1]), 'lang': array([b'en', b'de'], dtype=object)}, array([5, 3]))
     """
     if labels is None and weights is not None:
         raise ValueError("weights need labels")
@@ -59,7 +71,10 @@ def as_supervised(
 
 
 def _column_holding(name: str, stored: list[str], was_named: bool) -> str:
-    """A mask may belong to a field inside a list, which cannot be selected alone."""
+    """Returns the column that must be read for this name.
+
+    A mask may belong to a field inside a list, which cannot be selected alone.
+    """
     if was_named or name in stored:
         return name
     return next((column for column in stored if is_within(name, column)), name)

@@ -31,18 +31,26 @@ def batch(
     budget: int | None = None,
     group_by: str | None = None,
 ) -> Self:
-    """Groups rows into steps.
+    """Groups rows into batches. `batch_size` is another name for it.
 
     Args:
-        batch_size: The rows in a global batch, before any `split`.
+        batch_size: The rows in a batch, for all hosts together.
         drop_remainder: Leaves out a last batch that is short.
-        pad_remainder: Fills it up instead, and adds a bool column `_valid`. True fills with
-            zeros and empty values, and "repeat" with copies of its rows.
-        bucket_by: A column. Each batch holds rows of similar length in it.
-        boundaries: Ascending sizes. That column is padded to the first that holds the batch.
-        budget: With boundaries: a batch has the largest multiple of `batch_size` rows that, padded
-            to their boundary, stay within this many items.
-        group_by: A column. Each batch has one of its values, and each value a last short batch.
+        pad_remainder: Fills that batch up instead, and adds a bool column `_valid`. True fills it
+            with zeros and empty values, and "repeat" with copies of its rows.
+        bucket_by: A column. Each batch then holds rows of similar length in it.
+        boundaries: Ascending sizes. The `bucket_by` column is padded to the first that holds the
+            batch.
+        budget: The most items in a padded batch, so that short rows come in larger batches. It
+            needs `boundaries`, and each batch has a multiple of `batch_size` rows.
+        group_by: A column. All the rows of a batch then have the same value in it.
+
+    Example:
+        >>> feed = lancefeed.Feed("sample/reviews", columns=["id", "lang"])
+        >>> [batch["id"] for batch in feed.batch(4)]
+        [array([0, 1, 2, 3]), array([4, 5])]
+        >>> [batch["id"] for batch in feed.batch(4, group_by="lang")]
+        [array([1, 4]), array([0, 2, 3, 5])]
     """
     if self._chain.order.batch:
         raise ValueError("the rows are already in batches: call batch() once")

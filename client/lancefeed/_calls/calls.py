@@ -80,40 +80,63 @@ class Calls(Chained):
         return f"<{type(self).__name__} {one_line(self._chain, self._run.stated_epoch)}>"
 
     def _repr_html_(self) -> str:
-        """A notebook shows this: the chain, its size and its first rows."""
+        """Shows the chain, its size and its first rows in a notebook."""
         steps = self._chain.order.steps
         size = f"{self.num_rows:,} rows, {'endless' if steps is None else f'{steps:,}'} steps"
         return as_html([repr(self), size], self.head)
 
     @property
     def schema(self) -> pa.Schema:
-        """The Arrow schema of the selected columns."""
+        """Gives the Arrow schema of the selected columns.
+
+        Example:
+            >>> lancefeed.Feed("sample/reviews").schema.names
+            ['id', 'lang', 'stars', 'age', 'tokens']
+        """
         return self._chain.schema
 
     @property
     def version(self) -> int:
-        """The pinned version; in a mix, the first source's."""
+        """Gives the version of the table that is read. In a mix, it is the first source's.
+
+        Example:
+            >>> lancefeed.Feed("sample/reviews").version
+            1
+        """
         return self._chain.tables[0].plan.version
 
     @property
     def num_rows(self) -> int:
-        """The rows that match the filters: sequences after `pack`, and all sources' in a mix."""
+        """Counts the rows that match the filters: sequences after `pack`, and all sources' in a
+        mix.
+
+        Example:
+            >>> feed = lancefeed.Feed("sample/reviews").filter("lang = 'en'").batch(2)
+            >>> feed.num_rows, len(feed)
+            (4, 2)
+        """
         return sum(table.plan.rows for table in self._chain.tables)
 
     @property
     def fingerprint(self) -> str:
-        """Equal for datasets with the same rows in the same order, whatever their split."""
+        """Gives a text that is equal for datasets with the same rows in the same order.
+
+        Example:
+            >>> feed = lancefeed.Feed("sample/reviews").shuffle(seed=7).batch(2)
+            >>> feed.split(2, 0).fingerprint == feed.split(2, 1).fingerprint
+            True
+        """
         return self._run.origin.fingerprint
 
     def stats(self) -> dict[str, Any]:
-        """What this process has read of this dataset, and of those made from it, and why it waited.
+        """Tells what this process has read, and why it has waited for input.
 
-        Returns:
-            `rows`, `bytes` and `route`; `fallback`, which says why a data port is not in use;
-            `waited_seconds`; `waited`, with those seconds under "storage", "transforms",
-            "admission", "network" and "conversion"; `workers`, with the same for each address; and
-            `masked_rows`, the stored rows that `on_error="mask"` has blanked, each counted once.
-            `function_seconds` has the time of each of the workers' functions and decoders, and
-            `slowest_function` names the one that took the most.
+        It covers this dataset and those that were made from it, such as its epochs.
+
+        Example:
+            >>> feed = lancefeed.Feed("sample/reviews", columns="id").batch(2)
+            >>> batches = list(feed)
+            >>> feed.stats()["rows"], feed.stats()["route"]
+            (6, 'embedded')
         """
         return self._run.stats.as_dict()

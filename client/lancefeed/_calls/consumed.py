@@ -10,7 +10,19 @@ from lancefeed_core.order.sequel import Sequel
 
 
 def consumed(self: Chained, step: int) -> dict[int | str, dict[str, Any]]:
-    """`{source: {"rows": n, "epochs": x}}` for all hosts, after that many steps."""
+    """Counts the rows and the epochs that each source has given, to all hosts in the whole run.
+
+    Args:
+        step: After how many batches. On a resumed dataset, count from where it resumed.
+
+    Returns:
+        `{source: {"rows": n, "epochs": x}}`. A source goes by its name or its index, and a dataset
+        that is no mix is source 0.
+
+    Example:
+        >>> lancefeed.Feed("sample/reviews").batch(3).repeat().consumed(3)
+        {0: {'rows': 9, 'epochs': 1.5}}
+    """
     cursor = self._run.origin.checked_after(integer("step", step), "consumed()")
     chain, step = cursor.chain, cursor.step
     if not (mixture := chain.mixture):
@@ -25,8 +37,8 @@ def consumed(self: Chained, step: int) -> dict[int | str, dict[str, Any]]:
         class_rows = [each.rows for each in source.table.counts.classes if each.rows]
         epoch_rows = source.order.steps or source.epoch_rows
         found[source.name] = _account(given, epoch_rows, sequel, class_rows)
-    for resting in cursor.change.resting if cursor.change else ():
-        found.setdefault(resting.name, _account(resting.given, resting.rows, resting.sequel))
+    for left_out in cursor.change.left_out if cursor.change else ():
+        found.setdefault(left_out.name, _account(left_out.given, left_out.rows, left_out.sequel))
     for name in mixture.unused:
         found.setdefault(name, _account(0, 1, None))
     return found
@@ -35,7 +47,10 @@ def consumed(self: Chained, step: int) -> dict[int | str, dict[str, Any]]:
 def _account(
     rows: int, epoch_rows: int | None, sequel: Sequel | None, class_rows: list[int] | None = None
 ) -> dict[str, Any]:
-    """An early state may not say how many rows a resting source has."""
+    """Counts the rows and epochs that a source has given.
+
+    An early state may not say how many rows a source that is left out has.
+    """
     size = float("nan") if epoch_rows is None else max(1, epoch_rows)
     if not sequel:
         return {"rows": rows, "epochs": rows / size}

@@ -33,26 +33,35 @@ def decode_image(
     boxes: str | None = None,
     shrink: int | None = None,
 ) -> Self:
-    """Decodes images on the workers, to RGB `uint8 [height, width, 3]`.
+    """Decodes, crops and resizes images on the workers, to `uint8 [height, width, 3]`.
 
     Args:
-        column: Encoded bytes or a Hugging Face `{bytes, path}` struct, or a list of those.
-        size: (height, width), or one number for both. With a list of such pairs, each image takes
-            the one nearest in shape to its columns `height` and `width`, and a batch has one size.
-            With None, each keeps its own size, and the batch is ragged.
-        crop: "center", "random" for a random resized crop, "pad" to fit the whole image in
-            between zeros, or None to stretch.
+        column: A column of encoded files or of Hugging Face's `{bytes, path}`, or of lists of
+            those.
+        size: `(height, width)`, or one number for both. With a list of such pairs, each image takes
+            the nearest to its own shape. With None, each keeps its size, and the batch is ragged.
+        crop: "center"; "random", for a random resized crop; "pad", to fit the whole image in
+            between zeros; or None, to stretch it.
         flip: Mirrors half of the images.
-        on_error: "raise" fails the step. "mask" gives zeros and a bool `<column>_valid`.
+        on_error: With "mask", a broken file gives zeros and a false `<column>_valid`. By default it
+            raises.
         scale: The range of a random crop's share of the area.
-        ratio: The range of its width over its height.
-        center_fraction: A centre crop's share of the largest one; 0.875 is ImageNet's.
+        ratio: The range of a random crop's width over its height.
+        center_fraction: A centre crop's share of the largest one. ImageNet's is 0.875.
         antialias: Resizes JPEGs exactly as Pillow does, at about half the speed.
-        view: Calls with the same one get the same crop and flip. None is 0, or for a further
-            copy of one column the next number.
-        mode: Or "gray", for `[h, w, 1]`; or "labels", for the stored values as `int32 [h, w]`.
-        boxes: A column of `[x0, y0, x1, y1]` in pixels, which follow into the output's.
-        shrink: First scales the short side down to this, a step that `--cache-dir` keeps.
+        view: Calls with the same view get the same crop and flip, and other views get independent
+            ones. By default, each further copy of one column gets the next view.
+        mode: "rgb"; "gray", for `[h, w, 1]`; or "labels", for a mask's stored values as `int32 [h,
+            w]`.
+        boxes: A column of `[x0, y0, x1, y1]` in pixels, or of lists of those. The boxes follow the
+            crop and the flip.
+        shrink: First scales the short side down to at most this. The worker keeps those pixels, so
+            that it decodes each file only once.
+
+    Example:
+        >>> feed = lancefeed.Feed("sample/photos").decode_image("image", 32, crop="random")
+        >>> next(iter(feed.batch(2)))["image"].shape
+        (2, 32, 32, 3)
     """
     size = unwrapped(size)
     is_listed = isinstance(size, list | tuple) and any(np.ndim(each) for each in size)
@@ -97,7 +106,7 @@ def _by_size(chain: Chain, sizes: list[tuple[int, int]]) -> Chain:
 
 
 def _twins(chain: Chain, arguments: dict[str, Any]) -> int:
-    """How many earlier calls crop a copy of the same column at random, and name no view."""
+    """Returns how many earlier calls crop a copy of the same column at random, and name no view."""
     clauses = chain.tables[0].written
     earlier = (
         (json.loads(each.arguments), clauses[:at])

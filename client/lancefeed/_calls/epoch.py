@@ -5,9 +5,14 @@ from lancefeed._position.chained import Self
 
 
 def epoch(self: Self, n: int) -> Self:
-    """Starts every iterator at epoch `n`, from 0. `repeat` goes on with n + 1.
+    """Chooses the epoch, and so the order and the augmentation, that every pass starts with.
 
-    for epoch in range(first_epoch, epochs):
-        for batch in feed.epoch(epoch): ...
+    Args:
+        n: The epoch, from 0. Under `repeat`, the next one is n + 1.
+
+    Example:
+        >>> feed = lancefeed.Feed("sample/reviews", columns="id").shuffle(seed=7).batch(6)
+        >>> [batch["id"] for batch in feed.epoch(1)]
+        [array([0, 2, 4, 3, 5, 1])]
     """
     return self._starting_at(self._run.origin.at_epoch(at_least(0, "the epoch", n)), is_stated=True)

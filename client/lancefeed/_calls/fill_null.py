@@ -14,11 +14,16 @@ from lancefeed_core.columns.fill import encode, suits
 
 
 def fill_null(self: Self, value: Any, *, mask: bool = False) -> Self:
-    """Replaces nulls: `fill_null({"stars": 0})`.
+    """Replaces nulls and NaN with a value. An array of integers, bools or times cannot hold a null.
 
     Args:
-        value: {column: value}, or one value for every column of its kind.
-        mask: Adds a bool `<column>_valid`.
+        value: `{column: value}`, or one value for every column of its kind.
+        mask: Adds a bool `<column>_valid`, which is false where a value was filled in.
+
+    Example:
+        >>> feed = lancefeed.Feed("sample/reviews", columns="age").fill_null({"age": 0}, mask=True)
+        >>> next(iter(feed.batch(3)))
+        {'age': array([31,  0, 45]), 'age_valid': array([ True, False,  True])}
     """
     chain, mask = self._chain, flag("mask", mask)
     if isinstance(value, Mapping):

@@ -9,8 +9,17 @@ from lancefeed_core.query.filter import Filter
 
 
 def filter(self: Self, predicate: str | pc.Expression) -> Self:
-    """Keeps the rows that match Lance SQL, such as `"lang = 'en' AND stars > 0"`, or a
-    `pyarrow.compute` expression."""
+    """Keeps the rows that match a condition. It runs in storage, on Lance's indexes.
+
+    Args:
+        predicate: SQL, or a `pyarrow.compute` expression. After several calls, a row must match
+            them all.
+
+    Example:
+        >>> feed = lancefeed.Feed("sample/reviews").filter("lang = 'en' AND stars > 3")
+        >>> feed.head()["id"].to_pylist()
+        [0, 2, 5]
+    """
     chain = self._chain
     if isinstance(predicate, pc.Expression):
         clause = to_filter(predicate, chain.storage_schema, lambda names: types_of(chain, names))

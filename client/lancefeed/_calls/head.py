@@ -8,9 +8,16 @@ from lancefeed._position.chained import Chained
 
 
 def head(self: Chained, n: int = 5) -> pa.Table:
-    """Gives the first `n` rows of the next pass as a table, and counts as no pass itself.
+    """Returns the first rows of the next pass as a `pyarrow.Table`, and counts as no pass itself.
 
-    They are as the workers send them: with their nulls, and before any padding.
+    The rows have their nulls, and no padding.
+
+    Args:
+        n: How many rows.
+
+    Example:
+        >>> lancefeed.Feed("sample/reviews", columns=["id", "age"]).head(2).to_pylist()
+        [{'id': 0, 'age': 31}, {'id': 1, 'age': None}]
     """
     run = self._run
     return first_rows(run.pass_at(run.upcoming), at_least(0, "n", n))

@@ -23,17 +23,23 @@ def join(
     prefix: str = "",
     missing: str = "raise",
 ) -> Self:
-    """Adds the columns of the row of `other` that has this row's key: `join(items, on="item_id")`.
+    """Adds the columns of the row in another table that has this row's key.
 
     Rows keep their order. A list of keys gives a list of values in each added column.
 
     Args:
-        other: A dataset on the same workers, with its own filters and `select`; or just its URI.
-        on: The column of integers or text that holds the key.
+        other: A dataset on the same workers, or its URI. It may have filters, selects and joins of
+            its own.
+        on: The column that holds the key, of integers or text.
         right_on: The key's name in `other`, if that differs. No key may come twice there.
-        prefix: Stands before the name of each added column.
-        missing: What a key that `other` lacks leads to: "raise", "null", or "drop", which leaves
-            out the row or the item of a list.
+        prefix: Text to put before the name of each added column.
+        missing: What happens if the key is null or `other` lacks it: "raise", "null", or "drop",
+            which leaves out the row, or the item of a list.
+
+    Example:
+        >>> feed = lancefeed.Feed("sample/clicks").join("sample/items", on="item_id")
+        >>> feed.head()["genre"].to_pylist()
+        ['crime', 'travel', 'crime', 'travel']
     """
     chain = self._chain
     if chain.form.supervised:

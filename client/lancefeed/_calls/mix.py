@@ -30,19 +30,24 @@ def mix(
     schedule: Mapping[int, GivenWeights] | None = None,
     source_column: str | None = None,
 ) -> Self:
-    """Endless rows drawn from several datasets: `mix({"web": web, "code": code}, {"web": 7, ...})`.
+    """Draws rows from several datasets in fixed proportions, without end.
 
-    Every global batch holds the proportions to within a row or two. Each source gives all its rows
-    before it repeats one.
+    Each source gives all its rows before it repeats one. Shuffle the sources first, and batch the
+    mix afterwards.
 
     Args:
-        sources: `Feed`s, or `LanceDataset`s, with the same columns: a list, or a dict by name.
-            One that lacks a list of files, such as `images`, gets an empty one.
-            Shuffle each before, and batch the mix after.
-        weights: For each source, its share of the rows. They need not add up to 1.
+        sources: `Feed`s, or `LanceDataset`s, with the same columns. It is a list, or a dict by
+            name.
+        weights: Each source's share of the rows, as a list or a dict. They need not add up to 1.
         seed: Changes where in a batch each source's rows stand.
-        schedule: {rows: weights}. Those weights hold once the mix has given that many rows.
-        source_column: The name of a column to add, with each row's index among the sources.
+        schedule: `{rows: weights}`. Those weights hold once the mix has given that many rows.
+        source_column: The name of a column to add, with the index of each row's source.
+
+    Example:
+        >>> feed = lancefeed.Feed("sample/reviews", columns="lang")
+        >>> mixed = lancefeed.mix([feed.filter("lang = 'en'"), feed.filter("lang = 'de'")], [1, 3])
+        >>> next(iter(mixed.batch(8)))["lang"].tolist().count(b"de")
+        6
     """
     named: dict[Any, Self] = {} if isinstance(sources, Chained) else _by_name(sources)
     datasets, names = list(named.values()), list(named)

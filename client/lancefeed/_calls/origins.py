@@ -10,8 +10,19 @@ from lancefeed._position.origins import origins_at
 
 
 def origins(self: Chained, step: int) -> pa.Table:
-    """A line for each stored row that a step draws on: `row`, its place in this batch, and
-    its `source`, `epoch` and `_rowid`."""
+    """Lists the stored rows that one batch was made of, such as the batch of a spike in the loss.
+
+    Args:
+        step: Which batch, from 0. On a resumed dataset, count from where it resumed.
+
+    Returns:
+        A table with a line for each stored row. It has `row`, the place in this host's batch, and
+        the `source`, `epoch` and `_rowid`.
+
+    Example:
+        >>> lancefeed.Feed("sample/reviews").batch(2).origins(1)["_rowid"].to_pylist()
+        [2, 3]
+    """
     start, step = pass_holding(self, step, "origins()")
     return origins_at(start, start.pass_number, step)
 

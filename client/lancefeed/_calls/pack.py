@@ -40,26 +40,33 @@ def pack(
     on_error: str = "raise",
     carry: Columns = (),
 ) -> Self:
-    """Joins documents into sequences: `pack("tokens", 4096, eos=2)`.
+    """Joins documents of tokens into sequences of one length.
 
-    Each row then has `column`, `segment_ids` (from 1; 0 is padding) and `positions`. After
-    `shuffle`, the documents are packed anew in each epoch.
+    Each row then has `column`, `segment_ids` and `positions`. The segments number the documents in
+    a sequence from 1, and the positions count from 0 in each. Both are 0 in padding.
 
     Args:
-        column: A list of numbers, or several that are aligned.
+        column: A column of lists of numbers, or several whose lists are aligned.
         length: The items in a sequence.
-        eos: Follows each document in the first column, where the others get their padding; or
-            {column: value}.
+        eos: A token that follows each document in the first column, or `{column: token}`.
         whole: Cuts no document, at the price of a little padding.
-        lengths: A stored column with the lists' lengths, which saves reading them to plan.
-        overlong: With `whole`, for a document that cannot fit: "raise", "split", "truncate" or
-            "drop".
-        bos: As `eos`, before each document.
-        padding: Fills a sequence up in the first column; or {column: value}. The default is 0,
-            and -100 for `labels`.
-        on_error: With "mask", a document that has a null, or a wrong length, becomes padding.
+        lengths: A stored column with the lists' lengths, which saves reading the lists to plan.
+        overlong: With `whole`, what happens to a document that cannot fit: "raise", "split",
+            "truncate" or "drop".
+        bos: A token that comes before each document, given as for `eos`.
+        padding: What fills a sequence up, given as for `eos`. The default is 0, and -100 for
+            `labels`.
+        on_error: With "mask", a document that has a null or a wrong length becomes padding. By
+            default it raises.
         carry: With `whole`, other columns to keep, such as `["images"]`. A sequence has each as one
             list of its documents' values.
+
+    Example:
+        >>> first = next(iter(lancefeed.Feed("sample/reviews").pack("tokens", 8, eos=15)))
+        >>> first["tokens"].tolist()
+        [1, 2, 3, 15, 4, 15, 5, 6]
+        >>> first["segment_ids"].tolist()
+        [1, 1, 1, 1, 2, 2, 3, 3]
     """
     chain = self._chain
     if any(isinstance(stage, Resample) for stage in chain.stages):
@@ -112,7 +119,7 @@ def _holds_labels(chain: Chain, name: str) -> bool:
 
 
 def _by_column(mark: str, value: Any, names: list[str]) -> dict[str, str]:
-    """As JSON."""
+    """Returns each column's value as JSON."""
     if not isinstance(value, Mapping):
         value = {} if value is None else dict.fromkeys(names[:1], value)
     if others := [name for name in value if name not in names]:

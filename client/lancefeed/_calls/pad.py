@@ -19,15 +19,21 @@ def pad(
     truncate: bool | str = False,
     mask: bool = False,
 ) -> Self:
-    """Makes ragged columns dense: `pad({"tokens": 128})`.
+    """Pads lists of different lengths, so that they make a dense array.
 
     Args:
-        sizes: For each column, a size for each ragged dimension. None is the batch's longest.
-        value: What the added places hold, or {column: value}. The default is 0, and -100 for
-            `labels`. Beside other columns, `labels` takes a value only from a dict.
-        truncate: Cuts a longer row, which is otherwise an error. True and "right" keep its
-            first items, and "left" its last.
-        mask: Adds a bool `<column>_mask`.
+        sizes: `{column: size}`, with a list of sizes for nested lists. A size of None is the
+            longest in the batch.
+        value: What the added places hold, or `{column: value}`. The default is 0, and -100 for
+            `labels`.
+        truncate: Cuts a longer row, which is otherwise an error. True and "right" keep its first
+            items, and "left" keeps its last.
+        mask: Adds a bool `<column>_mask`, which is false in the padding.
+
+    Example:
+        >>> feed = lancefeed.Feed("sample/reviews", columns="tokens").pad({"tokens": 4})
+        >>> next(iter(feed.batch(2)))["tokens"].tolist()
+        [[1, 2, 3, 0], [4, 0, 0, 0]]
     """
     chain, mask = self._chain, flag("mask", mask)
     if not isinstance(sizes, Mapping):

@@ -13,14 +13,20 @@ from lancefeed_core.query.sample import Sample
 def random_split(
     self: Self, fractions: Sequence[float], *, seed: int = 0, by: str | None = None
 ) -> list[Self]:
-    """Disjoint datasets that cover the rows: `train, test = feed.random_split([0.9, 0.1])`.
+    """Divides the rows at random into datasets that share no row, such as training and test sets.
 
-    A row's side depends on its id and the seed alone, so it stays as the table changes.
+    A row's part depends only on its id and the seed, so it stays there when the table changes.
 
     Args:
-        fractions: Their shares of the rows on average, which add up to 1.
-        seed: The same on every host.
-        by: A column whose value decides the side instead. Rows with one value stay together.
+        fractions: Each part's share of the rows, on average. They add up to 1.
+        seed: Must be the same on every host.
+        by: A column whose value decides the part instead, so that rows with one value stay
+            together.
+
+    Example:
+        >>> train, test = lancefeed.Feed("sample/reviews").random_split([0.5, 0.5], seed=1)
+        >>> train.head()["id"].to_pylist(), test.head()["id"].to_pylist()
+        ([0, 1, 5], [2, 3, 4])
     """
     chain = self._chain
     parts = shares("fractions", fractions)

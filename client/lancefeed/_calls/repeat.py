@@ -8,7 +8,15 @@ from lancefeed_core.order.repeat import Repeat
 
 
 def repeat(self: Self, count: int | None = None) -> Self:
-    """Goes through `count` epochs, or for None or -1 without end."""
+    """Goes through several epochs in one pass. After `shuffle`, each has a new order.
+
+    Args:
+        count: The number of epochs. With None or -1, they never end.
+
+    Example:
+        >>> len(lancefeed.Feed("sample/reviews").batch(4).repeat(3))
+        6
+    """
     count = -1 if count is None else at_least(-1, "count", count)
     start, stage = self._run.origin, Repeat(None if count == -1 else count)
     if count in (0, 1) or start.steps is None or start.rest.stages == start.whole_chain.stages:

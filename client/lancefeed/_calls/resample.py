@@ -19,15 +19,24 @@ def resample(
     by: str | None = None,
     seed: int = 0,
 ) -> Self:
-    """Draws rows by weight, anew in each epoch: `resample({0: 0.1}, by="clicked")`.
+    """Draws rows by weight, anew in each epoch.
 
-    A row of weight 2.5 comes two or three times in an epoch, and one of 0.1 in one epoch of ten.
-    It goes after the filters, and before `shuffle`.
+    A row of weight 2.5 comes two or three times in an epoch, and a row of weight 0.1 comes in one
+    epoch of ten. Call it after the filters, and before `shuffle`.
 
     Args:
-        weights: SQL; or with `by`, {value: weight}, where other values weigh 1.
-        by: A column. Alone, it gives each value an equal share of an epoch of the same length.
-        seed: The same on every host.
+        weights: SQL that gives each row's weight. With `by`, it is `{value: weight}`, and other
+            values weigh 1.
+        by: A column. Without `weights`, each of its values gets an equal share, and the epoch keeps
+            its length.
+        seed: Must be the same on every host.
+
+    Example:
+        >>> feed = lancefeed.Feed("sample/reviews")
+        >>> feed.value_counts("lang")
+        {'en': 4, 'de': 2}
+        >>> feed.resample({"de": 3}, by="lang").value_counts("lang")
+        {'de': 6, 'en': 4}
     """
     chain, by = self._chain, None if by is None else column_names([by])[0]
     if chain.mixture:

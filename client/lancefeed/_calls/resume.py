@@ -13,7 +13,20 @@ from lancefeed._position.resume import resumed
 
 
 def state(self: Chained, step: int) -> dict[str, Any]:
-    """A JSON-ready dict for the position after `step` elements of this dataset's current pass."""
+    """Returns the position after some steps, as a dict that can be stored as JSON.
+
+    Where you have an iterator, its own `state()` needs no count. Use this call where Python does
+    not take the batches, as inside a `tf.function`.
+
+    Args:
+        step: The batches that have been taken in the current pass. On a resumed dataset, count from
+            where it resumed.
+
+    Example:
+        >>> feed = lancefeed.Feed("sample/reviews", columns="id").batch(2)
+        >>> list(feed.resume(feed.state(2)))
+        [{'id': array([4, 5])}]
+    """
     step = integer("step", step)
     return state_dict(current_pass(self._run, step).checked_after(step, "state()"))
 
@@ -25,17 +38,25 @@ def resume(
     allow_changes: bool = False,
     follow: bool = False,
 ) -> Self:
-    """This dataset from that position on, at the state's version and epoch.
+    """Returns this dataset from a saved position on, at the saved version and epoch.
 
-    Later passes over it are the next epochs, whole.
+    Only the first pass starts midway. Later passes are the next epochs, whole.
 
     Args:
-        state: None, for a job that has saved nothing yet, starts at the beginning.
-        allow_changes: The batch size may differ from the state's, and so may a transform's
-            arguments and a mix's weights, schedule and sources. Each source goes on from its own
-            next row.
-        follow: Keeps this dataset's own version and filters. The rest of the epoch is those of its
-            rows that the epoch has not yet given.
+        state: What `state` gave. With None, it starts at the beginning, so one script serves for
+            the first start too.
+        allow_changes: Allows another batch size, other arguments to a transform, and other weights,
+            schedule and sources in a mix.
+        follow: Goes on with the table and the filters as they are now. The rest of the epoch is the
+            rows that it has not given yet.
+
+    Example:
+        >>> feed = lancefeed.Feed("sample/reviews", columns="id").batch(2)
+        >>> batches = iter(feed)
+        >>> next(batches)
+        {'id': array([0, 1])}
+        >>> list(feed.resume(batches.state()))
+        [{'id': array([2, 3])}, {'id': array([4, 5])}]
     """
     start, passes = self._run.origin, Passes(resumed_from=self._run.passes)
     if state is None:

@@ -10,16 +10,31 @@ from lancefeed_core.query.select import Select
 
 
 def select(self: Self, columns: Columns | Mapping[str, str]) -> Self:
-    """Keeps some columns, or makes new ones.
+    """Keeps only some columns, or makes new ones with SQL. The others are never read.
 
     Args:
-        columns: Names, with "a.b" for a nested field; or {name: SQL expression}.
+        columns: A list of names, with "a.b" for a field of a struct; or `{name: SQL}`. The names
+            `_rowid` and `_rowaddr` give Lance's row ids.
+
+    Example:
+        >>> feed = lancefeed.Feed("sample/reviews")
+        >>> feed.select({"liked": "stars >= 4"}).head(2).to_pydict()
+        {'liked': [True, False]}
     """
     return self._derive(selected(self._chain, columns))
 
 
 def with_columns(self: Self, columns: Mapping[str, str]) -> Self:
-    """Adds columns to those selected, or replaces them: `with_columns({"n": "a + b"})`."""
+    """Adds columns that SQL makes, and keeps the others.
+
+    Args:
+        columns: `{name: SQL}`. A column that has one of these names is replaced.
+
+    Example:
+        >>> feed = lancefeed.Feed("sample/reviews", columns=["stars"])
+        >>> feed.with_columns({"score": "stars * 0.5"}).head(2).to_pydict()
+        {'stars': [5, 3], 'score': [2.5, 1.5]}
+    """
     if not isinstance(columns, Mapping):
         raise ValueError('with_columns() takes {name: SQL expression}, such as {"n": "a + b"}')
     return self._derive(selected(self._chain, columns, kept=self._chain.storage_schema.names))

@@ -21,16 +21,21 @@ def shuffle(
     exact: bool = False,
     spread: int | None = None,
 ) -> Self:
-    """Shuffles rows over the whole dataset: `shuffle(seed=7)`.
+    """Shuffles the rows over the whole table. It needs no buffer, and no tuning.
 
     Args:
-        first: The seed. Beside `seed`, it is taken for tf.data's `buffer_size`.
-        seed: The same on every host. The default is 0.
+        first: The seed, as in `shuffle(7)`. Beside `seed`, it is taken for tf.data's `buffer_size`.
+        seed: Must be the same on every host. The default is 0.
         reshuffle_each_iteration: Whether each epoch has an order of its own.
-        buffer_size: Taken for the sake of tf.data's habits. It changes nothing.
-        exact: Uniform at any size, at the price of random reads.
-        spread: How many stretches of the table each batch draws on; 1,024 by default. Fewer read
-            faster, and more mix better.
+        buffer_size: It is accepted for programs from tf.data, and changes nothing.
+        exact: Shuffles uniformly at any size. That reads rows at random, which is slower.
+        spread: How many stretches of the table each batch draws on. The default is 1,024. Fewer
+            read faster, and more mix better.
+
+    Example:
+        >>> feed = lancefeed.Feed("sample/reviews", columns="id").shuffle(seed=7).batch(6)
+        >>> [batch["id"] for batch in feed.repeat(2)]
+        [array([3, 1, 0, 5, 4, 2]), array([0, 2, 4, 3, 5, 1])]
     """
     chain = self._chain
     if (first, buffer_size) != (None, None) and chain.order.batch and not (exact or spread):

@@ -16,16 +16,31 @@ from lancefeed_core.order.stage import Stage
 
 
 def take(self: Self, count: int) -> Self:
-    """Keeps the first `count` elements; -1 is all.
+    """Keeps the first elements: rows, or batches if it follows `batch`.
 
-    Straight after `shuffle`, they are the same rows in every epoch, and `skip` has all the others.
+    Straight after `shuffle`, it keeps the same rows in every epoch, and `skip` has all the others.
+
+    Args:
+        count: How many to keep, or -1 for all.
+
+    Example:
+        >>> [row["id"].item() for row in lancefeed.Feed("sample/reviews", columns="id").take(2)]
+        [0, 1]
     """
     count = at_least(-1, "count", count)
     return _cut(self, "take", Slice(count=None if count == -1 else count))
 
 
 def skip(self: Self, count: int) -> Self:
-    """Leaves out the first `count` elements, without reading them; -1 is all."""
+    """Leaves out the first elements, without reading them.
+
+    Args:
+        count: How many rows to leave out, or batches if it follows `batch`. -1 is all.
+
+    Example:
+        >>> [row["id"].item() for row in lancefeed.Feed("sample/reviews", columns="id").skip(4)]
+        [4, 5]
+    """
     count = at_least(-1, "count", count)
     steps = self._chain.order.steps if count == -1 else count
     if steps is None:
@@ -34,7 +49,16 @@ def skip(self: Self, count: int) -> Self:
 
 
 def shard(self: Self, num_shards: int, index: int) -> Self:
-    """Keeps every `num_shards`-th element, from `index` on. For hosts, `split` is better."""
+    """Keeps every n-th element, as in tf.data. To share batches among hosts, use `split`.
+
+    Args:
+        num_shards: The distance between the elements that are kept.
+        index: The first element that is kept, from 0.
+
+    Example:
+        >>> lancefeed.Feed("sample/reviews").shard(3, 1).head()["id"].to_pylist()
+        [1, 4]
+    """
     shards, own = integer("num_shards", num_shards), integer("index", index)
     if not 0 <= own < shards:
         raise ValueError(f"shard() needs 0 <= index < num_shards, not index {own} of {shards}")
@@ -59,8 +83,11 @@ def _cut(self: Self, call: str, part: Slice) -> Self:
 
 
 def _held_still(chain: Chain) -> tuple[Stage, ...]:
-    """Its stages as shuffles that are alike in every epoch, and then one that reorders their rows.
-    Empty if it does not end in shuffled rows."""
+    """Returns its stages as shuffles that are alike in every epoch, and then one that reorders
+    their rows.
+
+    Empty if it does not end in shuffled rows.
+    """
     last = chain.stages[-1]
     if isinstance(last, Reorder):
         return chain.stages

@@ -17,7 +17,10 @@ _TEXT = (pa.string(), pa.large_string())
 
 
 def with_fills(chain: Chain, sql: str) -> str:
-    """Nulls are filled only after a worker has run the SQL, so the SQL must fill them itself."""
+    """Rewrites SQL so that it sees the values of `fill_null`.
+
+    Nulls are filled only after a worker has run the SQL, so the SQL must fill them itself.
+    """
     changed = [*chain.form.fills, *chain.form.pads]
     if not any(mentions(sql, name) or mentions(sql, name.split(".")[0]) for name in changed):
         return sql
@@ -35,7 +38,8 @@ def with_fills(chain: Chain, sql: str) -> str:
 
 
 def types_of(chain: Chain, names: list[str]) -> list[pa.DataType]:
-    """Of quoted columns as a filter sees them, whether they are selected or not."""
+    """Returns the types of quoted columns as a filter sees them, whether they are selected or
+    not."""
     table = chain.tables[0]
     stored = in_sql(table.clauses)
     for later in reversed(table.clauses[len(stored) :]):

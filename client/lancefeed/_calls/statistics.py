@@ -17,15 +17,18 @@ from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 
 def summary(self: Chained, columns: Columns | None = None) -> dict[str, dict[str, Any]]:
-    """Gives exact statistics of this dataset's rows: `summary("price")["price"]["mean"]`.
+    """Works out exact statistics of this dataset's rows, on a worker.
 
     Args:
         columns: A name, or several. The default is all.
 
     Returns:
-        For each column, the `count` of its rows that have a value, and its `nulls`, with NaN among
-        them. Numbers, times and text also have `min` and `max`, and numbers `mean` and the
-        population's `std`. For a list, those four are of its items.
+        For each column, the `count` of rows that have a value, and the `nulls`. Numbers, times and
+        text also have `min` and `max`. Numbers have `mean` and the population's `std` too.
+
+    Example:
+        >>> lancefeed.Feed("sample/reviews").summary("age")["age"]
+        {'count': 4, 'nulls': 2, 'min': 28, 'max': 52, 'mean': 39.0, 'std': 9.87...}
     """
     names = None if columns is None else column_names(columns)
     return _as_python(statistics_of(self, names)).to_pylist()[0]
@@ -34,14 +37,18 @@ def summary(self: Chained, columns: Columns | None = None) -> dict[str, dict[str
 def value_counts(
     self: Chained, column: str, *, min_count: int = 1, top: int | None = None
 ) -> dict[Any, int]:
-    """Counts the rows of each value, the most frequent first: `list(value_counts("genre"))`.
+    """Counts the rows of each value, the most frequent first and ties by value.
 
-    Ties go by value. For a list it counts the items. Nulls and NaN are left out.
+    For a column of lists it counts the items. Nulls and NaN are left out.
 
     Args:
         column: A column of numbers, times or text.
         min_count: Leaves out the values that are rarer.
-        top: Keeps only that many.
+        top: Keeps only that many values.
+
+    Example:
+        >>> lancefeed.Feed("sample/reviews").value_counts("lang")
+        {'en': 4, 'de': 2}
     """
     wanted = {"min_count": at_least(0, "min_count", min_count)}
     wanted |= {} if top is None else {"top": at_least(0, "top", top)}
@@ -81,7 +88,7 @@ def statistics_of(
 
 
 def _as_python(table: pa.Table) -> pa.Table:
-    """Python's times have no nanoseconds."""
+    """Casts nanoseconds to microseconds. Python's times have no nanoseconds."""
 
     def coarser(kind: pa.DataType) -> pa.DataType:
         if getattr(kind, "unit", None) != "ns":

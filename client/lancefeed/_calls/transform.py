@@ -12,11 +12,20 @@ from lancefeed_core.query.transform import Transform
 
 
 def transform(self: Self, name: str, /, **arguments: Any) -> Self:
-    """Runs a function on the workers: `transform("tokenize", column="text")`.
+    """Runs one of your own functions on the workers.
 
     Args:
-        name: Of a function that the workers' operator registered with `@lancefeed.transform`.
-        arguments: JSON values, which it gets as keyword arguments.
+        name: The name of a function that has `@lancefeed.transform`, in a module that the workers
+            have loaded.
+        **arguments: JSON values, which the function gets as keyword arguments.
+
+    Example:
+        >>> @lancefeed.transform(version=1, inputs=["stars"])
+        ... def scaled(batch, seeds, by):
+        ...     return {"score": batch["stars"].to_numpy() * by}
+        >>> feed = lancefeed.Feed("sample/reviews").transform("scaled", by=20)
+        >>> feed.head(3)["score"].to_pylist()
+        [100, 60, 80]
     """
     return self._derive(transformed(self._chain, name, arguments, "transform()"))
 

@@ -18,15 +18,23 @@ def with_context(
     by: str | None = None,
     order_by: str | None = None,
 ) -> Self:
-    """Gives columns their values in neighbouring rows: `with_context({"action": range(16)})`.
+    """Gives each row the values of its neighbours in time, however the rows are shuffled.
 
-    Each gets an axis, and a bool `<column>_mask` that is false where the edge row stands in.
+    Each such column gets a new axis. Past the edge of a group the last row stands in, and the bool
+    `<column>_mask` is false.
 
     Args:
-        by: A column. Only rows with the same value are neighbours. No context ever reaches across
-            rows that `random_split` has held out.
+        offsets: `{column: offsets}`. So `range(16)` is this row and the next 15, and -1 is the row
+            before.
+        by: A column. Only rows that have the same value in it are neighbours.
         order_by: The column that holds the time. Without it, rows follow each other as they were
-            written, and those of one `by` must have been written together.
+            written.
+
+    Example:
+        >>> clicks = lancefeed.Feed("sample/clicks")
+        >>> feed = clicks.with_context({"item_id": [0, 1]}, by="user_id", order_by="time")
+        >>> feed.head()["item_id"].to_pylist()
+        [[1, 2], [2, 3], [3, 3], [2, 2]]
     """
     chain = self._chain
     if not isinstance(offsets, Mapping) or not all(

@@ -44,20 +44,28 @@ def write_columns(
     to: FilePath | None = None,
     version: int = 1,
 ) -> int:
-    """Stores what `function` makes of each batch beside its rows: `write_columns("score", model)`.
+    """Calls a function on each batch, and stores its results in the table, beside their rows.
 
-    It reads the table's latest version, and only the rows that have no value yet. It commits as it
-    goes, so it can be killed and run again. After `split`, each host does its own part.
+    It reads only the rows that have no value yet. It commits as it goes, so it can be killed and
+    run again. After `split`, each host does its own part.
 
     Args:
-        columns: The name of a new column, or several.
-        function: Takes a batch as this dataset yields it. Gives an array with a value for each
-            row, or a dict of those.
+        columns: The name of the new column, or several names.
+        function: Takes a batch as this dataset yields it. Returns an array with a value for each
+            row, or a dict of those for several columns.
         to: The table's path or URL. Only a `grpc://` dataset needs it, since workers never write.
-        version: Raise it to work all the values out anew. Readers get the old ones until then.
+        version: Raise it to work all the values out anew. Readers get the old ones until all are
+            there.
 
     Returns:
         The number of rows that it has written.
+
+    Example:
+        >>> items = lancefeed.Feed("sample/items").batch(1024)
+        >>> items.write_columns("price_in_cents", lambda batch: batch["price"] * 100)
+        3
+        >>> lancefeed.Feed("sample/items").head()["price_in_cents"].to_pylist()
+        [900, 1200, 700]
     """
     # Here, since they load Lance.
     from lancefeed_server.writing.columns.batches import Step, write_steps

@@ -68,14 +68,14 @@ class Chain:
 
     @property
     def sources(self) -> tuple[Source, ...]:
-        """A table is a mix of one source."""
+        """Returns its sources. A table is a mix of one source."""
         if isinstance(self.input, Mixture):
             return self.input.sources
         return (Source(0, self.input, self.stages),)
 
     @property
     def source_chains(self) -> list["Chain"]:
-        """Each source as it would be read alone."""
+        """Returns each source as it would be read alone."""
         if not self.mixture:
             return [self]
         return [Chain(each.table, each.stages) for each in self.sources]
@@ -88,7 +88,7 @@ class Chain:
 
     @cached_property
     def parts(self) -> list[Part]:
-        """One for each table, with the order that gives its rows."""
+        """Returns one part for each table, with the order that gives its rows."""
         if isinstance(self.input, Table):
             return [self._only_part(self.input)]
         parts, mix = [], self.input.stage
@@ -105,7 +105,8 @@ class Chain:
 
     @property
     def redefines_measured(self) -> int | None:
-        """The first select after the batch that gives its measured column another meaning."""
+        """Returns the first select after the batch that gives its measured column another
+        meaning."""
         column = self.order.measured_column
         for index, clause in enumerate(self.tables[0].clauses if column else ()):
             if clause.ends_sql:
@@ -116,7 +117,10 @@ class Chain:
         return None
 
     def _only_part(self, table: Table) -> Part:
-        """A worker measures a column after all the selects, so its old meaning gets a name."""
+        """Returns the part of a chain over one table.
+
+        A worker measures a column after all the selects, so its old meaning gets a name.
+        """
         at, order = self.redefines_measured, self.order
         if at is None:
             return Part(table, table.clauses, order)
@@ -134,12 +138,12 @@ class Chain:
 
     @property
     def draws_on_other_rows(self) -> bool:
-        """Whether a row holds values of other rows of its own table."""
+        """Tells whether a row holds values of other rows of its own table."""
         return any(isinstance(c, Context | History) for table in self.tables for c in table.clauses)
 
     @property
     def is_sliced(self) -> bool:
-        """Whether its rows have been counted in the order as it is."""
+        """Tells whether its rows have been counted in the order as it is."""
         return any(isinstance(stage, Slice | Sequel | Rebatch) for stage in self.stages)
 
     @cached_property
@@ -158,7 +162,8 @@ class Chain:
         return replace(self, stages=followed_by(self.stages, stage))
 
     def with_sources(self, chains: list["Chain"]) -> "Chain":
-        """With the tables and the stages of these, in place of those of `source_chains`."""
+        """Returns the chain with the tables and the stages of these, in place of those of
+        `source_chains`."""
         if not self.mixture:
             return chains[0]
         sources = (

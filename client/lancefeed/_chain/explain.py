@@ -12,7 +12,7 @@ _MAX_NAMES, _MAX_CALL_CHARACTERS = 20, 200
 
 
 def one_line(chain: Chain, epoch: int | None) -> str:
-    """On one line, and without a call to a worker."""
+    """Describes the chain on one line, without a call to a worker."""
     names = chain.storage_schema.names
     columns = f"{names[:_MAX_NAMES]}" + (
         f" and {len(names) - _MAX_NAMES:,} more" if names[_MAX_NAMES:] else ""
@@ -86,7 +86,8 @@ def _of_mix(chain: Chain) -> list[str]:
         if row_bytes < _LONG_VALUE_BYTES and not all(p.has_disk_cache for p in plans):
             lines.append(
                 "each host's rows are scattered and narrow, so storage reads many times what it "
-                "delivers: on an object store, give the workers --cache-dir"
+                "delivers: for a table on an object store that is larger than the workers' memory, "
+                "give the workers --cache-dir"
             )
     return lines
 

@@ -75,7 +75,10 @@ def to_filter(
     selected: pa.Schema,
     types_of: Callable[[list[str]], list[pa.DataType]],
 ) -> Filter:
-    """Arrow serializes one as a record batch of its constants, with its tree in the metadata."""
+    """Translates a pyarrow expression into SQL.
+
+    Arrow serializes one as a record batch of its constants, with its tree in the metadata.
+    """
     try:
         constants = pa.ipc.open_file(expression.__reduce__()[1][0]).read_all()
     except pa.ArrowException:
@@ -114,8 +117,11 @@ def _entries(schema: pa.Schema) -> Iterator[tuple[str, str]]:
 
 
 def _term(call: _Call, floats: set[str]) -> _Term:
-    """Lance wraps integers round, rounds a constant to its column's type, and orders floats
-    totally: NaN is the greatest, and -0.0 is below 0.0. Arrow does none of that."""
+    """Translates one call so that it means what it does in pyarrow.
+
+    Lance wraps integers round, rounds a constant to its column's type, and orders floats totally:
+    NaN is the greatest, and -0.0 is below 0.0. Arrow does none of that.
+    """
     name, terms = call.name, call.arguments
     plain = _sql(call, [term.plain for term in terms], floats)
     are_numbers = all(pa.types.is_integer(t.type) or pa.types.is_floating(t.type) for t in terms)
@@ -137,7 +143,7 @@ def _term(call: _Call, floats: set[str]) -> _Term:
 
 
 def _result_type(terms: list[_Term]) -> pa.DataType:
-    """The type in which pyarrow works on these numbers."""
+    """Returns the type in which pyarrow works on these numbers."""
     from pyarrow import dataset  # here: it is slow to load
 
     schema = pa.schema([(str(index), term.type) for index, term in enumerate(terms)])

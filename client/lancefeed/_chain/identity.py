@@ -11,7 +11,7 @@ from lancefeed_core.query.description import Description
 
 
 def described(chain: Chain) -> Description:
-    """Of the clauses of a chain over one table."""
+    """Describes the clauses of a chain over one table."""
     description, (table,) = Description(), chain.tables
     for clause in table.clauses[: chain.clauses_before_batch]:
         clause.add_to(description)
@@ -23,7 +23,10 @@ def described(chain: Chain) -> Description:
 
 
 def fingerprint(chain: Chain, epoch: int = 0, earlier_passes: int = 0) -> str:
-    """Iterator checkpoints hold this, so its recipe is fixed."""
+    """Hashes all that decides the rows and their order.
+
+    Iterator checkpoints hold this, so its recipe is fixed.
+    """
     return digest(list(fingerprint_parts(chain, epoch, earlier_passes).values()))
 
 
@@ -58,7 +61,8 @@ def fingerprint_parts(chain: Chain, epoch: int, earlier_passes: int) -> dict[str
 
 
 def recipe(chain: Chain) -> str:
-    """Equal for chains that choose and order rows alike, whatever their tables' versions."""
+    """Returns a key that is equal for chains that choose and order rows alike, whatever their
+    tables' versions."""
     parts: list[Any] = [stage_to_dict(stage) for stage in chain.stages] if chain.mixture else []
     for source, own in zip(chain.sources, chain.source_chains, strict=True):
         description = described(own)

@@ -35,7 +35,7 @@ class Blend:
         return [(rows, _whole(weights)) for rows, weights in self.schedule]
 
     def stage(self, rows_before: int) -> Mix:
-        """For the rows after `rows_before`."""
+        """Returns the stage that deals the rows after `rows_before`."""
         seed = seed_from(self.seed, rows_before)
         if not self.schedule:
             return Mix(self.whole_weights, seed)

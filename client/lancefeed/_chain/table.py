@@ -63,7 +63,7 @@ class Table:
 
     @property
     def pins(self) -> list[Pin]:
-        """The versions of the tables that it joins."""
+        """Returns the versions of the tables that it joins."""
         return [join.pin for join in joins_in(self.clauses)]
 
     @property
@@ -75,7 +75,7 @@ class Table:
         return any(isinstance(each, Sample) and each.by is None for each in self.clauses)
 
     def query(self, clauses: Sequence[Clause] | None = None) -> pb.Query:
-        """Pinned to the snapshot, and with these clauses in place of its own."""
+        """Builds the query of the pinned snapshot, with these clauses in place of its own."""
         sent = (self if clauses is None else replace(self, clauses=tuple(clauses))).sent_clauses
         return pb.Query(
             dataset=self.connection.uri.name,
@@ -87,7 +87,10 @@ class Table:
         )
 
     def ask(self, is_slow: bool = False, **wanted: Any) -> pb.PlanResponse:
-        """The plan again, with more of it. It passes on the warnings that are new."""
+        """Asks a worker for the plan again, with more details.
+
+        It passes on the warnings that are new.
+        """
         plan = self.connection.plan(self.query(), is_slow, **wanted)
         for warning in (each for each in plan.warnings if each not in self.plan.warnings):
             warnings.warn(warning, stacklevel=6)
@@ -104,7 +107,10 @@ class Table:
         )
 
     def at_version(self, version: int, branch: str, joined: Sequence[Pin] = ()) -> "Table":
-        """An empty `branch` is the one that the URI names. `joined` is as for `pins_among`."""
+        """Opens the same table at another version.
+
+        An empty `branch` is the one that the URI names. `joined` is as for `pins_among`.
+        """
         pins = self.pins_among(joined)
         if version == self.plan.version and pins == self.pins:
             return replace(self, is_pinned=True)
@@ -130,7 +136,10 @@ class Table:
         return own
 
     def check_readable(self) -> None:
-        """Not at the call, since a `resume` after that may pin a version or an earlier meaning."""
+        """Raises if the table cannot be read safely.
+
+        The call itself cannot tell, since a later `resume` may pin a version or an earlier meaning.
+        """
         if self.plan.refusal:
             raise ValueError(self.plan.refusal)
         if self.plan.has_moved_rows and not self.is_pinned:

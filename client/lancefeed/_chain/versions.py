@@ -8,7 +8,7 @@ from lancefeed_core.order.shuffle import with_window
 
 
 def over(source: Chain, table: Table) -> Chain:
-    """A chain of one source over that table, with the shuffle windows that it has there."""
+    """Returns a chain of one source over that table, with the shuffle windows that it has there."""
     stages = tuple(with_window(stage, table.plan.window_rows) for stage in source.stages)
     return replace(source, input=table, stages=stages)
 

@@ -16,14 +16,18 @@ from lancefeed_core.columns.ragged import Ragged
 @click.argument("uri")
 @click.option("--filter", help="Lance SQL.")
 @click.option("--column", "columns", multiple=True, help="Read this column. The default is all.")
-@click.option("--batch-size", type=POSITIVE, default=256, show_default=True)
-@click.option("--shuffle", is_flag=True)
+@click.option(
+    "--batch-size", type=POSITIVE, default=256, show_default=True, help="Rows in a batch."
+)
+@click.option("--shuffle", is_flag=True, help="Read in shuffled order.")
 @click.option(
     "--transport",
     type=click.Choice(["stream", "graph"]),
     help="Read through tf.data, not into NumPy.",
 )
-@click.option("--compression", type=click.Choice(["lz4", "zstd"]))
+@click.option(
+    "--compression", type=click.Choice(["lz4", "zstd"]), help="Compress the rows on their way."
+)
 @click.option("--seconds", default=30.0, show_default=True, help="Stop after this long.")
 @client_flags
 def bench(uri: str, columns: tuple[str, ...], shuffle: bool, seconds: float, **flags: Any) -> None:
@@ -67,7 +71,10 @@ def bench(uri: str, columns: tuple[str, ...], shuffle: bool, seconds: float, **f
 
 
 def _without_nulls(feed: Feed) -> Feed:
-    """Only the speed matters here, so any value will do where an array cannot hold a null."""
+    """Fills the nulls of integers and bools.
+
+    Only the speed matters here, so any value will do where an array cannot hold a null.
+    """
     schema = feed._chain.storage_schema
     leaves = (leaf for at in range(len(schema)) for leaf in describe_column(schema, at).leaves)
     names = [leaf.name for leaf in leaves if "int" in leaf.dtype or leaf.dtype == "bool"]

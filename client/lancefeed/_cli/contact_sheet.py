@@ -10,7 +10,10 @@ _THUMBNAIL = 128
 
 
 def save_contact_sheet(feed: Feed, column: str | None, path: Path) -> tuple[int, int]:
-    """The worker decodes them. Gives how many there were, and how many could not be decoded."""
+    """Saves the first images as one picture.
+
+    The worker decodes them. Gives how many there were, and how many could not be decoded.
+    """
     try:
         from PIL import Image
     except ImportError:

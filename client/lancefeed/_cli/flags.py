@@ -27,7 +27,7 @@ def client_flags(command: Callable) -> Callable:
         flag("--token-file", "A file that holds the token.", type=FILE),
         click.option("--tls-ca", type=FILE, help="PEM authorities to trust."),
         click.option("--tls-cert", type=FILE, help="A PEM client certificate."),
-        click.option("--tls-key", type=FILE, help="Its key."),
+        click.option("--tls-key", type=FILE, help="The key of that certificate."),
         click.option("--timeout", default=5.0, show_default=True, help="Seconds to keep retrying."),
     ]
     return functools.reduce(lambda wrapped, add: add(wrapped), reversed(flags), command)

@@ -13,25 +13,48 @@ from lancefeed_server.storage.file_names import SUFFIXES
 @click.command("import")
 @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 @click.argument("dest")
-@click.option("--format", type=click.Choice(list(SUFFIXES)), help="Where the names do not tell.")
+@click.option(
+    "--format",
+    type=click.Choice(list(SUFFIXES)),
+    help="The format, if the files' names do not tell.",
+)
 @click.option("--columns", metavar="A,B", help="Keep only these of the sources' columns.")
 @click.option(
     "--type",
     "types",
     multiple=True,
     metavar="COLUMN=TYPE",
-    help="An Arrow type, a list such as float32[768], json, date:FORMAT or timestamp:FORMAT.",
+    help="Convert a column to an Arrow type, a list such as float32[768], json, date:FORMAT "
+    "or timestamp:FORMAT. May be repeated.",
 )
 @click.option("--names", metavar="A,B", help="The columns of separated text that has no header.")
-@click.option("--header", is_flag=True, help="The first row is one, even if it has numbers.")
-@click.option("--delimiter", metavar="TEXT", help="Between the cells of separated text.")
-@click.option("--null", "nulls", multiple=True, metavar="TEXT", help="A cell that has no value.")
+@click.option(
+    "--header", is_flag=True, help="Take the first row for the header, even if it has numbers."
+)
+@click.option(
+    "--delimiter", metavar="TEXT", help="What stands between the cells of separated text."
+)
+@click.option(
+    "--null",
+    "nulls",
+    multiple=True,
+    metavar="TEXT",
+    help="A cell's text that means null. May be repeated.",
+)
 @click.option("--escape", metavar="C", help="What stands before a quote within quotes.")
 @click.option("--no-quotes", is_flag=True, help="Quotes in separated text are plain text.")
 @click.option("--decimal", type=click.Choice([".", ","]), help="The mark before a fraction.")
-@click.option("--encoding", metavar="NAME", help="Of separated or plain text that is not Unicode.")
 @click.option(
-    "--skip-lines", type=click.IntRange(0), default=0, metavar="N", help="Above the header."
+    "--encoding",
+    metavar="NAME",
+    help="The encoding of separated or plain text that is not Unicode.",
+)
+@click.option(
+    "--skip-lines",
+    type=click.IntRange(0),
+    default=0,
+    metavar="N",
+    help="Pass over this many lines above the header.",
 )
 @click.option("--lines", is_flag=True, help="Make a row of each line of plain text.")
 @click.option("--labels", metavar="N|none", help="The level of folders that is the class, from 1.")
@@ -44,7 +67,7 @@ from lancefeed_server.storage.file_names import SUFFIXES
 )
 @click.option("--append", is_flag=True, help="Add the files that the table at DEST lacks.")
 @click.option(
-    "--replace", is_flag=True, help="With --append: a changed file's rows replace its old."
+    "--replace", is_flag=True, help="With --append: a changed file's rows replace its old ones."
 )
 @recipe_flags
 def import_(
@@ -121,7 +144,16 @@ def import_(
         header=header,
     )
     recipe = flags.recipe(columns=kept or None, options=options, named_files=named_files)
-    report = run.run(found, dest, recipe, append, replace, flags.skips, flags.processes, flags.ray)
+    report = run.run(
+        found,
+        dest,
+        recipe,
+        appends=append,
+        replaces=replace,
+        skips=flags.skips,
+        processes=flags.processes,
+        ray=flags.ray,
+    )
     show(report, found, append)
 
 

@@ -27,23 +27,29 @@ _FLAGS = [
         "--processor", metavar="NAME", help="For --chat with images: a Hugging Face model."
     ),
     click.option(
-        "--transforms", "modules", multiple=True, metavar="MODULE", help="Import these functions."
+        "--transforms",
+        "modules",
+        multiple=True,
+        metavar="MODULE",
+        help="Import this module of registered functions.",
     ),
     click.option(
         "--transform",
         "calls",
         multiple=True,
         metavar="NAME[=JSON]",
-        help="Run one. May be repeated.",
+        help="Run a registered function on the rows. May be repeated.",
     ),
     click.option(
         "--on-error",
         type=click.Choice(["stop", "skip"]),
         default="stop",
         show_default=True,
-        help="For a record that cannot be read.",
+        help="What to do with a record that cannot be read, or that a function fails on.",
     ),
-    click.option("--processes", type=POSITIVE, help="The default is one for each core."),
+    click.option(
+        "--processes", type=POSITIVE, help="Local processes. The default is one for each core."
+    ),
     click.option("--ray", metavar="ADDRESS", help="Run on this Ray cluster instead."),
 ]
 
@@ -97,7 +103,7 @@ class RecipeFlags:
 
 
 def recipe_flags(command: Callable) -> Callable:
-    """The command gets them together, as `flags`."""
+    """Adds the shared flags to a command, which gets them together as `flags`."""
 
     @wraps(command)
     def gathered(**given: Any) -> Any:

@@ -24,7 +24,7 @@ from lancefeed_wire.tokens import clean_token
 @click.command()
 @click.argument("root", envvar="LANCEFEED_ROOT")
 @flag("--host", "The address to listen on; 0.0.0.0 is every one.", default="127.0.0.1")
-@flag("--port", "0 picks a free one.", type=PORT, default=DEFAULT_PORT)
+@flag("--port", "The gRPC port. 0 picks a free one.", type=PORT, default=DEFAULT_PORT)
 @flag("--data-port", "A faster second port for rows. The default is --port plus one.", type=PORT)
 @flag("--no-data-port", "Send the rows by gRPC alone.", is_flag=True)
 @flag(
@@ -32,34 +32,54 @@ from lancefeed_wire.tokens import clean_token
     "Serving processes behind the port. The default follows the cores.",
     type=POSITIVE,
 )
-@flag("--metrics-port", "Serve Prometheus metrics here.", type=PORT)
-@flag("--token-file", "Require a token from this file, or else LANCEFEED_TOKEN.", type=FILE)
+@flag("--metrics-port", "Serve Prometheus metrics on this port, with no token.", type=PORT)
+@flag(
+    "--token-file",
+    "Require one of this file's lines as a token. The default token is LANCEFEED_TOKEN.",
+    type=FILE,
+)
 @flag("--access-file", "JSON that gives each team a token and its datasets.", type=FILE)
 @flag("--no-auth", "Let anyone who can reach the worker read every dataset.", is_flag=True)
-@flag("--tls-cert", "A PEM certificate chain.", type=FILE)
-@flag("--tls-key", "Its key.", type=FILE)
+@flag("--tls-cert", "Turn on TLS, with this PEM certificate chain.", type=FILE)
+@flag("--tls-key", "The key of that certificate.", type=FILE)
 @flag("--tls-client-ca", "Require client certificates from these authorities.", type=FILE)
-@flag("--memory-mib", "For reads, in each process. The default follows the memory.", type=POSITIVE)
-@flag("--cache-mib", "For filter results, in each one. So does this default.", type=POSITIVE)
-@flag("--tables-mib", "For decoded rows, in all. 0 keeps none.", type=click.IntRange(0))
+@flag(
+    "--memory-mib",
+    "Memory for the reads of each process. The default follows the machine.",
+    type=POSITIVE,
+)
+@flag(
+    "--cache-mib",
+    "Memory for filter results and indexes in each process. The default follows the machine.",
+    type=POSITIVE,
+)
+@flag(
+    "--tables-mib",
+    "Memory for keeping decoded rows, for all processes together. 0 keeps none. "
+    "The default is what the other two leave.",
+    type=click.IntRange(0),
+)
 @flag(
     "--announce",
-    "Keep the worker's address in this folder.",
+    "Keep the worker's address in this folder, for trainers that open grpc:///name.",
     type=click.Path(file_okay=False, path_type=Path),
 )
 @flag(
     "--cache-dir",
-    "Keep rows that were read in this local folder.",
+    "Keep decoded rows in this local folder, in place of memory.",
     type=click.Path(file_okay=False, path_type=Path),
 )
 @flag(
     "--cache-dir-gib",
-    "Its size, for all processes.",
+    "The size of --cache-dir, for all processes together.",
     type=click.FloatRange(0, 1e9, min_open=True),
     default=DEFAULT_CACHE_DIR_GIB,
 )
 @flag(
-    "--transforms", "Import this module of registered functions.", multiple=True, metavar="MODULE"
+    "--transforms",
+    "Import this module of registered functions. May be repeated.",
+    multiple=True,
+    metavar="MODULE",
 )
 @flag(
     "--transform-seconds",
@@ -102,7 +122,10 @@ def serve(
 
 
 def _can_have_several_processes() -> bool:
-    """Only Linux deals a port's connections among them, and they need a temporary folder."""
+    """Tells whether several processes can share the port.
+
+    Only Linux deals a port's connections among them, and they need a temporary folder.
+    """
     try:
         return sys.platform == "linux" and bool(tempfile.gettempdir())
     except FileNotFoundError:

@@ -22,7 +22,7 @@ class Ending:
 
 
 def remainder_of(chain: Chain) -> int:
-    """The real rows in a last batch that is filled up, or else 0."""
+    """Returns the real rows in a last batch that is filled up, or else 0."""
     batch, level = chain.order.batching
     is_filled = (batch.is_padded or batch.has_copies) and not level.later
     is_filled &= not isinstance(batch, Classed)  # whose short batches are not the last
@@ -45,18 +45,21 @@ def on_device(batch: Any, is_pinned: bool) -> Any:
 
 
 def end_xla_step() -> None:
-    """On torch_xla, accelerate's loader ends each step's graph. Without that it would only grow."""
+    """Ends the step's graph on torch_xla, as accelerate's own loader does.
+
+    Without that it would only grow.
+    """
     if (xla := sys.modules.get("torch_xla")) and _accelerate().PartialState().device.type == "xla":
         xla.sync()
 
 
 def preparing() -> Any:
-    """The `Accelerator` that has called us, or None."""
+    """Returns the `Accelerator` that has called us, or None."""
     return running("accelerate.accelerator:Accelerator")
 
 
 def processes_per_batch() -> int:
-    """How many neighbouring processes work on the same rows."""
+    """Returns how many neighbouring processes work on the same rows."""
     state = _accelerate().state.AcceleratorState()
     if (config := state.parallelism_config) and config.sp_size > 1:
         raise ValueError(SEQUENCE_PARALLELISM)
@@ -66,7 +69,7 @@ def processes_per_batch() -> int:
 
 
 def is_reading() -> bool:
-    """Whether one of accelerate's own loaders has called us."""
+    """Tells whether one of accelerate's own loaders has called us."""
     kinds = "DataLoaderShard", "DataLoaderDispatcher"
     return running(*(f"accelerate.data_loader:{kind}" for kind in kinds)) is not None
 

@@ -11,7 +11,10 @@ from lancefeed_core.order.split import Split
 
 
 def for_sharding(run: Run, sharding: Any) -> Run:
-    """Hosts that each read whole batches must still read the same ones."""
+    """Has the hosts agree on the table, if the sharding spans several.
+
+    Hosts that each read whole batches must still read the same ones.
+    """
     if run.start.chain.split or not spans_hosts(sharding):
         return run
     return shared_out(run, Split(jax.process_count(), jax.process_index()))

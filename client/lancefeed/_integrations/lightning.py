@@ -14,7 +14,8 @@ def _trainer() -> Any:
 
 
 def training_epoch() -> int | None:
-    """The epoch that the Trainer is in, if it is the Trainer's own training loop that reads."""
+    """Returns the epoch that the Trainer is in, if it is the Trainer's own training loop that
+    reads."""
     trainer = _trainer()
     return trainer.current_epoch if trainer and trainer.training else None
 
@@ -25,13 +26,19 @@ def data_parallel_split() -> Split | None:
 
 
 def prefetched_batches() -> list[Any] | None:
-    """The Trainer fetches a batch ahead from data that has no length."""
+    """Counts the batches that the Trainer has fetched and not yet trained on.
+
+    The Trainer fetches a batch ahead from data that has no length.
+    """
     fetcher = running(*(f"{package}.loops.fetchers:_PrefetchDataFetcher" for package in _PACKAGES))
     return None if fetcher is None else attribute("lightning", fetcher, "batches")
 
 
 def is_fabric_counting() -> bool:
-    """Fabric's loader calls `set_epoch` with the number of its own passes, whatever was loaded."""
+    """Tells whether Fabric's loader has called us.
+
+    Fabric's loader calls `set_epoch` with the number of its own passes, whatever was loaded.
+    """
     return running(*(f"{package}.wrappers:_FabricDataLoader" for package in _FABRIC)) is not None
 
 

@@ -23,7 +23,7 @@ class Chained:
 
     @property
     def _chain(self) -> Chain:
-        """What calls build on. After `resume`, that is the rest of the epoch."""
+        """Returns the chain that calls build on. After `resume`, that is the rest of the epoch."""
         return self._run.origin.rest
 
     def _derive(self: Self, chain: Chain, **changes: Any) -> Self:

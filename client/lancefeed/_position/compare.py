@@ -94,7 +94,7 @@ def at_saved_version(table: Table, version: int, branch: str, joined: Sequence[P
 
 
 def in_rows(saved: SavedSource, own: SavedSource) -> Iterator[Difference]:
-    """What may differ for a run that follows its table."""
+    """Yields the differences that a run may have if it follows its table."""
     yield from (replace(d, may_follow=True) for d in in_value("filter", saved.filters, own.filters))
     yield from in_value("definition of a column", saved.details, own.details)
     if saved.context != own.context:
@@ -105,7 +105,10 @@ def in_rows(saved: SavedSource, own: SavedSource) -> Iterator[Difference]:
 
 
 def in_calls(saved: SavedSource, own: SavedSource) -> Iterator[Difference]:
-    """These and `in_rows` are known without a call to a worker."""
+    """Yields the differences in the calls.
+
+    These and those of `in_rows` are known without a call to a worker.
+    """
     for kind, what in (("random_split", "random_split()"), ("pack", "pack()")):
         were, are = (
             [each for each in source.filters if len(each) > 2 and each[0] == kind]
@@ -124,7 +127,7 @@ def in_calls(saved: SavedSource, own: SavedSource) -> Iterator[Difference]:
 
 
 def in_data(saved: SavedSource, own: SavedSource) -> Iterator[Difference]:
-    """For one version."""
+    """Yields the differences in the data of one version."""
     has_same_files = files_id(saved.snapshot) == files_id(own.snapshot)
     if not has_same_files or saved.identity not in ("", own.identity):
         yield Difference(
@@ -136,7 +139,10 @@ def in_data(saved: SavedSource, own: SavedSource) -> Iterator[Difference]:
 
 
 def in_stages(saved: Sequence[Stage], own: Sequence[Stage]) -> Iterator[Difference]:
-    """A shuffle's window is not among them, since a chain takes the state's."""
+    """Yields the differences between two lists of stages.
+
+    A shuffle's window is not among them, since a chain takes the state's.
+    """
     kinds = [[type(stage).__name__.lower() for stage in stages] for stages in (saved, own)]
     yield from in_value("chain of calls", kinds[0], kinds[1])
     for was, now in zip(saved, own, strict=True):

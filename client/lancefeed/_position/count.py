@@ -25,7 +25,7 @@ class Progress:
         self.given, self.read_at = given, next(_clock)
 
     def lose_sight(self) -> None:
-        """For a pass that a graph reads, where Python sees neither its elements nor its end."""
+        """Marks a pass that a graph reads, where Python sees neither its elements nor its end."""
         self.given, self.is_open = None, False
 
     def end(self) -> None:
@@ -44,7 +44,7 @@ class Progress:
 
     @property
     def is_peek(self) -> bool:
-        """Whether it has at most shown the first element, which starts no new epoch."""
+        """Tells whether it has at most shown the first element, which starts no new epoch."""
         if self.is_finished:
             return False
         if self.given == 0:  # Both passes of `zip(feed, feed)` open before either is read.
@@ -57,7 +57,10 @@ class Progress:
 
 
 class Count:
-    """Each pass is the one after the last, unless that was only a peek."""
+    """Counts a dataset's passes.
+
+    Each pass is the one after the last, unless that was only a peek.
+    """
 
     def __init__(self) -> None:
         self.catch_up: Callable[[], None] = lambda: None  # records passes that a graph has begun
@@ -70,16 +73,19 @@ class Count:
 
     @property
     def last(self) -> Progress | None:
-        """The last pass that was more than a peek."""
+        """Returns the last pass that was more than a peek."""
         return next((each for each in reversed(self._passes) if not each.is_peek), None)
 
     @property
     def upcoming(self) -> int:
-        """The index of the next pass."""
+        """Returns the index of the next pass."""
         return max((each.index + (not each.is_peek) for each in self._passes), default=0)
 
     def add(self, began: Progress) -> None:
-        """A pass with another index than `upcoming` starts the count anew from there."""
+        """Records a pass.
+
+        A pass with another index than `upcoming` starts the count anew from there.
+        """
         latest, last = self.latest, self.last
         has_loop_moved = last is not None and last.read_at != self._read_at
         if latest and latest.is_peek:

@@ -28,7 +28,7 @@ class _Candidate(NamedTuple):
 
 
 def current_pass(run: Run, step: int | None) -> Cursor:
-    """The start of the pass in which the program has taken that many steps.
+    """Returns the start of the pass in which the program has taken that many steps.
 
     Without a step, it is the pass that the program is in or has last read.
     """
@@ -71,7 +71,10 @@ def _candidates(run: Run, log: list[Pass], step: int | None) -> list[_Candidate]
 
 
 def _in_same_pass(origin: Cursor, seen: Pass, step: int | None) -> Cursor:
-    """Once a pass is over, step 0 is the start of the next."""
+    """Returns the start of this dataset in a pass that was seen.
+
+    Once a pass is over, step 0 is the start of the next.
+    """
     theirs, progress = seen.start, seen.progress
     start = Cursor(origin.whole_chain, theirs.epoch, earlier_passes=theirs.earlier_passes)
     is_over = progress.given is not None and progress.steps != 0 and not progress.is_going
@@ -86,7 +89,7 @@ def _first_step(start: Cursor) -> int:
 
 
 def _stands_at_step(candidate: _Candidate, others: list[_Candidate]) -> bool:
-    """Whether its iterator is still open, and has given just that many elements."""
+    """Tells whether its iterator is still open, and has given just that many elements."""
     progress = candidate.seen.progress
     is_kept_peek = progress.is_peek and any(
         each.is_whole and each.read_at > candidate.read_at and not each.seen.progress.is_peek
@@ -114,5 +117,8 @@ def _most_recent(candidates: list[_Candidate]) -> _Candidate | None:
 
 
 def _at_its_versions(candidate: _Candidate) -> Cursor:
-    """A split reads the versions that the hosts have agreed on."""
+    """Returns that cursor at the versions that were read.
+
+    A split reads the versions that the hosts have agreed on.
+    """
     return candidate.start.map(partial(at_versions_of, candidate.seen.start.chain))

@@ -15,11 +15,11 @@ from lancefeed_core.order.stage import Stage
 
 @dataclass(frozen=True)
 class Change:
-    """Where a run has gone on with another batch size, mix or version of its table."""
+    """Records where a run went on with another batch size, mix or version of its table."""
 
     steps_before: int  # the run's steps before the first of the changed chain
     stages: tuple[Stage, ...]  # of that chain, without a last skip and take
-    resting: tuple[SavedSource, ...] = ()  # the sources that a mix now leaves out
+    left_out: tuple[SavedSource, ...] = ()  # the sources that a mix now leaves out
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Cursor:
 
     @property
     def whole_chain(self) -> Chain:
-        """The chain as the program wrote it, which whole epochs read."""
+        """Returns the chain as the program wrote it, which whole epochs read."""
         return self.later_chain or self.chain
 
     @property
@@ -45,27 +45,27 @@ class Cursor:
 
     @property
     def steps(self) -> int | None:
-        """Those of its pass, from step 0. None is endless."""
+        """Returns the number of steps in its pass, from step 0. None is endless."""
         return self.chain.order.steps
 
     @cached_property
     def rest(self) -> Chain:
-        """The chain that gives what is left of its pass."""
+        """Returns the chain that gives what is left of its pass."""
         return self.chain.then(Slice(self.step)) if self.step else self.chain
 
     @property
     def pass_number(self) -> int:
-        """What workers are sent as the epoch."""
+        """Returns what workers are sent as the epoch."""
         return self.earlier_passes if self.chain.repeats else self.epoch
 
     @property
     def order(self) -> Order:
-        """That of `rest`, with the epoch at which its cycles start."""
+        """Returns the order of `rest`, with the epoch at which its cycles start."""
         return self._from_first_epoch(self.rest.order)
 
     @property
     def parts(self) -> list[Part]:
-        """Those of `rest`, with the epoch at which their cycles start."""
+        """Returns the parts of `rest`, with the epoch at which their cycles start."""
         return [part._replace(order=self._from_first_epoch(part.order)) for part in self.rest.parts]
 
     @property
@@ -74,18 +74,20 @@ class Cursor:
 
     @cached_property
     def order_name(self) -> str:
-        """Equal for all the epochs, versions, splits and lengths of one order."""
+        """Returns a name that is equal for all the epochs, versions, splits and lengths of one
+        order."""
         return recipe(replace(self.whole_chain, stages=peel(self.whole_chain.stages)[0]))
 
     def reads_like(self, other: "Cursor") -> bool:
-        """Whether the two differ in nothing but their `pass_number`."""
+        """Tells whether the two differ in nothing but their `pass_number`."""
         return self.chain.input is other.chain.input and self.order == other.order
 
     def after(self, steps: int) -> "Cursor":
         return replace(self, step=min(self.step + steps, self.chain.order.end))
 
     def checked_after(self, steps: int, call: str) -> "Cursor":
-        """As `after`, for a number that the user gave to that call."""
+        """Returns the cursor that many steps on, and names the user's call if there is no such
+        step."""
         left = self.rest.order.steps
         if steps < 0 or (left is not None and steps > left):
             raise ValueError(
@@ -95,18 +97,21 @@ class Cursor:
         return self.after(steps)
 
     def at_epoch(self, epoch: int) -> "Cursor":
-        """Only its own epoch starts midway."""
+        """Returns the start of that epoch. Only its own epoch starts midway."""
         return self if epoch == self.epoch else Cursor(self.whole_chain, epoch)
 
     def passes_later(self, count: int) -> "Cursor":
-        """The start of the whole pass that comes that many after its own."""
+        """Returns the start of the whole pass that comes that many after its own."""
         chain = self.whole_chain
         if chain.repeats:
             return Cursor(chain, self.epoch, earlier_passes=self.earlier_passes + count)
         return Cursor(chain, self.epoch + count)
 
     def then(self, stage: Stage) -> "Cursor":
-        """The stage applies to the rest of this pass, and to the whole of later ones."""
+        """Adds a stage.
+
+        The stage applies to the rest of this pass, and to the whole of later ones.
+        """
         whole = self.whole_chain.then(stage)
         if not self.is_midway:
             return replace(self, chain=whole)
@@ -116,7 +121,7 @@ class Cursor:
         return replace(self, chain=rest, step=0, later_chain=whole)
 
     def on(self, made: Chain) -> "Cursor":
-        """The same place in a chain that a call has made of `rest`."""
+        """Returns the same place in a chain that a call has made of `rest`."""
         if not self.is_midway:
             return replace(self, chain=made)
         if made.stages[: len(self.rest.stages)] != self.rest.stages:

@@ -15,7 +15,7 @@ _epochs: WeakKeyDictionary[Connection, dict[Cut, set[int]]] = WeakKeyDictionary(
 
 
 def check_cuts(start: Cursor) -> None:
-    """Call it before a pass."""
+    """Raises before a pass if a `take` and a `skip` that have both been read would share rows."""
     chain = start.chain
     if not chain.cuts or stored.began_earlier(chain):
         return

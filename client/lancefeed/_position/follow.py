@@ -33,7 +33,10 @@ class Leg:
     """One source as it was read until a state was taken, beside the chain that goes on from it."""
 
     def __init__(self, chain: Chain, saved: SavedSource, first_epoch: int, number: int) -> None:
-        """`number` is what workers were sent as the epoch."""
+        """Describes what a source has given of its epoch.
+
+        `number` is what workers were sent as the epoch.
+        """
         _check(chain)
         self._chain, self._saved = chain, saved
         self._first_epoch, self._number = first_epoch, number
@@ -41,11 +44,15 @@ class Leg:
         self._counts = cache(self._ask_counts)
 
     def order(self, stages: tuple[Stage, ...]) -> Order:
-        """Of stages that the state has."""
+        """Builds the order of stages that the state has."""
         return Order(self._saved.rows, counted(stages, self._counts), first_epoch=self._first_epoch)
 
     def sequel(self, stages: tuple[Stage, ...], step: int) -> Sequel | None:
-        """After that step of those stages, in place of the chain's repeat. None is the start."""
+        """Returns the stage that takes the place of the chain's repeat, after that step of those
+        stages.
+
+        None is the start.
+        """
         order, repeat = self.order(stages), Cycles(self._chain.order).repeat
         cycles, earlier = Cycles(order), order.sequel
         cycle, elements = cycles.at(step)
@@ -67,7 +74,8 @@ class Leg:
         return replace(sequel, rows=rest.rows, classes=tuple(rest.classes) if none else ())
 
     def sequel_by_class(self, stages: tuple[Stage, ...], earlier: Sequel) -> Sequel:
-        """As `sequel`, for a source of a mix whose classes each stand where `earlier` starts."""
+        """Does what `sequel` does, for a source of a mix whose classes each stand where `earlier`
+        starts."""
         classes = [each for each in sorted(self._counts()[0].classes) if each.rows]
         given, next_cycles = [], {}
         for at, each in enumerate(classes):

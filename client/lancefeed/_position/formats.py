@@ -38,8 +38,8 @@ def state_dict(cursor: Cursor) -> dict[str, Any]:
         if blend.schedule:
             found["mix"]["schedule"] = [[rows, list(each)] for rows, each in blend.schedule]
         found["sources"] = list(map(_source_dict, state.sources))
-        if state.resting:
-            found["resting"] = [_source_dict(s) | {"given": s.given} for s in state.resting]
+        if state.left_out:  # Stored states know them by this key.
+            found["resting"] = [_source_dict(s) | {"given": s.given} for s in state.left_out]
         found["stages"] = list(map(stage_to_dict, state.stages))
     else:
         found |= _table_dict(state.sources[0])
@@ -47,7 +47,10 @@ def state_dict(cursor: Cursor) -> dict[str, Any]:
 
 
 def state_with_fixed_keys(cursor: Cursor) -> dict[str, Any]:
-    """`torch.distributed.checkpoint` loads only the keys that a fresh object's state has."""
+    """Returns the state under three keys that never change.
+
+    `torch.distributed.checkpoint` loads only the keys that a fresh object's state has.
+    """
     state = state_dict(cursor)
     return {_AS_TEXT: json.dumps(state), "epoch": state["epoch"], "step": state["step"]}
 
@@ -94,7 +97,7 @@ def opened(given: Any) -> State:
         sources=tuple(map(_source, field(given, "sources", list))),
         blend=_blend(field(given, "mix", Mapping)),
         stages=_stages(field(given, "stages", list)),
-        resting=tuple(map(_source, field(given, "resting", list, []))),
+        left_out=tuple(map(_source, field(given, "resting", list, []))),
     )
 
 

@@ -12,7 +12,7 @@ _CALLS_AT_ONCE = 16
 
 
 def origins_at(start: Cursor, pass_number: int, step: int) -> pa.Table:
-    """The step counts from `start`."""
+    """Lists the stored rows that one step draws on. The step counts from `start`."""
     chain, parts = start.rest, start.parts
     names = pa.array([source.name for source in chain.sources])
     owners = start.order.row_numbers(step, step + 1, 0) if chain.mixture else None

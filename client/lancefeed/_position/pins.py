@@ -30,7 +30,8 @@ def pin_splits(resumed: Chain) -> None:
 
 
 def pin_meaning(chain: Chain, meaning: int) -> None:
-    """For a checkpoint that does not say which of those datasets it is from."""
+    """Pins an earlier meaning, for a checkpoint that does not say which of those datasets it is
+    from."""
     for table in chain.tables:
         _change(table, meaning=min(_pin_of(table).meaning, meaning))
 

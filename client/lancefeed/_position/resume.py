@@ -32,13 +32,13 @@ class _Resumed(NamedTuple):
     going_on: Chain | None = None  # what stands for it, if the run has ever changed
     steps_before: int = 0  # the run's steps before the first of that
     changes: tuple[str, ...] = ()
-    resting: tuple[SavedSource, ...] = ()
+    left_out: tuple[SavedSource, ...] = ()
 
 
 def resumed(
     start: Cursor, saved: State, allow_changes: bool = False, follow: bool = False
 ) -> Cursor:
-    """Where a dataset that would begin at `start` goes on."""
+    """Returns where a dataset that would begin at `start` goes on."""
     if saved.epoch is None:
         saved = replace(saved, epoch=start.epoch, earlier_passes=start.earlier_passes)
     if start.change or not start.later_chain or saved.epoch != start.epoch:
@@ -77,7 +77,7 @@ def _cursor(found: _Resumed, span: Slice, saved: State) -> Cursor:
             chain=going_on.then(Slice(count=left)),
             step=saved.step - found.steps_before,
             later_chain=whole,
-            change=Change(found.steps_before, going_on.stages, found.resting),
+            change=Change(found.steps_before, going_on.stages, found.left_out),
         )
     is_past_take = last is not None and saved.step > last
     if saved.step < span.start or cursor.step > cursor.chain.order.end or is_past_take:
@@ -145,7 +145,10 @@ def _followed(written: Chain, saved: State) -> Chain:
 
 
 def _with_batch_size(chain: Chain, rows: int | None) -> Chain:
-    """Without its split, unless the size is its own, since that may not divide another."""
+    """Returns the chain with that batch size.
+
+    Another size than its own drops the split, which may not divide it.
+    """
     if not (rows and chain.order.batch) or chain.order.batch.rows == rows:
         return chain
     stages = (replace(s, rows=rows) if isinstance(s, Batch) else s for s in chain.stages)
@@ -159,7 +162,10 @@ def _rebatched(chain: Chain, start: int, first_rows: int) -> Chain:
 def _with_rebatch(
     order: Order, stages: tuple[Stage, ...], start: int, first_rows: int
 ) -> tuple[Stage, ...]:
-    """A repeat of the batches moves before them, so that the first epoch can be a shorter one."""
+    """Returns stages that change the batch size after some rows.
+
+    A repeat of the batches moves before them, so that the first epoch can be a shorter one.
+    """
     batch, level = order.batching
     period = (level.inner.length or 0) if level.later else 0
     rebatch = Rebatch(batch.rows, batch.remainder, start, first_rows, period)
@@ -176,7 +182,7 @@ def _mix(chain: Chain, saved: State, matches: list[Match], allow_changes: bool) 
     is_changed = bool(changes) or any(match.followed for match in matches)
     if not (is_changed or saved.since):
         return _Resumed(written)
-    entries, since = [*saved.sources, *saved.resting], saved.since or Since()
+    entries, since = [*saved.sources, *saved.left_out], saved.since or Since()
     if is_changed:
         if not all(isinstance(each, Batch | Repeat) for each in later):
             reason = "it cannot change where shard, take or skip come before batch"
@@ -195,10 +201,10 @@ def _mix(chain: Chain, saved: State, matches: list[Match], allow_changes: bool) 
     places = {m.place: name for name, m in zip(mixture.names, matches, strict=True)}
     given = {name: entries[place].given for place, name in places.items() if place is not None}
     sequels = {n: s for at, n in places.items() if at is not None and (s := entries[at].sequel)}
-    resting = tuple(entry for place, entry in enumerate(entries) if place not in places)
+    left_out = tuple(entry for place, entry in enumerate(entries) if place not in places)
     mixture = replace(mixture, handover=Handover(since.rows, given, sequels))
     going_on = replace(chain, input=mixture, stages=(mixture.stage, *later))
-    return _Resumed(written, going_on, since.step, changes, resting)
+    return _Resumed(written, going_on, since.step, changes, left_out)
 
 
 def _after_classes(source: SavedSource) -> SavedSource:

@@ -37,7 +37,7 @@ class Run:
 
     @property
     def origin(self) -> Cursor:
-        """The start of the first pass. A resumed run keeps its own version and meaning."""
+        """Returns the start of the first pass. A resumed run keeps its own version and meaning."""
         return self.start if self.is_resumed else self.start.map(pinned)
 
     @property
@@ -46,22 +46,22 @@ class Run:
 
     @property
     def passes_differ(self) -> bool:
-        """Whether the batches depend on how often the dataset has been iterated."""
+        """Tells whether the batches depend on how often the dataset has been iterated."""
         return not self.is_stated and (self.is_resumed or self.start.chain.varies_by_epoch)
 
     def derived(self, start: Cursor, **changes: Any) -> "Run":
-        """The run of a dataset that a call has made of this one."""
+        """Returns the run of a dataset that a call has made of this one."""
         if start.chain.varies_by_epoch and not self.start.chain.varies_by_epoch:
             changes.setdefault("passes", Passes())
         changes.setdefault("stats", Stats(self.stats))
         return replace(self, start=start.map(stored.with_own_meaning), **changes)
 
     def only(self, start: Cursor) -> "Run":
-        """A run of that one pass, for an adapter that has counted it already."""
+        """Returns a run of that one pass, for an adapter that has counted it already."""
         return replace(self, start=start, is_stated=True, is_resumed=True, passes=Passes())
 
     def pass_at(self, index: int) -> Cursor:
-        """The start of the pass that follows that many others."""
+        """Returns the start of the pass that follows that many others."""
         return self.origin.passes_later(index) if index and not self.is_stated else self.origin
 
     @cached_property
@@ -77,13 +77,14 @@ class Run:
 
     @property
     def upcoming(self) -> int:
-        """The index of the next pass."""
+        """Returns the index of the next pass."""
         self.count.catch_up()
         return self.count.upcoming
 
     @property
     def current(self) -> Cursor:
-        """Where the pass that is under way has started, or else the next, if their steps differ."""
+        """Returns where the pass that is under way has started, or else the next, if their steps
+        differ."""
         if not self.is_resumed or self.is_stated:
             return self.origin
         last = self.count.last

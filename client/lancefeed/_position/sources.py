@@ -27,7 +27,9 @@ from lancefeed_core.query.join import joins_in
 
 class Match(NamedTuple):
     chain: Chain  # of the source alone
-    place: int | None = None  # among the state's sources and then its resting ones; None if new
+    place: int | None = (
+        None  # among the state's sources and then those that are left out; None if new
+    )
     changes: Sequence[Difference] = ()
     followed: SavedSource | None = None  # what it was, if it goes on with other rows
 
@@ -36,7 +38,7 @@ def matched(chain: Chain, saved: State, allow_changes: bool, follow: bool) -> li
     if not chain.mixture:
         return [_match(chain, 0, saved.sources[0], 0, allow_changes, follow)]
     names, chains = chain.mixture.names, chain.source_chains
-    entries = [*saved.sources, *saved.resting]
+    entries = [*saved.sources, *saved.left_out]
 
     def match(index: int, place: int) -> Match:
         epoch = chain.sources[index].first_epoch

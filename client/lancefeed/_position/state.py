@@ -17,7 +17,7 @@ from lancefeed_core.order.stage import Stage
 
 @dataclass(frozen=True)
 class Since:
-    """Where a run last changed its batch size or its mix."""
+    """Records where a run last changed its batch size or its mix."""
 
     step: int = 0
     rows: int = 0
@@ -33,11 +33,14 @@ class State:
     since: Since | None = None
     blend: Blend | None = None
     stages: tuple[Stage, ...] = ()  # after the mix
-    resting: tuple[SavedSource, ...] = ()
+    left_out: tuple[SavedSource, ...] = ()
 
     @classmethod
     def of(cls, cursor: Cursor) -> "State":
-        """A last skip and take are left out, so the state suits the dataset without them too."""
+        """Builds the state of a cursor.
+
+        A last skip and take are left out, so the state suits the dataset without them too.
+        """
         chain, change, mixture = cursor.chain, cursor.change, cursor.chain.mixture
         stages, span = peel(chain.stages)
         state = cls((), cursor.epoch, cursor.earlier_passes, span.start + cursor.step)
@@ -50,7 +53,7 @@ class State:
             if isinstance(batch := chain.order.batch, Rebatch):
                 since = Since(change.steps_before, batch.start, batch.first_rows)
             state = replace(
-                state, step=state.step + since.step, since=since, resting=change.resting
+                state, step=state.step + since.step, since=since, left_out=change.left_out
             )
             stages = peel(cursor.whole_chain.stages)[0]
         sequels = [_sequel(part.order, cursor.step) if change else None for part in chain.parts]
@@ -78,7 +81,10 @@ class State:
 
 
 def _sequel(order: Order, step: int) -> Sequel | None:
-    """Once an epoch is over, the state no longer names its old versions."""
+    """Returns the sequel that a state at that step must hold.
+
+    Once an epoch is over, the state no longer names its old versions.
+    """
     if not order.sequel or Cycles(order).is_in_rest(step):
         return order.sequel
     return replace(order.sequel, legs=())

@@ -45,8 +45,11 @@ class Connection:
         object.__setattr__(self, "credentials", Credentials.of(token, self.tls_files))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle may end up in a checkpoint or a log, so it has no token and no storage keys. The
-        environment's token and the TLS files are read where it is loaded."""
+        """Pickles it without its secrets.
+
+        A pickle may end up in a checkpoint or a log, so it has no token and no storage keys. The
+        environment's token and the TLS files are read where it is loaded.
+        """
         options = frozenset(each for each in self.storage_options if _HARMLESS.search(each[0]))
         return _remade(self, None, options)
 
@@ -62,7 +65,10 @@ class Connection:
         return self.job or f"{_host_name()}:{os.getpid()}"
 
     def plan(self, query: pb.Query, is_slow: bool = False, **wanted: Any) -> pb.PlanResponse:
-        """`wanted` are fields of the request. One that may be slow shows its progress."""
+        """Asks a worker to plan the query.
+
+        `wanted` are fields of the request. One that may be slow shows its progress.
+        """
         request = pb.PlanRequest(query=query, **wanted)
         request.query.job = self.job_name
         if is_slow:

@@ -19,7 +19,7 @@ class Credentials:
 
     @classmethod
     def of(cls, token: str | None, tls_files: tuple[str | None, ...]) -> "Credentials":
-        """With no token, it is the environment's."""
+        """Reads the token and the TLS files. With no token, it is the environment's."""
         file = None
         if token is None and (name := os.environ.get("LANCEFEED_TOKEN_FILE")):
             file = Path(name).absolute()
@@ -31,7 +31,10 @@ class Credentials:
 
     @property
     def token(self) -> str | None:
-        """A file's is read for each call, so that it can be replaced under a running job."""
+        """Returns the token to send.
+
+        A file's is read for each call, so that it can be replaced under a running job.
+        """
         if not self.token_file:
             return self.fixed_token
         with suppress(OSError, ValueError):  # it is being written

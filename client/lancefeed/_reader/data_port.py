@@ -54,11 +54,15 @@ class _Socket(socket.socket):
             self.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _RECEIVE_TIMEVAL)
 
     def recv_into(self, buffer: Any, *_: int) -> int:
-        """A buffer past the reader's own is wanted whole, so the GIL is taken back just once."""
+        """Receives into the buffer, and records that the worker was heard.
+
+        A buffer past the reader's own is wanted whole, so the GIL is taken back just once.
+        """
         is_wanted_whole = len(buffer) > io.DEFAULT_BUFFER_SIZE and self.gettimeout() is None
+        wait_flag = _WAITALL if is_wanted_whole else 0
         while True:
             with suppress(BlockingIOError):
-                return _heard(self.call, super().recv_into(buffer, 0, _WAITALL * is_wanted_whole))
+                return _heard(self.call, super().recv_into(buffer, 0, wait_flag))
 
 
 class _TlsSocket(ssl.SSLSocket):
@@ -79,7 +83,7 @@ def _heard(call: Watched | None, size: int) -> int:
 
 class DataPort:
     def __init__(self, host: str, name: str, credentials: Credentials) -> None:
-        """`host` is what `name` resolved to."""
+        """Sets up the data port of one worker. `host` is what `name` resolved to."""
         self.is_usable = False
         self._host, self._name, self._tls_files = host, name, credentials.tls_files
         self._credentials = credentials
@@ -92,7 +96,7 @@ class DataPort:
         self._idle: dict[int, list[tuple[float, http.client.HTTPConnection]]] = defaultdict(list)
 
     def learn(self, metadata: Iterable[tuple[str, str]] | None) -> None:
-        """From the end of a gRPC call."""
+        """Learns of the port from the metadata at the end of a gRPC call."""
         told = dict(metadata or ())
         port, secret = told.get(data_port.PORT_KEY, ""), told.get(data_port.SECRET_KEY, "")
         self._processes = (place_in(told.get(data_port.PROCESS_KEY)) or (0, 1))[1]
@@ -164,8 +168,11 @@ class DataPort:
         return False
 
     def _connection_to(self, process: int) -> http.client.HTTPConnection:
-        """The kernel deals each connection to any of the worker's processes, so it opens new ones
-        until one reaches this. The others wait for their own processes' turns."""
+        """Returns a connection to that process of the worker.
+
+        The kernel deals each connection to any of the worker's processes, so it opens new ones
+        until one reaches this. The others wait for their own processes' turns.
+        """
         for _ in range(_TRIES_PER_PROCESS * self._processes):
             if connection := self._idle_one(process):
                 return connection
@@ -231,7 +238,7 @@ def _take_report(text: bytes, trace: Trace) -> None:
 
 
 def _message(response: http.client.HTTPResponse, size: int, body_start: int) -> pa.Buffer:
-    """Straight from the socket, with its body aligned as TensorFlow wants it."""
+    """Reads a message straight from the socket, with its body aligned as TensorFlow wants it."""
     if size > _MAX_MESSAGE_BYTES:
         raise ConnectionError("the data port sent something else than a record batch")
     start = -body_start % 64

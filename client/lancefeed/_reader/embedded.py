@@ -51,7 +51,10 @@ class EmbeddedEndpoint(Sole):
 
 @contextmanager
 def _telling_the_cause() -> Iterator[None]:
-    """A worker logs what storage said. An embedded one has no log, and no secrets from its user."""
+    """Adds storage's own message to an error of the embedded worker.
+
+    A worker logs what storage said. An embedded one has no log, and no secrets from its user.
+    """
     try:
         yield
     except OSError as error:

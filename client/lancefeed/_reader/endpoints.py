@@ -56,7 +56,7 @@ _CHANNEL_OPTIONS = {
 
 
 @dataclass
-class Errand:
+class Routing:
     """What there is to know of a read, for choosing its worker."""
 
     kind: int  # equal for reads whose rows cost about the same
@@ -86,7 +86,7 @@ class Sole:
     def call(
         self: Any,
         attempt: Callable[[Endpoint], Result],
-        errand: Errand | None = None,
+        routing: Routing | None = None,
         declined: int = 0,
     ) -> Result:
         return attempt(self)
@@ -96,7 +96,10 @@ class RemoteEndpoint:
     def __init__(
         self, address: Address, named: Address, credentials: Credentials, port: DataPort
     ) -> None:
-        """`address` is what the name in the URI, `named`, resolved to."""
+        """Sets up a gRPC connection to one worker.
+
+        `address` is what the name in the URI, `named`, resolved to.
+        """
         self.address, self._port = address, port
         self.process: tuple[int, int] | None = None  # which one it has last reached, of how many
         options = list({**_CHANNEL_OPTIONS, "grpc.default_authority": str(named)}.items())
@@ -122,7 +125,7 @@ class RemoteEndpoint:
     def read(
         self, request: pb.ReadRequest, schema: pa.Schema, on_open: OnOpen, trace: Trace
     ) -> Batches:
-        """By the data port if it can, and by gRPC for whatever that leaves."""
+        """Reads by the data port if it can, and by gRPC for whatever that leaves."""
         given, trace.worker, request.may_decline = 0, str(self.address), has_others.get()
         if self._port.is_usable:
             is_cancelled = threading.Event()

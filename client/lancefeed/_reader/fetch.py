@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from lancefeed._reader.connection import Connection
-from lancefeed._reader.endpoints import Endpoint, Errand
+from lancefeed._reader.endpoints import Endpoint, Routing
 from lancefeed._reader.stats import Stats, Trace, Waits
 from lancefeed_core.arrays import Indices, running_total
 from lancefeed_core.columns.schemas import batch_bytes
@@ -41,22 +41,25 @@ class Source:
     turns: Callable[[int], AbstractContextManager] = nullcontext  # a process's, held by a fetch
 
     def element_rows(self, first: int, stop: int) -> Indices:
-        """How many rows come for each split of each step."""
+        """Returns how many rows come for each split of each step."""
         sizes, stripe = self.pieces.order.split_sizes(first, stop), self.pieces.stripe
         if not (stripe and self.owners):
             return sizes
         own = np.flatnonzero(self.owners(first, stop) == stripe.index)
         return np.diff(own.searchsorted(running_total(sizes.ravel()))).reshape(sizes.shape)
 
-    def errand(self, step: int, epoch: int, rows: int) -> Errand:
-        """Hosts that need the same stored rows have the same key."""
+    def routing(self, step: int, epoch: int, rows: int) -> Routing:
+        """Describes a read, for choosing its worker.
+
+        Hosts that need the same stored rows have the same key.
+        """
         pieces, kind = self.pieces, hash(self.query.SerializeToString())
         if pieces.stripe:
-            return Errand(kind, rows, pieces.stripe.index, pieces.number_of(step), is_stripe=True)
+            return Routing(kind, rows, pieces.stripe.index, pieces.number_of(step), is_stripe=True)
         if not pieces.is_shared:
-            return Errand(kind, rows)
+            return Routing(kind, rows)
         key = pieces.number_of(step) + (epoch if pieces.order.varies_by_epoch else 0)
-        return Errand(kind, rows, key)
+        return Routing(kind, rows, key)
 
 
 class Fetch:
@@ -90,16 +93,16 @@ class Fetch:
 
     @property
     def whole_until(self) -> int:
-        """The first step that has not wholly come."""
+        """Returns the first step that has not wholly come."""
         return self.first + int(self._step_starts.searchsorted(self._received, side="right")) - 1
 
     @property
     def is_inherited(self) -> bool:
-        """Whether its thread was left behind by a fork."""
+        """Tells whether its thread was left behind by a fork."""
         return self._process != os.getpid()
 
     def wait(self, step: int, seconds: float) -> None:
-        """Until all steps before `step` are whole, or no more will come."""
+        """Waits until all steps before `step` are whole, or no more will come."""
         with self._changed:
             self._wanted = self._rows_before(step)
             if self._received >= self._wanted or self.has_ended or not seconds:
@@ -139,8 +142,8 @@ class Fetch:
             with self._turn:
                 while self._is_wanting:
                     rows = int(self._step_starts[-1]) - self._received
-                    errand = self._source.errand(self.first, self._epoch, rows)
-                    self.tries.run(partial(self._stream, errand), errand)
+                    routing = self._source.routing(self.first, self._epoch, rows)
+                    self.tries.run(partial(self._stream, routing), routing)
         except Exception as error:
             if self._source.name:
                 error.args = (f"{self._source.name}: {error}",)
@@ -151,7 +154,7 @@ class Fetch:
             self.has_ended = True
             self._changed.notify_all()
 
-    def _stream(self, errand: Errand, endpoint: Endpoint) -> bool:
+    def _stream(self, routing: Routing, endpoint: Endpoint) -> bool:
         """Asks for what is missing, from the start of its step. Says whether it all came."""
         source, step, total = self._source, self.whole_until, self._step_starts[-1]
         if not self._is_wanting:
@@ -177,7 +180,7 @@ class Fetch:
                         self._append(batch.slice(repeated) if repeated else batch, trace)
                     if self._cancelled.is_set() or (position < total and self._is_full):
                         return False
-                    lags = errand.lags and errand.lags(len(batch))
+                    lags = routing.lags and routing.lags(len(batch))
                     if lags and position < total and self._may_leave(step):
                         return False
                     step = self.whole_until
@@ -194,7 +197,10 @@ class Fetch:
         return position == total
 
     def _may_leave(self, step: int) -> bool:
-        """Between steps; or once early in one, since that step might be as slow everywhere."""
+        """Tells whether the read may move to another worker.
+
+        It may between steps, and once early in one, since that step might be as slow everywhere.
+        """
         if step < self.whole_until:
             return True
         first, stop = self._rows_before(step), self._rows_before(step + 1)

@@ -14,9 +14,9 @@ from lancefeed._reader.credentials import Credentials
 from lancefeed._reader.data_port import DataPort
 from lancefeed._reader.endpoints import (
     Endpoint,
-    Errand,
     RemoteEndpoint,
     Result,
+    Routing,
     chosen_process,
     has_others,
 )
@@ -57,17 +57,22 @@ class Fleet:
         return len(self._roster())
 
     def call(
-        self, attempt: Callable[[Endpoint], Result], errand: Errand | None = None, declined: int = 0
+        self,
+        attempt: Callable[[Endpoint], Result],
+        routing: Routing | None = None,
+        declined: int = 0,
     ) -> Result:
-        """One try, on the worker that should be done soonest. If an errand's attempt gives a true
-        value, it has had all its rows."""
+        """Makes one try, on the worker that should be done soonest.
+
+        If a read's attempt gives a true value, it has had all its rows.
+        """
         has_others.set(self.healthy - 1 > declined)
-        member, process, endpoint = self._choose(errand)
+        member, process, endpoint = self._choose(routing)
         chosen_process.set(process)
         started = time.monotonic()
         others = [m.pace for m in self._members.values() if m is not member and not m.is_suspect]
-        if errand:
-            errand.lags = member.pace.watcher(errand, others) if others else None
+        if routing:
+            routing.lags = member.pace.watcher(routing, others) if others else None
         try:
             if not self.healthy:  # older grpcio reconnects promptly only while a call waits for it
                 endpoint.is_serving(_RECONNECT_SECONDS)
@@ -85,17 +90,18 @@ class Fleet:
             with self._lock:
                 member.calls[process] -= 1
         self._answered(endpoint)
-        if errand and result:
+        if routing and result:
             with self._lock:
-                member.pace.record(errand, started, others)
+                member.pace.record(routing, started, others)
         return result
 
     def _roster(self) -> list[Member]:
-        """In an order that all hosts agree on, without addresses on which no worker listens."""
+        """Lists the workers in an order that all hosts agree on, without addresses on which none
+        listens."""
         members = sorted(self._members.items(), key=lambda entry: str(entry[0]))
         return [each for _, each in members if each.has_answered or not each.is_suspect]
 
-    def _choose(self, errand: Errand | None) -> tuple[Member, int, RemoteEndpoint]:
+    def _choose(self, routing: Routing | None) -> tuple[Member, int, RemoteEndpoint]:
         self._refresh()
         with self._lock:
             members = list(self._members.values())
@@ -108,21 +114,21 @@ class Fleet:
             for member in members:
                 if well and member.is_suspect:
                     self._probe(member)
-            fit = [member for member in well if not member.pace.is_resting] or well or members
+            fit = [member for member in well if not member.pace.is_ejected] or well or members
             share = None
-            if errand and errand.key is not None and well:
+            if routing and routing.key is not None and well:
                 roster = self._roster()
-                share, place = divmod(errand.key, len(roster))
+                share, place = divmod(routing.key, len(roster))
                 others = [member for member in roster if member in fit] or fit
                 chosen = roster[place]
                 if chosen.is_suspect or (chosen not in fit and chosen.pace.gives_up_its_turns):
-                    chosen = others[(share + errand.turn) % len(others)]
+                    chosen = others[(share + routing.turn) % len(others)]
             else:
-                first = next(self._read_turns if errand else self._other_turns) % len(fit)
+                first = next(self._read_turns if routing else self._other_turns) % len(fit)
                 chosen = min(fit[first:] + fit[:first], key=lambda member: member.load)
             # A stripe has one worker, and its pieces may go to any process there.
             process = chosen.process_for(
-                None if errand and errand.is_stripe else share, bool(errand)
+                None if routing and routing.is_stripe else share, bool(routing)
             )
             chosen.calls[process] += 1
         return chosen, process, chosen.endpoint_to(process)
@@ -142,7 +148,10 @@ class Fleet:
             )
 
     def _probe(self, member: Member) -> None:
-        """A frozen worker would stall a read for seconds, so it returns only once it answers."""
+        """Checks in the background whether a suspect worker answers.
+
+        A frozen worker would stall a read for seconds, so it returns only once it answers.
+        """
 
         def check() -> None:
             if member.endpoints[0].is_serving():

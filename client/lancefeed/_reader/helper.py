@@ -27,7 +27,8 @@ def _answer(line: Connection) -> None:
     reporting = threading.Lock()
 
     def send(message: Any) -> bool:
-        """False if the caller has hung up, which is no fault of the worker's."""
+        """Sends a message, or returns False if the caller has hung up, which is no fault of the
+        worker's."""
         with sending, suppress(OSError):
             line.send(message)
             return True
@@ -53,11 +54,11 @@ def _answer(line: Connection) -> None:
             return all(sent) and report()
 
     with line, suppress(OSError, EOFError):
-        modules, route, errand, method, *arguments = line.recv()
+        modules, route, routing, method, *arguments = line.recv()
         outcome = None
         try:
             registry.load([] if route[0] else modules)  # only an embedded worker runs them
-            workers_at(*route).call(attempt, errand)
+            workers_at(*route).call(attempt, routing)
         except Exception as error:
             outcome = error
         is_done.set()

@@ -34,8 +34,11 @@ class Member:
         self.processes = endpoint.process[1] if endpoint.process else self.processes
 
     def process_for(self, key: int | None, is_read: bool) -> int:
-        """All hosts ask one process for a key, so that it reads those rows once for them. Plans
-        go to the first, which then has what the earlier ones have found."""
+        """Chooses one of the worker's processes.
+
+        All hosts ask one process for a key, so that it reads those rows once for them. Plans go to
+        the first, which then has what the earlier ones have found.
+        """
         if key is not None or not is_read:
             return (key or 0) % self.processes
         first = next(self._turns)

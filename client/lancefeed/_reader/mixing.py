@@ -13,7 +13,10 @@ _MANY_READERS = 16
 
 
 class MixReader:
-    """It has the methods of `Reader`. `owners` says whose each row of some steps is."""
+    """Interleaves the rows of several readers.
+
+    It has the methods of `Reader`. `owners` says whose each row of some steps is.
+    """
 
     def __init__(
         self,

@@ -21,10 +21,13 @@ _POLL_SECONDS = 0.25
 
 
 class Reader:
-    """It expects steps in order. Any other step costs it what it has read ahead."""
+    """Reads one table's steps ahead of their use.
+
+    It expects steps in order. Any other step costs it what it has read ahead.
+    """
 
     def __init__(self, source: Source, epoch: int, end: int | None = None) -> None:
-        """It reads no step from `end` on."""
+        """Prepares to read one epoch. It reads no step from `end` on."""
         self._source, self._epoch = source, epoch
         self._end = source.pieces.order.end if end is None else end
         self._fetches: deque[Fetch] = deque()
@@ -32,7 +35,8 @@ class Reader:
         self._fitting_steps = self._end  # what one fetch has turned out to hold
 
     def wait(self, first: int, stop: int, seconds: float) -> int:
-        """The step up to which [first, stop) can be taken, after waiting a while for them all."""
+        """Waits a while for steps [first, stop), and returns the step up to which they can be
+        taken."""
         self._seek(first)
         while self._planned < stop:
             self._start(self._planned)
@@ -45,8 +49,8 @@ class Reader:
         return stop
 
     def is_stuck(self, stop: int, seconds: float) -> bool:
-        """Whether a step before `stop` has failed, is past what the reader will hold at once, or
-        has met an outage that has lasted this long."""
+        """Tells whether a step before `stop` has failed, is past what the reader will hold at once,
+        or has met an outage that has lasted this long."""
         now = time.monotonic()
         return any(
             (fetch.has_ended or ((outage := fetch.tries.outage) and now - outage.since > seconds))
@@ -69,7 +73,8 @@ class Reader:
             raise failure
 
     def take(self, stop: int, reads_on: bool = True) -> tuple[list[pa.RecordBatch], Indices]:
-        """The rows up to step `stop`, and how many of them each element has."""
+        """Removes the rows up to step `stop`, and returns them with each element's number of
+        rows."""
         batches, element_rows = [], []
         while self._position < stop:
             fetch, first = self._fetches[0], self._position
@@ -91,11 +96,14 @@ class Reader:
         return self.take(self.chunk_stop(first))
 
     def chunk_stop(self, first: int) -> int:
-        """Where what has come of a chunk ends, after a wait for step `first`."""
+        """Returns where what has come of a chunk ends, after a wait for step `first`."""
         return min(self._fetches[0].whole_until, first + self._source.pieces.chunk_steps)
 
     def close(self) -> None:
-        """Any thread may call it. So the fetches stay in place until the next wait."""
+        """Cancels the fetches.
+
+        Any thread may call it. So the fetches stay in place until the next wait.
+        """
         release_spares()
         self._is_closed = True
         for fetch in list(self._fetches):

@@ -13,7 +13,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from lancefeed._reader.endpoints import Batches, Endpoint, Errand, OnOpen, Result, Sole
+from lancefeed._reader.endpoints import Batches, Endpoint, OnOpen, Result, Routing, Sole
 from lancefeed._reader.stats import Trace
 from lancefeed_server.functions import registry
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
@@ -45,13 +45,16 @@ class Helper:
 
 
 class RelayedEndpoint(Sole):
-    def __init__(self, helper: Helper, route: tuple, errand: Errand | None = None) -> None:
-        self._helper, self._route, self._errand = helper, route, errand
+    def __init__(self, helper: Helper, route: tuple, routing: Routing | None = None) -> None:
+        self._helper, self._route, self._routing = helper, route, routing
 
     def call(
-        self, attempt: Callable[[Endpoint], Result], errand: Errand | None = None, declined: int = 0
+        self,
+        attempt: Callable[[Endpoint], Result],
+        routing: Routing | None = None,
+        declined: int = 0,
     ) -> Result:
-        return attempt(RelayedEndpoint(self._helper, self._route, errand))
+        return attempt(RelayedEndpoint(self._helper, self._route, routing))
 
     def list(self, request: pb.ListRequest) -> pb.ListResponse:
         (response,) = self._relay(lambda _: None, "list", request)
@@ -78,7 +81,7 @@ class RelayedEndpoint(Sole):
         with self._helper.open() as line, Connection(os.dup(line.fileno())) as replies:
             on_open(lambda: _hang_up(line))
             try:
-                replies.send((registry.modules(), self._route, self._errand, *call))
+                replies.send((registry.modules(), self._route, self._routing, *call))
                 while (reply := replies.recv()) is not None:
                     if isinstance(reply, Exception):
                         raise reply

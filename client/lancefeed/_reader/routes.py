@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from cachetools import LRUCache
 
 from lancefeed._reader.credentials import Credentials
-from lancefeed._reader.endpoints import Endpoint, Errand, Result
+from lancefeed._reader.endpoints import Endpoint, Result, Routing
 from lancefeed._reader.fleet import Fleet
 from lancefeed._reader.relay import Helper, RelayedEndpoint
 from lancefeed._reader.uri import Place
@@ -24,20 +24,23 @@ _MAX_ROUTES = 256
 class Workers(Protocol):
     @property
     def healthy(self) -> int:
-        """How many workers are worth trying at once."""
+        """Returns how many workers are worth trying at once."""
 
     @property
     def processes(self) -> int:
-        """How many serving processes those have together."""
+        """Counts the serving processes of the healthy workers."""
 
     @property
     def size(self) -> int:
-        """How many a key chooses among."""
+        """Counts the workers that a key chooses among."""
 
     def call(
-        self, attempt: Callable[[Endpoint], Result], errand: Errand | None = None, declined: int = 0
+        self,
+        attempt: Callable[[Endpoint], Result],
+        routing: Routing | None = None,
+        declined: int = 0,
     ) -> Result:
-        """One try. That many workers have just said that they are busy."""
+        """Makes one try. That many workers have just said that they are busy."""
 
 
 class _Routes:
@@ -71,14 +74,20 @@ def workers_at(
 
 
 def _after_fork() -> None:
-    """Neither gRPC nor Lance works in the child of a process that has used it."""
+    """Routes a forked child's reads through a helper process.
+
+    Neither gRPC nor Lance works in the child of a process that has used it.
+    """
     global _routes
     is_spoilt = bool(_routes.known or _routes.helper) or "lance" in sys.modules
     _routes = _Routes(Helper() if is_spoilt else None, _routes)
 
 
 def _unlock_cached_properties() -> None:
-    """Before Python 3.12 each has one lock for all instances, which a lost thread may hold."""
+    """Gives each cached property a new lock.
+
+    Before Python 3.12 each has one lock for all instances, which a lost thread may hold.
+    """
     modules = [module for name, module in sys.modules.items() if name.startswith("lancefeed")]
     classes = {kind for each in modules for kind in vars(each).values() if isinstance(kind, type)}
     for kind in classes:

@@ -39,7 +39,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def _nothing() -> None:
-    """Unlike a lambda, it can be pickled."""
+    """Does nothing. Unlike a lambda, it can be pickled."""
 
 
 @dataclass
@@ -76,7 +76,10 @@ class Trace:
             self.seconds, self.told_at = seconds, time.perf_counter()
 
     def shares(self) -> dict[str, float]:
-        """Of its time so far. What no worker has accounted for is the network's."""
+        """Returns each cause's share of the read's time so far.
+
+        What no worker has accounted for is the network's.
+        """
         now, told = time.perf_counter(), sum(self.seconds.values())
         if self.route == "embedded":
             return {cause: part / told for cause, part in self.seconds.items()} if told else {}
@@ -107,18 +110,25 @@ class Stats:
                     stats._functions += seconds
 
     def masked(self, source: str, row: int, reason: str) -> None:
-        """It comes back in every epoch, and is counted and logged only in the first."""
+        """Counts a masked row.
+
+        It comes back in every epoch, and is counted and logged only in the first.
+        """
         for stats in self._lineage():
             with _lock:
                 known = len(stats._masked)
                 stats._masked.add(hash((source, row)))
                 count = len(stats._masked)
         if known < count <= _MAX_LOGGED_ROWS:
-            last = ". Further ones are only counted, in stats()" * (count == _MAX_LOGGED_ROWS)
+            is_last = count == _MAX_LOGGED_ROWS
+            last = ". Further ones are only counted, in stats()" if is_last else ""
             log.warning("masked _rowid %d of %s: %s%s", row, source, reason, last)
 
     def waited(self, worker: str, seconds: Mapping[str, float]) -> None:
-        """Negative ones take back what was put down to the wrong cause."""
+        """Adds seconds of waiting, by cause.
+
+        Negative ones take back what was put down to the wrong cause.
+        """
         self._add(worker, seconds)
 
     def converted(self, seconds: float) -> None:

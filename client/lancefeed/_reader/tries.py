@@ -10,7 +10,7 @@ import tenacity
 
 from lancefeed._reader.channels import Forked
 from lancefeed._reader.credentials import Credentials
-from lancefeed._reader.endpoints import Endpoint, Errand, Result
+from lancefeed._reader.endpoints import Endpoint, Result, Routing
 from lancefeed._reader.routes import Workers
 from lancefeed_wire.errors import BusyError, TokenError
 
@@ -42,7 +42,7 @@ class Tries:
     outage: Outage | None = None
     _declined: int = 0  # by busy workers, since the last pause
 
-    def run(self, attempt: Callable[[Endpoint], Result], errand: Errand | None = None) -> Result:
+    def run(self, attempt: Callable[[Endpoint], Result], routing: Routing | None = None) -> Result:
         cancelled = self.cancelled or threading.Event()
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(ConnectionError),
@@ -51,10 +51,11 @@ class Tries:
             stop=tenacity.stop_when_event_set(cancelled),
             reraise=True,
         )
-        return retrying(self._try, attempt, errand)
+        return retrying(self._try, attempt, routing)
 
     def failure(self, needed_since: float = 0) -> ConnectionError | None:
-        """Once every worker has had a turn, and `timeout` has passed while the call was needed."""
+        """Returns the error to raise, once every worker has had a turn and `timeout` has passed
+        while the call was needed."""
         outage = self.outage
         if not outage or outage.failures <= self.workers.healthy:
             return None
@@ -64,14 +65,14 @@ class Tries:
             f"no answer from {self.label} for {self.timeout:g} s: {outage.error}"
         )
 
-    def _try(self, attempt: Callable[[Endpoint], Result], errand: Errand | None) -> Result:
+    def _try(self, attempt: Callable[[Endpoint], Result], routing: Routing | None) -> Result:
         token = self.credentials.token
         try:
-            return self.workers.call(attempt, errand, self._declined)
+            return self.workers.call(attempt, routing, self._declined)
         except TokenError:
             if self.credentials.token == token:
                 raise
-        return self._try(attempt, errand)  # The token was replaced while the call was on its way.
+        return self._try(attempt, routing)  # The token was replaced while the call was on its way.
 
     def _pause_after(self, state: tenacity.RetryCallState) -> float:
         error = state.outcome.exception() if state.outcome else None

@@ -37,7 +37,10 @@ class Uri:
 
     @property
     def workers(self) -> "Place":
-        """It is empty for a dataset that is read in this process."""
+        """Returns the workers' addresses, or the folder that has them.
+
+        It is empty for a dataset that is read in this process.
+        """
         return self.folder or self.addresses
 
     def __str__(self) -> str:
@@ -47,7 +50,10 @@ class Uri:
         return f"{'grpc+tls' if self.tls else 'grpc'}://{hosts}/{self.name}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The process that loads it may belong to a job with other workers."""
+        """Pickles it so that `grpc:///name` is resolved again.
+
+        The process that loads it may belong to a job with other workers.
+        """
         return _loaded, (self.name, self.addresses, self.tls, self.folder, self.is_from_environment)
 
 

@@ -36,7 +36,7 @@ _probes: set[Callable[[], bool]] = set()
 
 @contextmanager
 def watching(call: Watched) -> Iterator[Watched]:
-    """The caller keeps `heard_at` up to date."""
+    """Cancels the call if its worker falls silent. The caller keeps `heard_at` up to date."""
     _start()
     _calls.add(call)
     try:

@@ -16,7 +16,7 @@ Arrays = dict[tuple[str, ...], Any]  # by their paths
 
 
 def assemble(layout: Layout, buffers: Sequence[Any]) -> Arrays:
-    """All the rows in the buffers. The arrays can be written to."""
+    """Returns all the rows in the buffers. The arrays can be written to."""
     starts, *rest = buffers
     rows, remaining = int(starts[-1]), iter(rest)
     arrays: Arrays = {}
@@ -29,7 +29,7 @@ def assemble(layout: Layout, buffers: Sequence[Any]) -> Arrays:
 
 
 def finish(layout: Layout, form: Form, arrays: Arrays, padded_rows: int | None) -> Arrays:
-    """One batch, with rows added up to `padded_rows` and its ragged columns padded."""
+    """Returns one batch, with rows added up to `padded_rows` and its ragged columns padded."""
     sizes = arrays.get((PADDED_SIZE,), ())
     if padded_rows is not None:
         rows = len(next(iter(arrays.values())))
@@ -64,7 +64,7 @@ def _values(buffer: np.ndarray | pa.ChunkedArray, dtype: str) -> Any:
 
 
 def _extended(array: Any, dims: tuple[int | None, ...], missing: int, blank: int) -> Any:
-    """With `missing` more rows, of blanks and empty values."""
+    """Adds `missing` rows of blanks and empty values."""
     if not missing:
         return array
     if isinstance(array, Ragged):

@@ -21,7 +21,7 @@ def class_names(schema: pa.Schema) -> dict[str, list[str]]:
 
 
 def image_features(schema: pa.Schema) -> list[str]:
-    """The columns that hold an image, or a list of them."""
+    """Returns the columns that hold an image, or a list of them."""
     return [
         name for name, each in _features(schema).items() if '"_type": "Image"' in json.dumps(each)
     ]

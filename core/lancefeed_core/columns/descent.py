@@ -124,7 +124,7 @@ class IntoVariableTensor:
         return Level(values, None, (*level.lengths, *lengths))
 
     def _transposed(self, stored: Indices, sizes: Indices) -> Indices:
-        """For each value in logical order, its index in storage."""
+        """Returns the index in storage of each value in logical order."""
         starts = running_total(sizes)[:-1]
         indices = np.repeat(starts, sizes)
         rest = np.arange(len(indices)) - indices
@@ -138,7 +138,7 @@ Move = IntoField | IntoRagged | IntoFixed | Transpose | IntoVariableTensor
 
 
 def into_shape(shape: tuple[int, ...], permutation: tuple[int, ...]) -> tuple[Move, ...]:
-    """The moves into a fixed-shape tensor that is stored as one flat list."""
+    """Returns the moves into a fixed-shape tensor that is stored as one flat list."""
     flat = IntoFixed(math.prod(shape))
     if permutation == tuple(range(len(shape))):
         return (flat,)
@@ -146,7 +146,7 @@ def into_shape(shape: tuple[int, ...], permutation: tuple[int, ...]) -> tuple[Mo
 
 
 def _items(level: Level) -> tuple[pa.Array, NDArray[np.integer]]:
-    """The items of the lists that are not null, and each list's length."""
+    """Returns the items of the lists that are not null, and each list's length."""
     array, nulls = level.array, level.nulls()
     if not len(array):
         return array.values.slice(0, 0), np.zeros(0, np.int64)

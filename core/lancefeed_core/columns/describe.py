@@ -63,7 +63,7 @@ class Leaf:
 
     @property
     def blank(self) -> int:
-        """What stands in its lists where there is no item."""
+        """Returns what stands in its lists where there is no item."""
         return IGNORED_LABEL if self.dims and are_labels(self.path[-1], self.arrow_type) else 0
 
     def describe(self) -> str:
@@ -81,7 +81,10 @@ class Column:
 
 
 def are_labels(name: str, item: pa.DataType | None) -> bool:
-    """For a list. 0 is a token or a class there, so it cannot be the padding."""
+    """Tells whether a list with that name and those items holds labels.
+
+    0 is a token or a class there, so it cannot be the padding.
+    """
     return (
         name.lower().rpartition("_")[2] == "labels"
         and item is not None
@@ -169,7 +172,7 @@ def _dtype(kind: pa.DataType) -> str:
 def _tensor_extension(
     extension: str, metadata: bytes, kind: pa.DataType, at: Leaf
 ) -> tuple[pa.Field, Leaf] | None:
-    """For a tensor extension, the field of its values and the way down to them."""
+    """Returns the field of a tensor extension's values, and the way down to them."""
     if extension in _SHAPED + _RAY_FIXED:
         options = json.loads(metadata)
         options = {"shape": options} if extension in _RAY_FIXED else options

@@ -1,7 +1,6 @@
 """Finds the row for which some record batches cannot become tensors."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import pyarrow as pa
 
 from lancefeed_core.columns.flatten import Layout
 from lancefeed_core.columns.schemas import is_list
+from lancefeed_core.halving import first_bad_row
 
 
 class Fault(NamedTuple):
@@ -16,7 +16,7 @@ class Fault(NamedTuple):
     segment: int | None = None  # of a packed row
 
     def among(self, ids: list[int]) -> list[int]:
-        """Of the stored rows that it draws on, those that may be at fault."""
+        """Returns those of the row's stored rows that may be at fault."""
         return ids if self.segment is None else ids[self.segment :][:1] or ids
 
 
@@ -25,24 +25,22 @@ def first_fault(
     batches: Sequence[pa.RecordBatch],
     then: Callable[[list], object] = lambda buffers: None,
 ) -> Fault | None:
-    """`then` is the further work on the flat buffers, which may be what fails."""
+    """Finds the first row that cannot become tensors.
 
-    def fails(start: int, stop: int) -> bool:
-        with suppress(ValueError):
-            then(layout.flatten(table[start:stop].to_batches(), np.array([stop - start])))
-            return False
-        return True
+    `then` is the further work on the flat buffers, which may be what fails.
+    """
 
-    if not batches or not fails(0, len(table := pa.Table.from_batches(batches))):
+    def attempt(rows: slice) -> None:
+        then(layout.flatten(table[rows].to_batches(), np.array([rows.stop - rows.start])))
+
+    if not batches:
         return None
-    start, stop = 0, len(table)
-    while stop - start > 1:
-        middle = (start + stop) // 2
-        start, stop = (start, middle) if fails(start, middle) else (middle, stop)
-    if not fails(start, stop):
+    table = pa.Table.from_batches(batches)
+    if not (found := first_bad_row(attempt, len(table), ValueError)):
         return None
+    start = found[0]
     if "segment_ids" in table.schema.names:
-        row = table[start:stop]
+        row = table[start : start + 1]
         segments = row["segment_ids"][0].as_py()
         for column in (each for each in row.columns if is_list(each.type)):
             items = column[0].as_py() or []

@@ -23,7 +23,7 @@ _TIMES = {
 
 
 def suits(value: Any, leaf: Leaf) -> bool:
-    """Whether `value` is of the leaf's kind. It may still not fit."""
+    """Tells whether `value` is of the leaf's kind. It may still not fit."""
     if isinstance(value, str | bytes) or leaf.dtype == "string":
         return isinstance(value, str | bytes) and leaf.dtype == "string"
     for kind, holds in _TIMES.items():
@@ -52,7 +52,7 @@ def encode(value: Any, leaf: Leaf) -> bytes:
 
 
 def _ticks(value: Any, kind: pa.DataType) -> int:
-    """The time in the column's unit, rounded down."""
+    """Returns the time in the column's unit, rounded down."""
     if isinstance(value, np.datetime64 | np.timedelta64):
         if np.datetime_data(value.dtype)[0] in ("ns", "ps", "fs", "as") and not np.isnat(value):
             unit = "ns" if getattr(kind, "unit", "") == "ns" else "us"

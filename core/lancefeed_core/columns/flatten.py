@@ -24,7 +24,7 @@ _BFLOAT16_NAN = np.uint16(0x7FC0).tobytes()
 
 
 def carrier(dtype: str) -> str:
-    """The NumPy dtype whose bits carry a tensor of `dtype`."""
+    """Returns the NumPy dtype whose bits carry a tensor of `dtype`."""
     return _CARRIERS.get(dtype, dtype)
 
 
@@ -83,7 +83,7 @@ class Layout:
 
     @cached_property
     def dtypes(self) -> list[str]:
-        """The carrier dtype of each buffer."""
+        """Returns the carrier dtype of each buffer."""
         dtypes = ["int64", *self.scalars]
         for leaf in self.others:
             dtypes += ["int64"] * leaf.dims.count(None) + [leaf.dtype]
@@ -92,7 +92,10 @@ class Layout:
     def flatten(
         self, batches: Sequence[pa.RecordBatch], element_rows: Indices
     ) -> list[np.ndarray | pa.ChunkedArray]:
-        """Numbers come as NumPy arrays, and strings as Arrow arrays without nulls."""
+        """Turns record batches into flat buffers.
+
+        Numbers come as NumPy arrays, and strings as Arrow arrays without nulls.
+        """
         parts = [batch.columns for batch in batches] or [
             [pa.nulls(0, field.type) for field in self.schema]
         ]
@@ -116,7 +119,7 @@ class Layout:
 
 
 def string_parts(strings: pa.ChunkedArray) -> tuple[Indices, list[memoryview]]:
-    """The offsets of flattened strings, and the bytes that they index."""
+    """Returns the offsets of flattened strings, and the bytes that they index."""
     lengths, data = [np.zeros(0, np.int64)], []
     for chunk in strings.chunks:
         if len(chunk):
@@ -146,7 +149,7 @@ def _descend(leaf: Leaf, columns: Sequence[pa.Array]) -> Level:
 
 
 def _joined(arrays: list[pa.Array], dtype: str) -> np.ndarray:
-    """Aligned to 64 bytes, so that TensorFlow need not copy it."""
+    """Joins the arrays, aligned to 64 bytes so that TensorFlow need not copy them."""
     kind = np.dtype(carrier(dtype))
     if len(arrays) == 1 and (only := _view(arrays[0], kind)).ctypes.data % 64 == 0:
         return only
@@ -155,7 +158,7 @@ def _joined(arrays: list[pa.Array], dtype: str) -> np.ndarray:
 
 
 def _view(array: pa.Array, kind: np.dtype) -> np.ndarray:
-    """The values, with whatever lies under the nulls."""
+    """Returns the values, with whatever lies under the nulls."""
     if not len(array):
         return np.zeros(0, kind)
     return np.frombuffer(array.buffers()[1], kind, len(array), array.offset * kind.itemsize)

@@ -25,7 +25,7 @@ class Form:
 
     @property
     def mask_columns(self) -> dict[str, str]:
-        """The name of each mask, and what must be read to make it."""
+        """Returns the name of each mask, and what must be read to make it."""
         padded = {pad.mask: name for name, pad in self.pads.items() if pad.mask}
         return {f"{name}_valid": name for name in self.null_masks} | padded
 
@@ -37,7 +37,7 @@ class Form:
         return any(is_within(name, column) for name in (*self.fills, *self.pads, *self.sparse))
 
     def depends_on_neighbours(self, leaves: tuple[Leaf, ...]) -> bool:
-        """Whether a row's shape depends on the other rows in its batch."""
+        """Tells whether a row's shape depends on the other rows in its batch."""
         return any(
             leaf.name in self.sparse
             or (leaf.name in self.pads and None in self.pads[leaf.name].sizes)
@@ -45,7 +45,7 @@ class Form:
         )
 
     def element(self, tensors: Mapping[tuple[str, ...], Any]) -> Any:
-        """Finished tensors, by their paths, as the dict or tuple that a program gets."""
+        """Arranges finished tensors as the dict or tuple that a program gets."""
         element: dict[str, Any] = {}
         for path, tensor in tensors.items():
             parent = element
@@ -62,7 +62,10 @@ class Form:
 
 
 def tuples(structure: Any) -> Any:
-    """tf.data would stack a list into one tensor. Keras takes a tuple for a list of inputs."""
+    """Turns lists into tuples, at any depth.
+
+    tf.data would stack a list into one tensor. Keras takes a tuple for a list of inputs.
+    """
     if type(structure) in (list, tuple):
         return tuple(map(tuples, structure))
     if type(structure) is dict:

@@ -30,7 +30,7 @@ def holds_made(field: pa.Field) -> bool:
 
 
 def still_blank(field: pa.Field) -> str:
-    """The message for a row that has no value in it."""
+    """Returns the message for a row that has no value in this column."""
     command = "what made it"
     with suppress(ValueError, LookupError, TypeError):
         command = quoted(json.loads(field.metadata[MADE_KEY])["command"])

@@ -39,19 +39,22 @@ class Pad:
         return cls(_padded_shape(leaf, sizes), fill.encode(value, leaf), truncate, mask)
 
     def to(self, size: Any) -> "Pad":
-        """With that size for the first dimension."""
+        """Returns a copy with that size for the first dimension."""
         return replace(self, sizes=(size, *self.sizes[1:]))
 
     @staticmethod
     def too_long(leaf: Leaf, size: int | str) -> str:
-        """The start of the message. TensorFlow's Assert would put backslashes before quotes."""
+        """Returns the start of the message.
+
+        TensorFlow's Assert would put backslashes before quotes.
+        """
         return (
             f"column `{leaf.name}` has a row longer than {size}: use a larger size or "
             "pad(..., truncate=True). Its length is"
         )
 
     def apply(self, leaf: Leaf, ragged: Ragged) -> tuple[np.ndarray, np.ndarray]:
-        """The dense array, and which of its places hold items."""
+        """Returns the dense array, and which of its places hold items."""
         if full := self._as_it_is(leaf, ragged):
             return full
         values: Any = ragged
@@ -79,7 +82,7 @@ class Pad:
         return dense, present
 
     def _as_it_is(self, leaf: Leaf, ragged: Ragged) -> tuple[np.ndarray, np.ndarray] | None:
-        """Without a copy, if nothing is to be added or cut."""
+        """Reshapes the values without a copy, if nothing is to be added or cut."""
         values: Any = ragged
         shape = [len(ragged)]
         for size in self.sizes[: leaf.ragged_rank]:

@@ -8,11 +8,20 @@ from typing import Any
 
 @dataclass(eq=False)  # not frozen, since Lightning casts a batch by setting its fields
 class Ragged:
-    """Row i is `values[row_splits[i]:row_splits[i + 1]]`.
+    """Holds a batch of lists that differ in length. It has `len`, indexing and slicing.
 
-    Attributes:
-        values: The items of all rows, end to end: an array, or another `Ragged`.
-        row_splits: int64: zero, then where each row ends.
+    Args:
+        values: The items of all rows, end to end. It is an array, or another `Ragged` for nested
+            lists.
+        row_splits: Zero, and then where each row ends. So row i is
+            `values[row_splits[i]:row_splits[i + 1]]`.
+
+    Example:
+        >>> tokens = next(iter(lancefeed.Feed("sample/reviews", columns="tokens").batch(2)))
+        >>> tokens["tokens"]
+        Ragged(values=array([1, 2, 3, 4]), row_splits=array([0, 3, 4]))
+        >>> tokens["tokens"].to_list()
+        [[1, 2, 3], [4]]
     """
 
     values: Any
@@ -22,7 +31,7 @@ class Ragged:
         return len(self.row_splits) - 1
 
     def __getitem__(self, index: int | slice) -> Any:
-        """One row, or consecutive ones."""
+        """Returns one row, or consecutive ones."""
         rows = range(len(self))[index]
         if isinstance(rows, int):
             return self.values[self.row_splits[rows] : self.row_splits[rows + 1]]
@@ -35,7 +44,10 @@ class Ragged:
         return (self[row] for row in range(len(self)))
 
     def to(self, *where: Any, **options: Any) -> "Ragged":
-        """For tensors of PyTorch, as theirs. `row_splits` follows only to the device."""
+        """Moves or casts PyTorch tensors, as `Tensor.to` does.
+
+        `row_splits` follows only to the device.
+        """
         if self._has_strings:
             return self
         values = self.values.to(*where, **options)
@@ -44,18 +56,18 @@ class Ragged:
         return Ragged(values, self.row_splits.to(device, non_blocking=non_blocking))
 
     def pin_memory(self) -> "Ragged":
-        """For tensors of PyTorch, as theirs."""
+        """Pins PyTorch tensors, as `Tensor.pin_memory` does."""
         if self._has_strings:
             return self
         return Ragged(self.values.pin_memory(), self.row_splits.pin_memory())
 
     @property
     def _has_strings(self) -> bool:
-        """PyTorch has no tensor for them."""
+        """Tells whether the values are strings, for which PyTorch has no tensor."""
         values = self.values
         return values._has_strings if isinstance(values, Ragged) else values.dtype == object
 
     def to_list(self) -> list:
-        """The rows as nested Python lists."""
+        """Returns the rows as nested Python lists."""
         values = self.values.to_list() if isinstance(self.values, Ragged) else self.values.tolist()
         return [values[start:stop] for start, stop in pairwise(self.row_splits.tolist())]

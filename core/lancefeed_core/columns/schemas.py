@@ -23,7 +23,10 @@ def read_storage_schema(message: bytes) -> pa.Schema:
 
 
 def _relabelled(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    """The same buffers with or without extensions. Older pyarrows cannot `view` nested ones."""
+    """Returns the same buffers with or without extensions.
+
+    Older pyarrows cannot `view` nested ones.
+    """
 
     def export(requested_schema: object = None) -> tuple[object, object]:
         return schema.__arrow_c_schema__(), batch.__arrow_c_array__()[1]
@@ -32,14 +35,15 @@ def _relabelled(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 
 
 def extension_of(field: pa.Field) -> tuple[str, bytes]:
-    """The extension name and metadata of a field in a storage schema; empty if it has none."""
+    """Returns the extension name and metadata of a field in a storage schema; empty if it has
+    none."""
     metadata = field.metadata or {}
     name = metadata.get(_HIDDEN_NAME_KEY, b"").decode(errors="replace")
     return name, metadata.get(_METADATA_KEY, b"")
 
 
 def wire_schema(storage_schema: pa.Schema) -> pa.Schema:
-    """The schema of the record batches in a stream: no dictionaries and no metadata."""
+    """Returns the schema of the record batches in a stream: no dictionaries and no metadata."""
     return pa.schema((field.name, rebuilt(field.type)) for field in storage_schema)
 
 
@@ -54,19 +58,20 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def is_file(kind: pa.DataType) -> bool:
-    """Whether it is bytes, or Hugging Face's struct of `bytes` and `path`."""
+    """Tells whether it is bytes, or Hugging Face's struct of `bytes` and `path`."""
     if pa.types.is_struct(kind) and kind.get_field_index("bytes") >= 0:
         kind = kind.field("bytes").type
     return kind in (pa.binary(), pa.large_binary())
 
 
 def holds_files(kind: pa.DataType) -> bool:
-    """Whether it is a file, or a list of them."""
+    """Tells whether it is a file, or a list of them."""
     return is_file(kind.value_type if is_list(kind) else kind)
 
 
 def is_blob(field: pa.Field) -> bool:
-    """Either of Lance's kinds, in a storage schema or with its extension type."""
+    """Tells whether it is either of Lance's kinds of blob, in a storage schema or with its
+    extension type."""
     extension = getattr(field.type, "extension_name", None) or extension_of(field)[0]
     is_marked = (field.metadata or {}).get(b"lance-encoding:blob") == b"true"
     return is_marked or extension == "lance.blob.v2"
@@ -85,7 +90,8 @@ def nested_fields(field: pa.Field) -> Iterator[pa.Field]:
 def rebuilt(
     kind: pa.DataType, leaf: Callable[[pa.DataType], pa.DataType] = lambda kind: kind
 ) -> pa.DataType:
-    """Without dictionaries and metadata, and with `leaf` applied to each innermost type."""
+    """Returns the type without dictionaries and metadata, and with `leaf` applied to each innermost
+    type."""
     if pa.types.is_dictionary(kind):
         return rebuilt(kind.value_type, leaf)
 
@@ -106,7 +112,7 @@ def rebuilt(
 
 
 def batch_bytes(batch: pa.RecordBatch) -> int:
-    """The size of its rows, which `nbytes` takes far longer to find for many columns."""
+    """Returns the size of its rows, which `nbytes` takes far longer to find for many columns."""
     return pa.ipc.get_record_batch_size(batch)
 
 
@@ -134,7 +140,7 @@ class Columns:
 
     @cached_property
     def typed(self) -> pa.Schema:
-        """With this process's extension types, but no dictionaries."""
+        """Returns the schema with this process's extension types, but no dictionaries."""
         planned = pa.ipc.read_schema(pa.py_buffer(self.message))
         forms = zip(planned, self.wire, self._has_dictionary, strict=True)
         return pa.schema(wire if has_dictionary else field for field, wire, has_dictionary in forms)

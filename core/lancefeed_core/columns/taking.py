@@ -10,8 +10,11 @@ Values = TypeVar("Values", pa.Array, pa.RecordBatch)
 
 
 def safe_to_take(values: Values) -> Values:
-    """From a slice of nested fixed-size lists, pyarrow 27 takes other memory than theirs. So such
-    values are copied first."""
+    """Copies values from which pyarrow would take the wrong rows.
+
+    From a slice of nested fixed-size lists, pyarrow 27 takes other memory than theirs. So such
+    values are copied first.
+    """
     if isinstance(values, pa.RecordBatch):
         is_safe = not any(map(_nests_fixed_lists, values.schema.types))
         return values if is_safe else pa.concat_batches([values])

@@ -9,7 +9,10 @@ _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 
 
 def common_field(other: pa.Field, first: pa.Field, labels: tuple[str, str]) -> pa.Field:
-    """`first`, widened if it cannot hold each value of `other`. They must give the same tensors."""
+    """Returns `first`, widened if it cannot hold each value of `other`.
+
+    They must give the same tensors.
+    """
     if other.equals(first, check_metadata=True):
         return first
     stored = [Columns.of(pa.schema([field])).storage for field in (other, first)]
@@ -34,7 +37,8 @@ def common_field(other: pa.Field, first: pa.Field, labels: tuple[str, str]) -> p
 
 
 def _tensors(leaves: tuple[Leaf, ...]) -> str:
-    """What matters of a type: `string` and `large_string` are alike, but units of time are not."""
+    """Returns what matters of a type: `string` and `large_string` are alike, but units of time are
+    not."""
     parts = []
     for leaf in leaves:
         unit = [str(leaf.arrow_type)] if pa.types.is_temporal(leaf.arrow_type) else []
@@ -43,7 +47,7 @@ def _tensors(leaves: tuple[Leaf, ...]) -> str:
 
 
 def _holding(first: pa.DataType, other: pa.DataType) -> pa.DataType:
-    """For two types that give one dtype."""
+    """Returns a type that holds the values of two that give one dtype."""
     if first == other:
         return first
     if pa.types.is_decimal(first) and pa.types.is_decimal(other):

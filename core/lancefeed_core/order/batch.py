@@ -31,7 +31,10 @@ class Batch(Stage):
 
     @property
     def budget_items(self) -> int:
-        """If it is above 0, full batches have many sizes."""
+        """Returns the most items in a batch, or 0 if there is no budget.
+
+        If it is above 0, full batches have many sizes.
+        """
         return 0
 
     @property
@@ -56,26 +59,31 @@ class Batch(Stage):
             raise ValueError("the batch stage has a remainder that this worker does not know")
 
     def spans(self, at: Level, batches: Indices) -> tuple[Indices, Indices]:
-        """Where these batches start among the rows before batching, and how many each has."""
+        """Returns where these batches start among the rows before batching, and how many each
+        has."""
         starts, total = strided(0, self.rows, batches), at.inner.length
         if total is None:
             return starts, np.full_like(starts, self.rows)
         return starts, np.minimum(self.rows, total - starts)
 
     def sizes(self, at: Level, batches: Indices) -> Indices:
-        """Their rows, if they were full."""
+        """Returns the rows that these batches would have if they were full."""
         return np.full_like(batches, self.rows)
 
     def usual_rows(self, at: Level) -> int:
         return self.rows
 
     def start_of(self, at: Level, batch: int) -> int:
-        """Among the rows before batching. After the last batch, that is where it ends."""
+        """Returns where a batch starts among the rows before batching.
+
+        After the last batch, that is where it ends.
+        """
         if at.length == 0:
             return at.inner.length or 0
-        is_over = batch == at.length
-        starts, rows = self.spans(at, np.array([batch - is_over]))
-        return int(starts[0] + rows[0] * is_over)
+        if batch == at.length:
+            starts, rows = self.spans(at, np.array([batch - 1]))
+            return int(starts[0] + rows[0])
+        return int(self.spans(at, np.array([batch]))[0][0])
 
     def rows_before(self, at: Level, position: int, source: int | None) -> int:
         before = self.start_of(at, position)
@@ -88,7 +96,10 @@ class Batch(Stage):
         return not self.has_one_size and bool((at.inner.length or 0) % self.rows)
 
     def split_edges(self, at: Level, batches: Indices) -> Indices:
-        """Where each split of these batches starts and ends. Copies lie past their batch's end."""
+        """Returns where each split of these batches starts and ends.
+
+        Copies lie past their batch's end.
+        """
         size, split = self.sizes(at, batches)[:, None], at.split
         starts, rows = (each[:, None] for each in self.spans(at, batches))
         splits = np.arange(split.index, split.index + split.width + 1)
@@ -109,7 +120,10 @@ class Batch(Stage):
         return located.adding(VALID, wanted - starts < rows)
 
     def rows_at(self, at: Level, positions: Indices, epoch: int) -> Located:
-        """`positions` count the rows of the batches, end to end."""
+        """Locates the rows at these positions.
+
+        `positions` count the rows of the batches, end to end.
+        """
         return at.inner.locate(positions, epoch)
 
     def window_span(self, at: Level, position: int, merged: int) -> tuple[int, int]:

@@ -88,7 +88,7 @@ def check_boundaries(boundaries: tuple[int, ...]) -> None:
 
 @lru_cache(maxsize=4)
 def _pool(bucket: Bucket, at: Level, pool: int, epoch: int) -> tuple[np.ndarray, Indices]:
-    """The pool's positions in their new order, and each batch's greatest length."""
+    """Returns the pool's positions in their new order, and each batch's greatest length."""
     pools, size, lengths_of = bucket._pools(at), bucket.rows, at.table.known.lengths
     assert lengths_of
     positions = np.arange(pools.start(pool), pools.start(pool + 1))

@@ -16,7 +16,7 @@ _MAX_SOURCES = 2048  # of mixes, which ask side by side
 def rows_of_classes(
     level: Level | Table, count: int, classes: Indices, places: Indices, epoch: int
 ) -> Located:
-    """The rows at those places of those classes, of which there are `count`."""
+    """Returns the rows at those places of those classes, of which there are `count`."""
     if not len(places):
         return Located(places)
     needed = np.zeros(count, np.int64)
@@ -34,7 +34,7 @@ def rows_of_classes(
 
 
 def _before_pools(level: Level | Table, count: int, epoch: int, needed: Indices) -> Indices:
-    """The rows of each class before each pool, as far as there are that many."""
+    """Returns the rows of each class before each pool, as far as there are that many."""
     known = _known(level, count, epoch)
     while (known[pool := len(known) - 1] < needed).any():
         if pool * _POOL_ROWS >= (level.length or 0):
@@ -55,7 +55,7 @@ def _pool(level: Level | Table, count: int, epoch: int, pool: int) -> tuple[Loca
 
 
 def _by_class(level: Level | Table, count: int, epoch: int, pool: int) -> tuple[Located, Indices]:
-    """A pool's rows by class, and where each class starts."""
+    """Returns a pool's rows by class, and where each class starts."""
     class_of, start = level.table.known.class_of, pool * _POOL_ROWS
     assert class_of
     located = level.locate(np.arange(start, min(level.length or 0, start + _POOL_ROWS)), epoch)

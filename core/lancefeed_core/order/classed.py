@@ -143,7 +143,8 @@ class Classed(Batch):
         return int((rows if _mix_before(at) else np.minimum(rows, self._table)).sum())
 
     def drawn(self, at: Level, position: int, source: int) -> list[int]:
-        """What that source of a mix has given before that batch, for each class that it has."""
+        """Returns what that source of a mix has given before that batch, for each class that it
+        has."""
         plan, rows = _plan(self, _mix_before(at, whole=True)), self._rows_by_class(at, position)
         own = np.flatnonzero(self._counts_of(source)).tolist()
         return [plan.mix(each).counts(int(rows[each]))[source] for each in own]
@@ -192,7 +193,7 @@ class Classed(Batch):
         return f"{super().describe()}, each of one class{sizes}{budget}"
 
     def _turns(self, at: Level, batches: Indices) -> tuple[Indices, Indices]:
-        """Each batch's class, and its number in that."""
+        """Returns each batch's class, and its number in that."""
         if not len(batches):
             return batches, batches
         return _plan(self, _mix_before(at, whole=True)).turns.deal(batches)
@@ -203,7 +204,7 @@ class Classed(Batch):
 
     @cached_property
     def batch_sizes(self) -> Indices:
-        """For each class."""
+        """Returns the batch size of each class."""
         if not self.budget:
             return np.full(len(self.buckets), self.rows)
         most = [max(1, self.budget // boundary // self.rows) for boundary in self.boundaries]
@@ -211,7 +212,7 @@ class Classed(Batch):
 
     @cached_property
     def _batches(self) -> Indices:
-        """Of each class of one table."""
+        """Counts the batches of each class of one table."""
         is_dropped = self.remainder == pb.Batch.DROP
         return (self._table + (0 if is_dropped else self.batch_sizes - 1)) // self.batch_sizes
 
@@ -236,7 +237,7 @@ class _Plan:
         return Tree(tuple(self.weights), self._seed, self._is_exact)
 
     def mix(self, number: int) -> Tree:
-        """Of the sources, inside that class."""
+        """Returns the mix of the sources inside that class."""
         if number not in self._mixes:
             shares = tuple(own[number] for own in self._shares)
             self._mixes[number] = Tree(shares, derive_key(self._seed, "class", number))
@@ -254,7 +255,7 @@ def _mix_before(at: Level, whole: bool = False) -> Mix | None:
 
 
 def _cycle(at: Level) -> Level | Table:
-    """One epoch's rows: those before it, or those of its source in a mix."""
+    """Returns one epoch's rows: those before it, or those of its source in a mix."""
     if not _mix_before(at):
         return at.inner
     source = _source(at)
@@ -263,7 +264,7 @@ def _cycle(at: Level) -> Level | Table:
 
 
 def _source(at: Level) -> Level | Table:
-    """The endless rows that go into the mix before it."""
+    """Returns the endless rows that go into the mix before it."""
     return at.batches.inner
 
 

@@ -14,13 +14,13 @@ from lancefeed_core.order.stage import Level, Stage, Table
 
 
 def cycle_depth(stages: tuple[Stage, ...]) -> int:
-    """How many of the stages make one epoch."""
+    """Returns how many of the stages make one epoch."""
     ends = (at for at, stage in enumerate(stages) if isinstance(stage, Repeat | Rebatch))
     return next(ends, len(stages))
 
 
 def with_repeat(stages: tuple[Stage, ...], repeat: Repeat | None) -> tuple[Stage, ...]:
-    """In place of the one that ends their epoch, if any does."""
+    """Puts this repeat in place of the one that ends the stages' epoch, if any does."""
     depth = cycle_depth(stages)
     return (*stages[:depth], repeat, *stages[depth + 1 :]) if repeat else stages
 
@@ -36,14 +36,14 @@ class Cycles:
 
     @property
     def first(self) -> Level | Table:
-        """The elements of the first cycle."""
+        """Returns the elements of the first cycle."""
         levels, depth = self.order.levels, cycle_depth(self.order.stages)
         if isinstance(repeat := self.repeat, Sequel) and isinstance(at := levels[depth + 1], Level):
             return repeat.head(at)
         return levels[depth]
 
     def at(self, step: int) -> tuple[int, int]:
-        """The cycle that a step starts in, and the elements of that before it."""
+        """Returns the cycle that a step starts in, and the elements of that before it."""
         position = step
         for level in reversed(self.order.levels[cycle_depth(self.order.stages) + 1 :]):
             assert isinstance(level, Level)

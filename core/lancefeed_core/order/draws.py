@@ -28,7 +28,7 @@ Weights = Callable[[Indices], np.ndarray]  # of some blocks, with shape [blocks,
 
 
 class Totals(NamedTuple):
-    """For each block."""
+    """Holds the sums of the weights in each block."""
 
     wholes: Indices
     fractions: Indices
@@ -51,8 +51,11 @@ class Comb:
     """Rows in their order, each beside its copies. Each stratum of blocks has a fixed count."""
 
     def __init__(self, weights: Weights, totals: Totals, strata: Indices, owed: float = 0) -> None:
-        """`strata` has the first block of each, and then the end. `owed` is what rounding has left
-        of an earlier comb's weights."""
+        """Lays the draws out over the blocks.
+
+        `strata` has the first block of each, and then the end. `owed` is what rounding has left of
+        an earlier comb's weights.
+        """
         self._weights, self._strata = weights, strata
         self._wholes, self._fractions = map(running_total, totals[:2])
         self._sums, teeth = np.diff(self._fractions[strata]), []
@@ -69,7 +72,7 @@ class Comb:
         self.nbytes = 6 * self._wholes.nbytes
 
     def at(self, positions: Indices, key: int) -> tuple[Indices, Indices]:
-        """For ascending positions: each one's row, and which of that row's copies it is."""
+        """Returns the row at each ascending position, and which of that row's copies it is."""
         starts = _starts(self, key) if self._teeth.any() else self._wholes
         holders = starts.searchsorted(positions, "right") - 1
         is_first = np.diff(holders, prepend=-1) > 0
@@ -91,7 +94,7 @@ class Comb:
         return rows, copies
 
     def times(self, blocks: Indices, key: int) -> np.ndarray:
-        """How often each row of these blocks comes."""
+        """Returns how often each row of these blocks comes."""
         wholes, fractions = _parts(self._weights(blocks))
         if fractions is None or not self._teeth.any():
             return wholes
@@ -109,7 +112,7 @@ class Comb:
         return self._strata.searchsorted(blocks, "right") - 1
 
     def _teeth_before(self, fractions: Indices, strata: Indices, key: int) -> np.ndarray:
-        """Inside these strata."""
+        """Counts the draws that fall before these fractions, inside their strata."""
         phases = (
             scramble(strata.view(np.uint64), derive_key(key, "phase")) >> np.uint64(44)
         ) / 2**20
@@ -121,7 +124,7 @@ class Comb:
 
 @lru_cache(4)
 def _starts(comb: Comb, key: int) -> Indices:
-    """Of each block's positions, and then their end."""
+    """Returns where each block's positions start, and then their end."""
     strata = comb._stratum_of(np.arange(len(comb._wholes) - 1))
     teeth = comb._teeth_before(comb._fractions[:-1], strata, key).astype(np.int64)
     return np.append(comb._wholes[:-1] + teeth + running_total(comb._teeth)[strata], comb.count)
@@ -129,8 +132,11 @@ def _starts(comb: Comb, key: int) -> Indices:
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """Each drawn row's first copy, and then the further ones in several laps through the table. So
-    a shuffle, which keeps neighbours in one window, takes a row's copies far apart."""
+    """Lists an epoch's drawn rows.
+
+    Each drawn row's first copy comes first, and then the further ones in several laps through the
+    table. So a shuffle, which keeps neighbours in one window, takes a row's copies far apart.
+    """
 
     firsts: Comb
     extras: Comb
@@ -171,7 +177,7 @@ class Draws:
 
     @property
     def counts(self) -> Indices:
-        """For each stratum."""
+        """Counts the draws in each stratum."""
         return self.firsts.counts + self.extras.counts
 
     @property
@@ -193,7 +199,7 @@ class Draws:
         return Located(rows[places], added=added)
 
     def times(self, rows: int, key: int) -> np.ndarray:
-        """How often each of all the rows comes."""
+        """Returns how often each of all the rows comes."""
         found = np.zeros(rows + BLOCK_ROWS, np.uint8)
         for some in in_parts(len(self.firsts._wholes) - 1):
             own = self.firsts.times(some, key) + self.extras.times(some, derive_key(key, "extras"))
@@ -218,7 +224,7 @@ def widened(numbers: np.ndarray, most: int) -> np.ndarray:
 
 
 def in_blocks(values: np.ndarray) -> Weights:
-    """For values that are all at hand."""
+    """Serves weights by block, for values that are all at hand."""
     whole = len(values) // BLOCK_ROWS
     body = values[: whole * BLOCK_ROWS].reshape(whole, BLOCK_ROWS)
     tail = np.pad(values[whole * BLOCK_ROWS :], (0, BLOCK_ROWS - len(values) % BLOCK_ROWS))

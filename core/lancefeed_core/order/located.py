@@ -36,7 +36,7 @@ class Located:
         return replace(self, added=self.added | {name: values})
 
     def by_epoch(self, value_of: Callable[[int], int]) -> Indices:
-        """For each row, the value for its epoch."""
+        """Returns for each row the value for its epoch."""
         values = np.array([value_of(epoch) for epoch in self.epochs] or [0], np.int64)
         return values[self._which]
 
@@ -60,7 +60,7 @@ class Located:
         )
 
     def among(self, places: Indices, count: int, others: int) -> "Located":
-        """At those places of that many, with `others` for a number everywhere else."""
+        """Spreads the rows to those places of `count`, with the number `others` everywhere else."""
 
         def spread(values: np.ndarray, blank: int = 0) -> np.ndarray:
             found = np.full(count, blank, values.dtype)

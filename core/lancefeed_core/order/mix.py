@@ -29,7 +29,11 @@ class Tree:
     """Nodes are numbered from the sources up, so the root is the last."""
 
     def __init__(self, weights: tuple[int, ...], seed: int, is_exact: bool = False) -> None:
-        """`is_exact` if the weights are counts, which as many positions as their sum must meet."""
+        """Builds the tree that deals positions by weight.
+
+        With `is_exact`, the weights are counts, and as many positions as their sum meet them
+        exactly.
+        """
         self._sources = len(weights)
         heap = [(weight, index) for index, weight in enumerate(weights) if weight]
         heapq.heapify(heap)
@@ -38,14 +42,16 @@ class Tree:
             (light, first), (heavy, second) = heapq.heappop(heap), heapq.heappop(heap)
             share, phase = max(1, (light << 32) // (light + heavy)), derive_key(seed, len(nodes))
             heapq.heappush(heap, (light + heavy, len(nodes)))
-            phase = max(phase >> 32, (light + heavy) * is_exact)  # it makes up for the rounding
+            phase = max(
+                phase >> 32, light + heavy if is_exact else 0
+            )  # it makes up for the rounding
             nodes.append((first, second, share, phase))  # the first's share is of 2**32
         self._root, self._nodes = heap[0][1], nodes
         self._children = np.array([(second, first) for first, second, _, _ in nodes]).ravel()
         self._shares, self._phases = np.array(nodes, np.uint64).T[2:].copy()
 
     def deal(self, positions: Indices) -> tuple[Indices, Indices]:
-        """Each position's source, and its place among that source's."""
+        """Returns each position's source, and its place among that source's positions."""
         if len(positions) > _CACHED_ROWS:
             starts = range(0, len(positions), _CACHED_ROWS)
             parts = [self.deal(positions[start : start + _CACHED_ROWS]) for start in starts]
@@ -63,7 +69,7 @@ class Tree:
         return nodes, own.view(np.int64)
 
     def counts(self, positions: int) -> list[int]:
-        """How many of the first positions each source has."""
+        """Returns how many of the first positions each source has."""
         counts = [0] * len(self._nodes)
         counts[self._root] = positions
         for node in reversed(range(self._sources, len(counts))):
@@ -78,7 +84,10 @@ tree_of = lru_cache(maxsize=64)(Tree)
 
 @dataclass(frozen=True)
 class Mix(Stage):
-    """With no `source`, it gives each position's source in place of a row."""
+    """Deals positions among the sources by their weights.
+
+    With no `source`, it gives each position's source in place of a row.
+    """
 
     weights: tuple[int, ...]
     seed: int
@@ -90,7 +99,7 @@ class Mix(Stage):
 
     @property
     def share(self) -> float:
-        """The most of the rows that `source` has."""
+        """Returns the most of the rows that `source` has."""
         return self.weights[self.source or 0] / sum(self.weights)
 
     def deal(self, positions: Indices) -> tuple[Indices, Indices]:
@@ -122,7 +131,10 @@ class Mix(Stage):
         return at.inner.locate(own[places], epoch).among(places, len(positions), OTHERS)
 
     def dealt(self, at: Level, positions: Indices) -> tuple[Indices, Indices]:
-        """Each batch is rotated, or a rare source could fall to the same host in every step."""
+        """Deals these positions among the sources.
+
+        Each batch is rotated, or a rare source could fall to the same host in every step.
+        """
         rows = at.coming_batch_rows
         batches, within = np.divmod(positions, rows)
         turns = scramble(batches.view(np.uint64), derive_key(self.seed, "turns")) % np.uint64(rows)

@@ -62,12 +62,12 @@ class Order:
 
     @property
     def steps(self) -> int | None:
-        """How many steps there are; None if they never end."""
+        """Counts the steps, or returns None if they never end."""
         return self.levels[-1].length
 
     @property
     def end(self) -> int:
-        """The first step that there is not."""
+        """Returns the first step that does not exist."""
         return MAX_POSITION if self.steps is None else self.steps
 
     @cached_property
@@ -87,7 +87,7 @@ class Order:
 
     @property
     def _batch_levels(self) -> list[Level]:
-        """Those that make batches: its own, and that of a sequel's head."""
+        """Returns the levels that make batches: its own, and that of a sequel's head."""
         level = self.batching[1]
         if not (self.sequel and level.later[:1] == (self.sequel,)):
             return [level]
@@ -96,8 +96,10 @@ class Order:
 
     @cached_property
     def step_rows(self) -> int:
-        """The rows that this split has in a full step, padding included; at least 1. Under a budget
-        it is their mean."""
+        """Returns the rows that this split has in a full step, padding included; at least 1.
+
+        Under a budget it is their mean.
+        """
         batch, level = self.batching
         rows, available = batch.usual_rows(level), level.inner.length
         if available is not None and not (batch.is_padded or batch.has_copies):
@@ -109,7 +111,7 @@ class Order:
             raise ValueError(f"steps [{first}, {stop}) are not among the {self.end} that there are")
 
     def split_sizes(self, first: int, stop: int) -> Indices:
-        """The rows in each split of each step, with shape [steps, split width]."""
+        """Returns the rows in each split of each step, with shape [steps, split width]."""
         sizes = self.mixed_sizes(first, stop)
         if not self.is_one_source:
             return sizes
@@ -117,14 +119,15 @@ class Order:
         return np.diff(ends).reshape(sizes.shape)
 
     def mixed_sizes(self, first: int, stop: int) -> Indices:
-        """As `split_sizes`, but for one source of a mix it counts the others' rows too."""
+        """Does what `split_sizes` does, but for one source of a mix it counts the others' rows
+        too."""
         level = self.levels[-1] if self.batch else self.batching[1]
         assert isinstance(level, Level)
         return level.split_sizes(np.arange(first, stop))
 
     @property
     def added_columns(self) -> dict[str, str]:
-        """What a worker sends after the plan's columns, with the types."""
+        """Returns what a worker sends after the plan's columns, with the types."""
         return {name: ADDED_TYPES[name] for name in self.batching[0].added_columns}
 
     @property
@@ -132,7 +135,7 @@ class Order:
         return self.batching[0].measured_column
 
     def own_places(self, first: int, stop: int) -> Indices:
-        """For one source of a mix, where its rows stand among all the rows of these steps."""
+        """Returns where one source's rows stand among all the rows of these steps of a mix."""
         return self._own(first, stop)[0]
 
     @property
@@ -148,7 +151,7 @@ class Order:
         return next((stage for stage in self.stages if isinstance(stage, Mix)), None)
 
     def _own(self, first: int, stop: int) -> tuple[Indices, Indices]:
-        """`own_places`, and the positions in the source of the rows there."""
+        """Returns `own_places`, and the positions in the source of the rows there."""
         assert self.mix and self.mix.source is not None
         whole = replace(self.mix, source=None), *self.stages[self.stages.index(self.mix) + 1 :]
         edges, places, positions = _by_source(whole, self.split, first, stop)
@@ -156,19 +159,23 @@ class Order:
         return places[own], positions[own]
 
     def rows_before(self, step: int, source: int | None = None) -> int:
-        """How far into its rows the order has come, all splits together: those of a mix if it has
-        one, and else those that go into its batches. Only batches of one class heed `source`."""
+        """Returns how far into its rows the order has come, all splits together: those of a mix if
+        it has one, and else those that go into its batches.
+
+        Only batches of one class heed `source`.
+        """
         return self.levels[-1].rows_before(step, source)
 
     def given_by_sources(self, step: int) -> list[int]:
-        """For a mix: the rows that each source has given."""
+        """Counts the rows that each source of a mix has given."""
         assert self.mix
         if isinstance(self.batch, Classed):
             return [self.rows_before(step, source) for source in range(self.mix.sources)]
         return self.mix.counts(self.rows_before(step))
 
     def drawn_by_class(self, step: int, source: int) -> list[int]:
-        """For a mix in batches of one class: the rows that a source has given of each class."""
+        """Counts the rows that a source has given of each class, for a mix in batches of one
+        class."""
         batch, level = self.batching
         assert isinstance(batch, Classed)
         for stage in reversed(level.later):
@@ -185,8 +192,11 @@ class Order:
         return any(stage.needs_a_worker for stage in self.stages)
 
     def locate(self, first: int, stop: int, epoch: int, tells_epochs: bool = False) -> Located:
-        """All that steps [first, stop) yield. Telling each row's own epoch costs some work for each
-        cycle of a repeat, so it is only right if it is asked for."""
+        """Locates the rows of steps [first, stop).
+
+        Telling each row's own epoch costs some work for each cycle of a repeat, so it is only right
+        if it is asked for.
+        """
         table = replace(self._table, varies_by_epoch=True)
         levels = stack(table, self.stages, self.split) if tells_epochs else self.levels
         if self.mix and self.is_one_source and self._is_dealt_once:
@@ -196,7 +206,7 @@ class Order:
 
     @property
     def _is_dealt_once(self) -> bool:
-        """Whether the stages after the mix do nothing but choose among its positions."""
+        """Tells whether the stages after the mix do nothing but choose among its positions."""
         later = self.stages[self.stages.index(self.mix) + 1 :]
         return not any(isinstance(s, Repeat | Classed) or s.added_columns for s in later)
 
@@ -204,7 +214,8 @@ class Order:
         return self.locate(first, stop, epoch).numbers
 
     def epoch_keys(self, located: Located) -> NDArray[np.uint64]:
-        """For each row, a key that depends on the shuffle's seed and the row's epoch and copy."""
+        """Returns for each row a key that depends on the shuffle's seed and the row's epoch and
+        copy."""
         seeds = (stage.shuffle_seed for stage in self.stages)
         seed = next((each for each in seeds if each is not None), 0)
         keys = located.by_epoch(lambda epoch: derive_key(seed, epoch, "rows") >> 1)
@@ -216,12 +227,15 @@ class Order:
 
     @cached_property
     def levels(self) -> list[Level | Table]:
-        """The table, and the sequence after each stage."""
+        """Returns the table, and the sequence after each stage."""
         return stack(self._table, self.stages, self.split)
 
     @cached_property
     def batching(self) -> tuple[Batch, Level]:
-        """Without a batch stage, each step is a batch of one row."""
+        """Returns the batch stage and its level.
+
+        Without a batch stage, each step is a batch of one row.
+        """
         for level in self.levels:
             if isinstance(level, Level) and isinstance(level.stage, Batch):
                 return level.stage, level
@@ -232,8 +246,8 @@ class Order:
 def _by_source(
     stages: tuple[Stage, ...], split: Split, first: int, stop: int
 ) -> tuple[Indices, ...]:
-    """Some steps of a mix, dealt once for all its sources: where each source's rows begin in the
-    other two, their places among the steps' rows, and their positions in their source."""
+    """Returns some steps of a mix, dealt once for all its sources: where each source's rows begin
+    in the other two, their places among the steps' rows, and their positions in their source."""
     mix, levels = stages[0], stack(Table(None), stages, split)
     assert isinstance(mix, Mix) and isinstance(levels[1], Level)
     if any(isinstance(stage, Classed) for stage in stages):  # which deals the rows itself

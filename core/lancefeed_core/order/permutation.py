@@ -15,13 +15,13 @@ _SORT_UP_TO = 4096  # a Feistel network on few bits is visibly uneven
 
 
 def derive_key(*parts: int | str) -> int:
-    """A 64-bit key. Hashing keeps (seed 1, epoch 0) apart from (seed 0, epoch 1)."""
+    """Returns a 64-bit key. Hashing keeps (seed 1, epoch 0) apart from (seed 0, epoch 1)."""
     text = "/".join(map(str, parts)).encode()
     return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little")
 
 
 def scramble(values: NDArray[np.uint64], key: int | NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """SplitMix64's output function."""
+    """Applies SplitMix64's output function."""
     mixed = values * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
     mixed ^= mixed >> np.uint64(30)
     mixed *= np.uint64(0xBF58476D1CE4E5B9)
@@ -32,7 +32,7 @@ def scramble(values: NDArray[np.uint64], key: int | NDArray[np.uint64]) -> NDArr
 
 
 def uniform_draws(seeds: NDArray[np.uint64], count: int) -> NDArray[np.float64]:
-    """For each seed, `count` numbers in [0, 1)."""
+    """Draws `count` numbers in [0, 1) for each seed."""
     bits = scramble(
         np.arange(1, count + 1, dtype=np.uint64)[None].repeat(len(seeds), 0), seeds[:, None]
     )
@@ -40,13 +40,13 @@ def uniform_draws(seeds: NDArray[np.uint64], count: int) -> NDArray[np.float64]:
 
 
 def draws_below(bounds: Indices, key: int) -> Indices:
-    """A number from `range(bound)` for each."""
+    """Draws a number from `range(bound)` for each seed."""
     bits = scramble(np.arange(len(bounds), dtype=np.uint64), key)
     return (bits % bounds.astype(np.uint64)).view(np.int64)
 
 
 def uniform_permutation(size: int, key: int) -> Indices:
-    """All of a permutation of `range(size)`, by sorting on a hash."""
+    """Builds a whole permutation of `range(size)`, by sorting on a hash."""
     index_mask = np.uint64((1 << size.bit_length()) - 1)
     indices = np.arange(size, dtype=np.uint64)
     # The index rides in the low bits: no two keys tie, so every sort algorithm agrees.
@@ -56,7 +56,7 @@ def uniform_permutation(size: int, key: int) -> Indices:
 
 
 def permute(positions: Indices, size: int, key: int) -> Indices:
-    """Where a permutation of `range(size)` sends `positions`, without building it."""
+    """Returns where a permutation of `range(size)` sends `positions`, without building it."""
     if size <= _SORT_UP_TO:
         return uniform_permutation(size, key)[positions]
     half_bits = ((size - 1).bit_length() + 1) // 2

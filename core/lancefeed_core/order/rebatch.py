@@ -50,8 +50,9 @@ class Rebatch(Batch):
 
     def has_short_batch(self, at: Level) -> bool:
         end = self._first(at.inner.length)[0]
-        rests = self.period % self.rows, (end - self.start) % self.rows * (end < MAX_POSITION)
-        return not self.has_one_size and any(rests)
+        first_ends_short = end < MAX_POSITION and (end - self.start) % self.rows > 0
+        later_end_short = self.period % self.rows > 0
+        return not self.has_one_size and (first_ends_short or later_end_short)
 
     def window_span(self, at: Level, position: int, merged: int) -> tuple[int, int]:
         start = int(self.spans(at, np.array([position]))[0][0])
@@ -64,7 +65,7 @@ class Rebatch(Batch):
         return f"{super().describe()}, from row {self.start:,} (it began with {self.first_rows})"
 
     def _first(self, total: int | None) -> tuple[int, int]:
-        """Where the epoch ends in which it starts, and the batches until then."""
+        """Returns where the epoch ends in which it starts, and the batches until then."""
         end = MAX_POSITION if total is None else total
         end = min(end, ceil_div(self.start, self.period) * self.period) if self.period else end
         return end, self._batches_in(end - self.start)

@@ -29,11 +29,11 @@ class Repeat(Stage):
             raise ValueError(f"repeat() takes a count from 0 up, or None, not {self.count}")
 
     def epoch_of(self, cycle: int, epoch: int) -> int:
-        """At which that cycle reads its input."""
+        """Returns the epoch at which that cycle reads its input."""
         return epoch * (ENDLESS_CYCLES if self.count is None else self.count) + cycle
 
     def cycle_at(self, at: Level, position: int) -> tuple[int, int]:
-        """And the position in it."""
+        """Returns the cycle that holds a position, and the position in it."""
         return divmod(position, at.inner.length or MAX_POSITION)
 
     def locate(self, at: Level, positions: Indices, epoch: int) -> Located:

@@ -47,8 +47,8 @@ class Schedule(Mix):
         edges = [*self.starts, MAX_POSITION]
         if edges[0] or not all(start < stop for start, stop in pairwise(edges)):
             raise ValueError("a schedule's phases start at ascending rows, from 0")
-        is_whole = self.sources * len(self.starts) == len(self.weights) <= MAX_WEIGHTS
-        if not (is_whole and 1 <= self.sources <= MAX_SOURCES):
+        is_whole = self.sources * len(self.starts) == len(self.weights)
+        if not (is_whole and len(self.weights) <= MAX_WEIGHTS and 1 <= self.sources <= MAX_SOURCES):
             raise ValueError(
                 f"a schedule has a weight for each source in each phase, for 1 to {MAX_SOURCES:,} "
                 f"sources, and at most {MAX_WEIGHTS:,} in all"
@@ -76,13 +76,15 @@ class Schedule(Mix):
 
 @lru_cache(maxsize=16)
 def _counts_before(schedule: Schedule) -> np.ndarray:
-    """For each phase, what each source has given when it starts."""
+    """Returns what each source has given when each phase starts."""
     sizes = (stop - start for start, stop in pairwise(schedule.starts))
     counts = [schedule._tree(phase).counts(size) for phase, size in enumerate(sizes)]
     return np.cumsum([[0] * schedule.sources, *counts], axis=0, dtype=np.int64)
 
 
 def seed_from(seed: int, rows: int) -> int:
-    """For a mix that takes over after some rows. With one seed, short ones would all skip the same
-    rare sources."""
+    """Returns the seed of a mix that takes over after some rows.
+
+    With one seed, short ones would all skip the same rare sources.
+    """
     return derive_key(seed, "from", rows) >> 1 if rows else seed

@@ -18,7 +18,10 @@ MAX_LEGS = 256
 
 @dataclass(frozen=True)
 class Sequel(Repeat):
-    """Its head is the stages before it, over only the rows that are left."""
+    """Repeats its input after the rest of an epoch that was begun on an earlier version.
+
+    Its head is the stages before it, over only the rows that are left.
+    """
 
     cycle: int = 0
     rows: int = 0
@@ -38,7 +41,7 @@ class Sequel(Repeat):
         return list(map(pb.Leg.FromString, self.legs))
 
     def after_classes(self, drawn: Sequence[int]) -> "Sequel":
-        """The same sequel, once each class has given that many more rows."""
+        """Returns the same sequel, once each class has given that many more rows."""
         zeros = (0,) * len(drawn)
         starts = zip(self.class_starts or zeros, drawn, strict=True)
         return replace(
@@ -120,5 +123,5 @@ class Sequel(Repeat):
         return self.head(at).length or 0
 
     def _skipped(self, at: Level) -> int:
-        """From a position after the head to that of a plain repeat."""
+        """Returns what to add to a position after the head to get that of a plain repeat."""
         return min(MAX_POSITION, (self.cycle + 1) * (at.inner.length or 0)) - self._head_length(at)

@@ -21,21 +21,23 @@ class Shuffling(Stage):
 
     @abstractmethod
     def permuted(self, at: Level, positions: Indices, key: int) -> Indices:
-        """The input row at each of these positions of the shuffled order."""
+        """Returns the input row at each of these positions of the shuffled order."""
 
     @abstractmethod
     def cut(self, at: Level) -> Windows: ...
 
     @abstractmethod
     def run_rows(self, at: Level, splits: int) -> int:
-        """How many neighbouring rows one of that many splits gets, with none of another's."""
+        """Returns how many neighbouring rows one of that many splits gets, with none of
+        another's."""
 
     @abstractmethod
     def places(self, at: Level, rows: int) -> int:
-        """About how many separate runs that many consecutive positions draw on."""
+        """Estimates how many separate runs that many consecutive positions draw on."""
 
     def block_rows(self, at: Level) -> list[int]:
-        """The rows in each read for 1, 2, 4 and so on windows together, as long as that grows."""
+        """Returns the rows in each read for 1, 2, 4 and so on windows together, as long as that
+        grows."""
         return []
 
     @property

@@ -14,7 +14,7 @@ class Slice(Stage):
     count: int | None = None
 
     def then(self, outer: "Slice") -> "Slice":
-        """The one slice that equals this one followed by `outer`."""
+        """Returns the one slice that equals this one followed by `outer`."""
         count = outer.count if self.count is None else outer.length(self.count)
         return Slice(self.start + outer.start * self.stride, self.stride * outer.stride, count)
 

@@ -22,7 +22,7 @@ class Stage(ABC):
 
     @abstractmethod
     def length(self, inner: int | None) -> int | None:
-        """How many elements come of `inner` ones. None is endless."""
+        """Counts the elements that it makes of `inner` elements. None is endless."""
 
     @abstractmethod
     def check(self, at: "Level") -> None:
@@ -30,45 +30,51 @@ class Stage(ABC):
 
     @abstractmethod
     def locate(self, at: "Level", positions: Indices, epoch: int) -> Located:
-        """The rows of the elements at these positions of the output."""
+        """Returns the rows of the elements at these positions of the output."""
 
     @abstractmethod
     def window_span(self, at: "Level", position: int, merged: int) -> tuple[int, int]:
-        """The positions around this one that start in the same group of `merged` windows."""
+        """Returns the positions around this one that start in the same group of `merged`
+        windows."""
 
     @abstractmethod
     def describe(self) -> str: ...
 
     def length_at(self, at: "Level") -> int | None:
-        """For a stage whose length depends on more of its input than that."""
+        """Returns its length, for a stage that needs more of its input than the input's length."""
         return self.length(at.inner.length)
 
     def windows(self, at: "Level") -> Windows | None:
-        """The windows within which the output's rows lie close together in storage."""
+        """Returns the windows within which the output's rows lie close together in storage."""
         return at.inner.windows
 
     def varies_by_epoch(self, at: "Level") -> bool:
         return at.inner.varies_by_epoch
 
     def rows_before(self, at: "Level", position: int, source: int | None) -> int:
-        """As `Order.rows_before`, for a position of the output."""
+        """Does what `Order.rows_before` does, for a position of the output."""
         return position
 
     def split_sizes(self, at: "Level", positions: Indices) -> Indices:
-        """For a stage that makes batches or follows them: the rows in each split of each."""
+        """Returns the rows in each split of each step, for a stage that makes batches or follows
+        them."""
         raise NotImplementedError
 
     def counted(self, counts: Callable[[], Sequence[Counts]]) -> "Stage":
-        """With what the plans of its sources tell. Chains and states hold it without that."""
+        """Returns the stage with the counts that the plans of its sources tell.
+
+        Chains and states hold it without that.
+        """
         return self
 
     def over_rest(self, class_rows: tuple[int, ...]) -> "Stage":
-        """The same stage for the rest of an epoch, which has that many rows of each class."""
+        """Returns the same stage for the rest of an epoch, which has that many rows of each
+        class."""
         return self
 
     @property
     def needs_a_worker(self) -> bool:
-        """Whether its rows depend on stored values, so that a client cannot tell them."""
+        """Tells whether its rows depend on stored values, so that a client cannot tell them."""
         return self.measured_column is not None
 
     @property
@@ -81,17 +87,17 @@ class Stage(ABC):
 
     @property
     def batch_rows(self) -> int | None:
-        """For a stage that makes batches, their size."""
+        """Returns the batch size, for a stage that makes batches."""
         return None
 
     @property
     def dealt_rows(self) -> int | None:
-        """The batch size for which earlier stages lay out their rows."""
+        """Returns the batch size for which earlier stages lay out their rows."""
         return self.batch_rows
 
     @property
     def keeps_every_element(self) -> bool:
-        """Whether the output is the input, in order, any number of times."""
+        """Tells whether the output is the input, in order, any number of times."""
         return False
 
     @property
@@ -100,12 +106,12 @@ class Stage(ABC):
 
     @property
     def measured_column(self) -> str | None:
-        """The column whose lengths decide the order, which only a worker then knows."""
+        """Returns the column whose lengths decide the order, which only a worker then knows."""
         return None
 
     @property
     def padded(self) -> tuple[str, int] | None:
-        """The column that is padded to boundaries, and the last of those."""
+        """Returns the column that is padded to boundaries, and the last of those."""
         return None
 
 
@@ -179,7 +185,7 @@ class Level:
 
     @cached_property
     def seed(self) -> int | None:
-        """Of the last shuffle so far."""
+        """Returns the seed of the last shuffle so far."""
         return self.inner.seed if self.stage.shuffle_seed is None else self.stage.shuffle_seed
 
     @cached_property
@@ -188,12 +194,16 @@ class Level:
 
     @cached_property
     def plain(self) -> "Level":
-        """The same sequence as row numbers. It is equal for all splits, so it can key a cache."""
+        """Returns the same sequence as row numbers.
+
+        It is equal for all splits, so it can key a cache.
+        """
         return Level(self.stage, self.inner.plain, self.later, Split())
 
     @cached_property
     def coming_batch_rows(self) -> int:
-        """The size of the batches that this sequence goes into, if nothing cuts it up first."""
+        """Returns the size of the batches that this sequence goes into, if nothing cuts it up
+        first."""
         for stage in self.later:
             if not stage.keeps_every_element:
                 return stage.dealt_rows or 1
@@ -213,26 +223,26 @@ class Level:
 
     @property
     def stages(self) -> tuple[Stage, ...]:
-        """Up to its own."""
+        """Returns the stages up to its own."""
         return *(self.inner.stages if isinstance(self.inner, Level) else ()), self.stage
 
     @property
     def batches(self) -> "Level":
-        """Its input, where that is in batches."""
+        """Returns its input, where that is in batches."""
         assert isinstance(self.inner, Level)
         return self.inner
 
     def strided_window_span(
         self, start: int, stride: int, position: int, merged: int
     ) -> tuple[int, int]:
-        """`window_span`, where element i begins at `start + i * stride` of the input."""
+        """Returns `window_span`, where element i begins at `start + i * stride` of the input."""
         edges = self.inner.window_span(start + position * stride, merged)
         first, stop = (ceil_div(edge - start, stride) for edge in edges)
         return max(0, first), min(stop, self.length or MAX_POSITION)
 
 
 def stack(table: Table, stages: tuple[Stage, ...], split: Split) -> list[Level | Table]:
-    """The table, and then each stage over the one before."""
+    """Returns the table, and then each stage over the one before."""
     levels: list[Level | Table] = [table]
     for depth, stage in enumerate(stages):
         levels.append(Level(stage, levels[-1], stages[depth + 1 :], split))

@@ -97,7 +97,7 @@ class Stratified(Shuffling):
         return ceil_div(self._stretches, batch_rows) * batch_rows
 
     def _rounds(self, at: Level) -> int:
-        """In each window but the last, which has what is left."""
+        """Counts the rounds in each window but the last, which has what is left."""
         rounds = ceil_div(at.length or 1, self._round_rows(at))
         most = max(1, self.window_rows // self._round_rows(at))
         return ceil_div(rounds, ceil_div(rounds, most))
@@ -135,13 +135,19 @@ class _Epoch:
         return found
 
     def _slots(self, window: int) -> Indices:
-        """Of each position of a round. They go through all the stretches, and then again."""
+        """Returns the slot of each position of a round.
+
+        They go through all the stretches, and then again.
+        """
         deal = window // 2 if self.rounds >= _LONG_RUN_ROWS else window  # for narrow rows, as above
         jumbled = uniform_permutation(self.round_rows, derive_key(self.key, deal, "slots"))
         return jumbled[np.argsort(self._laps[jumbled], kind="stable")]
 
     def _runs(self, window: int) -> Indices:
-        """Where each slot's run starts. Each stretch goes through its blocks from another one."""
+        """Returns where each slot's run starts.
+
+        Each stretch goes through its blocks from another one.
+        """
         whole, owners = self._whole_windows, self._owners
         turns = draws_below(np.full(self.stretches, whole), derive_key(self.key, "turns"))
         group, place = divmod(window, _ADJACENT_WINDOWS)
@@ -156,7 +162,10 @@ class _Epoch:
 
     @cached_property
     def _last_runs(self) -> Indices:
-        """The last window is short, and so are its blocks. They lie anywhere among the others."""
+        """Returns where the runs of the last window start.
+
+        The last window is short, and so are its blocks. They lie anywhere among the others.
+        """
         starts = self._starts + self._blocks_before_last * self.rounds * np.diff(self._first_slots)
         starts -= self._last_before[self._first_slots[:-1]]
         return starts[self._owners] + self._last_before[:-1]
@@ -179,7 +188,7 @@ class _Epoch:
 
     @cached_property
     def _starts(self) -> Indices:
-        """Of the stretches."""
+        """Returns where each stretch starts."""
         slots = self._first_slots[:-1]
         return slots * self._whole_windows * self.rounds + self._last_before[slots]
 
@@ -197,7 +206,7 @@ class _Epoch:
 
     @cached_property
     def _laps(self) -> Indices:
-        """Which of its stretch's slots each is."""
+        """Returns each slot's place among the slots of its stretch."""
         return np.arange(self.round_rows) - self._first_slots[self._owners]
 
 

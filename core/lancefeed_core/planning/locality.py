@@ -30,17 +30,18 @@ class Locality:
 
     @cached_property
     def sharers(self) -> int:
-        """How many splits and shards like this one make up the whole."""
+        """Returns how many splits and shards like this one make up the whole."""
         return self.order.split.count // self.order.split.width * _shards(self.order.stages)
 
     @property
     def shards_of_windows(self) -> int:
-        """Into how many shards the last shuffle's rows are cut."""
+        """Counts the shards into which the last shuffle's rows are cut."""
         return _shards(self._shuffled[1].later if self._shuffled else ())
 
     @cached_property
     def joint(self) -> Order:
-        """An order that is equal for all the sharers, and gives the rows that any of them has."""
+        """Returns an order that is equal for all the sharers, and gives the rows that any of them
+        has."""
         stages = tuple(
             _AllShards(each.start - each.start % each.stride, each.stride, each.count)
             if isinstance(each, Slice)
@@ -51,8 +52,8 @@ class Locality:
 
     @cached_property
     def run_rows(self) -> int | None:
-        """How many neighbouring rows come with none of a sharer's between them; None if all the
-        sharers together read at random too."""
+        """Returns how many neighbouring rows come with none of a sharer's between them; None if all
+        the sharers together read at random too."""
         order, shuffled = self.order, self._shuffled
         shards = [each for each in order.stages if isinstance(each, Slice) and each.stride > 1]
         if self._is_scattered or (shuffled and not order.levels[-1].windows):
@@ -73,7 +74,7 @@ class Locality:
 
     @property
     def places(self) -> int | None:
-        """About how many separate places of the table this split's batch draws on."""
+        """Estimates how many separate places of the table this split's batch draws on."""
         if not self.order.batch or self._is_scattered or self.order.steps == 0:
             return None
         shuffled = self._shuffled

@@ -81,7 +81,8 @@ class Pieces:
 
     @property
     def untimed_chunk_steps(self) -> int:
-        """The same in every run, which a measured time is not."""
+        """Returns the steps in a chunk without regard to measured times, so that every run gets the
+        same."""
         if self._lies_close:  # a host that ran several pieces ahead would share none of them
             steps = _MIN_PIECE_BYTES // self.held_bytes(self.locality.sharers)
             return max(1, min(self._filling_steps, steps))
@@ -97,8 +98,11 @@ class Pieces:
 
     @cached_property
     def is_shared(self) -> bool:
-        """Whether this split's rows lie so close to other splits' that one read should serve all.
-        Pieces are then the same for all of them, so they cannot be cut short for slow functions."""
+        """Tells whether this split's rows lie so close to other splits' that one read should serve
+        all.
+
+        Pieces are then the same for all of them, so they cannot be cut short for slow functions.
+        """
         if not self._lies_close:
             return False
         steps = _MIN_PIECE_BYTES // self.held_bytes(self.locality.sharers)
@@ -118,41 +122,47 @@ class Pieces:
 
     @property
     def is_cheap_alone(self) -> bool:
-        """Whether a shared piece is far more than one split makes storage read by itself."""
+        """Tells whether a shared piece is far more than one split makes storage read by itself."""
         gap_bytes = (self.locality.run_rows or 0) * self.locality.sharers * self.row_bytes
         return gap_bytes > _CHEAP_GAP_BYTES * self.columns
 
     def joint_bytes(self, steps: int) -> int:
-        """As `held_bytes`, with the rows of all that share the read."""
+        """Returns `held_bytes` with the rows of all the hosts that share the read."""
         return self.held_bytes(steps) * (self.locality.sharers if self.is_shared else 1)
 
     @property
     def max_chunk_steps(self) -> int:
-        """What a worker accepts. A client that has measured other sizes may want more."""
+        """Returns the most steps in a chunk that a worker accepts.
+
+        A client that has measured other sizes may want more.
+        """
         return min(_MAX_CHUNK_STEPS, 8 * self._filling_steps)
 
     def held_bytes(self, steps: int) -> int:
-        """What `steps` steps take in memory while they are read."""
+        """Returns what `steps` steps take in memory while they are read."""
         return steps * self.order.step_rows * max(self.row_bytes, _INDEX_BYTES_PER_ROW)
 
     def own_bytes(self, steps: int) -> int:
-        """As `held_bytes`, but for one source of a mix without the others' rows."""
+        """Returns `held_bytes` for one source of a mix, without the others' rows."""
         share = min(1, 2 * self.order.mix.share) if self.order.mix else 1
         return int(self.held_bytes(steps) * share)
 
     def around(self, step: int) -> tuple[int, int]:
-        """The piece that holds `step`."""
+        """Returns the piece that holds `step`."""
         start, stop = self.joint_around(step)
         return start, min(stop, self.order.end)
 
     def number_of(self, step: int) -> int:
-        """Of the piece that holds `step`. Neighbours nearly always have consecutive ones."""
+        """Returns the number of the piece that holds `step`.
+
+        Neighbours nearly always have consecutive ones.
+        """
         start, stop = self.joint_around(step)
         return (start + stop) // 2 // self.usual_steps
 
     @cached_property
     def usual_steps(self) -> int:
-        """In a piece. `skip` may shorten the first one."""
+        """Returns the usual number of steps in a piece. `skip` may shorten the first one."""
         first = self.joint_around(0)[1]
         start, stop = self.joint_around(first) if first < self._cut.end else (0, 1)
         return max(first, stop - start)
@@ -166,7 +176,7 @@ class Pieces:
         return self.locality.joint if self.is_shared else self.order
 
     def joint_around(self, step: int) -> tuple[int, int]:
-        """As `around`, but it may reach a step past the end of a shard."""
+        """Does what `around` does, but may reach a step past the end of a shard."""
         target = min(
             _MAX_PIECE_BYTES, max(_MIN_PIECE_BYTES, self.columns * _PIECE_BYTES_PER_COLUMN)
         )
@@ -191,7 +201,7 @@ class Pieces:
         return start, min(start + steps, self._cut.end)
 
     def covering(self, first: int, stop: int) -> Iterator[tuple[int, int]]:
-        """Steps [first, stop), cut where pieces end."""
+        """Cuts steps [first, stop) where pieces end."""
         while first < stop:
             end = min(stop, self.around(first)[1])
             yield first, end
@@ -202,7 +212,7 @@ class Pieces:
         return _MAX_PIECE_BYTES if self.is_costly else _MAX_WINDOW_BYTES
 
     def _merged(self, filling: int, window_steps: int) -> int:
-        """How many windows are read together: enough to fill a piece, or for long reads."""
+        """Returns how many windows are read together: enough to fill a piece, or for long reads."""
         merged, blocks = 1, self.locality.block_rows
         short = _SHORT_BLOCK_BYTES_PER_COLUMN * self.columns
         if self.row_bytes >= _WIDE_ROW_BYTES and not self.is_shared:

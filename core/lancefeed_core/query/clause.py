@@ -19,13 +19,18 @@ class Clause(ABC):
     remakes_rows: ClassVar[bool] = False  # so nothing can be looked up for them afterwards
 
     @property
+    def written_call(self) -> str:
+        """Returns the call that the user wrote to get this clause."""
+        return self.call
+
+    @property
     def goes_to_storage(self) -> bool:
-        """Wherever it stands, it sees stored values."""
+        """Tells whether the clause sees stored values wherever it stands."""
         return self.is_filter or self.is_measure
 
     @property
     def texts(self) -> Sequence[str]:
-        """The SQL and the names by which it decides the rows."""
+        """Returns the SQL and the names by which it decides the rows."""
         return ()
 
     @classmethod
@@ -37,7 +42,7 @@ class Clause(ABC):
 
     @abstractmethod
     def add_to(self, description: Description) -> None:
-        """Its line, and whatever of it a state must agree on."""
+        """Adds its line to the description, and whatever a state must agree on."""
 
     def check_after(self, earlier: Sequence["Clause"]) -> None:
         """Raises if it cannot follow these."""
@@ -46,7 +51,9 @@ class Clause(ABC):
 
     def check_rows_are_stored(self, earlier: Sequence["Clause"]) -> None:
         if remaking := next((each for each in earlier if each.remakes_rows), None):
-            raise ValueError(f"{self.call} works on stored rows: put it before {remaking.call}")
+            raise ValueError(
+                f"{self.call} works on stored rows: put it before {remaking.written_call}"
+            )
 
     def check_before(self, later: "Clause") -> None:  # noqa: B027 (most allow anything)
         """Raises if that cannot follow it."""

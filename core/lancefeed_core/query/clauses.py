@@ -82,12 +82,13 @@ def clauses_of(query: pb.Query) -> Clauses:
 
 
 def in_sql(clauses: Sequence[Clause]) -> Clauses:
-    """The first ones, which Lance works out."""
+    """Returns the leading clauses, which Lance works out."""
     return tuple(takewhile(lambda clause: not clause.ends_sql, clauses))
 
 
 def row_deciding(clauses: Sequence[Clause]) -> Clauses:
-    """Without the last ones that only work on the values, so that planning them reads none."""
+    """Drops the last clauses that only work on the values, so that planning the others reads
+    none."""
     deciding = (
         at
         for at, each in enumerate(clauses, 1)
@@ -97,8 +98,11 @@ def row_deciding(clauses: Sequence[Clause]) -> Clauses:
 
 
 def bare(clauses: Sequence[Clause], measured: str | None = None, measured_at: int = 0) -> Clauses:
-    """Only those that decide the rows and their order, with the definitions that they use. The
-    order goes by the `measured` column, as it is defined before clause `measured_at`."""
+    """Keeps only the clauses that decide the rows and their order, with the definitions that they
+    use.
+
+    The order goes by the `measured` column, as it is defined before clause `measured_at`.
+    """
     if any(isinstance(each, Join) and each.is_filter for each in clauses):
         return row_deciding(clauses)  # Anything before it may have made its key.
     kept: list[Clause] = []

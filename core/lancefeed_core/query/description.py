@@ -22,11 +22,14 @@ class Description:
     _selects: list[list[Definition]] = field(default_factory=list)  # that nothing has used yet
 
     def define(self, definitions: list[Definition]) -> None:
-        """Names that one select makes. They count only once something depends on them."""
+        """Records the names that one select makes.
+
+        They count only once something depends on them.
+        """
         self._selects.append(definitions)
 
     def decide(self, entry: Any) -> None:
-        """Something that decides the rows, and may use any name so far."""
+        """Records something that decides the rows, and may use any name so far."""
         if self.has_context and self.filters_before_context is None:
             self.filters_before_context = len(self.rows)
         for select in self._selects:
@@ -37,7 +40,7 @@ class Description:
         self._selects = []
 
     def depend_on(self, column: str) -> None:
-        """The order depends on this column, as it is defined so far."""
+        """Records that the order depends on this column, as it is defined so far."""
         texts = [column]
         for select in reversed(self._selects):
             if used := [each for each in select if any(mentions(t, each[0]) for t in texts)]:

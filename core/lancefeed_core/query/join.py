@@ -41,7 +41,7 @@ class Join(Clause):
 
     @classmethod
     def from_proto(cls, body: pb.Join, clauses: tuple[Clause, ...] = ()) -> "Join":
-        """`clauses` are those of `body.other`."""
+        """Reads a join from its message. `clauses` are those of `body.other`."""
         other = body.other
         pin = Pin(other.dataset, other.version, other.snapshot, other.identity)
         return cls(pin, clauses, body.on, body.right_on, body.prefix, body.missing)

@@ -43,20 +43,18 @@ class Pack(Clause):
 
     @classmethod
     def from_proto(cls, body: pb.Pack) -> "Pack":
-        lengths = body.lengths if body.HasField("lengths") else None
-        columns, eos = tuple(body.columns), tuple(body.eos)
         return cls(
-            columns,
-            body.length,
-            eos,
-            body.whole,
-            lengths,
-            body.overlong,
-            tuple(body.bos),
-            tuple(body.padding),
-            body.seed if body.HasField("seed") else None,
-            body.masks_errors,
-            tuple(body.carry),
+            columns=tuple(body.columns),
+            length=body.length,
+            eos=tuple(body.eos),
+            whole=body.whole,
+            lengths=body.lengths if body.HasField("lengths") else None,
+            overlong=body.overlong,
+            bos=tuple(body.bos),
+            padding=tuple(body.padding),
+            seed=body.seed if body.HasField("seed") else None,
+            masks_errors=body.masks_errors,
+            carry=tuple(body.carry),
         )
 
     def to_proto(self) -> pb.Clause:
@@ -87,9 +85,11 @@ class Pack(Clause):
 
     def check_after(self, earlier: Sequence[Clause]) -> None:
         super().check_after(earlier)
-        if any(each.ends_sql for each in earlier):
+        if ending := next((each for each in earlier if each.ends_sql), None):
             raise ValueError(
-                "pack() needs stored lists, to plan by: write the tokens to Lance first"
+                f"pack() goes by stored lists, so put it before {ending.written_call}. To keep "
+                "other columns, such as images, pass whole=True and carry=[...]. If a function "
+                "makes the tokens, store them first with `lancefeed add`"
             )
 
     def check_before(self, later: Clause) -> None:

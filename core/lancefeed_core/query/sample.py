@@ -11,7 +11,10 @@ from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 @dataclass(frozen=True)
 class Sample(Clause):
-    """Each row has a place in [0, 1), and those in [start, stop) stay."""
+    """Keeps one part of a `random_split`.
+
+    Each row has a place in [0, 1), and those in [start, stop) stay.
+    """
 
     seed: int
     start: float
@@ -43,7 +46,10 @@ class Sample(Clause):
         return self.by in (None, "_rowid") and not self.by_position
 
     def as_share_of(self, earlier: Sequence[Clause]) -> "Sample":
-        """One column and seed give the same places again, and only a range of those is left."""
+        """Narrows an earlier split by the same column and seed.
+
+        One column and seed give the same places again, and only a range of those is left.
+        """
         for index, other in reversed(list(enumerate(earlier))):
             if isinstance(other, Sample) and other._key(earlier[:index]) == self._key(earlier):
                 return replace(self, start=other._at(self.start), stop=other._at(self.stop))

@@ -32,7 +32,7 @@ class Select(Clause):
 
     @property
     def definitions(self) -> dict[str, str]:
-        """The names that it gives a new meaning."""
+        """Returns the names that it gives a new meaning."""
         return {name: sql for name, sql in self.columns if sql and sql != name}
 
     def redefines(self, column: str) -> bool:
@@ -45,7 +45,10 @@ class Select(Clause):
 
 
 def meaning_of(column: str, clauses: Sequence[Clause]) -> tuple[int, str]:
-    """Equal for two names of one column: the clause that made it, or -1, and its name there."""
+    """Returns the clause that made a column, or -1, and its name there.
+
+    Two names of one column get the same.
+    """
     for index, clause in reversed(list(enumerate(clauses))):
         if isinstance(clause, Select) and clause.redefines(column):
             other = clause.definitions.get(column, "").strip().strip("`")

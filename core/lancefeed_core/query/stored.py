@@ -9,7 +9,10 @@ from lancefeed_core.query.select import Select
 
 
 def as_meant_in(format: int, clauses: Clauses) -> Clauses:
-    """Up to format 3, a filter after a context did not see the names that selects had given."""
+    """Returns the clauses as an earlier format meant them.
+
+    Up to format 3, a filter after a context did not see the names that selects had given.
+    """
     if format > 3:
         return clauses
     stored = len(in_sql(clauses))

@@ -16,6 +16,11 @@ class Transform(Clause):
     call = "transform()"
     ends_sql = remakes_rows = True
 
+    @property
+    def written_call(self) -> str:
+        package, _, decoder = self.name.partition(".")
+        return f"{decoder}()" if package == "lancefeed" and decoder else self.call
+
     @classmethod
     def from_proto(cls, body: pb.Transform) -> "Transform":
         return cls(body.name, body.arguments, body.version)

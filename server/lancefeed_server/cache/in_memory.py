@@ -20,13 +20,16 @@ class MemoryStore(Store):
 
     @classmethod
     def embedded(cls) -> "MemoryStore":
-        """For a trainer's own process, which keeps only small tables."""
+        """Makes the store for a trainer's own process, which keeps only small tables."""
         store = cls(_EMBEDDED_BYTES, None, _EMBEDDED_TABLES)
         store.takes_parts = False
         return store
 
     def _open(self, name: str, entry: Entry) -> io.FileIO | None:
-        """It is reached through the process that has made it, unless that has ended."""
+        """Opens a table's file.
+
+        It is reached through the process that has made it, unless that has ended.
+        """
         with suppress(OSError):
             if name in os.readlink(entry.path) and Path(entry.path).stat().st_ino == entry.inode:
                 return io.FileIO(entry.path, "r+")

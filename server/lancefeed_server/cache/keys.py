@@ -6,5 +6,8 @@ _FORMAT = 4  # of blocks and of keys. Raising it leaves what is on disk unread, 
 
 
 def key_of(*parts: object) -> str:
-    """A name for what these parts make, alike in every process. Each `repr` must stand for it."""
+    """Returns a name for what these parts make, alike in every process.
+
+    Each `repr` must stand for it.
+    """
     return hashlib.blake2b(repr((_FORMAT, parts)).encode(), digest_size=16).hexdigest()

@@ -78,7 +78,7 @@ def is_string(kind: pa.DataType) -> bool:
 
 
 def is_large(kind: pa.DataType) -> bool:
-    """Whether Arrow's own offsets for it have 64 bits."""
+    """Tells whether Arrow's own offsets for it have 64 bits."""
     return kind in (pa.large_binary(), pa.large_string()) or pa.types.is_large_list(kind)
 
 
@@ -94,7 +94,7 @@ def _is_list(kind: pa.DataType) -> bool:
 
 
 def _width(kind: pa.DataType) -> int:
-    """A bool takes a byte here."""
+    """Returns the bytes that one value takes. A bool takes a byte here."""
     is_fixed = (
         pa.types.is_primitive(kind)
         or pa.types.is_fixed_size_binary(kind)

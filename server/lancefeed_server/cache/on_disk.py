@@ -56,7 +56,7 @@ class DiskStore(Store):
         return shutil.disk_usage(self._tables).free - _SPARE_DISK_BYTES
 
     def _recounted(self, ledger: Ledger | None) -> Ledger:
-        """A kill, or a user's `rm`, leaves the ledger wrong."""
+        """Rebuilds the ledger from the files. A kill, or a user's `rm`, leaves the ledger wrong."""
         if ledger is not None and time.monotonic() - self._counted_at < _RECOUNT_SECONDS:
             return ledger
         self._counted_at = time.monotonic()

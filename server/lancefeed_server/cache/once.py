@@ -25,7 +25,7 @@ class Entry(Generic[Value]):
     asked_at: float = field(default_factory=time.monotonic)
 
     def value(self, seconds: float = 0) -> Value | None:
-        """None if it has not come in that time."""
+        """Returns the value, or None if it has not come in that time."""
         self.asked_at = time.monotonic()
         is_done = self.loaded.done() or (seconds and wait([self.loaded], seconds).done)
         return self.loaded.result() if is_done else None
@@ -48,7 +48,10 @@ class Once(Generic[Value]):
             return list(self._entries.values())
 
     def get(self, key: Hashable, load: Load[Value]) -> Value:
-        """If another caller's load fails, this one tries for itself."""
+        """Returns the value for a key, and loads it only once.
+
+        If another caller's load fails, this one tries for itself.
+        """
         while True:
             entry, is_new = self.claim(key)
             if is_new:
@@ -63,7 +66,7 @@ class Once(Generic[Value]):
             return self._entries.get(key)
 
     def claim(self, key: Hashable) -> tuple[Entry[Value], bool]:
-        """The entry, and whether it is new. Whoever gets a new one must fill it."""
+        """Returns the entry, and whether it is new. Whoever gets a new one must fill it."""
         with self.lock:
             found = self.find(key)
             return found or self._entries.setdefault(key, Entry(key)), found is None
@@ -91,7 +94,10 @@ class Once(Generic[Value]):
 
 
 class Held(Once[Value]):
-    """Its values are rows, so each is kept under a lease until that is taken back."""
+    """Loads each value once.
+
+    Its values are rows, so each is kept under a lease until that is taken back.
+    """
 
     def fill_under(
         self,
@@ -99,7 +105,10 @@ class Held(Once[Value]):
         reserve: Callable[[], Lease],
         load: Callable[[int], tuple[Value, int]],
     ) -> None:
-        """`load` is told the bytes that it may use."""
+        """Loads an entry under a reservation of memory.
+
+        `load` is told the bytes that it may use.
+        """
 
         def leased() -> tuple[Value, int]:
             lease, size = reserve(), 0
@@ -113,7 +122,8 @@ class Held(Once[Value]):
         self.fill(entry, leased)
 
     def keep(self, entry: Entry[Value], if_wanted_seconds: float, at_most_seconds: float) -> None:
-        """From now on, for that long if others want the memory, and otherwise for that long."""
+        """Keeps an entry for `if_wanted_seconds` if others want the memory, and otherwise for
+        `at_most_seconds`."""
         if entry.lease and self.find(entry.key) is entry:
             entry.lease.offer(lambda: self.drop(entry), if_wanted_seconds, at_most_seconds)
 

@@ -52,8 +52,11 @@ class Results:
         return entry and entry.value()
 
     def get(self, key: Hashable, work_bytes: int | None, make: Callable[[], Any]) -> Any:
-        """`make` gives something that has `nbytes`, or a list of such. With no `work_bytes`, it
-        takes `room_for` its work itself."""
+        """Returns the result for a key, and makes it only once.
+
+        `make` gives something that has `nbytes`, or a list of such. With no `work_bytes`, it takes
+        `room_for` its work itself.
+        """
         if (found := self.find(key)) is not None:
             return found
         load = partial(self._made, key, work_bytes, make)
@@ -83,7 +86,10 @@ class Results:
     def arrays(
         self, key: Hashable, work_bytes: int, make: Callable[[], list[np.ndarray]]
     ) -> list[np.ndarray]:
-        """As `get`, and the store shares them. The key's `repr` must stand for it."""
+        """Does what `get` does, and shares the arrays through the store.
+
+        The key's `repr` must stand for it.
+        """
 
         def from_store() -> list[np.ndarray]:
             if not (
@@ -99,7 +105,7 @@ class Results:
         return self.get(key, work_bytes, from_store)
 
     def groups_of(self, *key: Hashable) -> MutableMapping[Hashable, Any]:
-        """Room for a packing's groups, which all packings share."""
+        """Returns room for a packing's groups, which all packings share."""
         return _Part(self._groups, key, self._lock)
 
     def room_for(self, work_bytes: int) -> Lease:
@@ -126,7 +132,10 @@ class Results:
 
 
 def _store(store: Store, table: TableFile, arrays: list[np.ndarray]) -> None:
-    """Block 0 has their types and shapes. It is written last, since it says that all are there."""
+    """Writes arrays to the store.
+
+    Block 0 has their types and shapes. It is written last, since it says that all are there.
+    """
     size = sum(each.nbytes for each in arrays) + 1024
     blocks = _blocks([np.ascontiguousarray(each) for each in arrays])
     if len(blocks) >= table.blocks or store.make_room(table, size, size) < size:

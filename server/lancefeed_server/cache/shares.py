@@ -48,7 +48,7 @@ def room_for(ledger: Ledger, table: str, size: int, capacity: int) -> tuple[int,
 
 
 def _fair_share(ledger: Ledger, capacity: int) -> int:
-    """The most for each table, once those that want less have all that they want."""
+    """Returns the most for each table, once those that want less have all that they want."""
     wants = sorted(max(each.wanted, each.held) for each in ledger.values() if not each.is_idle)
     while wants[1:] and wants[0] <= capacity // len(wants):
         capacity -= wants.pop(0)

@@ -128,7 +128,7 @@ class Store(ABC):
 
     @abstractmethod
     def _free_bytes(self) -> int:
-        """What the machine can spare now, whatever the capacity is."""
+        """Returns what the machine can spare now, whatever the capacity is."""
 
     def _remove(self, name: str) -> None:  # noqa: B027 (a file in memory goes with its last user)
         pass
@@ -156,7 +156,7 @@ class Store(ABC):
         return ledger[table.name] if self._files.get(table.name, [None])[0] is table else None
 
     def _drop(self, ledger: Ledger, name: str) -> None:
-        """Whoever is reading it has the file until they are done."""
+        """Removes a table. Whoever is reading it has the file until they are done."""
         self._remove(name)
         for each in (ledger, self._files, self._noted_at):
             each.pop(name, None)
@@ -172,7 +172,7 @@ class Store(ABC):
 
     @contextmanager
     def _ledger(self) -> Iterator[Ledger]:
-        """Files are made, written and removed only inside this."""
+        """Locks the ledger and gives it. Files are made, written and removed only inside this."""
         with self._locked():
             if self._folder is None:
                 yield (ledger := self._own_ledger)
@@ -193,7 +193,10 @@ class Store(ABC):
 
 
 def _parsed(text: bytes) -> Ledger | None:
-    """Tables' names become paths that are deleted, so a ledger with odd ones is not believed."""
+    """Parses the ledger, or returns None.
+
+    Tables' names become paths that are deleted, so a ledger with odd ones is not believed.
+    """
     with suppress(ValueError, TypeError, AttributeError):
         ledger = {name: Entry(**fields) for name, fields in json.loads(text).items()}
         if all(n.isalnum() and min(e.held, e.wanted, e.used_at) >= 0 for n, e in ledger.items()):

@@ -52,7 +52,10 @@ class TableFile:
         blocks: int,
         writing: Callable[[], AbstractContextManager] | None,
     ) -> None:
-        """`writing` keeps out the other writers. It is None where no other program has the file."""
+        """Opens the blocks in a file.
+
+        `writing` keeps out the other writers. It is None where no other program has the file.
+        """
         self.file, self.name, self.blocks = file, name, blocks
         self.index_bytes = blocks * ENTRY_BYTES
         self._seed, self._writing = xxhash.xxh3_64_intdigest(name.encode()), writing
@@ -90,7 +93,10 @@ class TableFile:
                 self.damaged_blocks += 1
 
     def append(self, blocks: Sequence[Block]) -> None:
-        """Call it while writing. It adds those that are not there."""
+        """Writes blocks at the end of the file.
+
+        Call it while writing. It adds those that are not there.
+        """
         checked = self._checked_while_writing()
         numbers = np.array([each.number for each in blocks])
         self.check(checked, numbers[checked.starts[numbers] == 0])
@@ -157,6 +163,6 @@ class TableFile:
             return self._checked
 
     def _checksum(self, block: Block) -> int:
-        """It covers the table, the block's number and its flags too."""
+        """Hashes a block. It covers the table, the block's number and its flags too."""
         seed = (self._seed + block.number + block.flags * 0x9E3779B97F4A7C15) % (1 << 64)
         return xxhash.xxh3_64_intdigest(block.data, seed)

@@ -34,7 +34,10 @@ class _Buffer(NamedTuple):
 
 
 def blocks_of(layout: Layout, batch: pa.RecordBatch, numbers: list[int]) -> list[Block]:
-    """The batch has the rows of those blocks. Only the last may be short."""
+    """Lays a batch out as blocks.
+
+    The batch has the rows of those blocks. Only the last may be short.
+    """
     edges = np.minimum(np.arange(len(numbers) + 1) * layout.block_rows, len(batch))
     origins = np.zeros(len(numbers), np.int64)
     nodes = zip(layout.columns, batch.columns, strict=True)
@@ -75,7 +78,10 @@ def blocks_of(layout: Layout, batch: pa.RecordBatch, numbers: list[int]) -> list
 
 
 def _buffers(node: Node, array: pa.Array, edges: Indices, origins: Indices) -> Iterator[_Buffer]:
-    """`edges` cut its items into blocks. Readers know each block's first item by its `origin`."""
+    """Yields the buffers of one node.
+
+    `edges` cut its items into blocks. Readers know each block's first item by its `origin`.
+    """
     kind, count, starts, stops = node.kind, len(array), edges[:-1], edges[1:]
     if array.null_count:
         is_valid = array.is_valid().to_numpy(zero_copy_only=False)

@@ -15,7 +15,7 @@ from lancefeed_core.media import MAX_SAMPLE_RATE, MAX_SOUND_SECONDS, AudioSettin
 from lancefeed_server.decoders.containers import opened
 from lancefeed_server.decoders.decoder import Decoder, built_in
 from lancefeed_server.decoders.encoded import Files, Starts, each_row, result
-from lancefeed_server.decoders.flac import Flac, NotPlain
+from lancefeed_server.decoders.flac import Flac, NotPlain, is_joined
 
 _FILTER_SAMPLES = 256  # more than the resampler looks to either side
 _MISSING_SECONDS = 0.25
@@ -41,7 +41,7 @@ def decode_audio(
     clips = [np.zeros(0, np.float32)] * len(batch)
 
     def read(sound: _Sound | _Flac, row: int) -> tuple[float, np.ndarray, int]:
-        """Where the clip starts, the samples around it, and how many come before those."""
+        """Returns where the clip starts, the samples around it, and how many come before those."""
         start = starts.fixed(row)
         if start is None and sound.can_seek:
             start = starts.within(row, sound.stated_seconds - (seconds or 0))
@@ -56,6 +56,11 @@ def decode_audio(
         try:
             start, samples, skipped = read(sound := _Flac(data := files[row]), row)
         except NotPlain:  # FFmpeg reads all else, and says what is wrong
+            if is_joined(data):
+                raise ValueError(
+                    "it is several FLAC files joined end to end: store each in a row of its own, "
+                    "or encode them again as one"
+                ) from None
             with opened(io.BytesIO(data), "audio") as found:
                 start, samples, skipped = read(sound := _Sound(*found), row)
         margin = _FILTER_SAMPLES / min(rate, sound.rate)
@@ -99,7 +104,8 @@ class _Flac:
             raise NotPlain
 
     def between(self, start: float, until: float) -> tuple[np.ndarray, int]:
-        """As `_Sound.between`, and from the same block, or resampling would round otherwise."""
+        """Does what `_Sound.between` does, from the same block, or resampling would round
+        otherwise."""
         first = int(max(0, min(start, self.stated_seconds - 1)) * self.rate)
         values, skipped = self._file.read(first, until * self.rate)
         return _mono(values, self._file.channels, is_planar=False), skipped
@@ -126,9 +132,10 @@ class _Sound:
         self.can_seek = kind in ("wav", "flac") and is_lossless and self.stated_seconds > 0
 
     def between(self, start: float, until: float) -> tuple[np.ndarray, int]:
-        """The mean of the channels over at least these seconds, and the samples before it."""
+        """Returns the mean of the channels over at least these seconds, and the samples before
+        it."""
         until_stated, rate = min(self.stated_seconds, until), self.rate
-        if until_stated - start * self.can_seek > MAX_SOUND_SECONDS:
+        if until_stated - (start if self.can_seek else 0) > MAX_SOUND_SECONDS:
             raise ValueError(_TOO_LONG)
         if seeks := self.can_seek and start > 0:
             at = min(start, max(0, self.stated_seconds - 1)) / self._stream.time_base
@@ -175,7 +182,10 @@ class _Sound:
 
 
 def _samples(frame: Any) -> np.ndarray:
-    """PyAV 17, the last for Python 3.10, crashes on the planes of eight channels or more."""
+    """Returns a frame's samples.
+
+    PyAV 17, the last for Python 3.10, crashes on the planes of eight channels or more.
+    """
     if frame.format.is_planar and (channels := frame.layout.nb_channels) >= 8:
         (packed,) = av.AudioResampler(frame.format.packed).resample(frame)
         return packed.to_ndarray().reshape(-1, channels).T

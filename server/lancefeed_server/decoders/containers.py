@@ -16,7 +16,10 @@ _OPTIONS = {
 
 @contextmanager
 def opened(file: IO[bytes], kind: str) -> Iterator[tuple[Any, Any]]:
-    """The container, and its stream of "audio" or "video". Any failure is a `ValueError`."""
+    """Opens the file, and gives the container and its stream of "audio" or "video".
+
+    Any failure is a `ValueError`.
+    """
     try:
         container = av.open(file, "r", container_options=_OPTIONS, metadata_errors="ignore")
     except av.FFmpegError:
@@ -37,14 +40,17 @@ def opened(file: IO[bytes], kind: str) -> Iterator[tuple[Any, Any]]:
 
 
 def end_of(packet: Any) -> int:
-    """Ogg Vorbis may end in a negative duration, which has wrapped. FLV's have none."""
+    """Returns the time at which a packet ends.
+
+    Ogg Vorbis may end in a negative duration, which has wrapped. FLV's have none.
+    """
     rate = packet.stream.type == "video" and packet.stream.guessed_rate
     duration = packet.duration or (round(1 / rate / packet.time_base) if rate else 0)
     return packet.pts + (duration - (1 << 32) if 1 << 31 <= duration < 1 << 32 else duration)
 
 
 def seconds_of(file: IO[bytes], kind: str) -> float:
-    """By its packets, since a header may lack the duration or only estimate it."""
+    """Measures the duration by the packets, since a header may lack it or only estimate it."""
     with opened(file, kind) as (container, stream):
         ends = [
             (packet.pts, end_of(packet))

@@ -48,7 +48,8 @@ class Decoder(Call):
         return self.settings.call
 
     def halves(self) -> "tuple[Decoder, Decoder] | None":
-        """One that is the same in every epoch, and so can be kept, and the rest."""
+        """Splits it into a decoder that is the same in every epoch, and so can be kept, and the
+        rest."""
         return None
 
     def run(self, batch: pa.RecordBatch, seeds: np.ndarray) -> pa.RecordBatch:
@@ -56,7 +57,10 @@ class Decoder(Call):
         return self.registered.function(batch, seeds, self.settings, *blobs)
 
     def tried(self, batch: pa.RecordBatch, seeds: np.ndarray, places: np.ndarray) -> pa.RecordBatch:
-        """The schema is the same even if every file is bad."""
+        """Decodes a sample, to find the schema.
+
+        The schema is the same even if every file is bad.
+        """
         for name in self.settings.added:
             if name in batch.schema.names:
                 raise CallError(

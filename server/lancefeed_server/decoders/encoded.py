@@ -43,7 +43,7 @@ def each_row(
     decode: Callable[[int], object],
     faults: type[Exception] = ValueError,
 ) -> np.ndarray:
-    """Which rows could be decoded, unless one that cannot is an error."""
+    """Decodes each row and returns which succeeded, or raises if a failure is not to be masked."""
     is_valid = np.ones(rows, bool)
     for row in range(rows):
         try:
@@ -85,7 +85,7 @@ class Starts:
             raise ValueError(f"start: column {quoted(start)} is {kind}, not a number of seconds")
 
     def fixed(self, row: int) -> float | None:
-        """In seconds, if it does not depend on how long the file is."""
+        """Returns the start in seconds, if it does not depend on how long the file is."""
         if self._column is None:
             return 0.0 if self._start == "first" else None
         if (seconds := self._column[row].as_py()) is None or not 0 <= seconds < 1e9:

@@ -7,7 +7,10 @@ from lancefeed_core.image_files import upright_size
 
 
 def facts_of(data: bytes) -> dict[str, float]:
-    """Empty for other bytes, and for a kind of file whose extra is not installed."""
+    """Returns the size, rate or duration of a media file.
+
+    It returns nothing for other bytes, and for a kind of file whose extra is not installed.
+    """
     if size := upright_size(data):
         return {"width": size[1], "height": size[0]}
     for kind in ("video", "audio"):

@@ -10,18 +10,25 @@ import av
 import numpy as np
 
 _MAGIC, _FIXED_BLOCKS = b"fLaC", b"\xff\xf8"
+# The magic, and the header of the stream's info with other metadata after it or none.
+_OPENINGS = b"fLaC\x00\x00\x00\x22", b"fLaC\x80\x00\x00\x22"
 _STREAM_INFO = slice(8, 42)
 _FIRST_REACH_BYTES = 8 << 10
 _CHECKED = {"err_detect": "crccheck+explode"}
 
 
 class NotPlain(Exception):
-    """It is no FLAC, or an unusual one, or damaged."""
+    """The file is not FLAC, or is unusual or damaged."""
+
+
+def is_joined(data: bytes) -> bool:
+    """Tells whether another FLAC file follows the first. Its blocks would have the same numbers."""
+    return data.startswith((_MAGIC, b"ID3")) and sum(map(data.count, _OPENINGS)) > 1
 
 
 class Flac:
     def __init__(self, data: bytes) -> None:
-        if not data.startswith(_MAGIC):
+        if not data.startswith(_MAGIC) or is_joined(data):
             raise NotPlain
         self._data, self._frames_at, is_last = data, len(_MAGIC), False
         while not is_last and (header := data[self._frames_at : self._frames_at + 4]):
@@ -40,7 +47,8 @@ class Flac:
             raise NotPlain
 
     def read(self, first: int, stop: float) -> tuple[np.ndarray, int]:
-        """The interleaved values of the blocks that hold these samples, and where those start."""
+        """Returns the interleaved values of the blocks that hold these samples, and where those
+        start."""
         size = self._block_samples
         first_block, stop_block = first // size, math.ceil(min(stop, self.samples) / size)
         start = self._block_at(first_block, self._frames_at)
@@ -63,7 +71,10 @@ class Flac:
         return np.concatenate(parts), first_block * size
 
     def _block_at(self, number: int, after: int) -> int:
-        """A header has the number as UTF-8. A false match fails the decoder's checks."""
+        """Finds the first byte of a block.
+
+        A header has the number as UTF-8. A false match fails the decoder's checks.
+        """
         if number > 0x10FFFF:
             raise NotPlain
         opening = re.escape(self._data[self._frames_at : self._frames_at + 3])

@@ -69,7 +69,7 @@ def decode_image(
 
 
 def shrink_image(batch: pa.RecordBatch, _: np.ndarray, settings: ImageSettings) -> pa.RecordBatch:
-    """The half of `decode_image` that is the same in every epoch."""
+    """Does the half of `decode_image` that is the same in every epoch."""
     images = _images(column := batch[settings.column])
     parts: list[bytes | memoryview] = []
     files = Files(settings.column, images, "image")
@@ -86,7 +86,7 @@ def shrink_image(batch: pa.RecordBatch, _: np.ndarray, settings: ImageSettings) 
 
 
 def crop_image(batch: pa.RecordBatch, seeds: np.ndarray, settings: ImageSettings) -> pa.RecordBatch:
-    """The other half."""
+    """Does the half of `decode_image` that follows `shrink_image`."""
     images = _images(batch[settings.column]).cast(pa.large_binary())
     edges, chunks = string_parts(pa.chunked_array([images]))
 
@@ -118,7 +118,7 @@ def _crop_shrunk(
 def _decoded(
     batch: pa.RecordBatch, seeds: np.ndarray, settings: ImageSettings, fill: Fill, size_of: SizeOf
 ) -> pa.RecordBatch:
-    """All the images of a row get its crop."""
+    """Decodes and crops the images of a batch. All the images of a row get its crop."""
     column, crops = batch[settings.column], _crops(batch, seeds, settings)
     edges, shown = running_total(_counts(column)).tolist(), np.zeros((len(batch), 4))
     sizes = np.array([crop.settings.size for crop in crops], np.int64).reshape(-1, 2)
@@ -206,7 +206,10 @@ def _of_any_shape(
 def _marked(
     batch: pa.RecordBatch, channels: tuple[int, ...], has_one_shape: bool
 ) -> pa.RecordBatch:
-    """Its first column, as Arrow's tensors of variable shape. pyarrow has no class for them."""
+    """Marks its first column as Arrow's tensors of variable shape.
+
+    pyarrow has no class for them.
+    """
     metadata = {
         b"ARROW:extension:name": b"arrow.variable_shape_tensor",
         b"ARROW:extension:metadata": json.dumps({"uniform_shape": [None, None, *channels]}),
@@ -235,7 +238,7 @@ def _counts(column: pa.Array) -> np.ndarray:
 
 
 def _as_rows(items: pa.Array, like: pa.Array) -> pa.Array:
-    """One for each row, or in the rows' lists."""
+    """Arranges the images as one for each row, or in the rows' lists."""
     if not is_list(like.type):
         return items
     if pa.types.is_fixed_size_list(like.type):
@@ -252,7 +255,10 @@ def _moved(
     sizes: Indices,
     settings: ImageSettings,
 ) -> pa.Array:
-    """A list of boxes for each row, or one box. Those of an image that failed have no area."""
+    """Moves the boxes into the output's pixels.
+
+    A row has a list of boxes, or one box. Those of an image that failed have no area.
+    """
     column = getattr(column, "storage", column)
     is_nested = is_list(column.type) and is_list(column.type.value_type)
     boxes = column.flatten() if is_nested else column

@@ -16,7 +16,7 @@ MODULES = {
 
 
 def call_of(clause: Transform) -> Call:
-    """Of a decoder, or of a function that the operator has installed."""
+    """Builds the call of a decoder, or of a function that the operator has installed."""
     try:
         arguments = {**json.loads(clause.arguments or "{}")}
     except (TypeError, ValueError, RecursionError):

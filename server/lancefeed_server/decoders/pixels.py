@@ -33,7 +33,8 @@ def cropped(data: bytes, settings: ImageSettings, crop: Crop, out: np.ndarray) -
 
 
 def shrunk(data: bytes, settings: ImageSettings) -> tuple[np.ndarray, Size]:
-    """The pixels with a short side of at most `shrink`, and the upright image's own size."""
+    """Returns the pixels with a short side of at most `shrink`, and the upright image's own
+    size."""
 
     smaller = partial(shrunk_size, settings)
     if size := _plain_jpeg_size(data, markers := _markers(data), settings):
@@ -51,7 +52,7 @@ def shrunk_size(settings: ImageSettings, size: Size) -> Size:
 
 
 def crop_pixels(pixels: np.ndarray, settings: ImageSettings, crop: Crop, out: np.ndarray) -> Box:
-    """As `cropped`, for what `shrunk` has given."""
+    """Does what `cropped` does, for the pixels that `shrunk` has given."""
     box = crop.box(pixels.shape[1], pixels.shape[0])
     if settings.antialias or settings.mode == "labels":
         out[:] = Image.fromarray(pixels).resize(out.shape[1::-1], _resampling(settings), box)
@@ -64,7 +65,7 @@ def _resampling(settings: ImageSettings) -> Image.Resampling:
 
 
 def _plain_jpeg_size(data: bytes, markers: Markers, settings: ImageSettings) -> Size | None:
-    """None leaves the image to Pillow."""
+    """Returns the size of a plain JPEG, or None for an image that is left to Pillow."""
     if not markers or settings.antialias or settings.mode == "labels":
         return None
     if _APP1 in markers and turn_of(header_of(data)) is not None:
@@ -94,7 +95,10 @@ def _crop_jpeg(data: bytes, markers: Markers, size: Size, box: Box, out: np.ndar
 
 
 def _resize(image: np.ndarray, box: Box, out: np.ndarray, across: float, down: float) -> Box:
-    """The image has that many pixels for each of the box's. It gives the box after rounding."""
+    """Resizes the box of an image into `out`.
+
+    The image has that many pixels for each of the box's. It gives the box after rounding.
+    """
     left, top = (
         min(round(box[0] * across), image.shape[1] - 1),
         min(round(box[1] * down), image.shape[0] - 1),
@@ -105,7 +109,7 @@ def _resize(image: np.ndarray, box: Box, out: np.ndarray, across: float, down: f
 
 
 def _markers(data: bytes) -> Markers:
-    """Empty for anything but a JPEG."""
+    """Finds a JPEG's markers, and none in anything else."""
     found: Markers = {}
     at = len(_START)
     while data.startswith(_START) and at + 4 <= len(data) and data[at] == 0xFF:

@@ -36,7 +36,7 @@ def decoder(arguments: dict[str, Any]) -> Decoder:
 def decode_video(
     batch: pa.RecordBatch, seeds: np.ndarray, settings: VideoSettings, blobs: Blobs | None = None
 ) -> pa.RecordBatch:
-    """With `blobs`, the column holds the ids of the rows to open."""
+    """Decodes a clip for each row. With `blobs`, the column holds the ids of the rows to open."""
     name, crops = settings.column, crops_of(settings, seeds)
     starts = Starts(settings.start, batch, seeds)
     files = blobs(batch[name]) if blobs else Files(name, batch[name], "video")
@@ -72,7 +72,7 @@ def _times(video: "_Video", settings: VideoSettings, starts: Starts, row: int) -
 
 
 def _orientation(frame: Any) -> tuple[int, bool]:
-    """Its quarter turns to the left, and whether it is mirrored before them."""
+    """Returns its quarter turns to the left, and whether it is mirrored before them."""
     if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
         return 0, False
     a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].astype(float)
@@ -81,7 +81,7 @@ def _orientation(frame: Any) -> tuple[int, bool]:
 
 
 def _cropped(frame: Any, pixel_width: float, crop: Crop, scaler: Any, painter: Any) -> np.ndarray:
-    """The whole frame is scaled so that the crop has its size."""
+    """Crops and scales one frame. The whole frame is scaled so that the crop has its size."""
     (turns, is_mirrored), (down, across) = _orientation(frame), crop.settings.size
     width, height = (max(1, round(frame.width * pixel_width)), frame.height)[
         :: -1 if turns % 2 else 1
@@ -119,7 +119,10 @@ class _Video:
         return (self._stream.duration or 0) * self._tick or self.measured_seconds()
 
     def measured_seconds(self) -> float:
-        """A header may have no duration, or one that ends before a frame that is shown for long."""
+        """Measures the duration from the packets.
+
+        A header may have no duration, or one that ends before a frame that is shown for long.
+        """
         for stamp in (self._first + int(2 * MAX_SECONDS / self._tick), 0):
             with suppress(av.FFmpegError):  # not every format can seek past its end
                 self._container.seek(stamp, stream=self._stream)
@@ -134,7 +137,7 @@ class _Video:
         return next((count for count, packet in packets if packet.decode()), 0)
 
     def frames_at(self, times: np.ndarray) -> Iterator[Any]:
-        """The frame that is on show at each time. The last one stays on show."""
+        """Returns the frame that is on show at each time. The last one stays on show."""
         stamps = (self._first + (times + _EARLY_SECONDS) / self._tick).astype(np.int64).tolist()
         shown = coming = None
         for stamp in stamps:
@@ -146,13 +149,17 @@ class _Video:
             yield shown
 
     def _key_before(self, stamp: int) -> float:
-        """The timestamp of the last key frame up to there, as far as the file's index tells."""
+        """Returns the timestamp of the last key frame up to there, as far as the file's index
+        tells."""
         entries = self._stream.index_entries
         found = entries.search_timestamp(stamp) if len(entries) else -1
         return entries[found].timestamp if found >= 0 else -np.inf
 
     def _seek(self, stamp: int, wanted: list[int]) -> tuple[Any, Iterator[Any]]:
-        """A seek goes by the time of decoding, so it can land after the frame that is wanted."""
+        """Seeks to a key frame at or before the wanted time.
+
+        A seek goes by the time of decoding, so it can land after the frame that is wanted.
+        """
         back = 0
         while True:
             self._container.seek(max(stamp - back, self._earliest), stream=self._stream)
@@ -166,7 +173,10 @@ class _Video:
             back = 2 * back + int(0.5 / self._tick) + 1
 
     def _decoded(self, wanted: list[int]) -> Iterator[Any]:
-        """It passes over the frames that no other needs, and that are not on show when wanted."""
+        """Yields the frames up to the wanted times.
+
+        It passes over the frames that no other needs, and that are not on show when wanted.
+        """
         codec, end = self._stream.codec_context, -np.inf
         seen: list[int] = []
         for packet in self._container.demux(self._stream):

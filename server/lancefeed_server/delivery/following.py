@@ -25,7 +25,7 @@ from lancefeed_server.delivery.view import View
 from lancefeed_server.request import progress
 from lancefeed_server.request.cancellation import check_cancelled
 from lancefeed_server.rows.rest import Rest, RestOfPack, RestOfRows
-from lancefeed_server.rows.stored import StoredDraft
+from lancefeed_server.rows.stored import StoredRelation
 from lancefeed_server.storage.history import Change, changes_between
 from lancefeed_server.storage.snapshot import Snapshot
 from lancefeed_wire.protocol import OURS
@@ -38,7 +38,7 @@ Tally = RowTally | PackTally
 
 
 def following(view: View, message: pb.Order, epoch: int) -> View:
-    """With the rest of the epoch, if the order has a sequel."""
+    """Returns the view with the rest of the epoch, if the order has a sequel."""
     stages = list(map(stage_from_proto, message.stages))
     sequel = next((stage for stage in stages if isinstance(stage, Sequel)), None)
     if not (sequel and sequel.legs):
@@ -49,7 +49,9 @@ def following(view: View, message: pb.Order, epoch: int) -> View:
     def make() -> RestOfRows | RestOfPack:
         return _rest(view, sequel.parsed_legs, draws_key, key)
 
-    return view.going_on(Rest(key, cache(lambda: view.table.supplies.results.get(key, None, make))))
+    return view.going_on(
+        Rest(key, cache(lambda: view.table.resources.results.get(key, None, make)))
+    )
 
 
 def _rest(view: View, legs: Sequence[pb.Leg], draws_key: int, key: str) -> RestOfRows | RestOfPack:
@@ -97,8 +99,8 @@ def _opened(leg: pb.Leg, view: View) -> View:
     files, _, branch = query.snapshot.partition("@")
     query.dataset, query.snapshot, query.identity = snapshot.name, branch and f"@{branch}", ""
     try:
-        supplies = view.table.supplies
-        old = View(StoredDraft(supplies, supplies.open(query)), clauses_of(query))
+        resources = view.table.resources
+        old = View(StoredRelation(resources, resources.open(query)), clauses_of(query))
     except FileNotFoundError as error:
         raise FileNotFoundError(
             f"this epoch has read version {query.version}, which must be kept until the epoch ends "

@@ -29,7 +29,10 @@ class _Read:
 
 
 class SharedReads:
-    """It only saves reading: whoever does not find their rows here reads them alone."""
+    """Reads a piece once for all the hosts that need it.
+
+    It only saves reading: whoever does not find their rows here reads them alone.
+    """
 
     def __init__(self, budget: Budget) -> None:
         self.held: Held[_Read] = Held()

@@ -30,7 +30,7 @@ _PART_BYTES, _MAX_PART_ROWS = 32 << 20, 1 << 19
 def statistics(view: View, request: pb.Statistics, row_bytes: int) -> bytes:
     if view.refusal:
         raise ValueError(view.refusal)
-    rows, supplies, counts = view.rows, view.table.supplies, request.counts
+    rows, resources, counts = view.rows, view.table.resources, request.counts
     order = view.order_of(Order.from_proto(rows.count, request.order))
     if order.steps is None or order.mix:
         raise ValueError("statistics need an order of one table that ends")
@@ -48,9 +48,9 @@ def statistics(view: View, request: pb.Statistics, row_bytes: int) -> bytes:
         return value_counts(batches(), rows.columns.wire.field(0), counts.min_count, top)
 
     work_bytes = 2 * _PART_BYTES + WORK_BYTES
-    work_bytes += running.needed_bytes(supplies.turns) if rows.summary.transformation else 0
+    work_bytes += running.needed_bytes(resources.turns) if rows.summary.transformation else 0
     key = key_of(rows.key, order.known.key, request.SerializeToString(deterministic=True))
-    return as_stream(supplies.results.get(key, work_bytes, make))
+    return as_stream(resources.results.get(key, work_bytes, make))
 
 
 def _batches(rows: Rows, order: Order, epoch: int, row_bytes: int) -> Iterator[pa.RecordBatch]:
@@ -69,7 +69,10 @@ def _batches(rows: Rows, order: Order, epoch: int, row_bytes: int) -> Iterator[p
 
 
 def _fills(rows: Rows, given: Mapping[str, bytes]) -> dict[str, pa.Scalar]:
-    """For the columns that are one tensor each. A struct has no statistics but its nulls."""
+    """Returns the fill values of the columns that are one tensor each.
+
+    A struct has no statistics but its nulls.
+    """
     names, schema = rows.columns.names, rows.columns.storage
     leaves = (
         describe_column(schema, names.index(name)).leaves[0] for name in given if name in names
@@ -85,7 +88,8 @@ def _scalar(encoded: bytes, leaf: Leaf) -> pa.Scalar:
 
 
 def _filled(column: pa.Array, fill: pa.Scalar | None) -> pa.Array:
-    """As `fill_null` does: a null list becomes an empty one, or one of its size that is filled."""
+    """Fills a column as `fill_null` does: a null list becomes an empty one, or one of its size that
+    is filled."""
     if fill is None:
         return column
     if not is_list(column.type):

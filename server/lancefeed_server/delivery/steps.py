@@ -48,7 +48,10 @@ class Delivery:
         return self.rows.plan.sizes.is_uneven
 
     def read_for_all(self, step: int, epoch: int) -> bool:
-        """Has the piece read for all who share it, if any do. Call it before taking a lease."""
+        """Has the piece read once for all the hosts that share it, if any do.
+
+        Call it before taking a lease.
+        """
         pieces, order = self.pieces, self.pieces.order
         if not pieces.is_shared or self.is_uneven:
             return False
@@ -65,7 +68,7 @@ class Delivery:
         return self.shared.load(key, pieces.locality.sharers, size, rows, of_all)
 
     def needed_bytes(self, steps: int, is_read: bool = False) -> int:
-        """What to reserve for giving a piece. Arranging it holds it twice for a moment."""
+        """Returns what to reserve for giving a piece. Arranging it holds it twice for a moment."""
         if is_read and not self.transformation:
             return 2 * int(self.pieces.own_bytes(steps) * _ESTIMATE_MARGIN)
         scanner = _UNEVEN_SCAN_BYTES if self.is_uneven else SCANNER_BYTES
@@ -78,7 +81,8 @@ class Delivery:
     def batches(
         self, first: int, stop: int, epoch: int, memory_bytes: int, done: int = 0
     ) -> Batches:
-        """The rows of steps [first, stop) after the first `done`, in batches fit for a message."""
+        """Returns the rows of steps [first, stop) after the first `done`, in batches fit for a
+        message."""
         order, message_rows = self.pieces.order, self._message_rows
         located, step_starts = self._located(first, stop, epoch)
         batches_per_scan = max(1, BATCH_BYTES // (message_rows * self.pieces.row_bytes))
@@ -102,7 +106,7 @@ class Delivery:
             yield batch
 
     def _located(self, first: int, stop: int, epoch: int) -> tuple[Located, Indices]:
-        """The rows that are to be sent, and where each step starts among them."""
+        """Returns the rows that are to be sent, and where each step starts among them."""
         order = self.pieces.order
         located = order.locate(first, stop, epoch, tells_epochs=bool(self.transformation))
         starts = running_total(order.split_sizes(first, stop).sum(axis=1))
@@ -148,8 +152,10 @@ class Delivery:
 
 
 def read_in_parts(rows: Rows, wanted: Wanted) -> Iterator[pa.RecordBatch]:
-    """Rows that turn out too large are read in smaller parts. So are rows that fail, until all the
-    steps before the one at fault have been given."""
+    """Reads the wanted rows, in smaller parts if they turn out too large.
+
+    So are rows that fail, until all the steps before the one at fault have been given.
+    """
     done, total, starts = 0, len(wanted.numbers), wanted.step_starts
     part_rows = total
     while done < total:

@@ -11,11 +11,11 @@ from lancefeed_core.remnants import Pieces, Remnants
 from lancefeed_server.delivery.view import View
 from lancefeed_server.request.admission import Lease
 from lancefeed_server.rows.classes import in_parts
-from lancefeed_server.rows.packed import PackDraft
+from lancefeed_server.rows.packed import PackRelation
 from lancefeed_server.rows.rest import RestOfPack, RestOfRows
 from lancefeed_server.rows.rows import named
 from lancefeed_server.rows.selected import Stored
-from lancefeed_server.rows.stored import StoredDraft
+from lancefeed_server.rows.stored import StoredRelation
 from lancefeed_server.storage.by_id import ById
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
@@ -30,25 +30,28 @@ class _Tally:
         self.has_known_rows = False
 
     def _room(self, view: View, stored: Stored, row_bytes: int) -> Lease:
-        supplies = view.table.supplies
+        resources = view.table.resources
         size = max(self._by_id.nbytes, view.table.snapshot.rows) + row_bytes * stored.count
-        if size > supplies.budget.capacity_bytes:
+        if size > resources.budget.capacity_bytes:
             raise ValueError(
                 f"following this table takes {size >> 20:,} MiB: the operator must raise "
                 "--memory-mib"
             )
-        return supplies.results.room_for(size)
+        return resources.results.room_for(size)
 
 
 class RowTally(_Tally):
-    """For each row, one more than the times that it has yet to come. A row keeps the draw that it
-    had when it joined the epoch, unless its weight has become 0."""
+    """Counts what an epoch has yet to give.
+
+    It holds for each row one more than the times that it has yet to come. A row keeps the draw that
+    it had when it joined the epoch, unless its weight has become 0.
+    """
 
     @contextmanager
     def at(self, view: View, draws_key: int) -> Iterator[RestOfRows]:
-        draft, measures = view.draft.numbered, view.measures
-        assert isinstance(draft, StoredDraft)
-        self._stored, weights, classes = draft.stored(), measures.weights, measures.classes
+        relation, measures = view.relation.numbered, view.measures
+        assert isinstance(relation, StoredRelation)
+        self._stored, weights, classes = relation.stored(), measures.weights, measures.classes
         with self._room(view, self._stored, 3):
             left = self._by_id.get(view.table.snapshot, self._stored.selection)
             self.has_known_rows = bool(left.any())
@@ -97,8 +100,8 @@ class PackTally(_Tally):
 
     @contextmanager
     def at(self, view: View, draws_key: int) -> Iterator[RestOfPack]:
-        draft = _pack_draft(view)
-        self._stored, packed = draft.before.stored(), draft.rows()
+        relation = _pack_relation(view)
+        self._stored, packed = relation.before.stored(), relation.rows()
         with self._room(view, self._stored, 10):
             self._tags = tags = self._by_id.get(view.table.snapshot, self._stored.selection)
             self.has_known_rows = bool(tags.any())
@@ -118,7 +121,7 @@ class PackTally(_Tally):
             yield RestOfPack(remnants, packed.count, classes)
 
     def give(self, view: View, given: Iterable[Indices]) -> None:
-        packed, tags, edges = _pack_draft(view).rows(), self._tags, [self._edges]
+        packed, tags, edges = _pack_relation(view).rows(), self._tags, [self._edges]
         sequences = np.sort(np.concatenate([np.zeros(0, np.int64), *given]))
         clause, sizes = packed.clause, [self._sizes]
         is_truncated = clause.whole and clause.overlong == pb.Pack.TRUNCATE
@@ -137,7 +140,7 @@ class PackTally(_Tally):
         self._by_id.put(view.table.snapshot, self._stored.selection, tags)
 
     def _pieces(self, documents: Indices, tags: Indices) -> Pieces:
-        """What has not been given of these."""
+        """Returns what has not been given of these."""
         document_of = np.full(len(self._sizes), -1)
         document_of[tags] = documents
         owners = document_of[self._edges >> _PLACE_BITS]
@@ -148,13 +151,13 @@ class PackTally(_Tally):
         return Pieces(documents, starts, edges[1::2] - edges[::2])
 
 
-def _pack_draft(view: View) -> PackDraft:
-    draft = view.draft.numbered
-    assert isinstance(draft, PackDraft)
-    return draft
+def _pack_relation(view: View) -> PackRelation:
+    relation = view.relation.numbered
+    assert isinstance(relation, PackRelation)
+    return relation
 
 
 def _unpaired(*edges: Indices) -> Indices:
-    """Where two parts meet, there is no edge."""
+    """Drops the edges at which two parts meet. Where two parts meet, there is no edge."""
     places, counts = np.unique(np.concatenate(edges), return_counts=True)
     return places[counts % 2 == 1]

@@ -16,28 +16,28 @@ from lancefeed_core.query.pack import Pack
 from lancefeed_server.cache.keys import key_of
 from lancefeed_server.rows.arranged import Arranged
 from lancefeed_server.rows.build import folded
-from lancefeed_server.rows.draft import Draft
-from lancefeed_server.rows.functions import FunctionsDraft
+from lancefeed_server.rows.functions import FunctionsRelation
 from lancefeed_server.rows.lengths import Lengths, lengths_of
 from lancefeed_server.rows.measures import Measures
+from lancefeed_server.rows.relation import Relation
 from lancefeed_server.rows.rest import Rest
 from lancefeed_server.rows.rows import Rows
-from lancefeed_server.rows.stored import StoredDraft, TableDraft
+from lancefeed_server.rows.stored import StoredRelation, TableRelation
 
 
 @dataclass(frozen=True)
 class View:
-    table: StoredDraft
+    table: StoredRelation
     clauses: Clauses
 
     @cached_property
-    def draft(self) -> Draft:
+    def relation(self) -> Relation:
         return folded(self.table, self.clauses)
 
     @cached_property
     def rows(self) -> Rows:
-        """They can be read in any order."""
-        rows = self.draft.rows()
+        """Returns the rows, which can be read in any order."""
+        rows = self.relation.rows()
         return rows if rows.summary.transformation else Arranged(rows)
 
     @property
@@ -48,17 +48,19 @@ class View:
     def measures(self) -> Measures:
         if not any(clause.is_measure for clause in self.clauses):
             return Measures()
-        if isinstance(draft := self.draft.numbered, StoredDraft):
-            return Measures.of_stored(draft)
+        if isinstance(relation := self.relation.numbered, StoredRelation):
+            return Measures.of_stored(relation)
         return Measures.of_packed(self.clauses, self.rows.count)
 
     def lengths(self, column: str) -> Lengths:
-        """Of the stored rows that the query keeps."""
-        draft = self.draft.before if isinstance(self.draft, FunctionsDraft) else self.draft
-        if not isinstance(draft, TableDraft):
+        """Returns the lengths of the stored rows that the query keeps."""
+        relation = (
+            self.relation.before if isinstance(self.relation, FunctionsRelation) else self.relation
+        )
+        if not isinstance(relation, TableRelation):
             raise ValueError("packed sequences have one length, so they need no bucket_by")
-        draft.stored_name(column, "bucket_by")  # It refuses a column that was looked up.
-        return lengths_of(draft.numbered, column)
+        relation.stored_name(column, "bucket_by")  # It refuses a column that was looked up.
+        return lengths_of(relation.numbered, column)
 
     @property
     def pack(self) -> Pack | None:
@@ -66,16 +68,16 @@ class View:
 
     @property
     def rows_key(self) -> str:
-        """Equal for the same rows, whatever their columns."""
-        if isinstance(draft := self.draft.numbered, StoredDraft):
-            return key_of(draft.snapshot.identity, draft.plan().query.filters)
-        return draft.rows().key
+        """Returns a key that is equal for the same rows, whatever their columns."""
+        if isinstance(relation := self.relation.numbered, StoredRelation):
+            return key_of(relation.snapshot.identity, relation.plan().query.filters)
+        return relation.rows().key
 
     def going_on(self, rest: Rest) -> "View":
         return View(replace(self.table, rest=rest), self.clauses)
 
     def order_of(self, order: Order) -> Order:
-        """With what only a worker knows."""
+        """Returns the order with what only a worker knows."""
         if order.packs_anew != bool(self.pack and self.pack.seed is not None):
             raise ValueError("a pack with a seed and the anew stage go together")
         if not order.needs_a_worker and not order.sequel:

@@ -21,16 +21,16 @@ from lancefeed_server.delivery.statistics import statistics
 from lancefeed_server.delivery.steps import Batches, Delivery
 from lancefeed_server.delivery.view import View
 from lancefeed_server.functions import running
-from lancefeed_server.functions.turns import Seat, Turns
+from lancefeed_server.functions.turns import Slot, Turns
 from lancefeed_server.request import callers, progress
 from lancefeed_server.request.admission import Budget
 from lancefeed_server.request.cancellation import check_cancelled
 from lancefeed_server.request.timing import Clock, timed
 from lancefeed_server.rows.functions import check_stored
 from lancefeed_server.rows.lengths import longest_of
+from lancefeed_server.rows.resources import Resources
 from lancefeed_server.rows.rows import Rows
-from lancefeed_server.rows.stored import StoredDraft
-from lancefeed_server.rows.supplies import Supplies
+from lancefeed_server.rows.stored import StoredRelation
 from lancefeed_server.settings import EMBEDDED_CACHE_MIB, EMBEDDED_MEMORY_MIB
 from lancefeed_server.sql.scope import is_readable
 from lancefeed_server.storage.catalog import Catalog
@@ -53,16 +53,16 @@ class Worker:
         cache_bytes: int = EMBEDDED_CACHE_MIB << 20,
         cores: int | None = None,
         store: Store | None = None,
-        make_seat: Callable[[], Seat] = Seat,
+        make_slot: Callable[[], Slot] = Slot,
     ) -> None:
         self.budget = Budget(memory_bytes)
         self.shared = SharedReads(self.budget)
         self.store = store
         self._large_streams = threading.Semaphore(_MAX_LARGE_STREAMS)
         self._may_share = not isinstance(root, Anywhere)  # an embedded worker has one host
-        self.turns = Turns(cores or machine.cores(), make_seat)
+        self.turns = Turns(cores or machine.cores(), make_slot)
         results = Results(self.budget, cache_bytes, store if store and store.is_shared else None)
-        self.supplies = Supplies(
+        self.resources = Resources(
             self.budget,
             results,
             store,
@@ -70,7 +70,7 @@ class Worker:
             root.allow_outside,
             lambda query: self.catalog.snapshot(query)[0],
         )
-        self.catalog = Catalog(root, cache_bytes // 2, self.supplies.forget)
+        self.catalog = Catalog(root, cache_bytes // 2, self.resources.forget)
 
     def list(self, request: pb.ListRequest) -> pb.ListResponse:
         return self.catalog.list(request.folder)
@@ -85,8 +85,8 @@ class Worker:
     def _plan(self, request: pb.PlanRequest) -> pb.PlanResponse:
         clauses = clauses_of(request.query)
         snapshot, pin = self.catalog.snapshot(request.query)
-        view = View(StoredDraft(self.supplies, snapshot), clauses)
-        view.draft.check_keys()
+        view = View(StoredRelation(self.resources, snapshot), clauses)
+        view.relation.check_keys()
         rows, measures = view.rows, view.measures
         summary = rows.summary
         warnings, made = list(summary.warnings), summary.transformation
@@ -95,7 +95,7 @@ class Worker:
         if request.HasField("lengths_of"):
             warnings += check_stored("bucket_by", {request.lengths_of}, made.steps if made else ())
             lengths = view.lengths(request.lengths_of)
-            longest = longest_of(lengths, self.supplies.results) if request.longest else 0
+            longest = longest_of(lengths, self.resources.results) if request.longest else 0
         response = pb.PlanResponse(
             version=snapshot.dataset.version,
             snapshot=pin,
@@ -164,11 +164,11 @@ class Worker:
         stripe: Stripe | None = None,
         is_paged: bool = False,
     ) -> Delivery:
-        """For the steps from that one on."""
+        """Prepares the delivery of the steps from that one on."""
         clauses = clauses_of(query)
         if not query.snapshot.partition("@")[0]:
             raise ValueError("a read must name the version and the snapshot that Plan gave")
-        view = View(StoredDraft(self.supplies, self.catalog.snapshot(query)[0]), clauses)
+        view = View(StoredRelation(self.resources, self.catalog.snapshot(query)[0]), clauses)
         view = following(view, message, epoch)
         if view.refusal:
             raise ValueError(view.refusal)
@@ -189,7 +189,10 @@ class Worker:
         return Delivery(rows, pieces, running.needed_bytes(self.turns), self.shared)
 
     def _piece(self, delivery: Delivery, first: int, stop: int, epoch: int) -> Batches:
-        """Each piece takes its own turn, so a long stream does not keep others waiting."""
+        """Reads one piece, once its memory is free.
+
+        Each piece takes its own turn, so a long stream does not keep others waiting.
+        """
         done = 0
         while True:
             size = delivery.needed_bytes(stop - first, delivery.read_for_all(first, epoch))
@@ -210,12 +213,14 @@ class Worker:
     def _has_moved_rows(self, snapshot: Snapshot, clauses: Clauses) -> bool:
         if not any(isinstance(each, Sample) and each.goes_by_id for each in clauses):
             return False
-        return self.supplies.sampled(snapshot, "moved", lambda: may_have_moved_rows(snapshot))
+        return self.resources.sampled(snapshot, "moved", lambda: may_have_moved_rows(snapshot))
 
     def _row_bytes(self, rows: Rows) -> int:
-        """Before a transform or after it, whichever is more."""
+        """Returns the bytes in a row before a transform or after it, whichever is more."""
         steady, made = rows.steady, rows.summary.transformation
-        read = self.supplies.sampled(
-            rows.plan.snapshot, ("leased size", steady.key), lambda: self.supplies.row_bytes(steady)
+        read = self.resources.sampled(
+            rows.plan.snapshot,
+            ("leased size", steady.key),
+            lambda: self.resources.row_bytes(steady),
         )
         return max(read, made.row_bytes if made else 0)

@@ -40,7 +40,7 @@ class Call:
 
     @property
     def inputs(self) -> list[str] | None:
-        """None is every column."""
+        """Returns the columns that it is given, or None for all."""
         declared = self.registered.inputs
         return None if declared is None else list(declared)
 
@@ -52,7 +52,7 @@ class Call:
         return self.registered.function(batch, seeds, **self.arguments)
 
     def tried(self, batch: pa.RecordBatch, seeds: np.ndarray, places: np.ndarray) -> pa.RecordBatch:
-        """For a trial, which wants only the types and the time."""
+        """Calls it for a trial, which wants only the types and the time."""
         result = self(batch, seeds, places)
         if not (name := self.valid_column):
             return result
@@ -62,7 +62,7 @@ class Call:
 
     @property
     def valid_column(self) -> str | None:
-        """What is added to its results, if it is we who mask its errors."""
+        """Returns what is added to its results, if it is we who mask its errors."""
         return f"{self.registered.name}_valid" if self.registered.masks_errors else None
 
     def failure(self, error: BaseException) -> Exception:
@@ -81,7 +81,7 @@ class Call:
         return failure
 
     def __call__(self, batch: pa.RecordBatch, seeds: np.ndarray, places: np.ndarray) -> Any:
-        """What the function itself returns."""
+        """Calls the function, and returns what it returns."""
         for name in self.inputs or ():
             if name not in batch.schema.names:
                 raise CallError(
@@ -124,7 +124,7 @@ class Call:
         return result
 
     def merged(self, batch: pa.RecordBatch, result: pa.RecordBatch) -> pa.RecordBatch:
-        """The whole row after the call."""
+        """Returns the whole row after the call."""
         if self.inputs is None:
             return result
         parts = {
@@ -138,7 +138,10 @@ class Call:
         )
 
     def conformed(self, result: pa.RecordBatch, planned: pa.Schema) -> pa.RecordBatch:
-        """Arrow infers no type from nulls or empty lists, so those take the planned one."""
+        """Checks a result against the planned schema.
+
+        Arrow infers no type from nulls or empty lists, so those take the planned one.
+        """
         schema = result.schema
         if schema.names == planned.names:
             pairs = list(zip(schema, planned, strict=True))
@@ -167,17 +170,24 @@ class Pick:
         return cls(sources)
 
     def source_of(self, name: str) -> str:
-        """What SQL means by a name after this. SQL ignores case, and sees what is not selected."""
+        """Returns what SQL means by a name after this.
+
+        SQL ignores case, and sees what is not selected.
+        """
         alike = (source for own, source in self.sources.items() if own.lower() == name.lower())
         return self.sources.get(name) or next(alike, name)
 
     def check(self, names: Sequence[str]) -> None:
         for source in self.sources.values():
-            if source not in names:
-                raise ValueError(
-                    f"{unknown('column', source, names)} (SQL and nested fields go in a select() "
-                    "before join(), with_history(), transform(), decode_image() or pack())"
-                )
+            if source in names:
+                continue
+            is_name = source.isidentifier()
+            raise CallError(
+                f"{unknown('column', source, names) if is_name else f'{quoted(source)} is SQL'}. "
+                "After join(), with_history(), transform(), a decoder or pack(), select() can only "
+                "pick and rename columns. SQL and nested fields go in a select() before those "
+                "calls. To compute on their results, use a transform() or your training code"
+            )
 
     def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         self.check(batch.schema.names)

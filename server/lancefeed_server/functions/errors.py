@@ -28,11 +28,14 @@ class RowError(ValueError):
 
 
 class Crash(CallError):
-    """It has ended its process, or raised what is no `Exception`. It cannot say on which row."""
+    """A function has ended its process, or raised what is no `Exception`.
+
+    The row is not known.
+    """
 
 
 class Overdue(CallError):
-    """It has been ended for taking too long."""
+    """A function has been ended for taking too long."""
 
 
 def with_trace(error: Exception, where: str = "") -> str:
@@ -41,8 +44,11 @@ def with_trace(error: Exception, where: str = "") -> str:
 
 
 def is_outage(error: BaseException | None) -> bool:
-    """Whether it is the machine that failed, and not the row. Some parsers raise a bare `OSError`
-    for bad bytes, and some clients wrap a failure of the network in an error of their own."""
+    """Tells whether it is the machine that failed, and not the row.
+
+    Some parsers raise a bare `OSError` for bad bytes, and some clients wrap a failure of the
+    network in an error of their own.
+    """
     while error is not None:
         if isinstance(error, ConnectionError | TimeoutError | MemoryError):
             return True

@@ -85,11 +85,12 @@ class Line:
         return value
 
     def show(self, label: str, is_running: bool) -> None:
-        _NOTICE.pack_into(self._notice, 0, time.monotonic() * is_running, label.encode())
+        started = time.monotonic() if is_running else 0.0
+        _NOTICE.pack_into(self._notice, 0, started, label.encode())
 
     @property
     def shown(self) -> tuple[str, float]:
-        """The function that ran last, and for how long it has if it still runs."""
+        """Returns the function that ran last, and for how long it has if it still runs."""
         since, label = _NOTICE.unpack_from(self._notice)
         return label.decode(errors="ignore"), since and time.monotonic() - since
 

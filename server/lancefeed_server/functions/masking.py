@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from lancefeed_core.columns.schemas import child_fields
+from lancefeed_core.halving import tried_in_halves
 from lancefeed_server.functions.calls import Call
 from lancefeed_server.functions.errors import CallError, Crash
 
@@ -26,27 +27,26 @@ def masked(
     places: np.ndarray,
     fatal: CallError | None,
 ) -> pa.RecordBatch:
-    """Rows that fail are halved until each is alone. `fatal` is what the only row did before."""
+    """Calls the function, and blanks the rows on which it fails.
+
+    Rows that fail are halved until each is alone. `fatal` is what the only row did before.
+    """
     own = planned.remove(len(planned) - 1)
 
-    def parts(start: int, stop: int) -> list[tuple[pa.RecordBatch, bool]]:
-        rows, error = slice(start, stop), fatal
-        if error is None:
-            try:
-                return [(call.conformed(call(batch[rows], seeds[rows], places[rows]), own), True)]
-            except CallError as raised:
-                if isinstance(raised, Crash) or start == stop:
-                    raise
-                error = raised
-        if stop - start > 1:
-            return parts(start, (start + stop) // 2) + parts((start + stop) // 2, stop)
-        note_fault(start, str(error))
-        return [(pa.RecordBatch.from_arrays([_blank(f.type) for f in own], schema=own), False)]
+    def attempt(rows: slice) -> pa.RecordBatch:
+        return call.conformed(call(batch[rows], seeds[rows], places[rows]), own)
 
-    flagged = [
-        pa.RecordBatch.from_arrays([*part.columns, pa.repeat(is_valid, len(part))], schema=planned)
-        for part, is_valid in parts(0, len(batch))
-    ]
+    def is_of_a_row(error: Exception) -> bool:
+        return isinstance(error, CallError) and not isinstance(error, Crash) and len(batch) > 0
+
+    flagged = []
+    for rows, result in tried_in_halves(attempt, slice(0, len(batch)), is_of_a_row, fatal):
+        if isinstance(result, Exception):
+            note_fault(rows.start, str(result))
+            columns = [*(_blank(field.type) for field in own), pa.array([False])]
+        else:
+            columns = [*result.columns, pa.repeat(True, len(result))]
+        flagged.append(pa.RecordBatch.from_arrays(columns, schema=planned))
     return pa.concat_batches(flagged) if flagged[1:] else flagged[0]
 
 

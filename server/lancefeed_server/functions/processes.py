@@ -1,4 +1,4 @@
-"""Seats that are processes, so that a function which crashes, hangs or leaks harms only itself.
+"""Slots that are processes, so that a function which crashes, hangs or leaks harms only itself.
 
 Pool libraries fail every task when one process dies, or cannot end a single call.
 """
@@ -22,7 +22,7 @@ from lancefeed_server.functions import child
 from lancefeed_server.functions.errors import Crash, Overdue
 from lancefeed_server.functions.line import Line, shared_memory
 from lancefeed_server.functions.modules import Modules
-from lancefeed_server.functions.turns import Seat
+from lancefeed_server.functions.turns import Slot
 from lancefeed_server.request.cancellation import Cancelled, check_cancelled
 
 _POLL_SECONDS = 0.1
@@ -38,11 +38,14 @@ class Limits:
 
 
 def preload(modules: Iterable[str]) -> None:
-    """Each process then starts with those of them that can be imported."""
+    """Has the parent of the functions' processes import these modules.
+
+    Each process then starts with those of them that can be imported.
+    """
     multiprocessing.set_forkserver_preload(["lancefeed", child.__name__, *modules])
 
 
-class ProcessSeat(Seat):
+class ProcessSlot(Slot):
     def __init__(self, modules: Modules, limits: Limits) -> None:
         self._modules, self._limits = modules, limits
         self._process: _Process | None = None
@@ -57,8 +60,8 @@ class ProcessSeat(Seat):
         return process.run(line, work, arguments)
 
     @contextmanager
-    def alone(self) -> Iterator[Seat]:
-        with closing(ProcessSeat(self._modules, self._limits)) as own:
+    def alone(self) -> Iterator[Slot]:
+        with closing(ProcessSlot(self._modules, self._limits)) as own:
             yield own
 
     def close(self) -> None:
@@ -88,7 +91,7 @@ class _Process:
             return not self._is_retired and self._child.is_alive()
 
     def open(self) -> Line:
-        """For one call of `run`."""
+        """Opens a line to the process, for one call of `run`."""
         with self._lock:
             self._calls += 1
             if self._idle:
@@ -121,7 +124,7 @@ class _Process:
         return result
 
     def retire(self) -> None:
-        """It takes no more calls, and ends after those that it has."""
+        """Lets the process finish the calls that it has, and then end."""
         with self._lock:
             self._is_retired = True
             if not self._calls:
@@ -149,7 +152,10 @@ class _Process:
                     raise
 
     def _check_growth(self, label: str) -> None:
-        """What a function loads in its first call is no leak."""
+        """Retires a process that has grown too much.
+
+        What a function loads in its first call is no leak.
+        """
         with suppress(psutil.Error):
             size, growth = self._usage.memory_info().rss, self._limits.growth_bytes
             if label not in self._has_run:

@@ -15,7 +15,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Registered:
-    """Its `repr` is a part of cache keys."""
+    """Describes one installed function. Its `repr` is a part of cache keys."""
 
     name: str
     version: str
@@ -48,24 +48,28 @@ def transform(
     threads: int = 1,
     on_error: str = "raise",
 ) -> Callable[[Function], Function]:
-    """Registers a function under its name, for `Feed.transform` to run on workers.
+    """Registers a function under its name, so that `Feed.transform` can run it on the workers.
 
-        @lancefeed.transform(version=1, inputs=["text"])
-        def lower(batch, seeds):
-            return {"lower": pc.utf8_lower(batch["text"])}
-
-    It takes a `pyarrow.RecordBatch`, a `uint64` seed for each row and the caller's arguments, and
-    gives a dict of arrays or a record batch, with as many rows. Each must depend on its own row and
-    seed alone. A served worker runs it in several processes, and an embedded one on threads.
+    The function takes a `pyarrow.RecordBatch`, a `uint64` seed for each row and the caller's
+    arguments. It returns a dict of arrays or a record batch, with as many rows. Each row's result
+    must depend only on that row and its seed.
 
     Args:
-        version: Change it when the results change. Workers and states must agree on it.
-        inputs: It gets only these columns, and those that it returns are added to the row's or
-            replace them. Without `inputs` it gets every selected column, and returns the whole row.
-        cache: Gives a row the same seed in every epoch, and lets `--cache-dir` keep the results.
+        version: Change it when the results change. Workers and saved states must agree on it.
+        inputs: The function gets only these columns, and those that it returns are added to the
+            row. Without `inputs`, it gets every selected column and returns the whole row.
+        cache: Gives a row the same seed in every epoch, and lets the worker keep the results.
         threads: The calls at once in each process, for a function that mostly waits.
-        on_error: With "mask", a row on which it fails gets blank results, and a bool
-            `<function>_valid` is added. A failure of storage or the network is never masked.
+        on_error: With "mask", a row on which it fails gets blank results and a false
+            `<function>_valid`. By default it raises.
+
+    Example:
+        >>> import pyarrow.compute as pc
+        >>> @lancefeed.transform(version=1, inputs=["lang"])
+        ... def upper(batch, seeds):
+        ...     return {"lang": pc.utf8_upper(batch["lang"])}
+        >>> lancefeed.Feed("sample/reviews").transform("upper").head(2)["lang"].to_pylist()
+        ['EN', 'DE']
     """
     if callable(version):
         raise TypeError("give the function a version: @lancefeed.transform(version=1)")
@@ -98,12 +102,13 @@ def find(name: str, version: str = "") -> Registered:
 
 
 def note_source(digest: str) -> None:
-    """For all the functions so far, since each may call any of that code."""
+    """Records the digest of the operator's code for all the functions so far, since each may call
+    any of it."""
     _functions.update({name: replace(each, source=digest) for name, each in _functions.items()})
 
 
 def modules() -> list[str]:
-    """What another process must import to have the same functions."""
+    """Returns what another process must import to have the same functions."""
     return sorted({each.function.__module__ for each in _functions.values()} - {"__main__"})
 
 

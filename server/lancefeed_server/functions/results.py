@@ -15,7 +15,10 @@ def as_batch(columns: Mapping[str, Any]) -> pa.RecordBatch:
 
 
 def as_array(values: Any) -> pa.Array:
-    """`[B, n]` becomes a list of fixed size, and more axes a tensor."""
+    """Converts a function's result to Arrow.
+
+    `[B, n]` becomes a list of fixed size, and more axes a tensor.
+    """
     if isinstance(values, pa.ChunkedArray):
         return values.combine_chunks()
     if isinstance(values, pa.Array):

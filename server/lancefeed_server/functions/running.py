@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from lancefeed_core.arrays import Indices, ceil_div
+from lancefeed_core.halving import first_bad_row
 from lancefeed_server.functions.errors import CallError, Crash, Overdue
 from lancefeed_server.functions.transformation import Applied, Transformation
-from lancefeed_server.functions.turns import Seat, Task, Turns
+from lancefeed_server.functions.turns import Slot, Task, Turns
 
 _MIN_TASK_BYTES, _MAX_TASK_BYTES = 4 << 20, 12 << 20
 _MAX_TASK_ROWS = 8192
@@ -49,16 +50,22 @@ def needed_bytes(turns: Turns) -> int:
 
 
 def _task_bytes(turns: Turns) -> int:
-    """A whole step in one task is cheapest, but a piece must have tasks for all the cores."""
+    """Returns the most bytes that one task may hold.
+
+    A whole step in one task is cheapest, but a piece must have tasks for all the cores.
+    """
     return max(_MIN_TASK_BYTES, _MAX_TASK_BYTES // ceil_div(turns.cores, 2))
 
 
 def run(
     turns: Turns, transformation: Transformation, parts: Iterable[Part]
 ) -> Generator[Applied, None, None]:
-    """A `CallError` comes after all the steps before the one at fault."""
+    """Applies the transformation to each part, and yields the results in order.
+
+    A `CallError` comes after all the steps before the one at fault.
+    """
     if not transformation.calls:
-        yield from (_applied(transformation, part, Seat()) for part in parts)
+        yield from (_applied(transformation, part, Slot()) for part in parts)
         return
     pending: deque[Task] = deque()
     threads, rows = transformation.threads, _task_rows(transformation, _task_bytes(turns))
@@ -93,54 +100,57 @@ def _task_rows(transformation: Transformation, most_bytes: int) -> int:
     return max(1, min(_MAX_TASK_ROWS, by_size, int(by_time)))
 
 
-def _by_steps(transformation: Transformation, part: Part, seat: Seat) -> Results:
+def _by_steps(transformation: Transformation, part: Part, slot: Slot) -> Results:
     try:
-        return [_applied(transformation, part, seat)]
+        return [_applied(transformation, part, slot)]
     except Crash:
-        with seat.alone() as own:
+        with slot.alone() as own:
             return _by_rows(transformation, part, own)
     except CallError as error:
         smaller, results = part.steps if len(part.steps) > 1 else [], []
         for step in smaller:
-            results += _by_steps(transformation, step, seat)
+            results += _by_steps(transformation, step, slot)
             if isinstance(results[-1], CallError):
                 return results
         if isinstance(error, Overdue) and results:  # steps that are each in time are fine
             return results
         if transformation.masks(error):
-            return _by_rows(transformation, part, seat)
+            return _by_rows(transformation, part, slot)
         if isinstance(error, Overdue):
             return [error.at(part.places)]
-        return [error if error.places else _blamed(transformation, part, seat, error)]
+        return [error if error.places else _blamed(transformation, part, slot, error)]
 
 
-def _blamed(transformation: Transformation, part: Part, seat: Seat, error: CallError) -> CallError:
-    """With its row, if one fails by itself."""
-    if len(part) == 1:
-        return error.at(part.places)
-    for half in (part[0 : len(part) // 2], part[len(part) // 2 : len(part)]):
-        try:
-            _applied(transformation, half, seat)
-        except CallError as again:
-            return _blamed(transformation, half, seat, again)
-    return error
+def _blamed(transformation: Transformation, part: Part, slot: Slot, error: CallError) -> CallError:
+    """Returns the error with its row, if one fails by itself."""
+    found = first_bad_row(
+        lambda rows: _applied(transformation, part[rows], slot), len(part), CallError, error
+    )
+    if not found:
+        return error
+    row, own = found
+    assert isinstance(own, CallError)
+    return own.at(part.places[row : row + 1])
 
 
-def _by_rows(transformation: Transformation, part: Part, seat: Seat) -> Results:
-    """If no row crashes by itself, the crash was another call's, or came of too many rows."""
+def _by_rows(transformation: Transformation, part: Part, slot: Slot) -> Results:
+    """Runs each row alone.
+
+    If no row crashes by itself, the crash was another call's, or came of too many rows.
+    """
     results: Results = []
     for row in range(len(part)):
-        results.append(_alone(transformation, part[row : row + 1], seat))
+        results.append(_alone(transformation, part[row : row + 1], slot))
         if isinstance(results[-1], CallError):
             break
     return results
 
 
-def _alone(transformation: Transformation, row: Part, seat: Seat) -> Applied | CallError:
+def _alone(transformation: Transformation, row: Part, slot: Slot) -> Applied | CallError:
     fatal: list[CallError] = []
     while True:
         try:
-            return _applied(transformation, row, seat, fatal)
+            return _applied(transformation, row, slot, fatal)
         except CallError as error:
             if not transformation.masks(error) or any(each.label == error.label for each in fatal):
                 return error.at(row.places)
@@ -148,6 +158,6 @@ def _alone(transformation: Transformation, row: Part, seat: Seat) -> Applied | C
 
 
 def _applied(
-    transformation: Transformation, part: Part, seat: Seat, fatal: Sequence[CallError] = ()
+    transformation: Transformation, part: Part, slot: Slot, fatal: Sequence[CallError] = ()
 ) -> Applied:
-    return seat.run(transformation.apply, part.batch, part.seeds, part.places, fatal)
+    return slot.run(transformation.apply, part.batch, part.seeds, part.places, fatal)

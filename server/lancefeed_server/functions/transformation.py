@@ -20,7 +20,7 @@ from lancefeed_server.functions.calls import Add, Call, Pick, Work
 from lancefeed_server.functions.errors import CallError, Overdue, with_trace
 from lancefeed_server.functions.line import pickled
 from lancefeed_server.functions.masking import Fault, faults, masked
-from lancefeed_server.functions.turns import Seat, Task, Turns
+from lancefeed_server.functions.turns import Slot, Task, Turns
 
 _MAX_OVERDUE_TRIALS = 3
 _REMEMBERED = 64
@@ -85,13 +85,14 @@ class Transformation:
         samples: Iterable[pa.RecordBatch],
         turns: Turns,
     ) -> "Transformation":
-        """By the first sample that works, since a bad row is its own step's to report."""
+        """Finds the types by the first sample that works, since a bad row is its own step's to
+        report."""
         columns.typed  # noqa: B018 (so that another process gets this one's extension types)
         errors: list[CallError] = []
         for sample in samples:
             task = Task(methodcaller("run", _tried_on, works, columns, sample), _label(works), None)
             try:
-                return turns.run(task) if task.label else task.work(Seat())
+                return turns.run(task) if task.label else task.work(Slot())
             except CallError as error:
                 errors.append(error)
             if sum(isinstance(error, Overdue) for error in errors) == _MAX_OVERDUE_TRIALS:
@@ -124,7 +125,10 @@ class Transformation:
         places: np.ndarray,
         fatal: Sequence[CallError] = (),
     ) -> Applied:
-        """A function that has caused one of the `fatal` errors is not called again."""
+        """Runs all the steps on a batch.
+
+        A function that has caused one of the `fatal` errors is not called again.
+        """
         batch = self.inputs.to_typed(batch.select(self.inputs.names))
         found: list[Fault] = []
         seconds: dict[str, float] = defaultdict(float)
@@ -161,8 +165,10 @@ def _tried_on(works: Sequence[Work], columns: Columns, sample: pa.RecordBatch) -
 
 
 def _cost(works: Sequence[Work], sample: pa.RecordBatch) -> Cost:
-    """Not by the first run, which may load a model. Short runs are repeated, since a busy machine
-    can stretch one many times over."""
+    """Times the functions, after a first run that may load a model.
+
+    Short runs are repeated, since a busy machine can stretch one many times over.
+    """
     one = whole = math.inf
     for _ in range(_TIMED_RUNS):
         one = min(one, _trial(works, sample[:1])[2])
@@ -176,7 +182,7 @@ def _cost(works: Sequence[Work], sample: pa.RecordBatch) -> Cost:
 def _trial(
     works: Sequence[Work], batch: pa.RecordBatch
 ) -> tuple[tuple[Step, ...], pa.RecordBatch, float]:
-    """The steps, their result, and the seconds that the functions took."""
+    """Returns the steps, their result, and the seconds that the functions took."""
     steps, numbers, seconds = [], np.arange(len(batch)), 0.0
     for work in works:
         if isinstance(work, Pick):
@@ -199,7 +205,7 @@ def _trial(
 
 
 def _needed(steps: Sequence[Step], names: list[str]) -> list[str]:
-    """The columns on which the result depends, by what the functions have declared."""
+    """Returns the columns on which the result depends, by what the functions have declared."""
     needed = set(steps[-1].names)
     rows_before = [names, *(step.names for step in steps)]
     for step, before in reversed(list(zip(steps, rows_before, strict=False))):
@@ -215,7 +221,7 @@ def _needed(steps: Sequence[Step], names: list[str]) -> list[str]:
 
 
 def _same(first: pa.Array, second: pa.Array) -> bool:
-    """Bytes, so that NaN equals NaN."""
+    """Compares two arrays by their bytes, so that NaN equals NaN."""
     if first.equals(second):
         return True
     one, other = (

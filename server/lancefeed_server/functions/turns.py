@@ -1,4 +1,4 @@
-"""Deals the seats on which functions run among the jobs that want them."""
+"""Deals the process slots on which functions run among the jobs that want them."""
 
 import threading
 import time
@@ -16,18 +16,18 @@ from lancefeed_server.request.cancellation import cancelled_when, check_cancelle
 from lancefeed_server.request.timing import spent_on
 
 _MAX_THREADS = 1 << 14
-_SPARE_SEAT_SECONDS = 60.0
+_SPARE_SLOT_SECONDS = 60.0
 
 
-class Seat:
-    """A core's worth of work. This one is the thread that asks."""
+class Slot:
+    """A process slot has room for one core's work. This one runs it on the caller's thread."""
 
     def run(self, work: Callable[..., Any], *arguments: Any) -> Any:
         return work(*arguments)
 
     @contextmanager
-    def alone(self) -> Iterator["Seat"]:
-        """One on which no other call can be to blame for a crash."""
+    def alone(self) -> Iterator["Slot"]:
+        """Gives a slot in which no other call can be to blame for a crash."""
         yield self
 
     def close(self) -> None:
@@ -36,9 +36,9 @@ class Seat:
 
 @dataclass(eq=False)
 class Task:
-    work: Callable[[Seat], Any]
+    work: Callable[[Slot], Any]
     label: str
-    kind: Hashable  # one job's tasks of one kind may share a seat
+    kind: Hashable  # one job's tasks of one kind may share a slot
     threads: int = 1  # that many at once
     caller: Caller = field(default_factory=callers.current)
     future: Future = field(default_factory=Future)
@@ -53,7 +53,7 @@ class Task:
 
 @dataclass(eq=False)
 class _Taken:
-    seat: Seat
+    slot: Slot
     first: Task
     tasks: int = 0
     counted_at: float = field(default_factory=time.monotonic)
@@ -63,20 +63,20 @@ class _Taken:
 class _Job:
     used_seconds: float
     waiting: deque[Task] = field(default_factory=deque)
-    seats: list[_Taken] = field(default_factory=list)
+    slots: list[_Taken] = field(default_factory=list)
 
 
 class Turns:
-    """A free seat goes to the job that has had the least. A call cannot be paused, so a job that
-    has less than its share of the cores gets a spare seat at once."""
+    """A free slot goes to the job that has had the least. A call cannot be paused, so a job that
+    has less than its share of the cores gets a spare slot at once."""
 
-    def __init__(self, cores: int, make_seat: Callable[[], Seat] = Seat) -> None:
+    def __init__(self, cores: int, make_slot: Callable[[], Slot] = Slot) -> None:
         self.cores = cores
-        self._make_seat = make_seat
+        self._make_slot = make_slot
         self._threads = ThreadPoolExecutor(_MAX_THREADS, "lancefeed-transform")
         self._lock = threading.Lock()
         self._jobs: dict[Caller, _Job] = {}
-        self._idle: list[tuple[float, Seat]] = []  # with the time since when
+        self._idle: list[tuple[float, Slot]] = []  # with the time since when
         self._seconds: dict[tuple[Caller, str], float] = defaultdict(float)
 
     def submit(self, task: Task) -> Task:
@@ -95,18 +95,18 @@ class Turns:
             task.is_wanted = False
 
     def seconds_since(self) -> dict[tuple[Caller, str], float]:
-        """For how long each job's functions have held seats, since this was last called."""
+        """Returns for how long each job's functions have held slots, since this was last called."""
         with self._lock:
             for job in self._jobs.values():
-                for taken in job.seats:
+                for taken in job.slots:
                     self._count(job, taken)
             seconds, self._seconds = self._seconds, defaultdict(float)
         return seconds
 
-    def close_spare_seats(self) -> None:
+    def close_spare_slots(self) -> None:
         with self._lock:
             while self._idle[self.cores :] and (
-                time.monotonic() - self._idle[0][0] > _SPARE_SEAT_SECONDS
+                time.monotonic() - self._idle[0][0] > _SPARE_SLOT_SECONDS
             ):
                 self._idle.pop(0)[1].close()
 
@@ -115,41 +115,41 @@ class Turns:
             for caller, job in list(self._jobs.items()):
                 while job.waiting and not job.waiting[0].is_wanted:
                     job.waiting.popleft()
-                if not (job.waiting or job.seats):
+                if not (job.waiting or job.slots):
                     del self._jobs[caller]
             wanting = [job for job in self._jobs.values() if job.waiting]
-            for job in sorted(wanting, key=lambda job: (len(job.seats), job.used_seconds)):
-                if taken := self._seat_for(job, job.waiting[0]):
+            for job in sorted(wanting, key=lambda job: (len(job.slots), job.used_seconds)):
+                if taken := self._slot_for(job, job.waiting[0]):
                     taken.tasks += 1
                     self._threads.submit(self._run, job, taken, job.waiting.popleft())
                     break
             else:
                 return
 
-    def _seat_for(self, job: _Job, task: Task) -> _Taken | None:
-        busy = sum(len(each.seats) for each in self._jobs.values())
+    def _slot_for(self, job: _Job, task: Task) -> _Taken | None:
+        busy = sum(len(each.slots) for each in self._jobs.values())
         share = ceil_div(self.cores, len(self._jobs))
-        if busy < self.cores or (len(job.seats) < share and busy < 2 * self.cores + 2):
-            job.seats.append(_Taken(self._idle.pop()[1] if self._idle else self._make_seat(), task))
-            return job.seats[-1]
-        # Seats beyond its share must run empty, or others would never get them.
-        shared = (each for each in job.seats[:share] if each.first.kind == task.kind)
-        if any(other.waiting and not other.seats for other in self._jobs.values()):
+        if busy < self.cores or (len(job.slots) < share and busy < 2 * self.cores + 2):
+            job.slots.append(_Taken(self._idle.pop()[1] if self._idle else self._make_slot(), task))
+            return job.slots[-1]
+        # Slots beyond its share must run empty, or others would never get them.
+        shared = (each for each in job.slots[:share] if each.first.kind == task.kind)
+        if any(other.waiting and not other.slots for other in self._jobs.values()):
             return None
         return next((each for each in shared if each.tasks < task.threads), None)
 
     def _run(self, job: _Job, taken: _Taken, task: Task) -> None:
         try:
             with cancelled_when(lambda: not task.is_wanted):
-                task.future.set_result(task.work(taken.seat))
+                task.future.set_result(task.work(taken.slot))
         except BaseException as error:
             task.future.set_exception(error)
         with self._lock:
             self._count(job, taken)
             taken.tasks -= 1
             if not taken.tasks:
-                job.seats.remove(taken)
-                self._idle.append((time.monotonic(), taken.seat))
+                job.slots.remove(taken)
+                self._idle.append((time.monotonic(), taken.slot))
             self._deal()
 
     def _count(self, job: _Job, taken: _Taken) -> None:

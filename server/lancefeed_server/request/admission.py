@@ -39,7 +39,7 @@ class Lease:
         self.resize(0)
 
     def resize(self, size: int) -> None:
-        """It never waits, since the memory is in use already."""
+        """Changes the reserved size. It never waits, since the memory is in use already."""
         with self._budget.lock:
             self._budget.add(self.job, size - self.size)
             self.size = size
@@ -88,8 +88,11 @@ class Budget:
         return len(self._queue)
 
     def reserve(self, size: int, is_slow: bool = False) -> Lease:
-        """Work that is larger than the whole budget runs alone. Work that `is_slow` may hold its
-        lease for minutes, so a job gets no more of that once it holds more than is free."""
+        """Waits until that much memory is free, and reserves it.
+
+        Work that is larger than the whole budget runs alone. Work that `is_slow` may hold its lease
+        for minutes, so a job gets no more of that once it holds more than is free.
+        """
         need = _Need(callers.current(), min(size, self.capacity_bytes), is_slow)
         with self.lock:
             self._queue.append(need)
@@ -113,7 +116,7 @@ class Budget:
                 self.wake()
 
     def add(self, job: Caller, size: int) -> None:
-        """Call it, and `wake`, under the lock."""
+        """Counts more bytes for a job. Call it, and `wake`, under the lock."""
         self.used_bytes += size
         self._held[job] += size
         if not self._held[job]:
@@ -132,7 +135,7 @@ class Budget:
         return need.is_slow and held > max(0, free - need.size)
 
     def reserve_if_idle(self, size: int) -> Lease | None:
-        """For work that can be left undone."""
+        """Reserves memory only if it is free now, for work that can be left undone."""
         with self.lock:
             return None if self._queue else self._if_free(size)
 

@@ -9,7 +9,7 @@ from lancefeed_core.contexts import holding
 
 @dataclass(frozen=True)
 class Caller:
-    """Equal callers share one turn."""
+    """Says who is calling. Equal callers share one turn."""
 
     team: str = ""
     job: str = ""

@@ -24,7 +24,7 @@ class Clock:
 
     @property
     def seconds(self) -> dict[str, float]:
-        """For each cause, up to this moment."""
+        """Returns the seconds of each cause, up to this moment."""
         seconds, cause, since = self._state
         if cause is None:
             return seconds
@@ -52,7 +52,10 @@ def current_clock() -> Clock:
 
 
 def timed(items: Generator[Item, None, None], clock: Clock) -> Generator[Item, None, None]:
-    """Making an item counts as "storage", but for what `spent_on` claims."""
+    """Yields the items, and counts the time that each takes.
+
+    Making an item counts as "storage", but for what `spent_on` claims.
+    """
     with closing(items):
         while True:
             before = _clock.set(clock)

@@ -14,49 +14,49 @@ from lancefeed_core.query.select import Select
 from lancefeed_core.query.transform import Transform
 from lancefeed_server.decoders.known import call_of
 from lancefeed_server.functions.calls import Add, Pick, Work
-from lancefeed_server.rows.context import ContextDraft
-from lancefeed_server.rows.draft import Draft
-from lancefeed_server.rows.functions import FunctionsDraft
-from lancefeed_server.rows.history import HistoryDraft
-from lancefeed_server.rows.join import JoinDraft
-from lancefeed_server.rows.packed import PackDraft
-from lancefeed_server.rows.stored import StoredDraft, TableDraft
-from lancefeed_server.rows.supplies import Supplies
-from lancefeed_server.rows.widened import PickDraft
+from lancefeed_server.rows.context import ContextRelation
+from lancefeed_server.rows.functions import FunctionsRelation
+from lancefeed_server.rows.history import HistoryRelation
+from lancefeed_server.rows.join import JoinRelation
+from lancefeed_server.rows.packed import PackRelation
+from lancefeed_server.rows.relation import Relation
+from lancefeed_server.rows.resources import Resources
+from lancefeed_server.rows.stored import StoredRelation, TableRelation
+from lancefeed_server.rows.widened import PickRelation
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
 
-def folded(table: StoredDraft, clauses: Clauses) -> Draft:
-    def wrapped(before: Draft, clause: Clause) -> Draft:
+def folded(table: StoredRelation, clauses: Clauses) -> Relation:
+    def wrapped(before: Relation, clause: Clause) -> Relation:
         if clause.goes_to_storage:
             return before.filtered(clause, {})
         match before, clause:
-            case StoredDraft() as stored, Select() as select:
+            case StoredRelation() as stored, Select() as select:
                 return stored.selected(select)
-            case StoredDraft() as stored, Pack() as pack:
-                return PackDraft(stored, pack)
-            case StoredDraft() as stored, Context() as context:
-                return ContextDraft(stored, context, stored)
-            case TableDraft() as rows, Select() as select:
-                return PickDraft(rows, Pick.of(select))
-            case TableDraft() as rows, History() as history:
-                return HistoryDraft.of(rows, history)
-            case TableDraft() as rows, Join() as join:
-                return JoinDraft.of(rows, join, _other_table(table.supplies, join))
-            case FunctionsDraft() as functions, _:
+            case StoredRelation() as stored, Pack() as pack:
+                return PackRelation(stored, pack)
+            case StoredRelation() as stored, Context() as context:
+                return ContextRelation(stored, context, stored)
+            case TableRelation() as rows, Select() as select:
+                return PickRelation(rows, Pick.of(select))
+            case TableRelation() as rows, History() as history:
+                return HistoryRelation.of(rows, history)
+            case TableRelation() as rows, Join() as join:
+                return JoinRelation.of(rows, join, _other_table(table.resources, join))
+            case FunctionsRelation() as functions, _:
                 return replace(functions, works=(*functions.works, _work_of(clause)))
-        return FunctionsDraft(table.supplies, before, (_work_of(clause),))
+        return FunctionsRelation(table.resources, before, (_work_of(clause),))
 
-    first: Draft = table
+    first: Relation = table
     return reduce(wrapped, clauses, first)
 
 
-def _other_table(supplies: Supplies, join: Join) -> TableDraft:
+def _other_table(resources: Resources, join: Join) -> TableRelation:
     if not join.pin.snapshot.partition("@")[0]:
         raise ValueError("a join must name the version and the snapshot that Plan gave")
-    snapshot = supplies.open(pb.Query(**join.pin._asdict()))
-    other = folded(StoredDraft(supplies, snapshot, is_looked_up=True), join.clauses)
-    assert isinstance(other, TableDraft)
+    snapshot = resources.open(pb.Query(**join.pin._asdict()))
+    other = folded(StoredRelation(resources, snapshot, is_looked_up=True), join.clauses)
+    assert isinstance(other, TableRelation)
     return other
 
 

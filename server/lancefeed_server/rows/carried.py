@@ -33,5 +33,8 @@ def carried_lists(
 
 
 def _is_ragged(kind: pa.DataType) -> bool:
-    """A list of a fixed size, such as an embedding, is one value."""
+    """Tells whether its lists vary in length.
+
+    A list of a fixed size, such as an embedding, is one value.
+    """
     return pa.types.is_list(kind) or pa.types.is_large_list(kind)

@@ -21,7 +21,7 @@ from lancefeed_server.cache.keys import key_of
 from lancefeed_server.rows.codes import Coder
 from lancefeed_server.rows.lengths import length_column, lengths_in
 from lancefeed_server.rows.rows import Rows, whole_table
-from lancefeed_server.rows.stored import StoredDraft
+from lancefeed_server.rows.stored import StoredRelation
 from lancefeed_server.storage.plan import Output
 
 _PART_ROWS = 1 << 20
@@ -49,12 +49,15 @@ class Coded:
 
 
 def in_parts(values: np.ndarray) -> Iterator[slice]:
-    """NumPy would make 64 bits of each."""
+    """Cuts the values into parts, so that NumPy's 64-bit copies stay small.
+
+    NumPy would make 64 bits of each.
+    """
     return (slice(first, first + _PART_ROWS) for first in range(0, len(values), _PART_ROWS))
 
 
-def by_value(draft: StoredDraft, name: str, output: Output, most: int) -> Coded:
-    rows = draft.columns({name: output})
+def by_value(relation: StoredRelation, name: str, output: Output, most: int) -> Coded:
+    rows = relation.columns({name: output})
     coder = Coder(rows, most)
 
     def make() -> Coded:
@@ -65,14 +68,17 @@ def by_value(draft: StoredDraft, name: str, output: Output, most: int) -> Coded:
         return Coded(key, codes, coder.values)
 
     key = key_of("values", rows.key, most)
-    return draft.supplies.results.get(key, 6 * rows.count, make)
+    return relation.resources.results.get(key, 6 * rows.count, make)
 
 
 def classes_of(
-    draft: StoredDraft, measures: Sequence[tuple[Classify, tuple[Output, ...]]]
+    relation: StoredRelation, measures: Sequence[tuple[Classify, tuple[Output, ...]]]
 ) -> Coded:
-    """Its values are the classes' names, in order, and their buckets. Each has some row."""
-    parts = [_coded(draft, *each) for each in measures]
+    """Finds the class of each row.
+
+    Its values are the classes' names, in order, and their buckets. Each has some row.
+    """
+    parts = [_coded(relation, *each) for each in measures]
     sizes = [max(1, len(part.values)) for part in parts]
     if math.prod(sizes) > _MAX_COMBINATIONS:
         raise ValueError(f"batches keep to at most {MAX_CLASSES:,} groups, sizes and boundaries")
@@ -104,29 +110,31 @@ def classes_of(
         return Coded(key, codes, values.take(order), max(part.longest for part in parts))
 
     key = key_of("classes", [part.key for part in parts])
-    return draft.supplies.results.get(key, 2 * len(parts[0].codes), make)
+    return relation.resources.results.get(key, 2 * len(parts[0].codes), make)
 
 
 def class_name(*values: object) -> str:
-    """Stored states depend on it, since classes are sorted by name."""
+    """Names a class by its values. Stored states depend on it, since classes are sorted by name."""
     name = json.dumps(values, default=str)
     is_long = len(name) > _MAX_NAME_CHARACTERS
     return hashlib.blake2b(name.encode(), digest_size=16).hexdigest() if is_long else name
 
 
-def _coded(draft: StoredDraft, clause: Classify, outputs: tuple[Output, ...]) -> Coded:
+def _coded(relation: StoredRelation, clause: Classify, outputs: tuple[Output, ...]) -> Coded:
     if clause.sizes:
         sizes = np.reshape(clause.sizes, (-1, 2))
-        rows = draft.columns(dict(zip(clause.columns, outputs, strict=True)))
+        rows = relation.columns(dict(zip(clause.columns, outputs, strict=True)))
         names = pa.array([f"{height}x{width}" for height, width in sizes])
-        return _among(draft, clause, rows, names, lambda b: (nearest_sizes(sizes, *b.columns), 0))
+        return _among(
+            relation, clause, rows, names, lambda b: (nearest_sizes(sizes, *b.columns), 0)
+        )
     if not outputs:
-        codes = np.broadcast_to(np.uint8(0), draft.stored().count)
+        codes = np.broadcast_to(np.uint8(0), relation.stored().count)
         return Coded(key_of(clause, len(codes)), codes, pa.array([clause.constant]))
     (name,), (output,), boundaries = clause.columns, outputs, np.array(clause.boundaries)
     if not clause.boundaries:
-        return by_value(draft, name, output, MAX_CLASSES)
-    rows = draft.columns({name: length_column(draft, output) or output})
+        return by_value(relation, name, output, MAX_CLASSES)
+    rows = relation.columns({name: length_column(relation, output) or output})
     lengths_in(name, pa.nulls(0, kind := rows.columns.wire.types[0]))  # it refuses other types
     unit = 1000 if pa.types.is_floating(kind) else 1
 
@@ -135,17 +143,20 @@ def _coded(draft: StoredDraft, clause: Classify, outputs: tuple[Output, ...]) ->
         lengths = lengths_in(name, batch[0])
         return (boundaries[:-1] * unit).searchsorted(lengths), lengths.max() / unit
 
-    return _among(draft, clause, rows, pa.array(boundaries), codes_of)
+    return _among(relation, clause, rows, pa.array(boundaries), codes_of)
 
 
 def _among(
-    draft: StoredDraft,
+    relation: StoredRelation,
     clause: Classify,
     rows: Rows,
     values: pa.Array,
     codes_of: Callable[[pa.RecordBatch], tuple[Indices, float]],
 ) -> Coded:
-    """`codes_of` also gives the greatest length in the batch."""
+    """Gives each row its code among these values.
+
+    `codes_of` also gives the greatest length in the batch.
+    """
 
     def make() -> Coded:
         codes, longest = np.empty(rows.count, np.min_scalar_type(len(values))), 0.0
@@ -155,4 +166,4 @@ def _among(
         return Coded(key, codes, values, longest)
 
     key = key_of(clause, rows.key)
-    return draft.supplies.results.get(key, 2 * rows.count, make)
+    return relation.resources.results.get(key, 2 * rows.count, make)

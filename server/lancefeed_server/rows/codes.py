@@ -56,7 +56,10 @@ class Coder:
 
 
 def with_one_nan(column: pa.Array) -> pa.Array:
-    """Arrow hashes NaN by its bits, of which there are many kinds."""
+    """Replaces every NaN with the same one.
+
+    Arrow hashes NaN by its bits, of which there are many kinds.
+    """
     if column.type not in (pa.float32(), pa.float64()):
         return column
     return pc.if_else(pc.is_nan(column), pa.scalar(np.nan, column.type), column)

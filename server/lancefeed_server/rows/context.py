@@ -17,7 +17,7 @@ from lancefeed_server.rows.codes import with_one_nan
 from lancefeed_server.rows.gathered import TooLarge
 from lancefeed_server.rows.lookup import looked_up
 from lancefeed_server.rows.rows import Rows, Summary, Wanted, batch_rows_for
-from lancefeed_server.rows.stored import StoredDraft
+from lancefeed_server.rows.stored import StoredRelation
 from lancefeed_server.rows.timeline import LOST_ORDER, Ordering
 from lancefeed_server.rows.widened import Wrapping, check_not_made, only
 
@@ -27,15 +27,18 @@ _INDEX_BYTES_PER_ITEM = 8
 
 
 def window_rows_with(window_rows: int, clause: Context) -> int:
-    """Smaller, so that a window still fits in one read. Stored states hold their own."""
+    """Shrinks a window, so that it still fits in one read with its context.
+
+    Stored states hold their own.
+    """
     most = max(len(own) for _, own in clause.offsets)
     return min(window_rows, max(_MIN_WINDOW_ROWS, 2 * window_rows // most))
 
 
 @dataclass(frozen=True)
-class ContextDraft(Wrapping):
+class ContextRelation(Wrapping):
     clause: Context
-    neighbours: StoredDraft  # the rows that count as such, which later filters leave as they are
+    neighbours: StoredRelation  # the rows that count as such, which later filters leave as they are
 
     @cached_property
     def outputs(self) -> Columns:
@@ -68,9 +71,9 @@ class ContextDraft(Wrapping):
 class Contextual(Rows):
     """A row's *position* is its place in the order in which the rows follow each other."""
 
-    def __init__(self, draft: ContextDraft, columns: Columns) -> None:
-        clause, neighbours = draft.clause, draft.neighbours
-        self.inner, self._clause, self._columns = draft.numbered.stored(), clause, columns
+    def __init__(self, relation: ContextRelation, columns: Columns) -> None:
+        clause, neighbours = relation.clause, relation.neighbours
+        self.inner, self._clause, self._columns = relation.numbered.stored(), clause, columns
         # Held-out rows have positions too, since each is an edge.
         unsampled = None if clause.spans_samples else neighbours.unsampled
         self._sampled = neighbours.stored().selection if unsampled else None
@@ -82,7 +85,7 @@ class Contextual(Rows):
         wanted = {*columns.names}
         self._offsets = {n: own for n, own in clause.offsets if {n, f"{n}_mask"} & wanted}
         alike: dict[Offsets, list[str]] = {}
-        for name in draft.before.outputs.names:
+        for name in relation.before.outputs.names:
             if name in wanted or name in self._offsets:
                 alike.setdefault(self._offsets.get(name, (0,)), []).append(name)
         self._reads = {offsets: ordered.narrowed(own).rows() for offsets, own in alike.items()}
@@ -130,7 +133,10 @@ class Contextual(Rows):
         return np.nonzero(is_new)[0], self._ordered.places(self._numbers_at(drawn[is_new]))
 
     def read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
-        """Each stored value is read and held once, and copied only as its batch is given."""
+        """Yields the wanted rows with their neighbours' values.
+
+        Each stored value is read and held once, and copied only as its batch is given.
+        """
         if not len(wanted.numbers):
             return
         if len(wanted.numbers) * sum(map(len, self._reads)) * _INDEX_BYTES_PER_ITEM > (
@@ -182,7 +188,7 @@ class Contextual(Rows):
         return [each[places, None] for each in (own, low, high)]
 
     def _begins_run(self, positions: Indices) -> np.ndarray:
-        """For ascending positions: whether each does not follow on from the one before."""
+        """Tells for each ascending position whether it does not follow on from the one before."""
         begins, numbers = np.diff(positions, prepend=-2) != 1, self._numbers_at(positions)
         if self._sampled:
             distinct, places = distinct_and_places(numbers)

@@ -39,7 +39,10 @@ class Direct(Rows):
             yield from Arranged(self.inner).read(wanted.part(done))
 
     def _directly(self, wanted: Wanted) -> Batches:
-        """Nothing, if no column can be read so."""
+        """Yields the rows by reading the files directly.
+
+        It yields nothing if no column has a known layout.
+        """
         offsets, streams, room = self.places(wanted.numbers), {}, wanted.limit_bytes
         is_ordered = ascends(offsets)
         for name, column in self.plan.long_columns.items():
@@ -60,7 +63,10 @@ class Direct(Rows):
 def _values(
     name: str, column: LongColumn, places: Places, wanted: Wanted, is_ordered: bool
 ) -> Batches:
-    """Neighbouring vectors may be wanted far apart, so shuffled ones are all read at once."""
+    """Yields one column's values, read straight from the files.
+
+    Neighbouring vectors may be wanted far apart, so shuffled ones are all read at once.
+    """
     arrays: Iterator[pa.Array]
     if not column.width:
         arrays = (each for rows in wanted.batches for each in column.strings(places[rows]))

@@ -18,24 +18,24 @@ from lancefeed_server.functions.calls import Call, Pick, Work
 from lancefeed_server.functions.errors import CallError
 from lancefeed_server.functions.transformation import Step, Transformation
 from lancefeed_server.rows.arranged import Arranged
-from lancefeed_server.rows.draft import Draft, Renamed
 from lancefeed_server.rows.kept import Kept
+from lancefeed_server.rows.relation import Relation, Renamed
+from lancefeed_server.rows.resources import Resources
 from lancefeed_server.rows.rows import Rows, Wanted
-from lancefeed_server.rows.stored import StoredDraft
-from lancefeed_server.rows.supplies import Supplies
+from lancefeed_server.rows.stored import StoredRelation
 from lancefeed_server.rows.transformed import Transformed, samples
 from lancefeed_server.sql.scope import names_used
 from lancefeed_server.storage.blobs import Blobs
 
 
 @dataclass(frozen=True)
-class FunctionsDraft(Draft):
-    supplies: Supplies
-    before: Draft
+class FunctionsRelation(Relation):
+    resources: Resources
+    before: Relation
     works: tuple[Work, ...]
     filters: tuple[tuple[Clause, int], ...] = ()  # each with the number of works that it follows
 
-    def filtered(self, clause: Clause, renamed: Renamed) -> Draft:
+    def filtered(self, clause: Clause, renamed: Renamed) -> Relation:
         sources = {name: renamed.get(name, name) for name in names_used(clause)}
         for work in reversed(self.works):
             if isinstance(work, Pick):
@@ -45,7 +45,7 @@ class FunctionsDraft(Draft):
         return replace(self, before=self.before.filtered(clause, renamed), filters=filters)
 
     @property
-    def numbered(self) -> Draft:
+    def numbered(self) -> Relation:
         return self.before.numbered
 
     def check_keys(self) -> None:
@@ -53,14 +53,14 @@ class FunctionsDraft(Draft):
 
     def rows(self) -> Rows:
         before, works = self.before, list(self.works)
-        if isinstance(before, StoredDraft):
+        if isinstance(before, StoredRelation):
             before, works = _reading_ranges(before, works)
         rows = before.rows()
         whole = each_epoch = self._tried(works, rows)
         if whole.inputs.names != rows.columns.names:
             rows = before.narrowed(whole.inputs.names).rows()
         summary, (steady, rest) = rows.summary, _steady_first(works)
-        if (store := self.supplies.store) and steady and rows.recur:
+        if (store := self.resources.store) and steady and rows.recur:
             made = self._transformed(rows.uncached, self._tried(steady, rows.uncached))
             row_bytes = max(1, made.transformation.row_bytes)
             # Rows that are not kept are faster if all their functions run together.
@@ -75,13 +75,13 @@ class FunctionsDraft(Draft):
         return replace(self._transformed(rows, each_epoch), own_summary=own)
 
     def _transformed(self, rows: Rows, transformation: Transformation) -> Transformed:
-        return Transformed(Arranged(rows), transformation, self.supplies.turns)
+        return Transformed(Arranged(rows), transformation, self.resources.turns)
 
     def _tried(self, works: Sequence[Work], rows: Rows) -> Transformation:
         def trial() -> Transformation:
-            return Transformation.of(works, rows.columns, samples(rows), self.supplies.turns)
+            return Transformation.of(works, rows.columns, samples(rows), self.resources.turns)
 
-        return self.supplies.sampled(rows.plan.snapshot, key_of(works, rows.key), trial)
+        return self.resources.sampled(rows.plan.snapshot, key_of(works, rows.key), trial)
 
 
 class _KeptResults(Kept):
@@ -94,7 +94,10 @@ class _KeptResults(Kept):
         return self
 
     def read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
-        """Where it can, it gives the first rows before the functions have made the last."""
+        """Yields the wanted results, and keeps those that it makes.
+
+        Where it can, it gives the first rows before the functions have made the last.
+        """
         numbers = wanted.numbers
         is_streamed = not self.holds(numbers) and (self._layout.block_rows == 1 or ascends(numbers))
         try:
@@ -104,7 +107,7 @@ class _KeptResults(Kept):
             raise ValueError(str(error)) from error.__cause__
 
     def _may_keep(self, batch: pa.RecordBatch) -> np.ndarray | None:
-        """Not a masked row, which must be reported again, and may work next time."""
+        """Rules out masked rows, which must be reported again, and may work next time."""
         assert isinstance(self.inner, Transformed)
         flags = {call.valid_column for call in self.inner.transformation.calls}
         columns = [
@@ -113,25 +116,27 @@ class _KeptResults(Kept):
         return np.all(columns, axis=0) if columns else None
 
 
-def _reading_ranges(draft: StoredDraft, works: list[Work]) -> tuple[StoredDraft, list[Work]]:
-    """Has a decoder open blobs itself, where it can and nothing has used them before it."""
-    result, by_range, untouched = [], {}, dict(draft.plan().query.outputs)
+def _reading_ranges(
+    relation: StoredRelation, works: list[Work]
+) -> tuple[StoredRelation, list[Work]]:
+    """Lets a decoder open blobs itself, where it can and nothing has used them before it."""
+    result, by_range, untouched = [], {}, dict(relation.plan().query.outputs)
     for work in works:
         if not isinstance(work, Decoder):
             untouched = {}  # a user's function may return any column
         elif work.opens_blobs and (output := untouched.get(work.settings.column)):
-            path, stored = output.path, draft.snapshot.storage_schema
+            path, stored = output.path, relation.snapshot.storage_schema
             if len(path) == 1 and is_blob(stored.field(path[0])):
                 by_range[work.settings.column] = path[0]
-                work = replace(work, blobs=Blobs.of(draft.snapshot, path[0]))
+                work = replace(work, blobs=Blobs.of(relation.snapshot, path[0]))
         if isinstance(work, Decoder):
             untouched = {name: each for name, each in untouched.items() if name not in work.inputs}
         result.append(work)
-    return replace(draft, by_range=tuple(by_range.items())), result
+    return replace(relation, by_range=tuple(by_range.items())), result
 
 
 def _steady_first(works: Sequence[Work]) -> tuple[list[Work], list[Work]]:
-    """The work that is the same in every epoch, and so can be kept; and the rest."""
+    """Returns the work that is the same in every epoch, and so can be kept; and the rest."""
     steady: list[Work] = []
     rest: list[Work] = []
     for work in works:
@@ -152,8 +157,11 @@ def _may_pass(decoder: Decoder, earlier: Sequence[Work]) -> bool:
 
 
 def check_stored(call: str, names: set[str], steps: Sequence[Step]) -> list[str]:
-    """A filter or a bucket goes by stored values. This refuses the columns that these steps may
-    make. A bucket only orders rows, so unless they are seen to make its column it is warned."""
+    """Raises if a call would go by a column that the worker makes.
+
+    A filter or a bucket goes by stored values. This refuses the columns that these steps may make.
+    A bucket only orders rows, so unless they are seen to make its column it is warned.
+    """
     is_bucket, warnings = call == "bucket_by", []
     remedy = f"put {call} before transform() or decode_image()"
     if is_bucket:

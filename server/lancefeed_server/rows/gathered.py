@@ -22,7 +22,10 @@ class TooLarge(Exception):
 
 
 class Gathered:
-    """Each column is let go as its rows are taken, so it serves once."""
+    """Holds rows that were read in one order, and gives them in another.
+
+    Each column is let go as its rows are taken, so it serves once.
+    """
 
     def __init__(self, batches: Iterable[pa.RecordBatch], limit_bytes: float) -> None:
         held, self.nbytes = [], 0
@@ -48,7 +51,10 @@ class Gathered:
 def side_by_side(
     sources: list[Iterator[pa.RecordBatch]], schema: pa.Schema
 ) -> Iterator[pa.RecordBatch]:
-    """Each source has some columns of the same rows, in batches of its own sizes."""
+    """Joins the columns of several streams.
+
+    Each source has some columns of the same rows, in batches of its own sizes.
+    """
     left: list = [None] * len(sources)
     while all(left := [own or next(more, None) for own, more in zip(left, sources, strict=True)]):
         rows = min(map(len, left))
@@ -85,7 +91,8 @@ def _long_rows_taker(chunks: tuple[pa.Array, ...]) -> Callable[[Indices], pa.Arr
 
 
 def _as_bytes(array: pa.Array) -> Any:
-    """Each row as a string, without a copy; None if its values do not lie together so."""
+    """Views each row as a string, without a copy, or returns None if its values do not lie together
+    so."""
     kind = array.type
     if array.null_count:
         return None
@@ -116,7 +123,10 @@ def _from_bytes(rows: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def _take(array: pa.Array, rows: Indices) -> pa.Array:
-    """Arrow takes a list's values one by one. Seen as a string, each list is a single copy."""
+    """Takes these rows of an array.
+
+    Arrow takes a list's values one by one. Seen as a string, each list is a single copy.
+    """
     kind = array.type
     if not (pa.types.is_list(kind) or pa.types.is_large_list(kind)) or array.null_count:
         return array.take(rows)

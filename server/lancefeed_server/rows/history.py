@@ -17,7 +17,7 @@ from lancefeed_server.rows.gathered import TooLarge, side_by_side
 from lancefeed_server.rows.lookup import looked_up
 from lancefeed_server.rows.rows import Rows, Wanted
 from lancefeed_server.rows.selected import Stored
-from lancefeed_server.rows.stored import StoredDraft, TableDraft
+from lancefeed_server.rows.stored import StoredRelation, TableRelation
 from lancefeed_server.rows.timeline import Ordering
 from lancefeed_server.rows.widened import Wrapping, check_not_made, only
 
@@ -25,13 +25,13 @@ _INDEX_BYTES_PER_ITEM = 8
 
 
 @dataclass(frozen=True)
-class HistoryDraft(Wrapping):
+class HistoryRelation(Wrapping):
     clause: History
     ordering: Ordering  # of the rows that count, which later filters leave as they are
     sources: dict[str, str]  # the stored column behind each that it adds
 
     @classmethod
-    def of(cls, before: TableDraft, clause: History) -> "HistoryDraft":
+    def of(cls, before: TableRelation, clause: History) -> "HistoryRelation":
         by, order_by, *columns = (
             before.stored_name(name, clause.call)
             for name in (clause.by, clause.order_by, *clause.columns)
@@ -71,19 +71,21 @@ class HistoryDraft(Wrapping):
         inner = self.before.narrowed(own).rows() if own else self.numbered.stored()
         return WithHistory(self, inner, self._earlier(added).rows(), only(self.outputs, names))
 
-    def _earlier(self, added: list[str]) -> StoredDraft:
+    def _earlier(self, added: list[str]) -> StoredRelation:
         sources = dict.fromkeys(self.sources[name] for name in added)
-        return replace(self.ordering.draft.narrowed(list(sources)), is_looked_up=True)
+        return replace(self.ordering.relation.narrowed(list(sources)), is_looked_up=True)
 
 
 class WithHistory(Rows):
-    def __init__(self, draft: HistoryDraft, inner: Rows, earlier: Rows, columns: Columns) -> None:
+    def __init__(
+        self, relation: HistoryRelation, inner: Rows, earlier: Rows, columns: Columns
+    ) -> None:
         self.inner, self._earlier, self._columns = inner, earlier, columns
-        self._sources = {n: s for n, s in draft.sources.items() if n in columns.names}
-        self._most, self._timeline = draft.clause.rows, draft.ordering.timeline()
-        self._counted: Stored = draft.ordering.draft.stored()
+        self._sources = {n: s for n, s in relation.sources.items() if n in columns.names}
+        self._most, self._timeline = relation.clause.rows, relation.ordering.timeline()
+        self._counted: Stored = relation.ordering.relation.stored()
         self._key = key_of(
-            self._most, draft.ordering.key, self._sources, columns.names, inner.key, earlier.key
+            self._most, relation.ordering.key, self._sources, columns.names, inner.key, earlier.key
         )
 
     @property

@@ -21,7 +21,7 @@ from lancefeed_server.rows.gathered import TooLarge
 from lancefeed_server.rows.keys import MISSING, KeyIndex, kind_of_key
 from lancefeed_server.rows.lookup import looked_up
 from lancefeed_server.rows.rows import Rows, Wanted, named, whole_column, whole_table
-from lancefeed_server.rows.stored import TableDraft
+from lancefeed_server.rows.stored import TableRelation
 from lancefeed_server.rows.widened import Wrapping, check_not_made, only
 from lancefeed_server.storage.selection import Selection
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
@@ -30,30 +30,30 @@ _INDEX_BYTES_PER_KEY = 20  # at least
 
 
 @dataclass(frozen=True)
-class JoinDraft(Wrapping):
+class JoinRelation(Wrapping):
     clause: Join
-    other: TableDraft
-    unfiltered: TableDraft  # `before`, without the filters that have followed the join
+    other: TableRelation
+    unfiltered: TableRelation  # `before`, without the filters that have followed the join
 
     @classmethod
-    def of(cls, before: TableDraft, clause: Join, other: TableDraft) -> "JoinDraft":
-        draft = cls(before, clause, other, before)
-        draft._check_columns()
+    def of(cls, before: TableRelation, clause: Join, other: TableRelation) -> "JoinRelation":
+        relation = cls(before, clause, other, before)
+        relation._check_columns()
         if not clause.is_filter:
-            return draft
-        keys, lookup = before.narrowed([clause.on]).rows(), draft.lookup()
+            return relation
+        keys, lookup = before.narrowed([clause.on]).rows(), relation.lookup()
 
         def matching() -> Iterator[Indices]:
             for numbers, batch in whole_table(keys):
                 yield keys.places(numbers[lookup.index.find(batch[clause.on]) != MISSING])
 
-        key, results = key_of("matching", keys.key, lookup.key), before.numbered.supplies.results
+        key, results = key_of("matching", keys.key, lookup.key), before.numbered.resources.results
         selection = results.get(key, keys.count // 4, lambda: Selection(matching()))
-        return replace(draft, before=before.among(key, selection))
+        return replace(relation, before=before.among(key, selection))
 
     @cached_property
     def sources(self) -> dict[str, str]:
-        """The other table's column behind each that it adds."""
+        """Returns the other table's column behind each that it adds."""
         names = (name for name in self.other.outputs.names if name != self.clause.right_on)
         return {self.clause.prefix + name: name for name in names}
 
@@ -87,7 +87,7 @@ class JoinDraft(Wrapping):
         self.other.check_keys()
         if self.clause.missing != pb.Join.RAISE:
             return
-        on, lookup, results = self.clause.on, self.lookup(), self.numbered.supplies.results
+        on, lookup, results = self.clause.on, self.lookup(), self.numbered.resources.results
         # A history has each value many times, so the values that it draws on are tried first.
         values, keys = self.unfiltered.holding_values_of(on), self.unfiltered.narrowed([on]).rows()
 
@@ -112,7 +112,7 @@ class JoinDraft(Wrapping):
 
     def lookup(self) -> "Lookup":
         keys, clause = self.other.narrowed([self.clause.right_on]).rows(), self.clause
-        results, key = self.numbered.supplies.results, key_of("keys", keys.key, clause.right_on)
+        results, key = self.numbered.resources.results, key_of("keys", keys.key, clause.right_on)
         if keys.count * _INDEX_BYTES_PER_KEY > results.kept.capacity_bytes or keys.count >> 31:
             raise ValueError(
                 f"join() cannot keep the keys of {keys.count:,} rows: filter the other table, or "
@@ -170,14 +170,17 @@ class JoinDraft(Wrapping):
 
 @dataclass(frozen=True)
 class Lookup:
-    """From keys to the numbers of the other table's rows."""
+    """Maps keys to the numbers of the other table's rows."""
 
     clause: Join
     index: KeyIndex
     key: str
 
     def numbers(self, keys: pa.Array, splits: Indices, rows: Rows, own: Indices) -> Indices:
-        """`splits` cut the keys among those of `rows` that have the numbers `own`."""
+        """Finds each key's row in the other table.
+
+        `splits` cut the keys among those of `rows` that have the numbers `own`.
+        """
         found, clause = self.index.find(keys), self.clause
         if clause.missing == pb.Join.RAISE and len(found) and found.min() == MISSING:
             at = int(found.argmin())
@@ -212,7 +215,10 @@ class Joined(Rows):
         return True
 
     def read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
-        """It holds all its own rows first, so that the other table is asked only once."""
+        """Yields the wanted rows with the joined columns.
+
+        It holds all its own rows first, so that the other table is asked only once.
+        """
         if not len(wanted.numbers):
             return
         batches, found, room, done = [], [], wanted.limit_bytes, 0

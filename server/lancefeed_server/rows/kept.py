@@ -236,7 +236,10 @@ class Kept(Rows):
             raise
 
     def _conformed(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """Storage marks some fields as never null, and all of a stream's batches must be alike."""
+        """Casts a batch to the stream's schema.
+
+        Storage marks some fields as never null, and all of a stream's batches must be alike.
+        """
         wire = self.columns.wire
         return batch if batch.schema.equals(wire) else batch.cast(wire)
 
@@ -246,13 +249,16 @@ class Kept(Rows):
 
     @cached_property
     def _shift(self) -> int:
-        """A block has 2 to this power of rows."""
+        """Returns the base-2 logarithm of the rows in a block.
+
+        A block has 2 to this power of rows.
+        """
         size = max(_BLOCK_BYTES, len(self.columns.names) * _BLOCK_BYTES_PER_COLUMN)
         return max(1, size // self._row_bytes).bit_length() - 1
 
     @property
     def _largest_block(self) -> int:
-        """In bytes."""
+        """Returns the most bytes that a block may have to be kept."""
         estimate = self._layout.block_rows * self._row_bytes
         return min(_MAX_BLOCK_BYTES, max(_HARMLESS_BLOCK_BYTES, _MAX_OVER_ESTIMATE * estimate))
 
@@ -262,7 +268,7 @@ class Kept(Rows):
 
     @property
     def _numbers_bytes(self) -> int:
-        """Of the columns of plain numbers in a row."""
+        """Returns the bytes that the columns of plain numbers take in a row."""
         layout = self._layout
         return sum(each.width for each in layout.columns if each.number in layout.fixed_places)
 

@@ -26,7 +26,7 @@ def kind_of_key(kind: pa.DataType) -> str | None:
 
 class KeyIndex:
     def __init__(self, keys: pa.Array) -> None:
-        """A key's number is its place in `keys`. A null is never found."""
+        """Indexes the keys. A key's number is its place in `keys`. A null is never found."""
         self._is_unsigned, self._keys = keys.type == pa.uint64(), _plain(keys)
         bits = max(1, _SLOTS_PER_KEY * len(keys)).bit_length()
         self._slots, self._shift = np.full(1 << bits, MISSING, np.int32), np.uint64(64 - bits)

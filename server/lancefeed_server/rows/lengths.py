@@ -16,7 +16,7 @@ from lancefeed_core.query.select import quote_name
 from lancefeed_server.cache.keys import key_of
 from lancefeed_server.cache.results import Results
 from lancefeed_server.rows.rows import Rows, Wanted, batch_rows_for, named, whole_column
-from lancefeed_server.rows.stored import StoredDraft
+from lancefeed_server.rows.stored import StoredRelation
 from lancefeed_server.storage.plan import Output
 
 _MAX_LENGTH = (1 << 32) - 1
@@ -26,7 +26,10 @@ _MAX_KEPT_LENGTHS = 1 << 21
 
 @dataclass(frozen=True)
 class Lengths:
-    """Of the only column of some rows. If they are not kept, they are read when they are needed."""
+    """Gives the lengths in the only column of some rows.
+
+    If they are not kept, it reads them when needed.
+    """
 
     key: str  # equal for the same lengths
     rows: Rows = field(compare=False)
@@ -45,7 +48,7 @@ class Lengths:
         return np.concatenate(parts)[places]
 
     def parts(self) -> Iterator[Indices]:
-        """All of them, in order."""
+        """Yields all the lengths in order, a part at a time."""
         if self.kept is None:
             yield from starmap(self._checked, whole_column(self.rows))
             return
@@ -53,7 +56,7 @@ class Lengths:
             yield self.kept[first : first + _PART_ROWS].astype(np.int64)
 
     def whole(self) -> np.ndarray:
-        """In the narrowest type that holds them."""
+        """Returns all the lengths, in the narrowest type that holds them."""
         parts = (part.astype(np.min_scalar_type(part.max(initial=0))) for part in self.parts())
         return np.concatenate([np.zeros(0, np.uint8), *parts])
 
@@ -74,11 +77,11 @@ class Lengths:
         return found
 
 
-def lengths_of(draft: StoredDraft, column: str, is_lenient: bool = False) -> Lengths:
-    """Of a column as it is stored or selected."""
-    results, own = draft.supplies.results, draft.narrowed([column])
+def lengths_of(relation: StoredRelation, column: str, is_lenient: bool = False) -> Lengths:
+    """Returns the lengths of a column as it is stored or selected."""
+    results, own = relation.resources.results, relation.narrowed([column])
     rows = own.rows()
-    if stored := length_column(draft, rows.plan.query.outputs[column]):
+    if stored := length_column(relation, rows.plan.query.outputs[column]):
         rows = own.columns({column: stored})
     unkept = Lengths(key_of("lengths", rows.key, is_lenient), rows, None, is_lenient)
     kind = rows.columns.wire.types[0]
@@ -99,11 +102,11 @@ def longest_of(lengths: Lengths, results: Results) -> int:
     return int(results.arrays(key_of("longest", lengths.key), 0, make)[0][0])
 
 
-def length_column(draft: StoredDraft, output: Output) -> Output | None:
-    """The one that `import` has marked as holding its lengths."""
+def length_column(relation: StoredRelation, output: Output) -> Output | None:
+    """Finds the column that `import` has marked as holding this column's lengths."""
     if len(output.path) != 1:
         return None
-    for stored in draft.snapshot.storage_schema:
+    for stored in relation.snapshot.storage_schema:
         is_its_length = (stored.metadata or {}).get(LENGTH_OF_KEY) == output.path[0].encode()
         if is_its_length and not stored.name.startswith(NEXT_PREFIX):
             return Output(quote_name(stored.name), (stored.name,))
@@ -111,7 +114,10 @@ def length_column(draft: StoredDraft, output: Output) -> Output | None:
 
 
 def lengths_in(name: str, column: pa.Array) -> Indices:
-    """A null has none. An integer is a length itself, and a string's is in bytes."""
+    """Returns the length of each value.
+
+    A null has none. An integer is a length itself, and a string's is in bytes.
+    """
     if is_list(column.type):
         column = pc.list_value_length(column)
     elif column.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):

@@ -11,7 +11,7 @@ from lancefeed_core.query.clauses import Clauses
 from lancefeed_core.query.weigh import Weigh
 from lancefeed_server.cache.keys import key_of
 from lancefeed_server.rows.classes import Coded, class_name, classes_of
-from lancefeed_server.rows.stored import StoredDraft
+from lancefeed_server.rows.stored import StoredRelation
 from lancefeed_server.rows.weights import Weights, weights_of
 
 
@@ -22,12 +22,12 @@ class Measures:
     counts: Counts = Counts()  # noqa: RUF009 (a tuple)
 
     @classmethod
-    def of_stored(cls, draft: StoredDraft) -> "Measures":
-        measures = draft.plan().query.measures
+    def of_stored(cls, relation: StoredRelation) -> "Measures":
+        measures = relation.plan().query.measures
         sorting = [(clause, own) for clause, own in measures if isinstance(clause, Classify)]
-        classes = classes_of(draft, sorting) if sorting else None
+        classes = classes_of(relation, sorting) if sorting else None
         weighing = next(((c, own) for c, own in measures if isinstance(c, Weigh)), None)
-        weights = weights_of(draft, *weighing, classes) if weighing else None
+        weights = weights_of(relation, *weighing, classes) if weighing else None
         drawn = weights.draws.count if weights else 0
         if not classes:
             return cls(weights, None, Counts(drawn))

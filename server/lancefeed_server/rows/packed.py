@@ -24,11 +24,11 @@ from lancefeed_server.cache.keys import key_of
 from lancefeed_server.request import progress
 from lancefeed_server.request.timing import note_masked
 from lancefeed_server.rows.carried import carried_field, carried_lists
-from lancefeed_server.rows.draft import Draft, Renamed
 from lancefeed_server.rows.lengths import Lengths, lengths_in, lengths_of
+from lancefeed_server.rows.relation import Relation, Renamed
 from lancefeed_server.rows.rest import Rest, RestOfPack
 from lancefeed_server.rows.rows import Rows, Summary, Wanted, ids_of, named
-from lancefeed_server.rows.stored import StoredDraft
+from lancefeed_server.rows.stored import StoredRelation
 from lancefeed_server.storage.sizes import spread_over
 from lancefeed_wire.v1 import lancefeed_pb2 as pb
 
@@ -59,7 +59,7 @@ def packed_columns(documents: Columns, clause: Pack, carried: Columns | None) ->
 
 @lru_cache(_REMEMBERED)
 def special_items(documents: Columns, clause: Pack) -> list[pa.Array]:
-    """For each column, the items that begin a document, end it, and pad."""
+    """Returns for each column the items that begin a document, end it, and pad."""
     marks, found = {"bos": clause.bos, "eos": clause.eos, "padding": clause.padding}, []
     for at, field in enumerate(documents.wire):
         items = [_item(name, texts[at] if texts else "0", field) for name, texts in marks.items()]
@@ -83,7 +83,7 @@ class Totals(NamedTuple):
 
 
 def indexed(documents: Rows, lengths: Lengths, clause: Pack) -> list[Indices]:
-    """The packing's index, and the `Totals`."""
+    """Returns the packing's index, and the `Totals`."""
     totals = np.zeros(3, np.int64)
     first_overlong: list[tuple[int, int]] = []
     kept_items: dict[int, int] = {pb.Pack.DROP: 0, pb.Pack.TRUNCATE: clause.length}
@@ -112,7 +112,7 @@ def indexed(documents: Rows, lengths: Lengths, clause: Pack) -> list[Indices]:
 
 
 def _in_packing_order(lengths: Lengths, clause: Pack) -> Iterator[tuple[Indices, Indices]]:
-    """The documents' numbers and lengths, a part at a time."""
+    """Yields the documents' numbers and lengths, a part at a time."""
     done, count = 0, lengths.rows.count
     if isinstance(repacked := clause.packing, Repacked):
         for numbers in repacked.in_windows(count):
@@ -143,7 +143,8 @@ def doubts(documents: Rows, clause: Pack, totals: Totals) -> list[str]:
 
 
 def _has_negatives(documents: Rows, name: str) -> bool:
-    """By a sample, which can only refuse a query, and never changes a value."""
+    """Looks for negative items in a sample, which can only refuse a query, and never changes a
+    value."""
     if not pa.types.is_signed_integer(documents.columns.wire.field(name).type.value_type):
         return False
     batches = (b for some in spread_over(documents.count) for b in documents.read(Wanted(some, 16)))
@@ -151,20 +152,20 @@ def _has_negatives(documents: Rows, name: str) -> bool:
 
 
 @dataclass(frozen=True)
-class PackDraft(Draft):
-    before: StoredDraft
+class PackRelation(Relation):
+    before: StoredRelation
     clause: Pack
 
-    def filtered(self, clause: Clause, renamed: Renamed) -> Draft:
+    def filtered(self, clause: Clause, renamed: Renamed) -> Relation:
         assert not clause.is_filter  # only a class that all the rows have can follow it
         return self
 
-    def narrowed(self, names: Sequence[str]) -> Draft:
+    def narrowed(self, names: Sequence[str]) -> Relation:
         carry = tuple(name for name in self.clause.carry if name in names)
         return replace(self, clause=replace(self.clause, carry=carry))
 
     def rows(self) -> "Packed":
-        clause, supplies = self.clause, self.before.supplies
+        clause, resources = self.clause, self.before.resources
         documents = self.before.narrowed(clause.columns).rows()
         carried = self.before.narrowed(clause.carry).rows() if clause.carry else None
         # These two refuse a mistake before the long scan.
@@ -175,16 +176,25 @@ class PackDraft(Draft):
             name = quoted(clause.measured_column)
             raise ValueError(f"lengths must be integers, and {name} is not")
         index_key = key_of(clause.packing, lengths.key, documents.key)
-        index, counts = supplies.results.arrays(
+        index, counts = resources.results.arrays(
             index_key, _PACKING_BYTES, lambda: indexed(documents, lengths, clause)
         )
         totals = Totals(*counts.tolist())
-        warnings = supplies.sampled(
+        warnings = resources.sampled(
             self.before.snapshot, (clause, index_key), lambda: doubts(documents, clause, totals)
         )
         summary = Summary(tuple(warnings), totals.items - totals.lost)
-        groups = partial(supplies.results.groups_of, index_key)
-        return Packed(documents, clause, lengths, index, groups, summary, self.before.rest, carried)
+        groups = partial(resources.results.groups_of, index_key)
+        return Packed(
+            documents,
+            clause,
+            lengths=lengths,
+            index=index,
+            groups=groups,
+            summary=summary,
+            rest=self.before.rest,
+            carried=carried,
+        )
 
 
 class Packed(Rows):
@@ -296,7 +306,10 @@ class Packed(Rows):
         has_eos: np.ndarray,
         is_bad: np.ndarray,
     ) -> list[pa.Array]:
-        """Each sequence's padding is one more segment, so that everything is a run."""
+        """Builds the packed lists from the documents' items.
+
+        Each sequence's padding is one more segment, so that everything is a run.
+        """
         length, eos_at = self.clause.length, len(values[0]) - 2
         counts = np.bincount(owners)
         ends = counts.cumsum()
@@ -323,8 +336,10 @@ class Packed(Rows):
         return [pa.FixedSizeListArray.from_arrays(each, length) for each in flat]
 
     def _values(self, documents: Indices, lengths: Indices) -> tuple[list[pa.Array], np.ndarray]:
-        """For each column, the documents' items end to end, and then the special ones; and which
-        documents are to be padding."""
+        """Returns for each column the documents' items end to end, and then the special ones.
+
+        It also tells which documents are to be padding.
+        """
         parts: list[list[pa.Array]] = [[] for _ in self.specials]
         done, is_bad = 0, np.zeros(len(documents), bool)
         for batch in self.inner.read(Wanted(documents, _DOCUMENT_BATCH_ROWS)):
@@ -337,7 +352,10 @@ class Packed(Rows):
 
 
 def _items(column: pa.Array, planned: Indices, is_bad: np.ndarray) -> pa.Array:
-    """A bad list has as many nulls as it was planned to have items."""
+    """Returns the items of some documents, end to end.
+
+    A bad list has as many nulls as it was planned to have items.
+    """
     if not is_bad.any():
         return column.flatten()
     places = ranges(running_total(lengths_in("", column))[:-1], planned)
@@ -347,7 +365,11 @@ def _items(column: pa.Array, planned: Indices, is_bad: np.ndarray) -> pa.Array:
 def _bad_ones(
     documents: Rows, clause: Pack, batch: pa.RecordBatch, numbers: Indices, planned: Indices
 ) -> np.ndarray:
-    """It raises unless they are to be masked. Without that, a null is for `fill_null` to see."""
+    """Finds the documents that have a null or a wrong length, and raises unless they are to be
+    masked.
+
+    Without that, a null is for `fill_null` to see.
+    """
     faults: dict[int, str] = {}
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
         found = lengths_in(name, column)
@@ -371,7 +393,10 @@ def _bad_ones(
 
 
 def _check_empty_ones(documents: Rows, empty: Indices, clause: Pack) -> None:
-    """No sequence will read a document that is said to be empty, so it is checked now."""
+    """Raises if a document that is said to be empty has items.
+
+    No sequence will read a document that is said to be empty, so it is checked now.
+    """
     if not len(empty):
         return
     done = 0

@@ -19,7 +19,7 @@ class RestOfRows:
 
     @classmethod
     def of(cls, copies: np.ndarray, classes: tuple[int, ...] = ()) -> "RestOfRows":
-        """Given how often each row has yet to come."""
+        """Builds it from how often each row has yet to come."""
         draws = Draws.of(in_blocks(copies), ceil_div(len(copies), BLOCK_ROWS))
         return cls(draws, classes, draws.nbytes + copies.nbytes)
 
@@ -33,7 +33,10 @@ class RestOfRows:
 
 @dataclass(frozen=True, eq=False)
 class RestOfPack:
-    """Its sequences are numbered on from the last of the whole packing."""
+    """Packs the tokens that an epoch has yet to give.
+
+    Its sequences are numbered on from the last of the whole packing.
+    """
 
     remnants: Remnants
     first: int
@@ -53,7 +56,10 @@ class RestOfPack:
 
 @dataclass(frozen=True)
 class Rest:
-    """It is worked out only when it is needed, since the old versions may be gone by then."""
+    """Stands for the rows that an epoch has yet to give.
+
+    It is worked out only when it is needed, since the old versions may be gone by then.
+    """
 
     key: str
     get: Callable[[], RestOfRows | RestOfPack] = field(compare=False)

@@ -66,18 +66,22 @@ class Summary:
 
 
 class Rows(ABC):
-    """By default, what is said of these rows is what is said of those that they wrap."""
+    """Gives rows by their numbers.
+
+    By default, what is said of these rows is what is said of those that they wrap.
+    """
 
     inner: "Rows"
 
     @abstractmethod
     def read(self, wanted: Wanted) -> Iterator[pa.RecordBatch]:
-        """The numbers ascend, unless `takes_any_order`."""
+        """Yields the wanted rows. The numbers ascend, unless `takes_any_order`."""
 
     @property
     @abstractmethod
     def key(self) -> str:
-        """Equal only for equal values: it covers this clause, and the keys of what it reads."""
+        """Returns a key that is equal only for equal values: it covers this clause, and the keys of
+        what it reads."""
 
     @property
     def summary(self) -> Summary:
@@ -91,12 +95,12 @@ class Rows(ABC):
         return False
 
     def holds(self, numbers: Indices) -> bool:
-        """Whether the store has all these rows, so that reading a few at a time is cheap."""
+        """Tells whether the store has all these rows, so that reading a few at a time is cheap."""
         return False
 
     @property
     def plan(self) -> Plan:
-        """For the stored rows behind these."""
+        """Returns the plan of the stored rows behind these."""
         return self.inner.plan
 
     @property
@@ -113,25 +117,28 @@ class Rows(ABC):
 
     @property
     def recur(self) -> bool:
-        """Whether each epoch has the same rows, so that it pays to keep what is made of them."""
+        """Tells whether each epoch has the same rows, so that it pays to keep what is made of
+        them."""
         return True
 
     @property
     def steady(self) -> "Rows":
-        """What lies under the functions that run for each epoch, and can be read once for all."""
+        """Returns the rows under the functions that run for each epoch, which can be read once for
+        all."""
         return self
 
     def places(self, numbers: Indices) -> Indices:
-        """What identifies each row whatever the filters are."""
+        """Returns what identifies each row whatever the filters are."""
         return self.inner.places(numbers)
 
     def origins(self, numbers: Indices) -> tuple[Indices, Indices]:
-        """For each stored row that these draw on, which of them does, and that row's offset."""
+        """Returns, for each stored row that these draw on, which of them does and that row's
+        offset."""
         return self.inner.origins(numbers)
 
 
 def ids_of(rows: Rows, numbers: Indices) -> tuple[Indices, Indices]:
-    """As `origins`, with ids in place of offsets."""
+    """Does what `origins` does, with ids in place of offsets."""
     (owners, offsets), snapshot = rows.origins(numbers), rows.plan.snapshot
     distinct, places = distinct_and_places(offsets)
     with reading(snapshot.label):
@@ -139,26 +146,29 @@ def ids_of(rows: Rows, numbers: Indices) -> tuple[Indices, Indices]:
 
 
 def check_still_stored(rows: Rows, numbers: Indices) -> None:
-    """For rows that come from a cache. It goes by the first of them."""
+    """Raises if rows that come from a cache are no longer in storage.
+
+    It goes by the first of them.
+    """
     snapshot = rows.plan.snapshot
     snapshot.check_still_stored(fragments_holding(snapshot, rows.places(numbers[:1]))[0])
 
 
 def named(rows: Rows, numbers: Indices | list[int]) -> str:
-    """For a message."""
+    """Names these rows for a message."""
     ids = ids_of(rows, np.array(numbers, np.int64))[1]
     return f"{listed_ids(ids.tolist())} of {rows.plan.snapshot.label}"
 
 
 def batch_rows_for(rows: Rows) -> int:
-    """For reading one column."""
+    """Returns the batch size for reading one column."""
     if pa.types.is_primitive(rows.columns.wire.types[0]):
         return _PART_ROWS
     return max(_WIDE_BATCH_ROWS, BATCH_BYTES // max(32, rows.plan.snapshot.stored_row_bytes))
 
 
 def whole_table(rows: Rows) -> Iterator[tuple[Indices, pa.RecordBatch]]:
-    """The numbers and the values of all the rows, a part at a time."""
+    """Yields the numbers and the values of all the rows, a part at a time."""
     for first in range(0, rows.count, _PART_ROWS):
         numbers, done = np.arange(first, min(rows.count, first + _PART_ROWS)), 0
         for batch in rows.read(Wanted(numbers, batch_rows_for(rows))):

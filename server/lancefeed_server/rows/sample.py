@@ -18,7 +18,10 @@ _NULL = np.uint64(derive_key("null"))
 
 
 def sampled(rows: Rows, sample: Share) -> Iterator[Indices]:
-    """The offsets of the rows that stay. The only column of `rows` is `by`, or their ids."""
+    """Returns the offsets of the rows that stay.
+
+    The only column of `rows` is `by`, or their ids.
+    """
     key = derive_key(sample.seed, "sample")
     if not sample.by_position:
         key = key if sample.by else derive_key(key, "id")  # a column may count as the ids do
@@ -35,7 +38,7 @@ def sampled(rows: Rows, sample: Share) -> Iterator[Indices]:
 
 
 def _ids(rows: Rows) -> Iterator[tuple[Indices, pa.Array]]:
-    """Where the manifest tells them, no fragment needs a scan."""
+    """Returns the ids of the rows. Where the manifest tells them, no fragment needs a scan."""
     if not ids_ascend(snapshot := rows.plan.snapshot):
         yield from whole_column(rows)
         return
@@ -46,7 +49,7 @@ def _ids(rows: Rows) -> Iterator[tuple[Indices, pa.Array]]:
 
 
 def _bits(column: pa.Array) -> np.ndarray:
-    """The same for equal values, however wide the column's type is."""
+    """Returns bits that are the same for equal values, however wide the column's type is."""
     kind = column.type
     if pa.types.is_floating(kind):
         bits = (column.cast(pa.float64()).fill_null(0).to_numpy() + 0.0).view(np.uint64)

@@ -49,7 +49,7 @@ class Stored(Rows):
         return self._selection.offsets(distinct)[places]
 
     def numbers_at(self, places: Indices) -> Indices:
-        """The other way round, for ascending places of these rows."""
+        """Returns the numbers of the rows at these ascending places."""
         return self._selection.numbers(places) if self._selection else places
 
     @property

@@ -7,7 +7,7 @@ from lancefeed_server.storage.sizes import fixed_width, sampled_sizes, spread_ov
 
 
 def measure_row_bytes(rows: Rows) -> int:
-    """An estimate. It sets the sizes of pieces, and no bound rests on it."""
+    """Estimates the bytes in a row. It sets the sizes of pieces, and no bound rests on it."""
     widths = list(map(fixed_width, rows.columns.wire.types))
     if all(widths) or not rows.count:
         return max(1, sum(widths))

@@ -10,40 +10,40 @@ from lancefeed_core.query.clause import Clause
 from lancefeed_core.query.sample import Sample
 from lancefeed_core.query.select import Select
 from lancefeed_server.rows.direct import Direct
-from lancefeed_server.rows.draft import Draft, Renamed
 from lancefeed_server.rows.kept import LOOKED_UP, SCANNED, Kept
+from lancefeed_server.rows.relation import Relation, Renamed
+from lancefeed_server.rows.resources import Resources
 from lancefeed_server.rows.rest import Rest
 from lancefeed_server.rows.rows import Rows
 from lancefeed_server.rows.sample import sampled
 from lancefeed_server.rows.selected import Stored
-from lancefeed_server.rows.supplies import Supplies
 from lancefeed_server.sql.scope import Renaming, resolve
 from lancefeed_server.storage.plan import Among, Condition, Output, Plan, Query, readable
 from lancefeed_server.storage.selection import Selection, matching
 from lancefeed_server.storage.snapshot import Snapshot
 
 
-class TableDraft(Draft):
-    """Its rows are the table's own, perhaps with columns that were looked up for them."""
+class TableRelation(Relation):
+    """Has the table's own rows, perhaps with columns that were looked up for them."""
 
     @property
     @abstractmethod
-    def numbered(self) -> "StoredDraft": ...
+    def numbered(self) -> "StoredRelation": ...
 
     @property
     @abstractmethod
     def outputs(self) -> Columns:
-        """Its columns, for which it reads nothing."""
+        """Returns its columns, for which it reads nothing."""
 
     @abstractmethod
-    def filtered(self, clause: Clause, renamed: Renamed) -> "TableDraft": ...
+    def filtered(self, clause: Clause, renamed: Renamed) -> "TableRelation": ...
 
     @abstractmethod
-    def narrowed(self, names: Sequence[str]) -> "TableDraft": ...
+    def narrowed(self, names: Sequence[str]) -> "TableRelation": ...
 
     @abstractmethod
-    def among(self, key: str, selection: Selection) -> "TableDraft":
-        """With only those of its rows. `key` stands for them."""
+    def among(self, key: str, selection: Selection) -> "TableRelation":
+        """Returns the relation with only those of its rows. `key` stands for them."""
 
     def stored_name(self, name: str, call: str) -> str:
         """Gives what `numbered` calls that column. Raises if storage does not have it."""
@@ -55,8 +55,8 @@ class TableDraft(Draft):
 
 
 @dataclass(frozen=True)
-class StoredDraft(TableDraft):
-    supplies: Supplies
+class StoredRelation(TableRelation):
+    resources: Resources
     snapshot: Snapshot
     clauses: tuple[Clause | Renaming | Among, ...] = ()
     # Columns that hold the rows' ids, each in place of a stored blob that is read by range.
@@ -66,46 +66,46 @@ class StoredDraft(TableDraft):
     is_looked_up: bool = False  # so its rows are wanted at random, and many times
 
     @property
-    def numbered(self) -> "StoredDraft":
+    def numbered(self) -> "StoredRelation":
         return self
 
     @property
     def outputs(self) -> Columns:
         return self.plan().columns
 
-    def among(self, key: str, selection: Selection) -> "StoredDraft":
+    def among(self, key: str, selection: Selection) -> "StoredRelation":
         selections = *self.selections, (Among(key), selection)
         return replace(self, clauses=(*self.clauses, Among(key)), selections=selections)
 
-    def selected(self, clause: Select) -> "StoredDraft":
+    def selected(self, clause: Select) -> "StoredRelation":
         return replace(self, clauses=(*self.clauses, clause))
 
-    def filtered(self, clause: Clause, renamed: Renamed) -> "StoredDraft":
+    def filtered(self, clause: Clause, renamed: Renamed) -> "StoredRelation":
         own = Renaming(clause, tuple(sorted(renamed.items()))) if renamed else clause
         return replace(self, clauses=(*self.clauses, own))
 
-    def narrowed(self, names: Sequence[str]) -> "StoredDraft":
+    def narrowed(self, names: Sequence[str]) -> "StoredRelation":
         return self.selected(Select.of(names))
 
     @property
-    def unsampled(self) -> "StoredDraft | None":
-        """With the rows that `random_split` has left out, if it has."""
+    def unsampled(self) -> "StoredRelation | None":
+        """Returns the relation with the rows that `random_split` has left out, if it has."""
         kept = tuple(each for each in self.clauses if not isinstance(each, Sample))
         return None if kept == self.clauses else replace(self, clauses=kept)
 
     def rows(self) -> Rows:
-        stored, store = self.stored(), self.supplies.store
+        stored, store = self.stored(), self.resources.store
         rows: Rows = Direct(stored) if stored.plan.long_columns else stored
         if not store:
             return rows
         measure, overreach = (
-            partial(self.supplies.row_bytes, rows),
+            partial(self.resources.row_bytes, rows),
             LOOKED_UP if self.is_looked_up else SCANNED,
         )
         return Kept(rows, store, measure, overreach, is_mapped_already=rows is not stored)
 
     def stored(self) -> Stored:
-        """Without the store."""
+        """Returns the rows as storage gives them, without the store."""
         plan = self.plan()
         return Stored(plan, self._selection(plan.query.filters))
 
@@ -117,19 +117,20 @@ class StoredDraft(TableDraft):
             plan = self._plan_of(replace(query, outputs=outputs))
             return plan, plan.nbytes
 
-        return self.supplies.plans.get((self.snapshot, self.clauses, self.by_range), made)
+        return self.resources.plans.get((self.snapshot, self.clauses, self.by_range), made)
 
     def columns(self, outputs: dict[str, Output]) -> Stored:
-        """Stored values of each of these rows, whatever their names have been made to mean."""
+        """Returns stored values of each of these rows, whatever their names have been made to
+        mean."""
         filters = self.plan().query.filters
         plan = self._plan_of(Query(filters, readable(self.snapshot, outputs)))
         return Stored(plan, self._selection(filters))
 
     def _plan_of(self, query: Query) -> Plan:
-        return Plan.of(self.snapshot, query, self.supplies.allow_outside)
+        return Plan.of(self.snapshot, query, self.resources.allow_outside)
 
     def _selection(self, filters: tuple[Condition, ...]) -> Selection | None:
-        snapshot, results = self.snapshot, self.supplies.results
+        snapshot, results = self.snapshot, self.resources.results
         if not filters:
             return None
         if found := results.find((snapshot.identity, filters)):

@@ -18,7 +18,7 @@ from lancefeed_server.rows.classes import in_parts
 from lancefeed_server.rows.codes import WORK_BYTES, Coder
 from lancefeed_server.rows.rows import Rows, named, whole_column
 from lancefeed_server.rows.selected import Stored
-from lancefeed_server.rows.stored import StoredDraft
+from lancefeed_server.rows.stored import StoredRelation
 from lancefeed_server.storage.history import has_lost_order_of_writing
 from lancefeed_server.storage.plan import Output
 from lancefeed_server.storage.row_ids import ids_ascend
@@ -42,7 +42,7 @@ class Timeline(NamedTuple):
 class Ordering:
     """Some rows of a table, and the columns that put them in order."""
 
-    draft: StoredDraft
+    relation: StoredRelation
     by: str | None
     order_by: str | None
     # A row's position is then the first of its moment, and a null is in no group.
@@ -55,20 +55,25 @@ class Ordering:
 
     @property
     def is_as_stored(self) -> bool:
-        return self.order_by is None and ids_ascend(self.draft.snapshot)
+        return self.order_by is None and ids_ascend(self.relation.snapshot)
 
     @property
     def has_lost_order(self) -> bool:
-        supplies, snapshot = self.draft.supplies, self.draft.snapshot
-        return supplies.sampled(snapshot, "lost order", lambda: has_lost_order_of_writing(snapshot))
+        resources, snapshot = self.relation.resources, self.relation.snapshot
+        return resources.sampled(
+            snapshot, "lost order", lambda: has_lost_order_of_writing(snapshot)
+        )
 
     def timeline(self) -> Timeline:
-        """Without `order_by`, it is the order of writing across all the groups."""
-        supplies, count = self.draft.supplies, self._ids.count
+        """Builds the index of each group's rows in time.
+
+        Without `order_by`, it is the order of writing across all the groups.
+        """
+        resources, count = self.relation.resources, self._ids.count
         work_bytes = _WORK_BYTES_PER_ROW * count + WORK_BYTES
         for flag, needed, most in [
-            ("--cache-mib", _KEPT_BYTES_PER_ROW * count, supplies.results.kept.capacity_bytes),
-            ("--memory-mib", work_bytes - WORK_BYTES, supplies.budget.capacity_bytes),
+            ("--cache-mib", _KEPT_BYTES_PER_ROW * count, resources.results.kept.capacity_bytes),
+            ("--memory-mib", work_bytes - WORK_BYTES, resources.budget.capacity_bytes),
         ]:
             if needed > most or count >> 32:
                 raise ValueError(
@@ -82,7 +87,7 @@ class Ordering:
         def make() -> list[np.ndarray]:
             return list(self._built(ids, groups, times, refuses_ties))
 
-        return Timeline(*supplies.results.arrays(self.key, work_bytes, make))
+        return Timeline(*resources.results.arrays(self.key, work_bytes, make))
 
     def first_scattered(self, timeline: Timeline | None) -> str:
         """Names a row whose group has been broken off before it, in the order of writing."""
@@ -105,28 +110,28 @@ class Ordering:
             return [timeline.numbers[again[:1]].astype(np.int64)]
 
         work_bytes = WORK_BYTES + (_WORK_BYTES_PER_ROW * groups.count if timeline else 0)
-        (found,) = self.draft.supplies.results.arrays(
+        (found,) = self.relation.resources.results.arrays(
             key_of("scattered", self.key), work_bytes, as_written if timeline else as_stored
         )
         return named(groups, found) if len(found) else ""
 
     @property
     def _groups(self) -> Stored | None:
-        return None if self.by is None else self.draft.narrowed([self.by]).stored()
+        return None if self.by is None else self.relation.narrowed([self.by]).stored()
 
     @property
     def _times(self) -> Stored | None:
-        return None if self.order_by is None else self.draft.narrowed([self.order_by]).stored()
+        return None if self.order_by is None else self.relation.narrowed([self.order_by]).stored()
 
     @property
     def _ids(self) -> Stored:
-        return self.draft.columns({"_rowid": Output("_rowid")})
+        return self.relation.columns({"_rowid": Output("_rowid")})
 
     def _built(
         self, ids: Rows, by: Rows | None, order_by: Rows | None, refuses_ties: bool
     ) -> Timeline:
         numbers = np.arange(ids.count, dtype=np.uint32)
-        if not ids_ascend(self.draft.snapshot):
+        if not ids_ascend(self.relation.snapshot):
             numbers = _sorted_by(_sortable(ids), numbers)
         moments = None
         if order_by:
@@ -189,7 +194,10 @@ def _no_time(name: str, rows: Rows, number: int) -> ValueError:
 
 
 def _sorted_by(values: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    """Equal values keep the order that they have in `numbers`."""
+    """Sorts the numbers by their values.
+
+    Equal values keep the order that they have in `numbers`.
+    """
     values = values[numbers]
     if (values[1:] >= values[:-1]).all():
         return numbers

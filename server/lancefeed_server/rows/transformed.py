@@ -82,7 +82,7 @@ class Transformed(Rows):
 
 
 def samples(rows: Rows) -> Iterator[pa.RecordBatch]:
-    """For a trial: some rows together, then each alone, and then none."""
+    """Yields the batches for a trial: some rows together, then each alone, and then none."""
     batches: list[pa.RecordBatch] = []
     for _, numbers in zip(range(_SAMPLE_PARTS), spread_over(rows.count), strict=False):
         if sum(map(batch_bytes, batches)) < _SAMPLE_BYTES:

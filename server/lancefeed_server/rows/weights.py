@@ -16,7 +16,7 @@ from lancefeed_core.query.weigh import Weigh
 from lancefeed_server.cache.keys import key_of
 from lancefeed_server.rows.classes import Coded, by_value, in_parts
 from lancefeed_server.rows.rows import Rows, named, whole_table
-from lancefeed_server.rows.stored import StoredDraft
+from lancefeed_server.rows.stored import StoredRelation
 from lancefeed_server.storage.plan import Output
 
 _MAX_VALUES = 1 << 20
@@ -32,11 +32,11 @@ class Weights:
 
 
 def weights_of(
-    draft: StoredDraft, clause: Weigh, outputs: tuple[Output, ...], classes: Coded | None
+    relation: StoredRelation, clause: Weigh, outputs: tuple[Output, ...], classes: Coded | None
 ) -> Weights:
-    """With classes, each has the same number of draws in every epoch."""
-    rows = draft.columns(dict(zip([clause.by or "weight", "unrounded"], outputs, strict=False)))
-    coded = None if clause.by is None else by_value(draft, clause.by, outputs[0], _MAX_VALUES)
+    """Reads each row's weight. With classes, each has the same number of draws in every epoch."""
+    rows = relation.columns(dict(zip([clause.by or "weight", "unrounded"], outputs, strict=False)))
+    coded = None if clause.by is None else by_value(relation, clause.by, outputs[0], _MAX_VALUES)
     key = key_of(clause, rows.key, classes and classes.key)
 
     def make() -> Weights:
@@ -49,7 +49,7 @@ def weights_of(
         draws = _draws(of, rows.count, classes)
         return Weights(key, draws, of, draws.nbytes + (0 if coded else values.nbytes), warnings)
 
-    return draft.supplies.results.get(key, (9 if classes else 5) * rows.count, make)
+    return relation.resources.results.get(key, (9 if classes else 5) * rows.count, make)
 
 
 def _draws(of: Callable[[Indices], np.ndarray], rows: int, classes: Coded | None) -> Draws:
@@ -69,7 +69,10 @@ def _draws(of: Callable[[Indices], np.ndarray], rows: int, classes: Coded | None
 
 
 def _sorted(classes: Coded) -> tuple[Indices, np.ndarray]:
-    """The first block of each class, and the rows by class. One past the last fills blocks up."""
+    """Returns the first block of each class, and the rows by class.
+
+    One past the last fills blocks up.
+    """
     codes, strata = classes.codes, running_total(-(-classes.counts // BLOCK_ROWS))
     members = np.full(strata[-1] * BLOCK_ROWS, len(codes), np.min_scalar_type(len(codes)))
     filled = strata[:-1] * BLOCK_ROWS
@@ -111,7 +114,7 @@ def _floats(column: pa.Array) -> np.ndarray:
 
 
 def _by_code(clause: Weigh, coded: Coded) -> tuple[np.ndarray, tuple[str, ...]]:
-    """The weight of each value, and the doubts."""
+    """Returns the weight of each value, and the doubts."""
     if not clause.values:
         table = len(coded.codes) / max(1, len(coded.values)) / coded.counts
         if table.max(initial=0) > MAX_WEIGHT:

@@ -1,4 +1,4 @@
-"""What the drafts have in common that keep a table's rows, and change their columns."""
+"""What the relations have in common that keep a table's rows, and change their columns."""
 
 from abc import abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -12,32 +12,32 @@ from lancefeed_core.messages import quoted
 from lancefeed_core.query.clause import Clause
 from lancefeed_server.cache.keys import key_of
 from lancefeed_server.functions.calls import Pick
-from lancefeed_server.rows.draft import Renamed
+from lancefeed_server.rows.relation import Renamed
 from lancefeed_server.rows.rows import Rows, Wanted
-from lancefeed_server.rows.stored import StoredDraft, TableDraft
+from lancefeed_server.rows.stored import StoredRelation, TableRelation
 from lancefeed_server.sql.scope import names_used
 from lancefeed_server.storage.selection import Selection
 
 
 @dataclass(frozen=True)
-class Wrapping(TableDraft):
-    before: TableDraft
+class Wrapping(TableRelation):
+    before: TableRelation
     needed: Sequence[str] | None = field(default=None, kw_only=True)
 
     @property
-    def numbered(self) -> StoredDraft:
+    def numbered(self) -> StoredRelation:
         return self.before.numbered
 
-    def filtered(self, clause: Clause, renamed: Renamed) -> TableDraft:
+    def filtered(self, clause: Clause, renamed: Renamed) -> TableRelation:
         used = names_used(clause)
         sources = {name: self._name_before(renamed.get(name, name), clause.call) for name in used}
         changed = {name: source for name, source in sources.items() if name != source}
         return replace(self, before=self.before.filtered(clause, changed))
 
-    def narrowed(self, names: Sequence[str]) -> TableDraft:
+    def narrowed(self, names: Sequence[str]) -> TableRelation:
         return replace(self, needed=names)
 
-    def among(self, key: str, selection: Selection) -> TableDraft:
+    def among(self, key: str, selection: Selection) -> TableRelation:
         return replace(self, before=self.before.among(key, selection))
 
     def stored_name(self, name: str, call: str) -> str:
@@ -48,20 +48,26 @@ class Wrapping(TableDraft):
 
     @abstractmethod
     def _name_before(self, name: str, call: str) -> str:
-        """Raises if this draft makes that column."""
+        """Raises if this relation makes that column."""
 
     def _wanted(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if self.needed is None or name in self.needed]
 
     def _with_fields(self, made: Sequence[pa.Field]) -> Columns:
-        """Each takes the place of a column of its name, or else comes last."""
+        """Adds these fields to a schema.
+
+        Each takes the place of a column of its name, or else comes last.
+        """
         own = self.before.outputs
         fields = {each.name: each for each in (*own.typed, *made)}
         return Columns.of(pa.schema(fields.values(), own.storage.metadata))
 
 
 def check_not_made(name: str, made: Collection[str], call: str, remedy: str) -> None:
-    """SQL ignores case, and a dot leads into a column."""
+    """Raises if a call names a column that the worker makes.
+
+    SQL ignores case, and a dot leads into a column.
+    """
     if {name.lower(), name.lower().partition(".")[0]} & {each.lower() for each in made}:
         raise ValueError(
             f"{call} sees stored values, and column {quoted(name)} is made on the worker: {remedy}"
@@ -73,7 +79,7 @@ def only(columns: Columns, names: Sequence[str]) -> Columns:
 
 
 @dataclass(frozen=True)
-class PickDraft(Wrapping):
+class PickRelation(Wrapping):
     """A select of columns that storage does not have."""
 
     pick: Pick

@@ -21,7 +21,10 @@ log = logging.getLogger("lancefeed.worker")
 
 
 class Access:
-    """Its files are read again when they change, so a token is replaced under running jobs."""
+    """Decides which datasets a token opens.
+
+    Its files are read again when they change, so a token is replaced under running jobs.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._token_file, self._access_file = settings.token_file, settings.access_file
@@ -67,7 +70,7 @@ class Access:
         return texts
 
     def _loaded(self) -> dict[str, Caller]:
-        """The tokens that are no team's open every dataset."""
+        """Reads the tokens and the teams. The tokens that are no team's open every dataset."""
         callers = {self._token: Caller()} if self._token else {}
         if self._token_file:
             callers = dict.fromkeys(tokens_in(self._token_file), Caller())

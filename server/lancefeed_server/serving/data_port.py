@@ -36,7 +36,7 @@ log = logging.getLogger("lancefeed.worker")
 
 
 def first_free(ports: list[int], bind: Callable[[int], Bound]) -> Bound | None:
-    """Only the last one's failure is an error."""
+    """Binds the first of these ports that is free. Only the last one's failure is an error."""
     for port in ports[:-1]:
         with suppress(OSError):
             return bind(port)
@@ -44,7 +44,10 @@ def first_free(ports: list[int], bind: Callable[[int], Bound]) -> Bound | None:
 
 
 class DataPort:
-    """It listens wherever gRPC does: on all of a name's addresses, and on both kinds of "any"."""
+    """Serves `Read` over HTTP/1.1.
+
+    It listens wherever gRPC does: on all of a name's addresses, and on both kinds of "any".
+    """
 
     def __init__(self, settings: Settings, servicer: Servicer, port: int) -> None:
         self.port = port
@@ -72,8 +75,11 @@ class DataPort:
 
 
 class _Listener(socketserver.ThreadingTCPServer):
-    """Its sockets block, so that a whole record batch leaves in one call without the GIL. The
-    thread that accepts connections also ends those that are past their deadline."""
+    """Accepts the data port's connections.
+
+    Its sockets block, so that a whole record batch leaves in one call without the GIL. The thread
+    that accepts connections also ends those that are past their deadline.
+    """
 
     daemon_threads = allow_reuse_address = True
     request_queue_size = MAX_CONNECTIONS
@@ -196,7 +202,10 @@ class _Handler(BaseHTTPRequestHandler):
         metrics.DATA_PORT_BYTES.inc(size)
 
     def _send(self, parts: list[frames.Bytes]) -> None:
-        """A little at a time, since a slow link that moves is not a stalled one."""
+        """Sends these bytes.
+
+        A little at a time, since a slow link that moves is not a stalled one.
+        """
         is_plain = type(self.connection) is socket.socket and hasattr(self.connection, "sendmsg")
         for start in range(0, len(parts), _MAX_PARTS_PER_SEND):
             some, done = parts[start : start + _MAX_PARTS_PER_SEND], 0

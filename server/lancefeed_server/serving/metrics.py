@@ -1,4 +1,4 @@
-"""Prometheus metrics. docs/operations.md describes each."""
+"""Prometheus metrics. docs/reference/workers.md describes each."""
 
 import os
 import threading
@@ -19,7 +19,10 @@ _lock = threading.Lock()
 
 
 def dataset_label(name: str) -> str:
-    """For a dataset that has been opened, so that no client can use the labels up with typos."""
+    """Returns a dataset's label.
+
+    Call it only for one that has been opened, so that no client can use the labels up with typos.
+    """
     name = name.removesuffix(".lance")
     with _lock:
         if len(_datasets) < MAX_DATASETS:
@@ -28,7 +31,7 @@ def dataset_label(name: str) -> str:
 
 
 def of_job(counter: Counter, caller: Caller, *labels: str) -> Counter:
-    """Its series with these labels, and then the caller's team and job."""
+    """Returns its series with these labels, and then the caller's team and job."""
     job = caller.team, caller.job
     with _lock:
         if job not in _jobs and len(_jobs) >= MAX_JOBS:

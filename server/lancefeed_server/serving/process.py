@@ -24,7 +24,7 @@ from lancefeed_server.cache.store import Store
 from lancefeed_server.decoders import known
 from lancefeed_server.delivery.worker import Worker
 from lancefeed_server.functions.modules import Modules
-from lancefeed_server.functions.processes import Limits, ProcessSeat, preload
+from lancefeed_server.functions.processes import Limits, ProcessSlot, preload
 from lancefeed_server.serving import metrics
 from lancefeed_server.serving.access import Access
 from lancefeed_server.serving.data_port import DataPort, first_free
@@ -84,8 +84,8 @@ def run(
     store = _store(settings, folder)
     memory_bytes = settings.memory_mib << 20
     limits = Limits(settings.transform_seconds, max(_MIN_GROWTH_BYTES, memory_bytes // cores))
-    seat = partial(ProcessSeat, modules, limits)
-    worker = Worker(root, memory_bytes, settings.cache_mib << 20, cores, store, seat)
+    slot = partial(ProcessSlot, modules, limits)
+    worker = Worker(root, memory_bytes, settings.cache_mib << 20, cores, store, slot)
     servicer = Servicer(worker, Access(settings), index, settings.processes)
     options = {**_OPTIONS, "grpc.so_reuseport": int(settings.processes > 1)}
     server = grpc.server(
@@ -130,7 +130,10 @@ def _store(settings: Settings, folder: Path | None) -> Store | None:
 
 
 def _allow_many_files() -> None:
-    """Each connection and each kept table takes some, and a shell allows 1,024 by default."""
+    """Raises the limit on open files.
+
+    Each connection and each kept table takes some, and a shell allows 1,024 by default.
+    """
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with suppress(ValueError):  # macOS has a lower limit than it says.
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

@@ -23,7 +23,10 @@ class _Read:
 
 class Reporter:
     def __init__(self, worker: Worker, pager: Pager, is_first: bool) -> None:
-        """Only the first of a worker's processes reports what they share."""
+        """Prepares to report one process's metrics.
+
+        Only the first of a worker's processes reports what they share.
+        """
         self._worker, self._pager, self._is_first = worker, pager, is_first
         self._lock = threading.Lock()
         self._reads: set[_Read] = set()
@@ -63,7 +66,7 @@ class Reporter:
                     self._unweighed.add(name)
                     metrics.STORAGE_REQUESTS.labels(metrics.dataset_label(name)).inc(requests)
                     metrics.STORAGE_BYTES.labels(metrics.dataset_label(name)).inc(size)
-            evaluations = worker.supplies.results.evaluations
+            evaluations = worker.resources.results.evaluations
             metrics.FILTER_EVALUATIONS.inc(evaluations - self._evaluations)
             self._evaluations = evaluations
             if store := worker.store:
@@ -74,9 +77,9 @@ class Reporter:
                     metrics.DISK_BYTES.set(store.nbytes)
                 else:
                     metrics.TABLES_HIT_BYTES.inc(hit_bytes - before)
-                    metrics.CACHE_BYTES.labels("tables").set(store.nbytes * self._is_first)
+                    metrics.CACHE_BYTES.labels("tables").set(store.nbytes if self._is_first else 0)
         metrics.RESERVED_BYTES.set(worker.budget.used_bytes)
-        metrics.CACHE_BYTES.labels("selections").set(worker.supplies.results.kept.nbytes)
+        metrics.CACHE_BYTES.labels("selections").set(worker.resources.results.kept.nbytes)
         metrics.CACHE_BYTES.labels("pages").set(self._pager.pieces.held.nbytes)
         metrics.CACHE_BYTES.labels("snapshots").set(worker.catalog.nbytes)
         metrics.CACHE_BYTES.labels("shared").set(worker.shared.held.nbytes)

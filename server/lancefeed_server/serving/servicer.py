@@ -61,7 +61,10 @@ class Servicer:
         self._streams = threading.Semaphore(MAX_STREAMS)
 
     def handlers(self) -> list[grpc.GenericRpcHandler]:
-        """Each kind of call has threads of its own, so that none waits for another kind's."""
+        """Returns the gRPC handlers of the service.
+
+        Each kind of call has threads of its own, so that none waits for another kind's.
+        """
         unary, stream = grpc.unary_unary_rpc_method_handler, grpc.unary_stream_rpc_method_handler
         read: Any = on_own_threads(self._read, 2 * MAX_STREAMS)
         read.experimental_non_blocking = True  # it is given a function that sends, for any thread
@@ -79,7 +82,7 @@ class Servicer:
     def tidy(self) -> None:
         """Takes back the memory that nobody is using. Call it a few times a second."""
         self._worker.budget.take_back_overdue()
-        self._worker.turns.close_spare_seats()
+        self._worker.turns.close_spare_slots()
         self._pager.expire()
         release_spares()  # pages that are freed must not stay outside the budget
         self._access.refresh()
@@ -274,7 +277,10 @@ def failure(method: str, peer: str, error: Exception) -> tuple[grpc.StatusCode, 
 
 
 def _indented(trace: str) -> str:
-    """It may quote a cell, which must not pass for a line of the log."""
+    """Indents and escapes a traceback.
+
+    It may quote a cell, which must not pass for a line of the log.
+    """
     lines = trace[-_MAX_TRACE_CHARACTERS:].splitlines()
     return "".join(f"\n    {line if line.isprintable() else repr(line)}" for line in lines)
 

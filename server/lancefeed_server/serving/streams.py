@@ -31,7 +31,7 @@ class Stream:
         return bool(has_news) or time.monotonic() - self.reported_at > _REPORT_SECONDS
 
     def report(self) -> None:
-        """Call it while `sending`."""
+        """Sends a report of the read so far. Call it while `sending`."""
         clock = self.clock
         masked, self._reported_functions = clock.take_masked(), (functions := clock.functions)
         self.send_report(seconds.encode(clock.seconds, masked=masked, functions=functions))

@@ -32,7 +32,7 @@ class _LanceTokenizer(Tokenizer):
 
 
 def checked(sql: str, definition: Callable[[str], str | None]) -> str:
-    """`sql` in brackets, where Lance refuses trailing text, and with no comments.
+    """Returns `sql` without comments and in brackets, where Lance refuses trailing text.
 
     `definition` gives the SQL behind a name that an earlier select made.
     """
@@ -104,7 +104,7 @@ def _is_column(token: Token, text: str, before: Token | None, after: Token | Non
 
 
 def names_in(sql: str) -> set[str]:
-    """The columns that it names."""
+    """Returns the columns that it names."""
     tokens = tokenize(sql)
     around = zip(tokens, [None, *tokens], [*tokens[1:], None], strict=False)
     return {
@@ -121,7 +121,8 @@ def with_exact_division(sql: str) -> str:
 
 
 def unquoted_names(sql: str, names: Iterable[str]) -> list[str]:
-    """Those that stand in it without backticks, and that Lance would read as several tokens."""
+    """Lists the names that stand in the SQL without backticks, and that Lance would read as several
+    tokens."""
     candidates = [name for name in names if not name.isidentifier() and name in sql]
     tokens = tokenize(sql) if candidates else []
     ends = {token.end + 1 for token in tokens}
@@ -130,6 +131,7 @@ def unquoted_names(sql: str, names: Iterable[str]) -> list[str]:
         for name in candidates
         for token, before in zip(tokens, [None, *tokens], strict=False)
         if sql.startswith(name, token.start)
-        and token.end + 1 < token.start + len(name) in ends
+        and len(name) > token.end + 1 - token.start
+        and token.start + len(name) in ends
         and not (before and before.token_type == TokenType.DOT)
     ]

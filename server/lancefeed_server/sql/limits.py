@@ -90,7 +90,8 @@ class _Group:
 
 
 def check_limits(tokens: list[Token]) -> None:
-    """Also checks that brackets match, so that the expression stays inside its own pair."""
+    """Raises if the SQL is past a limit, or if its brackets do not match, so that it stays inside
+    its own pair."""
     groups = [_Group(None)]
     conditions = in_calls = items = 0
     for token in tokens:

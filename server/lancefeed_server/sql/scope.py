@@ -60,7 +60,10 @@ def resolve(snapshot: Snapshot, clauses: Sequence[Clause | Renaming | Among]) ->
 
 
 def names_used(clause: Clause) -> set[str]:
-    """By a clause that goes to storage. For a field, that is its column too."""
+    """Returns the names that a clause which goes to storage may use.
+
+    For a field, that is its column too.
+    """
     if isinstance(clause, Filter | Weigh) and clause.sql is not None:
         return sql.names_in(clause.sql)
     return {each for name in clause.texts for each in (name, name.partition(".")[0])}
@@ -129,7 +132,7 @@ class _Scope:
         return outputs
 
     def _is_only_a_name(self, text: str) -> bool:
-        """Whether it is a column's name, and means nothing else as SQL."""
+        """Tells whether it is a column's name, and means nothing else as SQL."""
         if text not in self.made and text not in self.columns:
             return False
         if text.isidentifier():
@@ -226,7 +229,10 @@ class _Scope:
         return clean
 
     def _check_has_versions(self, name: str) -> None:
-        """Lance would give the same version for every row."""
+        """Raises unless the table records each row's version.
+
+        Lance would give the same version for every row.
+        """
         if not self.snapshot.dataset.has_stable_row_ids:
             raise ValueError(
                 f"only a table with stable row ids knows {name}: write it with `lancefeed import`, "
@@ -240,9 +246,12 @@ class _Scope:
 
 
 def _accepted(clean: str, compile: Callable[[str], None]) -> str:
-    """Lance's own planner has no CASE or INTERVAL, and gives a constant the type of the column
-    beside it. It leaves a function's arguments to DataFusion's, which is a whole one. What the
-    first takes stays with it, and so keeps its types and its indexes."""
+    """Returns the SQL in a form that Lance compiles.
+
+    Lance's own planner has no CASE or INTERVAL, and gives a constant the type of the column beside
+    it. It leaves a function's arguments to DataFusion's, which is a whole one. What the first takes
+    stays with it, and so keeps its types and its indexes.
+    """
     try:
         compile(clean)
     except ValueError as error:

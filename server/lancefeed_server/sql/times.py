@@ -62,7 +62,7 @@ def _kind_at(tokens: list[Token], index: int) -> TokenType | None:
 
 
 def _paths(tokens: list[Token]) -> list[tuple[int, int, list[str]]]:
-    """Each run of names between dots, and the tokens that it spans."""
+    """Returns each run of names between dots, and the tokens that it spans."""
     found = []
     for first, token in enumerate(tokens):
         if token.token_type != TokenType.STRING and _kind_at(tokens, first - 1) != TokenType.DOT:
@@ -74,7 +74,7 @@ def _paths(tokens: list[Token]) -> list[tuple[int, int, list[str]]]:
 
 
 def _strings_beside(tokens: list[Token], first: int, stop: int) -> list[int]:
-    """The plain strings with which tokens [first, stop) are compared."""
+    """Returns the plain strings with which tokens [first, stop) are compared."""
     before, after = _kind_at(tokens, first - 1), _kind_at(tokens, stop)
     if before in _COMPARISONS and after in _CLOSERS:
         return [first - 2] if _is_plain_string(tokens, first - 2) else []
@@ -117,7 +117,7 @@ def _typed(text: str, kind: pa.DataType) -> str:
 
 
 def _spelled(kind: pa.DataType) -> str:
-    """As `arrow_cast` names it."""
+    """Spells a type as `arrow_cast` names it."""
     if pa.types.is_time(kind):
         return f"Time{kind.bit_width}({_UNITS[kind.unit]})"
     zone = f'Some("{kind.tz}")' if kind.tz else "None"
@@ -125,7 +125,7 @@ def _spelled(kind: pa.DataType) -> str:
 
 
 def _instant_at(tokens: list[Token], index: int) -> tuple[int, str] | None:
-    """The last token and the unit of an instant that Lance gives as a time with no zone."""
+    """Returns the last token and the unit of an instant that Lance gives as a time with no zone."""
     word, after = tokens[index].text.lower(), tokens[index + 1 : index + 5]
     if tokens[index].token_type == TokenType.STRING:
         is_cast = [each.token_type for each in after[:2]] == [TokenType.DCOLON, TokenType.TIMESTAMP]
@@ -142,7 +142,7 @@ def _instant_at(tokens: list[Token], index: int) -> tuple[int, str] | None:
 
 
 def _closing(tokens: list[Token], opening: int) -> int:
-    """The bracket that closes this token, or the token itself if it opens none."""
+    """Returns the bracket that closes this token, or the token itself if it opens none."""
     depth = 0
     for index in range(opening, len(tokens)):
         kind = tokens[index].token_type

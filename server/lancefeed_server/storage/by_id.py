@@ -20,7 +20,7 @@ Part = tuple[Place, np.ndarray, Place]  # some rows' numbers, and where their va
 
 
 class ById:
-    """It is 0 for a row that it has not been told of."""
+    """Holds a number for each row id. It is 0 for a row that it has not been told of."""
 
     def __init__(self) -> None:
         self._blocks: dict[int, np.ndarray] = {}  # each only as long as it must be
@@ -31,7 +31,7 @@ class ById:
         return sum(block.nbytes for block in self._blocks.values())
 
     def get(self, snapshot: Snapshot, selection: Selection | None) -> np.ndarray:
-        """For the rows that are selected."""
+        """Returns the values of the rows that are selected."""
         found = np.zeros(selection.rows if selection else snapshot.rows, self._dtype)
         for rows, block, within in self._parts(snapshot, selection):
             found[rows] = block[within]
@@ -62,7 +62,7 @@ class ById:
             done += stop - start if chosen is None else int(np.count_nonzero(chosen))
 
     def _counting_up(self, first: int, mask: np.ndarray, done: int) -> Iterator[Part]:
-        """For the ids from that one on where the mask is set."""
+        """Yields the parts for the ids from that one on where the mask is set."""
         stop = first + len(mask)
         for base in range(first - first % _BLOCK_IDS, stop, _BLOCK_IDS):
             low, high = max(first, base), min(stop, base + _BLOCK_IDS)

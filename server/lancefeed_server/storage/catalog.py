@@ -36,7 +36,10 @@ class _Tip:
 
 
 class _Open(LRUCache):
-    """It notes what comes and goes, so that nothing has to look at a thousand snapshots."""
+    """Caches the open snapshots.
+
+    It notes what comes and goes, so that nothing has to look at a thousand snapshots.
+    """
 
     def __init__(self, most: int) -> None:
         super().__init__(most)
@@ -85,7 +88,7 @@ class Catalog:
         return response
 
     def snapshot(self, query: pb.Query) -> tuple[Snapshot, str]:
-        """The snapshot, and the value of `Query.snapshot` that leads to it again."""
+        """Returns the snapshot, and the value of `Query.snapshot` that leads to it again."""
         name, (files_id, _, branch) = query.dataset, query.snapshot.partition("@")
         patterns = self._fence.patterns  # what one team has opened is not open for another
         if files_id:
@@ -104,11 +107,15 @@ class Catalog:
         return name in self._by_name
 
     def weigh(self, names: Iterable[str]) -> None:
-        """Lance's caches grow as a snapshot is read."""
+        """Measures the memory of these snapshots again.
+
+        Lance's caches grow as a snapshot is read.
+        """
         self._weigh(self._named(names))
 
     def storage_traffic(self, names: Iterable[str]) -> Iterator[tuple[str, int, int]]:
-        """For each of their open snapshots: its name, and the requests and the bytes since then."""
+        """Yields the name of each of their open snapshots, with its requests and bytes since the
+        last call."""
         for snapshot in self._named(names):
             stats = snapshot.dataset.io_stats_incremental()
             requests, size = snapshot.own_traffic.take()
@@ -151,7 +158,7 @@ class Catalog:
         return opened
 
     def _open(self, name: str, revision: int | str | None, branch: str) -> tuple[Snapshot, str]:
-        """The snapshot, and its branch if that is another than the name's own."""
+        """Returns the snapshot, and its branch if that is another than the name's own."""
         tip = self._latest(name)
         dataset = tip.dataset
         if isinstance(revision, str):
@@ -170,7 +177,10 @@ class Catalog:
             return Snapshot.of(name, own, dataset, tip.session, location), branch
 
     def _confined(self, name: str, dataset: lance.LanceDataset) -> lance.LanceDataset:
-        """A clone or a branch keeps its files under other base paths."""
+        """Raises if any of the dataset's files lie outside the root.
+
+        A clone or a branch keeps its files under other base paths.
+        """
         for base in dataset.base_paths().values():
             self._confine(name, base.path)
         return dataset
@@ -230,7 +240,7 @@ class Catalog:
         return _Tip(dataset, session, location, branch)
 
     def _places(self, name: str) -> Iterator[tuple[str, str]]:
-        """Each location and branch that the name may mean, the likeliest first."""
+        """Returns each location and branch that the name may mean, the likeliest first."""
         path, query = without_query(name)
         stem, has_branch, branch = path.rpartition(BRANCHES)
         readings = [*([(stem + query, branch)] if has_branch and stem else []), (name, _MAIN)]

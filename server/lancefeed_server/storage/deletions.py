@@ -22,7 +22,7 @@ _lock = threading.Lock()
 
 
 def stored_places(snapshot: Snapshot, index: int, rows: Indices) -> Indices:
-    """Where a fragment's live rows with these numbers are among all that it stores."""
+    """Returns where a fragment's live rows with these numbers are among all that it stores."""
     if not snapshot.has_deletions[index]:
         return rows
     return rows + _live_before(snapshot, index).searchsorted(rows.astype(np.uint32), "right")
@@ -37,7 +37,8 @@ def live_mask(snapshot: Snapshot, index: int) -> np.ndarray:
 
 
 def load(snapshot: Snapshot, fragments: Indices) -> None:
-    """Side by side, since each costs an object store two round trips."""
+    """Loads the fragments' deleted rows side by side, since each costs an object store two round
+    trips."""
     marked = fragments[snapshot.has_deletions[fragments]].tolist()
     if len(missing := [index for index in marked if _key(snapshot, index) not in _kept]) > 1:
         with ThreadPoolExecutor(_THREADS) as pool:
@@ -49,7 +50,7 @@ def _key(snapshot: Snapshot, index: int) -> tuple[str, str, int]:
 
 
 def _live_before(snapshot: Snapshot, index: int) -> np.ndarray:
-    """For each deleted row, how many live ones come before it."""
+    """Counts for each deleted row how many live ones come before it."""
     with _lock:
         found = _kept.get(key := _key(snapshot, index))
     if found is None:
@@ -62,7 +63,8 @@ def _live_before(snapshot: Snapshot, index: int) -> np.ndarray:
 
 
 def _deleted(snapshot: Snapshot, index: int) -> np.ndarray:
-    """As the table format's specification has it: a column of Arrow, or a roaring bitmap."""
+    """Reads a deletion file as the table format specifies it: a column of Arrow, or a roaring
+    bitmap."""
     manifest = snapshot.fragments[index].metadata
     file, root = manifest.deletion_file, snapshot.location
     assert file

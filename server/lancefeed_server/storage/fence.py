@@ -16,7 +16,8 @@ class Fence:
     patterns: tuple[str, ...] | None  # None lets everything through
 
     def may_name(self, name: str) -> bool:
-        """By the name alone, so that the answer tells nothing of what there is."""
+        """Tells by the name alone whether the token may open it, so that the answer tells nothing
+        of what there is."""
         table = name.partition(BRANCHES)[0]
         forms = table, table.removesuffix(SUFFIX), table + SUFFIX
         is_inner = namespaces.MANIFEST in name.split("/")
@@ -29,7 +30,7 @@ class Fence:
             )
 
     def shows(self, listed: str) -> bool:
-        """For a name as the root lists it."""
+        """Tells whether the token may see a name as the root lists it."""
         return self.patterns is None or (
             self.may_name(listed)
             and (
@@ -39,7 +40,7 @@ class Fence:
         )
 
     def holds(self, location: str) -> bool:
-        """Whether the files there belong to one of the token's datasets, or to nobody's."""
+        """Tells whether the files there belong to one of the token's datasets, or to nobody's."""
         if self.patterns is None or (inside := self._under_root(location)) is None:
             return True
         folders = list(accumulate(inside.partition(BRANCHES)[0].split("/"), "{}/{}".format))

@@ -37,17 +37,21 @@ def format_of(path: str) -> str | None:
 
 
 def uncompressed(path: str) -> str:
-    """The name that it would have if it were not compressed."""
+    """Returns the name that it would have if it were not compressed."""
     return _COMPRESSED.sub("", re.sub(r"\.tgz$", ".tar", path))
 
 
 def is_hidden(relative_path: str) -> bool:
-    """Not every name that starts with an underscore, as some cameras' photographs do."""
+    """Tells whether a file is hidden or a marker.
+
+    Not every name that starts with an underscore is, since some cameras' photographs do.
+    """
     return any(part.startswith(".") or part in _NOT_DATA for part in relative_path.split("/"))
 
 
 def import_advice(source: str, files: Iterable[str]) -> str | None:
-    """For a source that someone has taken for a dataset, given the names of some of its files."""
+    """Returns the command that imports a source which someone has taken for a dataset, given some
+    of its files."""
     files = [file for file in files if not is_hidden(posixpath.basename(file))]
     found = {format_of(file) for file in files} - {None, "lance"}
     if not (found or any(map(_SHARD.search, files))):

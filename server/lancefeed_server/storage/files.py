@@ -29,7 +29,10 @@ class Info(NamedTuple):
 
 
 class StoreError(RuntimeError):
-    """Not an `OSError`, which is also what readers raise for a damaged file."""
+    """An object store has failed.
+
+    It is not an `OSError`, which is also what readers raise for a damaged file.
+    """
 
 
 def is_local(location: str) -> bool:
@@ -57,7 +60,10 @@ def _client(scheme: str, bucket: str) -> Any:
 
 
 def _has_only_aws_profile() -> bool:
-    """Lance reads profiles through Amazon's own library, and so must we."""
+    """Tells whether an AWS profile is the only source of keys.
+
+    Lance reads profiles through Amazon's own library, and so must we.
+    """
     if {"AWS_ACCESS_KEY_ID", "AWS_SKIP_SIGNATURE"} & os.environ.keys():
         return False
     file = os.environ.get("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials")
@@ -104,7 +110,10 @@ def _local_info(info: fs.FileInfo) -> Info:
 
 
 def _object_info(meta: Any) -> Info:
-    """A listing has a finer time than a request for one object, so both are cut to seconds."""
+    """Describes one object of a store.
+
+    A listing has a finer time than a request for one object, so both are cut to seconds.
+    """
     return Info(True, meta["size"], int(meta["last_modified"].timestamp()) * 10**9)
 
 

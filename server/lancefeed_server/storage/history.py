@@ -25,7 +25,7 @@ class Change(Enum):
 
 
 def may_have_moved_rows(snapshot: Snapshot) -> bool:
-    """Whether some row may have another id than it first came in with."""
+    """Tells whether some row may have another id than it first came in with."""
     dataset = snapshot.dataset
     if not dataset.has_stable_row_ids:
         return any(_changes_of_addresses(snapshot))
@@ -40,7 +40,7 @@ def may_have_moved_rows(snapshot: Snapshot) -> bool:
 
 
 def has_lost_order_of_writing(snapshot: Snapshot) -> bool:
-    """Whether the rows' ids may not tell which of them was written first."""
+    """Tells whether the rows' ids may not tell which of them was written first."""
     if snapshot.dataset.has_stable_row_ids:
         return False
     changes = _changes_of_addresses(snapshot)
@@ -48,15 +48,18 @@ def has_lost_order_of_writing(snapshot: Snapshot) -> bool:
 
 
 def _changes_of_addresses(snapshot: Snapshot) -> Iterator[Change]:
-    """Without stable ids, a row's id is its address, which compaction and updates change. Those
-    leave deletions or drop fragments, but so does a delete. Only transactions tell them apart."""
+    """Yields the changes that may have given rows new ids.
+
+    Without stable ids, a row's id is its address, which compaction and updates change. Those leave
+    deletions or drop fragments, but so does a delete. Only transactions tell them apart.
+    """
     ids = snapshot.fragment_ids.tolist()
     if ids != list(range(len(ids))) or snapshot.has_deletions.any():
         yield from _changes(snapshot, 1, snapshot.dataset.version, skips_appends=True)
 
 
 def changes_between(one: Snapshot, other: Snapshot) -> set[Change]:
-    """Of two versions of one branch."""
+    """Returns the kinds of change between two versions of one branch."""
     old, new = sorted((one, other), key=lambda snapshot: snapshot.dataset.version)
     places = {fragment: index for index, fragment in enumerate(new.fragment_ids.tolist())}
     has_lost, has_gained = False, not np.isin(new.fragment_ids, old.fragment_ids).all()
@@ -80,7 +83,7 @@ def _deletions_of(snapshot: Snapshot, index: int) -> int | None:
 def _changes(
     snapshot: Snapshot, since: int, version: int, skips_appends: bool = False
 ) -> Iterator[Change]:
-    """Those after `since` and up to `version`, with the latest first."""
+    """Yields the changes after `since` and up to `version`, with the latest first."""
     appends = 0  # in a row
     while version > since:
         check_cancelled()

@@ -47,7 +47,10 @@ _PREFIXES = re.compile(
 
 @contextmanager
 def reading(subject: str) -> Iterator[None]:
-    """For calls that touch storage. `subject` names the dataset as the client knows it."""
+    """Translates Lance's errors in calls that touch storage.
+
+    `subject` names the dataset as the client knows it.
+    """
     try:
         yield
     except BaseException as error:
@@ -60,7 +63,8 @@ def reading(subject: str) -> Iterator[None]:
 
 @contextmanager
 def planning(subject: str, columns: Sequence[str]) -> Iterator[None]:
-    """For calls that only compile `subject`, a piece of the client's SQL."""
+    """Translates Lance's errors in calls that only compile `subject`, a piece of the client's
+    SQL."""
     try:
         yield
     except BaseException as error:
@@ -80,7 +84,10 @@ def _is_from_lance(error: BaseException) -> bool:
 
 
 def _is_panic(error: BaseException) -> bool:
-    """A Rust panic arrives as a BaseException of a class that cannot be imported."""
+    """Tells whether the error is a panic in Lance.
+
+    A Rust panic arrives as a BaseException of a class that cannot be imported.
+    """
     return type(error).__name__ == "PanicException"
 
 

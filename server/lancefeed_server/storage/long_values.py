@@ -70,7 +70,7 @@ _PAGE = np.dtype(
 
 @dataclass(frozen=True)
 class Places:
-    """Where some values are."""
+    """Says where some values lie in their files."""
 
     paths: list[str]
     pages: np.ndarray  # of those files
@@ -111,7 +111,8 @@ class LongColumn:
         return is_bytes and snapshot.stored_row_bytes >= _MIN_STRING_BYTES
 
     def locate(self, offsets: Indices) -> Places | None:
-        """None unless all the values at these offsets can be read alike, and it pays."""
+        """Finds where these values lie, or returns None unless all can be read alike and it
+        pays."""
         snapshot, order = self._snapshot, np.argsort(offsets)
         holders = groups(snapshot.starts.searchsorted(offsets[order], "right") - 1)
         if new := [index for index, _ in holders if index not in self._surveys]:
@@ -140,7 +141,10 @@ class LongColumn:
         return places if is_alike and is_long else None
 
     def vectors(self, places: Places, cuts: list[int]) -> list[pa.Array]:
-        """In arrays that end at those rows. Neighbours in a file are read together."""
+        """Reads the vectors into arrays that end at those rows.
+
+        Neighbours in a file are read together.
+        """
         positions = places.of_page("position") + places.rows * self.width
         buffers = [allocate(rows * self.width) for rows in np.diff(cuts, prepend=0).tolist()]
         sizes = np.full(len(positions), self.width)
@@ -148,11 +152,11 @@ class LongColumn:
         return list(map(self._as_vectors, buffers))
 
     def strings(self, places: Places) -> Iterator[pa.Array]:
-        """In as few arrays as their sizes allow."""
+        """Reads the strings into as few arrays as their sizes allow."""
         starts, stops = _bounds(places)
         head_bytes = int(places.of_page("length_bytes")[0])
         is_compressed = bool(places.of_page("is_compressed")[0])
-        prefix_bytes = _SIZE_BYTES * is_compressed
+        prefix_bytes = _SIZE_BYTES if is_compressed else 0
         sizes = stops - starts - head_bytes - prefix_bytes
         if (sizes < 0).any() or (starts < 0).any() or (stops > places.of_page("bytes")).any():
             raise OSError("a page's index does not fit it")
@@ -176,7 +180,7 @@ class LongColumn:
         self._snapshot.own_traffic.add(*traffic)
 
     def _inflated(self, frames: np.ndarray, sizes: Indices, whole: Indices) -> Iterator[pa.Array]:
-        """Zstandard takes frames that lie end to end as one."""
+        """Decompresses strings. Zstandard takes frames that lie end to end as one."""
         edges = running_total(sizes)
         if not 0 <= whole.min() <= whole.max() < 1 << 31:
             raise OSError("a value is too large")
@@ -231,7 +235,7 @@ class LongColumn:
 
 
 def _bounds(places: Places) -> tuple[Indices, Indices]:
-    """Where each string's length starts in its page, and where the string ends."""
+    """Returns where each string's length starts in its page, and where the string ends."""
     bounds = []
     slabs, within = np.divmod(places.rows, _INDEX_SLAB_ROWS)
     firsts, widths = slabs * _INDEX_SLAB_ROWS, places.of_page("entry_bytes")

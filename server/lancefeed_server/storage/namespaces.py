@@ -14,7 +14,8 @@ _MAX_DEPTH = 6
 
 
 def folders_of(root: Root, name: str) -> Iterator[str]:
-    """The name under the root of the folder that holds this table, if a namespace has it."""
+    """Returns the name under the root of the folder that holds this table, if a namespace has
+    it."""
     path, query = without_query(name)
     for _ in range(_MAX_DEPTH):
         path, has_parent, _ = path.rpartition("/")
@@ -27,13 +28,13 @@ def folders_of(root: Root, name: str) -> Iterator[str]:
 
 
 def table_in(root: Root, folder: str) -> str | None:
-    """What a namespace beside this folder calls it."""
+    """Returns what a namespace beside this folder calls it."""
     tables = _tables(root, posixpath.dirname(folder), "")
     return next((table for table, own in tables.items() if own == folder), None)
 
 
 def renamed(root: Root, names: Iterable[str]) -> list[str]:
-    """Folders' names, with each manifest left out and its tables as it names them."""
+    """Returns folders' names, with each manifest left out and its tables as it names them."""
     names = set(names)
     tables: dict[str, str] = {}
     for name in list(names):

@@ -24,7 +24,10 @@ _GRAIN_BYTES = 1 << 20
 
 
 def profile(read: ReadRange, file_bytes: int, column: int, pages: list[Any], rows: int) -> Profile:
-    """`pages` are the column's, as `LanceFileReader.metadata` gives them."""
+    """Finds how a column's bytes are spread over its rows.
+
+    `pages` are the column's, as `LanceFileReader.metadata` gives them.
+    """
     sizes = np.array([page_bytes(page) for page in pages], np.int64)
     starts, totals = page_starts(read, file_bytes, column, rows), running_total(sizes)
     if starts is None:
@@ -66,7 +69,7 @@ def proto_fields(message: bytes) -> list[tuple[int, Any]]:
 
 
 def _inside(read: ReadRange, page: Any, rows: int) -> np.ndarray | None:
-    """For each row of a page and for its end, a measure of the bytes before it."""
+    """Measures the bytes before each row of a page, and before its end."""
     encoding, first, last = page.encoding, page.buffers[0], page.buffers[-1]
     if "FullZipLayout" in encoding and last.size / (rows + 1) in (4, 8):
         return np.frombuffer(read(last.position, last.size), f"<u{last.size // (rows + 1)}")

@@ -91,13 +91,13 @@ class Plan:
 
     @cached_property
     def digest(self) -> str:
-        """Equal for plans that give the same values."""
+        """Returns a hash that is equal for plans that give the same values."""
         recipe = self.snapshot.identity, self.query, self.allow_outside
         return hashlib.blake2b(repr(recipe).encode(), digest_size=16).hexdigest()
 
     @property
     def nbytes(self) -> int:
-        """About what keeping it takes."""
+        """Estimates the memory that keeping it takes."""
         sql = len(self.query.filter or "") + sum(map(len, self.query.projection.values()))
         return (
             8 * len(self.columns.message)
@@ -109,7 +109,7 @@ class Plan:
     def read(
         self, offsets: Indices, batch_rows: int, gap_rows: int = 0
     ) -> Iterator[pa.RecordBatch]:
-        """The rows at ascending `offsets`, with no extension types and no dictionaries."""
+        """Returns the rows at ascending `offsets`, with no extension types and no dictionaries."""
         if not self.allow_outside:
             self._refuse_external_blobs(offsets)
         # An expression may fail on a row that the filter leaves out.
@@ -126,7 +126,8 @@ class Plan:
         return batches if safe_rows == batch_rows else coalesced(batches, batch_rows)
 
     def explain(self) -> tuple[str, list[str]]:
-        """Lance's plans for finding the rows and for reading them, and the indexes in them."""
+        """Returns Lance's plans for finding the rows and for reading them, and the indexes in
+        them."""
         snapshot, predicate = self.snapshot, self.query.filter
         scans = {"read": {"columns": self.query.projection, "blob_handling": "all_binary"}}
         if predicate:
@@ -146,7 +147,7 @@ class Plan:
 
     @cached_property
     def long_columns(self) -> dict[str, LongColumn]:
-        """Those that may be read past Lance."""
+        """Lists the columns that may be read without Lance."""
         return {
             name: LongColumn(self.snapshot, output.path[0])
             for name, output in self.query.outputs.items()
@@ -154,7 +155,7 @@ class Plan:
         }
 
     def without(self, names: tuple[str, ...]) -> "Plan | None":
-        """For the other columns, if there are any."""
+        """Returns the plan for the other columns, if there are any."""
         outputs = {name: each for name, each in self.query.outputs.items() if name not in names}
         if outputs and names not in self._narrower:
             query = replace(self.query, outputs=readable(self.snapshot, outputs))
@@ -167,7 +168,7 @@ class Plan:
 
     @cached_property
     def _stored_columns(self) -> list[str]:
-        """The dataset's columns that may be read."""
+        """Returns the dataset's columns that may be read."""
         outputs = self.query.outputs.values()
         expressions = " ".join(output.sql for output in outputs if not output.path)
         named = [output.path[0] for output in outputs if output.path]
@@ -175,7 +176,7 @@ class Plan:
 
     @cached_property
     def _blob_columns(self) -> list[str]:
-        """The columns that may be read, and that hold blobs which may be external."""
+        """Returns the columns that may be read, and that hold blobs which may be external."""
         return [
             name
             for name in [
@@ -197,13 +198,16 @@ class Plan:
 
 
 def readable(snapshot: Snapshot, outputs: dict[str, Output]) -> dict[str, Output]:
-    """Lance reads no constant by itself."""
+    """Adds `_rowid` to outputs that read no column. Lance reads no constant by itself."""
     has_column = any(snapshot.mentioned_in(each.sql) for each in outputs.values())
     return outputs if has_column else outputs | {"_rowid": Output("_rowid")}
 
 
 def _marked(snapshot: Snapshot, query: Query, schema: pa.Schema) -> pa.Schema:
-    """What is worked out from a made column lacks its value wherever that does."""
+    """Marks the columns that come of a made column.
+
+    What is worked out from a made column lacks its value wherever that does.
+    """
     made = {each.name: each for each in snapshot.storage_schema if is_made(each)}
     for at, output in enumerate(query.outputs.values() if made else ()):
         if name := next((n for n in snapshot.mentioned_in(output.sql) if n in made), None):

@@ -21,7 +21,7 @@ BRANCHES = "/tree/"
 
 
 def normal_location(location: str) -> str:
-    """An absolute path, or an object-store URL, with no slash at the end."""
+    """Returns an absolute path, or an object-store URL, with no slash at the end."""
     if location.startswith("file:"):
         location = unquote(urlsplit(location).path)
     if "://" in location:
@@ -31,7 +31,7 @@ def normal_location(location: str) -> str:
 
 
 def without_query(location: str) -> tuple[str, str]:
-    """A URL up to its `?`, and the rest. A path has no query."""
+    """Returns a URL up to its `?`, and the rest. A path has no query."""
     path, mark, query = location.partition("?") if "://" in location else (location, "", "")
     return path, mark + query
 
@@ -52,7 +52,7 @@ class Root:
         return "://" not in self.location
 
     def candidates(self, name: str) -> list[str]:
-        """Where the dataset with this name may be."""
+        """Returns where the dataset with this name may be."""
         if not name:
             raise ValueError("the URI names no dataset: write grpc://host:port/name")
         location = self._join(name)
@@ -82,7 +82,7 @@ class Root:
                 self.refuse_outside(name, place)
 
     def reached(self, name: str, location: str) -> Iterator[str]:
-        """The location, and each link under it."""
+        """Returns the location, and each link under it."""
         pending = [normal_location(location)]
         seen: set[str] = set()
         while pending:
@@ -100,7 +100,7 @@ class Root:
                     raise ConnectionError(f"storage failed to list {quoted(name)}") from error
 
     def some_files(self, location: str) -> list[str]:
-        """The file or the glob that is there, or the first files of that folder."""
+        """Returns the file or the glob that is there, or the first files of that folder."""
         if "://" not in location and not os.path.isdir(location):
             return [location] if os.path.isfile(location) else [*islice(glob.iglob(location), 100)]
         found: list[str] = []

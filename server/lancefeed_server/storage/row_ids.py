@@ -16,7 +16,7 @@ _LONG_RUN_ROWS = 16
 
 
 def row_ids(snapshot: Snapshot, offsets: Indices) -> Indices:
-    """`offsets` ascend."""
+    """Returns the ids of the rows at ascending offsets."""
     edges = offsets.searchsorted(snapshot.starts)
     holders = np.flatnonzero(np.diff(edges))
     firsts, counts = snapshot.first_ids(holders), np.diff(edges)[holders]
@@ -33,13 +33,13 @@ def row_ids(snapshot: Snapshot, offsets: Indices) -> Indices:
 
 
 def ids_ascend(snapshot: Snapshot) -> bool:
-    """Whether the manifest shows that rows are stored in the order of their ids."""
+    """Tells whether the manifest shows that rows are stored in the order of their ids."""
     firsts = snapshot.first_ids(np.arange(len(snapshot.fragments)))
     return bool((firsts >= 0).all()) and ascends(firsts)
 
 
 def scanned_ids(snapshot: Snapshot, index: int) -> Indices:
-    """Of all a fragment's live rows."""
+    """Scans the ids of all a fragment's live rows."""
     with reading(snapshot.label):
         scanner = snapshot.dataset.scanner(
             columns=[], with_row_id=True, fragments=[snapshot.fragments[index]], batch_size=1 << 18
@@ -48,7 +48,7 @@ def scanned_ids(snapshot: Snapshot, index: int) -> Indices:
 
 
 def allowlist(snapshot: Snapshot, offsets: Indices) -> bytes:
-    """Lance's serialized row set: a roaring bitmap of the low halves for each high half."""
+    """Builds Lance's serialized row set: a roaring bitmap of the low halves for each high half."""
     bitmaps = _by_runs(snapshot, offsets) or _by_rows(snapshot, offsets)
     encoded = [struct.pack("<I", len(bitmaps))]
     for high, lows in sorted(bitmaps.items()):
@@ -58,7 +58,8 @@ def allowlist(snapshot: Snapshot, offsets: Indices) -> bytes:
 
 
 def _by_runs(snapshot: Snapshot, offsets: Indices) -> dict[int, BitMap]:
-    """Empty unless the rows lie in long runs, and their ids follow from their offsets."""
+    """Builds the bitmaps from ranges, if the rows lie in long runs and their ids follow from their
+    offsets."""
     cuts = np.flatnonzero(np.diff(offsets) != 1) + 1
     if len(cuts) * _LONG_RUN_ROWS > len(offsets):
         return {}

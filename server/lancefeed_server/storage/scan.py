@@ -23,8 +23,11 @@ _MIN_FRAGMENTS_AHEAD, _MAX_FRAGMENTS_AHEAD = 2, 64
 
 
 def bounded(snapshot: Snapshot, rows_per_fragment: int) -> dict[str, int]:
-    """Without all three, a scanner whose reader stalls reads far ahead. But each fragment costs an
-    object store several round trips, so many small parts are read at once."""
+    """Returns the scanner options that bound its memory.
+
+    Without all three, a scanner whose reader stalls reads far ahead. But each fragment costs an
+    object store several round trips, so many small parts are read at once.
+    """
     fitting = SCANNER_BYTES // max(1, rows_per_fragment * snapshot.stored_row_bytes)
     ahead = min(_MAX_FRAGMENTS_AHEAD, max(_MIN_FRAGMENTS_AHEAD, fitting))
     return {"io_buffer_size": SCANNER_BYTES, "batch_readahead": 2, "fragment_readahead": ahead}
@@ -38,7 +41,10 @@ def scan(
     gap_rows: int = 0,
     blob_handling: str = "all_binary",
 ) -> Iterator[pa.RecordBatch]:
-    """The rows at `offsets`, which ascend. Gaps of up to `gap_rows` are read and thrown away."""
+    """Returns the rows at `offsets`, which ascend.
+
+    Gaps of up to `gap_rows` are read and thrown away.
+    """
     if not len(offsets):
         return
     covering = _close_gaps(offsets, gap_rows)
@@ -58,7 +64,7 @@ def scan(
 
 
 def fragments_holding(snapshot: Snapshot, offsets: Indices) -> list[int]:
-    """`offsets` ascend."""
+    """Lists the fragments that hold the rows at ascending offsets."""
     return np.flatnonzero(np.diff(np.searchsorted(offsets, snapshot.starts))).tolist()
 
 
@@ -135,8 +141,11 @@ def _batches(
 
 
 def _columns(snapshot: Snapshot, projection: dict[str, str]) -> Any:
-    """Naming 2,000 columns costs each scan a quarter of a second, and far more as SQL. So where
-    only a few columns of numbers are left out, this is None, which reads them all."""
+    """Returns the columns to ask Lance for.
+
+    Naming 2,000 columns costs each scan a quarter of a second, and far more as SQL. So where only a
+    few columns of numbers are left out, it returns None, which reads them all.
+    """
     if not all(name.isidentifier() and sql == f"`{name}`" for name, sql in projection.items()):
         return projection
     stored = snapshot.storage_schema

@@ -64,7 +64,10 @@ def read_ranges(
 
 
 def _addresses(buffers: list[np.ndarray], sizes: Indices) -> Indices:
-    """The kernel writes wherever it is told to, so each range is checked to lie in its buffer."""
+    """Returns the address of each range.
+
+    The kernel writes wherever it is told to, so each range is checked to lie in its buffer.
+    """
     edges, borders = running_total(sizes), running_total(np.array([b.nbytes for b in buffers]))
     owners = borders[1:-1].searchsorted(edges[:-1], "right")
     if sizes.min() < 0 or (edges[1:] > borders[owners + 1]).any():
@@ -87,7 +90,10 @@ def _read(paths: list[str], calls: list[list[int]]) -> None:
 
 @cache
 def _preadv() -> Any:
-    """`os.preadv` wants an object for each range, which costs as much as a vector's copy."""
+    """Returns the C library's `preadv`.
+
+    `os.preadv` wants an object for each range, which costs as much as a vector's copy.
+    """
     function = ctypes.CDLL(None).preadv
     function.argtypes = ctypes.c_int, ctypes.c_void_p, ctypes.c_int, ctypes.c_int64
     function.restype = ctypes.c_ssize_t

@@ -30,7 +30,7 @@ class Selection:
     """
 
     def __init__(self, matches: Iterable[Indices]) -> None:
-        """`matches` holds offsets in any order."""
+        """Collects the offsets of the matching rows, which may come in any order."""
         blocks: defaultdict[int, BitMap] = defaultdict(BitMap)
         for offsets in map(np.sort, matches):
             for block, part in groups(offsets >> _BLOCK_BITS):
@@ -56,7 +56,7 @@ class Selection:
         )
 
     def mask(self, start: int, stop: int) -> np.ndarray:
-        """Which of the rows at offsets [start, stop) match."""
+        """Returns which of the rows at offsets [start, stop) match."""
         found = np.zeros(stop - start, bool)
         first = bisect.bisect_left(self._blocks, start >> _BLOCK_BITS, key=itemgetter(0))
         for block, bitmap in self._blocks[first:]:
@@ -70,7 +70,7 @@ class Selection:
         return found
 
     def offsets(self, numbers: Indices) -> Indices:
-        """Where the matching rows with these ascending numbers are in the dataset."""
+        """Returns where the matching rows with these ascending numbers are in the dataset."""
         found = np.empty_like(numbers)
         holders = np.searchsorted(self._first_numbers, numbers, side="right") - 1
         for holder, part in groups(holders):
@@ -81,7 +81,7 @@ class Selection:
         return found
 
     def holds(self, offsets: Indices) -> np.ndarray:
-        """Whether each of these ascending offsets matches."""
+        """Tells whether each of these ascending offsets matches."""
         found, bitmaps = np.zeros(len(offsets), bool), dict(self._blocks)
         for block, part in groups(offsets >> _BLOCK_BITS):
             if block in bitmaps:
@@ -90,7 +90,7 @@ class Selection:
         return found
 
     def numbers(self, offsets: Indices) -> Indices:
-        """The other way round, for ascending offsets that match."""
+        """Returns the numbers of the matching rows at these ascending offsets."""
         found, blocks = np.empty_like(offsets), np.array([block for block, _ in self._blocks])
         for holder, part in groups(blocks.searchsorted(offsets >> _BLOCK_BITS)):
             block, bitmap = self._blocks[holder]
@@ -101,7 +101,7 @@ class Selection:
 
 
 def filter_scan(snapshot: Snapshot, predicate: str) -> dict:
-    """Scanner options that read only the filter's columns, or its indexes."""
+    """Returns scanner options that read only the filter's columns, or its indexes."""
     return {
         "filter": predicate,
         "columns": ["_rowoffset"],
@@ -124,7 +124,10 @@ def _matching_offsets(snapshot: Snapshot, predicate: str) -> Iterator[Indices]:
 
 
 def _filter_scans(snapshot: Snapshot, predicate: str) -> Iterator[dict]:
-    """Without an index, a few fragments at a time: a scan that finds nothing cannot be stopped."""
+    """Yields the scans that evaluate a filter.
+
+    Without an index, each takes a few fragments, since a scan that finds nothing cannot be stopped.
+    """
     options = filter_scan(snapshot, predicate)
     with reading(snapshot.label):
         plan = snapshot.dataset.scanner(**options).explain_plan()

@@ -54,7 +54,7 @@ log = logging.getLogger("lancefeed.worker")
 
 
 def fixed_width(kind: pa.DataType) -> int:
-    """In bytes; zero if values vary in size."""
+    """Returns the bytes in each value, or zero if values vary in size."""
     if pa.types.is_fixed_size_list(kind):
         return kind.list_size * fixed_width(kind.value_type)
     is_fixed = pa.types.is_primitive(kind) or pa.types.is_fixed_size_binary(kind)
@@ -71,7 +71,7 @@ def spread_over(rows: int) -> Iterator[Indices]:
 
 
 def sampled_sizes(parts: Iterator[Iterator[pa.RecordBatch]]) -> list[int]:
-    """The sizes of rows that come one to a batch, until they add up to enough."""
+    """Returns the sizes of rows that come one to a batch, until they add up to enough."""
     sizes: list[int] = []
     for batches in parts:
         for batch in batches:
@@ -82,7 +82,7 @@ def sampled_sizes(parts: Iterator[Iterator[pa.RecordBatch]]) -> list[int]:
 
 
 class Sizes:
-    """Of the stored columns with these names."""
+    """Estimates the sizes of the rows in some stored columns."""
 
     def __init__(self, snapshot: Snapshot, names: Sequence[str]) -> None:
         self._snapshot = snapshot
@@ -102,7 +102,8 @@ class Sizes:
                 self._surveys |= zip(new, pool.map(self._survey_or_guess, new), strict=True)
 
     def batch_rows(self, fragments: Sequence[int], wanted_rows: int) -> int:
-        """`wanted_rows`, or a few where what is stored says little of the rows' real size."""
+        """Returns `wanted_rows`, or a few where what is stored says little of the rows' real
+        size."""
         is_doubtful = self._has_blobs or any(
             self._of(index).hides_sizes and self._mean_bytes(index) < _LARGE_VALUE_BYTES
             for index in fragments
@@ -116,7 +117,7 @@ class Sizes:
         return max(1, *map(self._mean_bytes, fragments))
 
     def cut(self, offsets: Indices) -> list[Indices]:
-        """Ascending offsets in surveyed fragments, in parts that one scan each can hold."""
+        """Cuts ascending offsets in surveyed fragments into parts that one scan each can hold."""
         snapshot = self._snapshot
         fragments = fragments_holding(snapshot, offsets)
         if not self._varying:
@@ -160,7 +161,10 @@ class Sizes:
         return set().union(*(ids(field) for field in fields if field.name() in self._varying))
 
     def _survey_or_guess(self, index: int) -> _Survey:
-        """A survey only saves memory. If storage is really out, the scan will say so."""
+        """Surveys the sizes in a fragment, or estimates them if that fails.
+
+        A survey only saves memory. If storage is really out, the scan will say so.
+        """
         try:
             with reading(self._snapshot.label):
                 return self._survey(index)

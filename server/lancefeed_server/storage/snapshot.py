@@ -81,19 +81,21 @@ class Snapshot:
         physical_rows = sum(fragment.physical_rows for fragment in fragments)
         stored_bytes = sum(sizes) if all(sizes) else physical_rows * _ASSUMED_ROW_BYTES
         return cls(
-            name,
-            branch,
-            dataset,
-            session,
-            location,
-            _files_id(dataset.version, manifests),
-            _identity(dataset, manifests),
-            fragments,
-            np.array([manifest.id for manifest in manifests], np.int64),
-            starts,
-            np.array([manifest.deletion_file is not None for manifest in manifests], bool),
-            window_rows_for(stored_bytes, physical_rows),
-            stored_bytes // max(1, physical_rows),
+            name=name,
+            branch=branch,
+            dataset=dataset,
+            session=session,
+            location=location,
+            id=_files_id(dataset.version, manifests),
+            identity=_identity(dataset, manifests),
+            fragments=fragments,
+            fragment_ids=np.array([manifest.id for manifest in manifests], np.int64),
+            starts=starts,
+            has_deletions=np.array(
+                [manifest.deletion_file is not None for manifest in manifests], bool
+            ),
+            window_rows=window_rows_for(stored_bytes, physical_rows),
+            stored_row_bytes=stored_bytes // max(1, physical_rows),
         )
 
     @property
@@ -106,12 +108,13 @@ class Snapshot:
 
     @property
     def nbytes(self) -> int:
-        """What keeping it open takes now."""
+        """Returns what keeping it open takes now."""
         files = len(self.fragments) * (_BYTES_PER_FRAGMENT + 16 * len(self.storage_schema))
         return _OPEN_BYTES + files + self.session.size_bytes()
 
     def first_ids(self, fragments: Indices) -> Indices:
-        """For each, its first stored row's id if the others count up from that, and else -1."""
+        """Returns each fragment's first stored row id if the others count up from that, and else
+        -1."""
         known = self._first_ids
         for index in np.unique(fragments[known[fragments] == _NOT_YET]).tolist():
             known[index] = _first_id(self.fragments[index].metadata)
@@ -126,7 +129,7 @@ class Snapshot:
         self.dataset.scanner(with_row_id=True, **options).explain_plan()
 
     def mentioned_in(self, sql: str) -> list[str]:
-        """The columns that this SQL may read."""
+        """Returns the columns that this SQL may read."""
         text = sql.lower().replace("``", "`")
         words = set(re.findall(r"\w+", text))
         return [
@@ -148,7 +151,10 @@ class Snapshot:
         return [-_TRUST_SECONDS]
 
     def files_in(self, folder: str, base_id: int | None) -> LanceFileSession:
-        """One is kept for each folder, since a new one would fetch its credentials again."""
+        """Returns the session for the files in a folder.
+
+        One is kept for each folder, since a new one would fetch its credentials again.
+        """
         with self._opening:
             if folder not in self._folders:
                 options, own = self.dataset.latest_storage_options() or {}, f"base_{base_id}."
@@ -168,12 +174,16 @@ class Snapshot:
 
     @property
     def is_legacy(self) -> bool:
-        """File format 0.1, where scalar indexes scramble scans and row lists are not honoured."""
+        """Tells whether it has file format 0.1, where scalar indexes scramble scans and row lists
+        are not honoured."""
         return self.dataset.data_storage_version == "0.1"
 
 
 def _first_id(manifest: lance.FragmentMetadata) -> int:
-    """Stable ids are a protobuf `RowIdSequence`, in which a plain range is field 1 of field 1."""
+    """Returns a fragment's first row id if the others count up from it, and else -1.
+
+    Stable ids are a protobuf `RowIdSequence`, in which a plain range is field 1 of field 1.
+    """
     if manifest.row_id_meta is None:
         return manifest.id << 32
     message = bytes(manifest.row_id_meta.asdict().get("Inline", b""))
@@ -187,7 +197,9 @@ def _first_id(manifest: lance.FragmentMetadata) -> int:
 
 
 def _files_id(version: int, manifests: list[lance.FragmentMetadata]) -> str:
-    """Data files have random names, so a dataset written anew differs, while a copy does not.
+    """Hashes a version with the names of its files.
+
+    Data files have random names, so a dataset written anew differs, while a copy does not.
 
     Resume states hold this value, so its recipe is fixed.
     """
@@ -199,7 +211,10 @@ def _files_id(version: int, manifests: list[lance.FragmentMetadata]) -> str:
 
 
 def _identity(dataset: lance.LanceDataset, manifests: list[lance.FragmentMetadata]) -> str:
-    """Renaming or dropping a column writes no data file. States hold this value too."""
+    """Hashes the files together with the stored field of each column.
+
+    Renaming or dropping a column writes no data file. States hold this value too.
+    """
 
     def tree(column: Any) -> list:
         return [column.id(), column.name(), list(map(tree, column.children()))]

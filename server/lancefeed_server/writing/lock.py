@@ -38,7 +38,10 @@ def locked(dest: str, folder: str, command: str) -> Iterator[Callable[[], None]]
 
 
 def _leased(location: str, busy: Exception) -> Iterator[Callable[[], None]]:
-    """A store has no locks. The holder keeps rewriting a file, so one that is still is free."""
+    """Holds a lease on the table.
+
+    A store has no locks. The holder keeps rewriting a file, so one that is still is free.
+    """
     token, is_done = os.urandom(8).hex(), threading.Event()
 
     def own_tag() -> Any:

@@ -19,7 +19,7 @@ from lancefeed_server.needs import needing
 class Part(Protocol):
     @property
     def size(self) -> int:
-        """In the unit of the progress bar."""
+        """Returns its size in the unit of the progress bar."""
 
     @property
     def label(self) -> str:
@@ -36,7 +36,7 @@ _read_bytes: Any = None  # in a child: shared with the command
 
 class InProcess:
     def map(self, task: Task, parts: Sequence[Part], progress: tqdm) -> Iterator[Any]:
-        """The results in order, so that the first failure is always the same one."""
+        """Returns the results in order, so that the first failure is always the same one."""
         for part in parts:
             yield _counted(task, part, progress.update)
 
@@ -76,7 +76,7 @@ class Ray(InProcess):
         self._ray.init(address, log_to_driver=False, logging_level="ERROR")
 
     def map(self, task: Task, parts: Sequence[Part], progress: tqdm) -> Iterator[Any]:
-        """Ray runs a task again if its node dies."""
+        """Yields each part's result, in order. Ray runs a task again if its node dies."""
         ray, shared = self._ray, self._ray.put(task)
         remote = ray.remote(_on_ray).options(scheduling_strategy="SPREAD")
         sizes = {remote.remote(shared, part): part.size for part in parts}
@@ -98,7 +98,7 @@ class Ray(InProcess):
 
 
 def runner(parts: int, processes: int | None, ray: str | None) -> InProcess:
-    """For that many parts. Without `processes`, there is one for each core."""
+    """Chooses where that many parts run. Without `processes`, there is one for each core."""
     if ray:
         return Ray(ray)
     count = min(parts, processes or joblib.cpu_count())

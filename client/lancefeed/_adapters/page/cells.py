@@ -74,9 +74,8 @@ class Cells:
         if isinstance(value, list | dict) and not _is_numbers(value):
             value = json.dumps(value, ensure_ascii=False, default=cell)
         if isinstance(value, str):
-            more = f'<span class="note">{len(value):,} in all</span>' * (
-                len(value) > _SHOWN_CHARACTERS
-            )
+            is_cut = len(value) > _SHOWN_CHARACTERS
+            more = f'<span class="note">{len(value):,} in all</span>' if is_cut else ""
             return f'<div class="text">{escape(value[:_SHOWN_CHARACTERS])}{more}</div>'
         return escape(cell(value, self._classes.get(name)))
 

@@ -27,7 +27,7 @@ _COLOURS = np.array([colorsys.hsv_to_rgb(at * 0.618 % 1, 0.85, 255) for at in ra
 
 
 def is_picture(pixels: np.ndarray) -> bool:
-    """Whether it has rows, columns and channels, with the channels last or first."""
+    """Tells whether it has rows, columns and channels, with the channels last or first."""
     return (
         pixels.ndim == 3
         and pixels.dtype.kind in "uf"
@@ -38,7 +38,10 @@ def is_picture(pixels: np.ndarray) -> bool:
 def picture(
     pixels: np.ndarray, boxes: Sequence[Sequence[float]] = (), mask: np.ndarray | None = None
 ) -> str:
-    """Values other than bytes, such as normalised ones, are stretched over the whole range."""
+    """Renders an array as an image.
+
+    Values other than bytes, such as normalised ones, are stretched over the whole range.
+    """
     pixels = pixels if pixels.shape[2] in (1, 3) else pixels.transpose(1, 2, 0)
     if pixels.dtype != np.uint8 and pixels.size:
         values = np.nan_to_num(pixels.astype(np.float32))
@@ -54,7 +57,7 @@ def picture(
 
 
 def coloured(mask: np.ndarray) -> np.ndarray:
-    """Label 0 is black."""
+    """Gives each label of a mask a colour. Label 0 is black."""
     return _COLOURS[mask % len(_COLOURS)] * (mask[..., None] != 0)
 
 

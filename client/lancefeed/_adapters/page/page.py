@@ -49,7 +49,7 @@ class Page:
 
 
 def page_of(start: Cursor, step: int, title: str, tokens: TokenView) -> Page:
-    """The step counts from `start`."""
+    """Builds the page that shows one step. The step counts from `start`."""
     (rows, count), cells = _rows_of(start.then(Slice(step, count=1))), Cells(start.rest, tokens)
     origins = defaultdict(list)
     for line in origins_at(start, start.pass_number, step).to_pylist():
@@ -112,7 +112,10 @@ def _rows_of(start: Cursor) -> tuple[list[Row], int]:
 
 
 def _without_structure(chain: Chain) -> Chain:
-    """The page has columns by name, whatever the program makes of them."""
+    """Drops `as_supervised` and `yield_fn`.
+
+    The page has columns by name, whatever the program makes of them.
+    """
     return replace(
         chain, form=replace(chain.form, supervised=(), yield_fn=None, sparse=frozenset())
     )

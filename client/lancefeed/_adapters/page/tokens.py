@@ -42,7 +42,10 @@ class TokenView:
     skips_first: bool = False  # as a trainer does, since nothing predicts a document's first token
 
     def helpers_of(self, name: str) -> list[str]:
-        """The columns that are shown as a part of that column's text. The first is its labels."""
+        """Returns the columns that are shown as a part of that column's text.
+
+        The first is its labels.
+        """
         prefix = name.removesuffix("input_ids") if name.endswith("input_ids") else ""
         return [f"{prefix}labels", *self.masks, "segment_ids", "positions"]
 

@@ -23,7 +23,7 @@ def assemble(
     static_rows: int | None,
     is_padded: bool,
 ) -> Tensors:
-    """The tensors of one element of a chunk, or of the whole chunk, by their path."""
+    """Returns the tensors of one element of a chunk, or of the whole chunk, by their path."""
     starts, *rest = buffers
     remaining = iter(rest)
     span = None if element is None else (starts[element], starts[element + 1])

@@ -9,7 +9,10 @@ _BATCHES_PER_REPORT = 16  # so that the caller's own Python is not what gets mea
 
 
 def sizes(batches: tf.data.Dataset) -> Iterator[tuple[int, int]]:
-    """The pipeline is traced before this returns."""
+    """Yields the batch sizes that the dataset may have.
+
+    The pipeline is traced before this returns.
+    """
     return _reports(
         iter(batches.map(_rows_and_bytes).rebatch([2, *[2 * _BATCHES_PER_REPORT] * 64]))
     )

@@ -84,7 +84,10 @@ def _with_split(start: Cursor, split: Split) -> Cursor:
 
 
 class _Passes:
-    """Each pass that differs gets a distributed dataset of its own, at its stated epoch."""
+    """Makes the iterators of a distributed dataset.
+
+    Each pass that differs gets a distributed dataset of its own, at its stated epoch.
+    """
 
     def __init__(self, start: Start, distributed: Callable[[Run], Any], first: Any) -> None:
         self._start, self._distributed, self._made = start, distributed, copy.copy(first)

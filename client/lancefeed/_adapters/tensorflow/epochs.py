@@ -13,8 +13,8 @@ _COUNTED_PASSES = 4096
 _SEED = 1
 
 
-def tickets() -> tf.data.Dataset:
-    """The first element is the iterator's ticket."""
+def random_marks() -> tf.data.Dataset:
+    """Returns a dataset whose first element is a random number that marks its iterator."""
     # The raw op, since Dataset.random mixes in the global seed.
     variant = tf.raw_ops.RandomDatasetV2(
         seed=_SEED,
@@ -28,10 +28,10 @@ def tickets() -> tf.data.Dataset:
 
 
 @functools.cache
-def _first_tickets() -> np.ndarray:
+def _first_marks() -> np.ndarray:
     with tf.init_scope(), tf.device(None):
         return (
-            tickets()
+            random_marks()
             .take(1)
             .repeat(_COUNTED_PASSES)
             .batch(_COUNTED_PASSES)
@@ -40,7 +40,10 @@ def _first_tickets() -> np.ndarray:
         )
 
 
-def epoch_of(ticket: tf.Tensor) -> tf.Tensor:
-    """Past the table, a pass still has an epoch of its own, but not the next one."""
-    found = tf.where(tf.equal(ticket, _first_tickets()))[:, 0]
-    return tf.concat([found, [_COUNTED_PASSES + ticket]], 0)[0]
+def epoch_of(mark: tf.Tensor) -> tf.Tensor:
+    """Returns the count of the iterator that drew this number.
+
+    Past the table, a pass still has an epoch of its own, but not the next one.
+    """
+    found = tf.where(tf.equal(mark, _first_marks()))[:, 0]
+    return tf.concat([found, [_COUNTED_PASSES + mark]], 0)[0]

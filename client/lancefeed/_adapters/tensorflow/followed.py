@@ -24,11 +24,11 @@ class Followed(StandIn):
     _is_one_for_one = True
 
     def _over(self, pipeline: Dataset) -> Dataset:
-        """The same calls, made on another dataset."""
+        """Returns the same calls, made on another dataset."""
         return pipeline
 
     def _at(self, pipeline: Dataset) -> Dataset:
-        """As `_over`, but a dataset such as a cache is made only once for a pipeline."""
+        """Does what `_over` does, but makes a dataset such as a cache only once for a pipeline."""
         return pipeline
 
     @property
@@ -47,9 +47,23 @@ class Followed(StandIn):
 class Derived(Followed):
     def __init__(self, parent: Followed, name: str, call: Callable[[Dataset], Dataset]) -> None:
         self._parent, self._call, self._source = parent, call, parent._source
+        self._tf_call = name
         self._is_one_for_one = parent._is_one_for_one and name in _ONE_FOR_ONE
         self._made: tuple[Dataset | None, Any] = None, None
         super().__init__(options_of(self._current))
+
+    def __getattr__(self, name: str) -> Any:
+        """Says where one of lancefeed's own calls belongs."""
+        calls: list[str] = []
+        root: Followed = self
+        while not name.startswith("_") and isinstance(root, Derived):
+            calls, root = [*calls, root._tf_call], root._parent
+        if calls and hasattr(type(root), name):
+            raise AttributeError(
+                f"tf.data's {calls[-1]}() gives a plain dataset, which has no {name!r}: use "
+                f"{name} on the LanceDataset, before {calls[-1]}()"
+            )
+        raise AttributeError(f"this tf.data.Dataset has no attribute {name!r}")
 
     def cardinality(self) -> tf.Tensor:
         start = self._source.start.for_length
@@ -93,7 +107,7 @@ def _followed(name: str) -> Callable[..., Dataset]:
 
 
 def _own(dataset: Dataset, name: str) -> Callable[..., Dataset]:
-    """tf.data's method, also where a `LanceDataset` has one of that name."""
+    """Returns tf.data's method, also where a `LanceDataset` has one of that name."""
     return getattr(Followed if isinstance(dataset, Followed) else Dataset, name).__get__(dataset)
 
 

@@ -20,11 +20,14 @@ from typing import Any
 
 
 class CtrlC(InterruptedError):
-    """It ends a fetch that the main thread waits for."""
+    """Ends a fetch that the main thread waits for."""
 
 
 def is_interrupt(error: Any) -> bool:
-    """TensorFlow passes on only text, in which the exception's class comes before its message."""
+    """Tells whether the error came of Ctrl-C.
+
+    TensorFlow passes on only text, in which the exception's class comes before its message.
+    """
     first = re.search(r"\b(\w+Error|CtrlC): ", error.message)
     return first is not None and first[1] == "CtrlC"
 
@@ -40,7 +43,10 @@ class Watch:
         self._pressed_in: FrameType | None = None
 
     def begin(self, lease: int) -> None:
-        """Call it for each poll, since any call of `signal.signal` displaces `faulthandler`."""
+        """Starts to watch for Ctrl-C.
+
+        Call it for each poll, since any call of `signal.signal` displaces `faulthandler`.
+        """
         can_watch = hasattr(faulthandler, "register")  # Windows lacks it
         with self._lock:
             self.stalled.add(lease)
@@ -57,7 +63,8 @@ class Watch:
                 self._unregister()
 
     def unanswered_seconds(self) -> float:
-        """For how long one call of TensorFlow's has kept the main thread from handling Ctrl-C."""
+        """Returns for how long one call of TensorFlow's has kept the main thread from handling
+        Ctrl-C."""
         with self._lock:
             if self._is_registered and (size := os.fstat(_record()).st_size) > self._seen_bytes:
                 self._seen_bytes = size
@@ -80,6 +87,6 @@ def _record() -> int:
 
 
 def _main_threads_call() -> FrameType | None:
-    """Its innermost frame, if that is TensorFlow's."""
+    """Returns its innermost frame, if that is TensorFlow's."""
     frame = sys._current_frames().get(threading.main_thread().ident or 0)
     return frame if frame and frame.f_globals.get("__name__", "").startswith("tensorflow") else None

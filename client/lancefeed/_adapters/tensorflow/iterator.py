@@ -42,7 +42,7 @@ class LanceIterator(Closable, CountingIterator):
         super().__init__(over(pipeline))
 
     def state(self) -> dict[str, Any]:
-        """The position after the elements given so far, for `resume`."""
+        """Returns the position after the elements given so far, for `resume`."""
         if not self._gives_steps:
             raise ValueError(
                 "tf.data's own methods have regrouped the elements: use ds.state(step) on the "
@@ -70,7 +70,10 @@ class LanceIterator(Closable, CountingIterator):
         return own
 
     def _before_use(self) -> None:
-        """A pipeline asks where to start only at its first element."""
+        """Tells the pipeline where to start, before it is first read.
+
+        A pipeline asks where to start only at its first element.
+        """
         self._check_open()
         if not self._is_steered:
             start, source = self._own.start, self._source
@@ -98,7 +101,10 @@ class LanceIterator(Closable, CountingIterator):
         return self._over(Source(Start(rest), self._source.in_graph).current)
 
     def _note(self) -> str:
-        """tf.data forgets the count of passes once it has prefetched to the end of one."""
+        """Returns the note of the pass that a checkpoint holds.
+
+        tf.data forgets the count of passes once it has prefetched to the end of one.
+        """
         self._check_open()
         start, run = self._own.start, self._source.run
         steering = self._source.steering_of(start)
@@ -139,7 +145,10 @@ class LanceIterator(Closable, CountingIterator):
         return loaded
 
     def _restore_unnoted(self, load: Callable[[], Any]) -> Any:
-        """It is from a release that wrote no notes, or from inside a graph. Only loading tells."""
+        """Restores a checkpoint from a release that wrote no notes, or from inside a graph.
+
+        Only loading tells.
+        """
         source, errors = self._source, []
         self._taken, self._is_steered = None, True
         for meaning in stored.UNNOTED_MEANINGS:

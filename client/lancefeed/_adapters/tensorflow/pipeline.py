@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from lancefeed._adapters.reading import Reading
 from lancefeed._adapters.tensorflow.assemble import assemble
-from lancefeed._adapters.tensorflow.epochs import epoch_of, tickets
+from lancefeed._adapters.tensorflow.epochs import epoch_of, random_marks
 from lancefeed._adapters.tensorflow.graph.transport import GraphTransport
 from lancefeed._adapters.tensorflow.present import only_row, present, yielding
 from lancefeed._adapters.tensorflow.private import map_inline
@@ -101,7 +101,7 @@ class _Pipeline:
 
     @property
     def _is_whole(self) -> bool:
-        """Whether a chunk is assembled at once. If not, each of its elements is."""
+        """Tells whether a chunk is assembled at once. If not, each of its elements is."""
         chain = self.reading.chain
         if chain.order.batch:
             return self.reading.pieces.untimed_chunk_steps * chain.order.split.width == 1
@@ -116,10 +116,13 @@ class _Pipeline:
         is_counted = self.steering.start.run.passes_differ
         is_midway = chain.stages != cursor.whole_chain.stages and chain.order.steps is not None
 
-        def start(ticket: tf.Tensor) -> tuple[tf.Tensor, str]:
-            """tf.data runs this far ahead, so it cannot ask where to start."""
+        def start(mark: tf.Tensor) -> tuple[tf.Tensor, str]:
+            """Returns the counted pass and the pipeline's identity.
+
+            tf.data runs this far ahead, so it cannot ask where to start.
+            """
             first = tf.constant(cursor.pass_number, tf.int64)
-            return first + epoch_of(ticket) if is_counted else first, identities[0]
+            return first + epoch_of(mark) if is_counted else first, identities[0]
 
         def open_pass(counted: tf.Tensor, saved_identity: tf.Tensor) -> Dataset:
             # Restoring a checkpoint runs this again, on the values that were saved.
@@ -137,9 +140,11 @@ class _Pipeline:
             stop = tf.minimum(first + chunk_steps, end)
             starts, *rest = transport.fetch(handle, first, stop, may_defer=True)
             note = tf.stack([tf.constant(_DEFERRED, tf.int64), number, first, stop])
-            return tf.concat([starts, note[: 4 - 4 * tf.minimum(tf.size(starts), 1)]], 0), *rest
+            is_deferred = tf.size(starts) == 0
+            note_size = tf.where(is_deferred, tf.size(note), 0)
+            return tf.concat([starts, note[:note_size]], 0), *rest
 
-        passes = tickets().map(_as_written(start)).flat_map(_as_written(open_pass))
+        passes = random_marks().map(_as_written(start)).flat_map(_as_written(open_pass))
         calls = Dataset.zip(Dataset.range(0, end, chunk_steps), passes)
         return map_inline(calls, fetch, transport.parallel_calls).prefetch(_PREFETCH_CHUNKS)
 
@@ -159,7 +164,7 @@ class _Pipeline:
 
 
 def _identities(first: Cursor) -> list[str]:
-    """What a checkpoint of this pipeline may say it is of. New ones say the first."""
+    """Returns what a checkpoint of this pipeline may say it is of. New ones say the first."""
     chain, split = first.rest, first.rest.order.split
     epoch = first.epoch if chain.repeats else 0  # Otherwise the checkpoint holds it.
     earlier = stored.earlier_fingerprints(chain, epoch, first.earlier_passes)
@@ -184,5 +189,8 @@ def _with_cardinality(dataset: Dataset, count: int) -> Dataset:
 
 
 def _as_written(function: Any) -> Any:
-    """Our functions need no AutoGraph, which would take seconds to rewrite them."""
+    """Turns AutoGraph off for a function.
+
+    Our functions need no AutoGraph, which would take seconds to rewrite them.
+    """
     return tf.autograph.experimental.do_not_convert(function)

@@ -95,7 +95,7 @@ def _dense(ragged: tf.RaggedTensor, value: Any, sizes: tuple[int | None, ...]) -
 
 
 def yielding(form: Form) -> Callable[..., Any]:
-    """The map function that applies the form's `yield_fn`."""
+    """Returns the map function that applies the form's `yield_fn`."""
     yield_fn, signature = form.yield_fn, tuples(form.output_signature)
     assert yield_fn is not None
     if signature is None:

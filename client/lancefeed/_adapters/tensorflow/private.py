@@ -23,7 +23,7 @@ def global_seed() -> int | None:
 def map_inline(
     dataset: tf.data.Dataset, function: Callable[..., Any], parallel_calls: int = 0
 ) -> tf.data.Dataset:
-    """`map`, with the function's ops run one by one on the calling thread.
+    """Maps a function whose ops run one by one on the calling thread.
 
     Handing small ops to the shared pool costs more than they do, and a fetch that waited there
     would hold up the model.
@@ -44,7 +44,10 @@ def map_inline(
 
 
 def traced_once(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For use under `map_inline`. All the pipelines that call it share one trace."""
+    """Traces a function once, for use under `map_inline`.
+
+    All the pipelines that call it share one trace.
+    """
 
     def inline(*arguments: Any) -> Any:
         with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
@@ -69,7 +72,7 @@ class StandIn(dataset_ops.DatasetV2):
         raise NotImplementedError
 
     def _before_unseen_reader(self) -> None:
-        """Something that is not ours is being made of it."""
+        """Runs before TensorFlow builds something on this dataset that we cannot observe."""
 
     @property
     def _variant_tensor(self) -> tf.Tensor:
@@ -125,7 +128,7 @@ class CountingIterator(iterator_ops.OwnedIterator):
         raise NotImplementedError
 
     def _rest(self, taken: int) -> tf.data.Dataset | None:
-        """The elements after that many, if there is a way to them."""
+        """Returns the elements after that many, if there is a way to them."""
         raise NotImplementedError
 
     def _note(self) -> str:
@@ -175,7 +178,10 @@ class CountingIterator(iterator_ops.OwnedIterator):
         return super().get_next_as_optional()
 
     def _serialize_to_tensors(self) -> dict[str, tf.Tensor]:
-        """The note is one more part of the state, since a key of its own would fail older files."""
+        """Saves the iterator together with a note of its pass.
+
+        The note is one more part of the state, since a key of its own would fail older files.
+        """
         state = super()._serialize_to_tensors()["_STATE"]
         if tf.executing_eagerly():
             with tf.device("CPU"):
@@ -197,7 +203,7 @@ class CountingIterator(iterator_ops.OwnedIterator):
 
 
 def watch(iterator: Any, progress: Progress) -> None:
-    """Has a strategy's iterator keep `progress` up to date."""
+    """Makes a strategy's iterator keep `progress` up to date."""
     iterator._progress, iterator.__class__ = progress, _watching(iterator.__class__)
 
 
@@ -234,7 +240,7 @@ def _watching(kind: Any) -> type:
 
 
 def sources(dataset: Any) -> Iterator[Any]:
-    """The dataset and all that it is made from, as far as tf.data keeps track."""
+    """Returns the dataset and all that it is made from, as far as tf.data keeps track."""
     if isinstance(dataset, tf.data.Dataset):
         yield dataset
         for each in [dataset._parent] if hasattr(dataset, "_parent") else dataset._inputs():

@@ -28,7 +28,7 @@ def load() -> ModuleType:
 def shared_variable(
     purpose: str, addresses: Sequence[str], dtype: tf.DType, shape: Sequence[int]
 ) -> tf.Tensor:
-    """The handle of a variable that belongs to whichever process runs the graph."""
+    """Returns the handle of a variable that belongs to whichever process runs the graph."""
     name = _name(purpose, addresses)
     return tf.raw_ops.VarHandleOp(dtype=dtype, shape=shape, container=_CONTAINER, shared_name=name)
 
@@ -106,7 +106,7 @@ class Clients:
         seconds: float,
         raises: bool,
     ) -> Reply:
-        """With `raises`, a final failure is an error of the op."""
+        """Calls one method of a worker. With `raises`, a final failure is an error of the op."""
         ops = load()
         client = read(self._handles, tf.resource)[worker]
         future, deleter = ops.rpc_call(client, method, arguments, int(seconds * 1000))
@@ -142,7 +142,7 @@ class Clients:
 
 
 def _is_final(code: tf.Tensor, message: tf.Tensor) -> tf.Tensor:
-    """As `errors.error_of` decides."""
+    """Tells whether a failure is final, by the same rules as `errors.error_of`."""
     has_final_code = tf.reduce_any(code == [final.value[0] for final in errors.FINAL_CODES])
     is_broken, is_too_large = (
         tf.strings.regex_full_match(message, f"(?s).*({pattern}).*")
@@ -152,7 +152,10 @@ def _is_final(code: tf.Tensor, message: tf.Tensor) -> tf.Tensor:
 
 
 def _bypass_proxies(addresses: Sequence[str]) -> None:
-    """The ops' channels obey the proxy variables, and only another variable can exempt a host."""
+    """Exempts the workers from the environment's proxies.
+
+    The ops' channels obey the proxy variables, and only another variable can exempt a host.
+    """
     if any(map(os.environ.get, ["grpc_proxy", "https_proxy", "http_proxy"])):
         exempt = os.environ.get("no_grpc_proxy", os.environ.get("no_proxy", ""))  # noqa: SIM112
         hosts = [address.rpartition(":")[0].strip("[]") for address in addresses]

@@ -13,7 +13,7 @@ class Start:
 
     @property
     def is_deferred(self) -> bool:
-        """Whether a trainer is making iterators before it knows their epoch."""
+        """Tells whether a trainer is making iterators before it knows their epoch."""
         return False
 
     @property
@@ -28,12 +28,15 @@ class Start:
         return self.run.begin(), 0
 
     def first_of_trainer(self) -> tuple[int, int] | None:
-        """The index of the pass and the step at which a trainer is about to start."""
+        """Returns the index of the pass and the step at which a trainer is about to start."""
         return None
 
     @property
     def for_length(self) -> Cursor:
-        """A trainer ends every epoch after the length that it saw first, so it gets a whole one."""
+        """Returns the cursor whose length is reported.
+
+        A trainer ends every epoch after the length that it saw first, so it gets a whole one.
+        """
         self.settle()
         is_whole = self.run.is_resumed and self.is_trained_on
         return self.run.pass_at(1) if is_whole else self.run.current

@@ -21,7 +21,7 @@ _REMEMBERED_PASSES = 4096
 
 
 class Steering:
-    """For the stream transport, whose pipelines can ask Python."""
+    """Tells a pipeline of the stream transport where its next pass starts."""
 
     def __init__(self, start: Start) -> None:
         self.start = start
@@ -34,14 +34,15 @@ class Steering:
         self._told = position
 
     def prepare(self) -> None:
-        """For a reader that Python will not see."""
+        """Sets the position for a reader that Python cannot observe."""
 
     def catch_up(self) -> None:
         """Counts the passes that such readers have begun."""
 
     @property
     def offset(self) -> int:
-        """Of the latest pass from the pipeline's own count, which is what a checkpoint holds."""
+        """Returns how far the latest pass is from the pipeline's own count, which is what a
+        checkpoint holds."""
         return self._offset
 
     @contextmanager
@@ -53,11 +54,11 @@ class Steering:
             self._restored = None
 
     def position(self, counted: tf.Tensor) -> tf.Tensor:
-        """The pass and the step, where the pipeline has counted up to that pass."""
+        """Returns the pass and the step, where the pipeline has counted up to that pass."""
         return tf.numpy_function(self._position, [counted], tf.int64, stateful=False)
 
-    def _position(self, ticket: np.ndarray) -> np.ndarray:
-        counted, run = int(ticket), self.start.run
+    def _position(self, count: np.ndarray) -> np.ndarray:
+        counted, run = int(count), self.start.run
         found, self._told = self._told, None
         if self._restored:
             found = counted + self._restored[0], self._restored[1]
@@ -136,7 +137,7 @@ class GraphSteering(Steering):
             return _Values(*rpc_ops.read(self._variable(), tf.int64).numpy().tolist())
 
     def _write(self, values: _Values, is_local: bool = False) -> None:
-        """By default on every host of the cluster."""
+        """Writes the position, by default on every host of the cluster."""
         self._is_set = True
         others = [] if is_local else [each.name for each in tf.config.list_logical_devices("CPU")]
         for device in ("CPU", *others):

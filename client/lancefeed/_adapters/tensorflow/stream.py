@@ -64,14 +64,17 @@ class StreamTransport:
     def fetch(
         self, lease: tf.Tensor, first: tf.Tensor, stop: tf.Tensor, may_defer: bool
     ) -> list[tf.Tensor]:
-        """The steps' buffers. They are all empty if the steps are deferred."""
+        """Returns the steps' buffers. They are all empty if the steps are deferred."""
         return _fetching(tuple(self._reading.layout.dtypes))(
             lease, first, stop, tf.constant(may_defer)
         )
 
     def _lease(self, pass_number: np.ndarray, end: np.ndarray) -> np.ndarray:
-        """The number of a new reader. TensorFlow shares an aligned array instead of copying it, and
-        drops it with the iterator, which is the only notice of that that we get."""
+        """Opens a reader and returns its number.
+
+        TensorFlow shares an aligned array instead of copying it, and drops it with the iterator,
+        which is the only notice of that that we get.
+        """
         number, reader = next(_lease_numbers), self._reading.reader(int(pass_number), int(end))
         _passes[number] = _Pass(self, reader, int(pass_number), number)
         lease = np.frombuffer(pa.allocate_buffer(8), np.int64)
@@ -160,7 +163,7 @@ def _release(lease: int) -> None:
 
 
 def _string_arrays(strings: pa.ChunkedArray) -> list[np.ndarray]:
-    """Offsets into one long string; or no offsets, and the strings themselves."""
+    """Returns offsets into one long string; or no offsets, and the strings themselves."""
     if strings.nbytes >= _LONG_STRING_BYTES * len(strings):
         _keep_heap()
         return [_NO_OFFSETS, strings.to_numpy()]
@@ -170,8 +173,11 @@ def _string_arrays(strings: pa.ChunkedArray) -> list[np.ndarray]:
 
 @cache
 def _keep_heap() -> None:
-    """glibc keeps twice the largest block that it has seen freed. With less than a chunk's worth,
-    every string would be copied into fresh pages."""
+    """Makes glibc keep enough freed memory for a chunk of strings.
+
+    glibc keeps twice the largest block that it has seen freed. With less than a chunk's worth,
+    every string would be copied into fresh pages.
+    """
     np.empty(_HEAP_BYTES, np.uint8)
 
 
@@ -181,7 +187,10 @@ def _strings(offsets: tf.Tensor, strings: tf.Tensor) -> tf.Tensor:
 
 @atexit.register
 def _settle() -> None:
-    """A native thread that asks for the GIL once Python is finalizing aborts the process."""
+    """Closes the readers at exit, and waits for their threads.
+
+    A native thread that asks for the GIL once Python is finalizing aborts the process.
+    """
     _exiting.set()
     deadline = time.monotonic() + _EXIT_SECONDS
     while time.monotonic() < min(deadline, _last_call + 2 * _POLL_SECONDS) and _passes:

@@ -22,8 +22,11 @@ Begun = tuple[Elements, Progress, Callable[[int], None]]  # The last is told the
 
 
 class TorchIterator(Closable, Iterator[Any]):
-    """It asks where to start only at its first element, since trainers make an iterator first and
-    set the epoch after. It goes on after a step that fails, and after Ctrl-C."""
+    """Gives one pass as tensors.
+
+    It asks where to start only at its first element, since trainers make an iterator first and set
+    the epoch after. It goes on after a step that fails, and after Ctrl-C.
+    """
 
     def __init__(self, begin: Callable[[], Begun], finish: Callable[[Any], Any]) -> None:
         self._begin, self._finish = begin, finish

@@ -59,11 +59,14 @@ class SharedMarks:
 
     @property
     def start(self) -> Mark:
-        """Of the pass that has begun, or else of the next."""
+        """Returns the mark of the pass that has begun, or else of the next."""
         return self.current if self.has_begun else self.next
 
     def begin(self, mark: Mark, pass_id: int, workers: int) -> None:
-        """Workers read these as they are written, so their order matters."""
+        """Records that a pass has begun.
+
+        Workers read these as they are written, so their order matters.
+        """
         self.numbers.numpy()[self._NEXT] = mark
         self.finished_id = 0
         self.numbers.numpy()[self._CURRENT] = mark

@@ -70,13 +70,13 @@ class Tracker:
 
     @property
     def start(self) -> Cursor:
-        """Of the pass that has begun, or else of the next."""
+        """Returns the start of the pass that has begun, or else of the next."""
         self._forget_peek()
         return self._at(self.marks.start)
 
     @property
     def cursor(self) -> Cursor:
-        """After the elements that this process has given."""
+        """Returns the position after the elements that this process has given."""
         self._forget_peek()
         if self._outer and self._outer.progress.is_going and self._is_peeking:
             raise ValueError(
@@ -92,11 +92,17 @@ class Tracker:
 
     @property
     def turn(self) -> int:
-        """This worker's next step, also past the end. The lowest is of the one to be asked next."""
+        """Returns this worker's next step, also past the end.
+
+        The lowest is of the one to be asked next.
+        """
         return self._turn + self._pass.steps_on if self._pass else self._turn or self.cursor.step
 
     def set_epoch(self, epoch: int, holds: bool = False) -> None:
-        """With `holds`, later passes have it too. Without, an endless chain takes no notice."""
+        """Sets the epoch of the next pass.
+
+        With `holds`, later passes have it too. Without, an endless chain takes no notice.
+        """
         epoch = at_least(0, "the epoch", epoch)
         if self._origin.steps is None and not holds:
             return
@@ -166,8 +172,11 @@ class Tracker:
         return given is not None and given <= 1
 
     def _mark_of(self, pass_id: int, told: Mark | None, is_loaded: bool) -> Mark:
-        """Worker 0 moves the marks. Another one may come before it or after, so it reads the next
-        mark first, and takes the current one if that turns out to be of its own pass."""
+        """Returns the mark at which this pass starts.
+
+        Worker 0 moves the marks. Another one may come before it or after, so it reads the next mark
+        first, and takes the current one if that turns out to be of its own pass.
+        """
         mark, worker = self.marks.next, get_worker_info()
         if worker and worker.id and self.marks.current_id == pass_id:
             return self.marks.current
@@ -240,7 +249,7 @@ class Tracker:
             self.marks.move_on(Mark(own.mark.epoch + 1))
 
     def _forget_peek(self) -> None:
-        """After a peek in the middle of a pass, that pass is the current one again."""
+        """Makes the outer pass the current one again, after a peek in its middle."""
         is_dropped = self._pass is not None and not self._pass.progress.is_open
         if is_dropped and self._is_peeking and self._outer and self._outer.progress.is_open:
             self._return_to_outer()

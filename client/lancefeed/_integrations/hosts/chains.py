@@ -28,14 +28,14 @@ _read_alone: set[str] = set()  # so that only the first pass waits
 
 
 def shared_out(run: Run, part: Split) -> Run:
-    """The run of a host that reads that part of batches which other hosts read too."""
+    """Returns the run of a host that reads that part of batches which other hosts read too."""
     if part.count > 1:
         run = replace(run, start=at_agreed_versions(run.origin))
     return checked(run, part)
 
 
 def checked(run: Run, part: Split) -> Run:
-    """As `shared_out`, for a run whose versions are settled."""
+    """Does what `shared_out` does, for a run whose versions are settled."""
     if part.count == 1 or not (store := job_store()):
         return run
     if part.index > 0:
@@ -49,8 +49,8 @@ def _key(count: int, chain: Chain) -> str:
 
 
 def _announce(store: Store, count: int, chain: Chain) -> None:
-    key, ticket = _key(count, chain), uuid.uuid4().hex
-    if store.offer(key, ticket) == ticket:
+    key, nonce = _key(count, chain), uuid.uuid4().hex
+    if store.offer(key, nonce) == nonce:
         entry = json.dumps({"key": key, "process": PROCESS, "state": state_dict(Cursor(chain))})
         place = 0
         while store.offer(f"announced/{count}/{place}", entry) != entry:

@@ -23,7 +23,8 @@ class Store(Protocol):
 
 
 def job_store() -> Store | None:
-    """None if this process is no host of a job of several, or the job has no store."""
+    """Returns the job's key-value store, or None if there is none or this process is its only
+    host."""
     if (torch := sys.modules.get("torch")) and _has_process_group(torch.distributed):
         is_worker = torch.utils.data.get_worker_info()  # which must not use its parent's socket
         has_store = str(torch.distributed.get_backend()) not in ("mpi", "fake")

@@ -36,7 +36,10 @@ def at_agreed_versions(start: Cursor) -> Cursor:
 
 
 def _key(chain: Chain) -> str:
-    """Hosts that `shard` or `skip` by their rank still need one version."""
+    """Returns the key under which hosts agree on a chain's versions.
+
+    Hosts that `shard` or `skip` by their rank still need one version.
+    """
     stages = (replace(s, start=0) if isinstance(s, Slice) else s for s in chain.stages)
     name = recipe(replace(chain, stages=tuple(stages)))
     turns = _turns.setdefault(chain.tables[0].connection, {})
@@ -46,7 +49,10 @@ def _key(chain: Chain) -> str:
 
 
 def _at_version(source: Chain, theirs: tuple[int, str, list]) -> Chain:
-    """Another host's workers may have a different table of the same name, which is left alone."""
+    """Moves a source to the version that another host has announced.
+
+    Another host's workers may have a different table of the same name, which is left alone.
+    """
     (table,), (version, snapshot, joined) = source.tables, theirs
     if table.is_pinned:
         version, snapshot = table.plan.version, table.plan.snapshot

@@ -37,7 +37,10 @@ def as_backed_up(run: Run, fit: Fit, follow: bool) -> Run:
 
 
 def _restored(start: Cursor, saved: State, fit: Fit, follow: bool) -> Cursor:
-    """With `steps_per_epoch`, Keras's epochs are not the table's, and one may be half done."""
+    """Returns the position from which a restored `fit` goes on.
+
+    With `steps_per_epoch`, Keras's epochs are not the table's, and one may be half done.
+    """
     is_midway = bool(fit.steps_per_epoch) and (follow or saved.since is not None)
     if is_midway and start.steps is not None:
         raise ValueError("to follow its table with steps_per_epoch, the dataset must repeat()")

@@ -36,7 +36,10 @@ class _Steers:
             start.follows_keras = True
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        """A graph that a strategy reads cannot ask for Keras's epoch, so it is told."""
+        """Tells the dataset the epoch that begins.
+
+        A graph that a strategy reads cannot ask for Keras's epoch, so it is told.
+        """
         own, fit = self._own, self._fit
         keeps_iterator = fit.steps_per_epoch and self._has_begun
         if self._source.in_graph and own in self._starts and not keeps_iterator:

@@ -25,7 +25,8 @@ class Fit:
     call: Any = None  # an object that only this call has
 
     def position(self, epoch: int, steps: int | None, knows_length: bool) -> tuple[int, int]:
-        """The pass and the step at which that epoch starts, over data of that many steps."""
+        """Returns the pass and the step at which that epoch starts, over data of that many
+        steps."""
         if not self.steps_per_epoch:
             return epoch, 0
         if not steps:
@@ -37,7 +38,8 @@ class Fit:
 
 
 def steps_before(run: Run) -> int:
-    """Those that Keras took before a run that follows its table was restored from a backup."""
+    """Counts the steps that Keras took before a run that follows its table was restored from a
+    backup."""
     return run.start.change.steps_before if run.start.change and not run.is_resumed else 0
 
 

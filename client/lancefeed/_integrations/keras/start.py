@@ -72,7 +72,7 @@ class FitStart(Start):
         return self.first_under(fit, backed_up_epoch(fit.backup) if fit.backup else 0)
 
     def first_under(self, fit: Fit, epoch: int) -> tuple[int, int]:
-        """The index of the pass and the step at which that epoch of `fit` starts."""
+        """Returns the index of the pass and the step at which that epoch of `fit` starts."""
         chain, epoch = self.run.origin.rest, epoch or fit.initial_epoch
         is_skipping = any(isinstance(stage, Slice) and stage.start for stage in chain.stages[-1:])
         is_placed = self.run.stated_epoch is not None or is_skipping
@@ -94,6 +94,9 @@ class FitStart(Start):
 
     @property
     def _is_being_read(self) -> bool:
-        """Then a pass that opens unseen is the next cycle of tf.data's own `repeat`."""
+        """Tells whether a pass is open.
+
+        Then a pass that opens unseen is the next cycle of tf.data's own `repeat`.
+        """
         latest = self.run.count.latest
         return bool(latest and latest.is_open)

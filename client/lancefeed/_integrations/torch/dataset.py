@@ -40,7 +40,10 @@ class TorchFeed(Tracked):
         return TorchIterator(self._begin, tensors)
 
     def set_epoch(self, epoch: int) -> None:
-        """The epoch of the passes from now on. Only a loaded state's own epoch starts midway."""
+        """Sets the epoch of the passes from now on.
+
+        Only a loaded state's own epoch starts midway.
+        """
         tracker, start = self._tracker, self._tracker.start
         refuse_second_split(tracker.run)
         is_unread = start.step and not tracker.marks.has_begun
@@ -52,7 +55,7 @@ class TorchFeed(Tracked):
         tracker.set_epoch(epoch, holds=True)
 
     def state_dict(self, steps: int | None = None) -> dict[str, Any]:
-        """The position, which `Feed.resume` takes too.
+        """Returns the position, which `Feed.resume` takes too.
 
         Args:
             steps: The batches taken in this pass. It is needed under a plain `DataLoader` with
@@ -83,7 +86,10 @@ class TorchFeed(Tracked):
         return self._tracker.begin(Reader(refuse_second_split, self._trainers_mark(), held_back))
 
     def _trainers_mark(self) -> Mark | None:
-        """A persistent worker's stack is that of its first pass."""
+        """Returns the position at which a trainer needs this dataset, if one is reading it.
+
+        A persistent worker's stack is that of its first pass.
+        """
         tracker, start = self._tracker, self._tracker.start
         if tracker.marks.holds_epoch or (get_worker_info() and tracker.passes > 1):
             return None

@@ -30,7 +30,10 @@ class _Batches(Tracked):
         self.is_prepared = False  # by accelerate
 
     def __iter__(self) -> Iterator[Any]:
-        """Only a loader that is not ours comes this way, and it may shard or skip."""
+        """Iterates for a `DataLoader` of the user's own.
+
+        Only a loader that is not ours comes this way, and it may shard or skip.
+        """
         if get_worker_info():
             raise ValueError("to_dataloader() reads ahead by itself: for workers, use to_torch()")
         skipper = running("accelerate.data_loader:SkipDataLoader")
@@ -50,7 +53,7 @@ class _Batches(Tracked):
 
     @property
     def own_rows(self) -> int:
-        """This process's rows in a batch."""
+        """Counts this process's rows in a batch."""
         chain = self._tracker.run.start.chain
         split = chain.split or own_split(self.is_prepared) or Split()
         return chain.order.batching[0].rows // split.count
@@ -59,7 +62,10 @@ class _Batches(Tracked):
         self._tracker.set_epoch(epoch)
 
     def set_trainers_epoch(self, epoch: int) -> None:
-        """Resumed at an epoch's end under `max_steps`, Lightning tells one more than it is in."""
+        """Sets the epoch that a trainer has told.
+
+        Resumed at an epoch's end under `max_steps`, Lightning tells one more than it is in.
+        """
         if not lightning.is_fabric_counting():
             real = lightning.training_epoch()
             self._tracker.set_epoch(epoch if real is None else real)
@@ -146,7 +152,8 @@ class FeedLoader(DataLoader):
 
     @property
     def batch_size(self) -> int | None:
-        """The rows come in batches, so it is None; but DeepSpeed's "auto" needs this process's."""
+        """Returns None, since the rows come in batches, unless DeepSpeed's "auto" asks for this
+        process's size."""
         if (accelerator := accelerate.preparing()) is None:
             return None
         return self.dataset.own_rows * (
@@ -159,7 +166,8 @@ class FeedLoader(DataLoader):
 
     @property
     def batch_sampler(self) -> Any:
-        """There is none, but Lightning's `DeepSpeedStrategy` reads the batch size from it."""
+        """Returns None, except to Lightning's `DeepSpeedStrategy`, which reads the batch size from
+        it."""
         is_needed = lightning.is_deepspeed_starting()
         return SimpleNamespace(batch_size=self.dataset.own_rows) if is_needed else None
 
@@ -169,7 +177,10 @@ class FeedLoader(DataLoader):
 
     @property
     def _is_accelerate_prepared(self) -> bool:
-        """`accelerator.prepare` first asks, and then leaves us to do its part."""
+        """Tells accelerate not to wrap this loader.
+
+        `accelerator.prepare` first asks, and then leaves us to do its part.
+        """
         self.dataset.is_prepared |= accelerate.preparing() is not None
         return True
 

@@ -9,7 +9,10 @@ from lancefeed_core.order.split import Split
 
 
 def own_split(is_prepared: bool) -> Split | None:
-    """None if there is only this process. `is_prepared` is by accelerate."""
+    """Returns this process's split, or None if it is the only one.
+
+    `is_prepared` is by accelerate.
+    """
     if split := lightning.data_parallel_split():
         return split
     if (xla := sys.modules.get("torch_xla.runtime")) and xla.world_size() > 1:

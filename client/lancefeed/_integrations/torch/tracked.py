@@ -21,7 +21,7 @@ class Tracked(IterableDataset):
         self._tracker, self._has_agreed = Tracker(run, leeway), False
 
     def _length(self) -> int:
-        """That of a whole pass, since trainers keep the first that they see."""
+        """Returns the length of a whole pass, since trainers keep the first that they see."""
         self._settle()
         return self._tracker.start.whole_chain.order.end
 
@@ -32,7 +32,8 @@ class Tracked(IterableDataset):
             self._tracker.rebase(replace(run, start=at_agreed_versions(run.origin)))
 
     def _settle(self) -> None:
-        """Also takes the version in the backup of a Keras `fit` that is about to start."""
+        """Agrees on the version with the other hosts, and with the backup of a Keras `fit` that is
+        about to start."""
         self._agree()
         tracker, fit = self._tracker, self._keras_fit()
         if not (fit and fit.backup) or fit.epoch is not None or get_worker_info():
@@ -45,7 +46,7 @@ class Tracked(IterableDataset):
         return fit if fit and getattr(fit.data, "dataset", None) is self else None
 
     def _keras_mark(self) -> Mark | None:
-        """Where Keras's `fit` needs this dataset now, if it is training on it."""
+        """Returns where Keras's `fit` needs this dataset now, if it is training on it."""
         if not (fit := self._keras_fit()):
             return None
         start = self._tracker.start
@@ -61,7 +62,7 @@ def with_split(run: Run, split: Split) -> Run:
 
 
 def refuse_second_split(run: Run) -> Run:
-    """For a loader that is not ours, which a framework may shard."""
+    """Raises if a framework would shard a dataset that is already split."""
     if run.start.chain.split:
         accelerate.refuse_second_split()
         keras.refuse_second_split()

@@ -50,6 +50,9 @@ def _as_batched(feed: Any, rows: int, strategy: str) -> Run:
 
 
 def _unpadded(chain: Chain) -> Chain:
-    """The collator pads, and makes the mask that goes with it."""
+    """Returns a row without its padding.
+
+    The collator pads, and makes the mask that goes with it.
+    """
     stages = (replace(s, column="") if isinstance(s, Classed) else s for s in chain.stages)
     return replace(chain, stages=tuple(stages))

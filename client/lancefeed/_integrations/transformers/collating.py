@@ -22,7 +22,11 @@ Row = dict[str, Any]
 
 
 def object_columns(chain: Chain) -> tuple[str, ...]:
-    """Text, images and records such as messages. They may hold nulls, as no array can."""
+    """Lists the columns that a collator gets as Python objects: text, images and records such as
+    messages.
+
+    They may hold nulls, as no array can.
+    """
     form, images = chain.form, image_columns(chain)
     return tuple(
         column.name
@@ -61,7 +65,8 @@ def opened_images(value: Any) -> Any:
 def rows_of(
     batch: dict[str, Any], schema: pa.Schema, as_arrays: bool, count: int | None = None
 ) -> list[Row]:
-    """The first `count`, as `datasets` gives them to a collator: text as `str`, tokens as lists."""
+    """Returns the first `count` rows as `datasets` gives them to a collator: text as `str`, tokens
+    as lists."""
     kinds = {field.name: field.type for field in schema}
     columns = {
         name: (value if as_arrays or isinstance(value, list) else _listed(value, kinds.get(name)))[

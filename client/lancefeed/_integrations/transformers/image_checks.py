@@ -17,7 +17,10 @@ _KEEP_IMAGES = f'keep the column {IMAGES!r} in select(), and pass carry=["{IMAGE
 
 
 def check_tables(chain: Chain, counting: Counting | None) -> None:
-    """`counting` is that of the Trainer's processor, if it has one."""
+    """Raises if the tables' image tokens do not suit the Trainer's processor.
+
+    `counting` is that of the Trainer's processor, if it has one.
+    """
     for table, stored in _with_image_tokens(chain):
         tokens = f"the input_ids of {table.connection.uri}"
         is_made_up = any(isinstance(c, Constant) and c.name == IMAGES for c in table.clauses)
@@ -45,7 +48,7 @@ def _told(counting: Counting) -> str:
 
 
 def check_none_is_cut(chain: Chain, token_ids: list[int], max_length: int) -> None:
-    """For rows that are not packed."""
+    """Raises if `max_length` would cut an image out of a row that is not packed."""
     rest = f"array_slice(input_ids, {max_length + 1}, -1)"
     is_cut = Filter(" OR ".join(f"array_has({rest}, {each})" for each in token_ids))
     for source in chain.source_chains:
@@ -60,7 +63,10 @@ def check_none_is_cut(chain: Chain, token_ids: list[int], max_length: int) -> No
 
 
 def check_has_images(inputs: Row, model: Any) -> None:
-    """A model takes image tokens without their images for text, and says nothing."""
+    """Raises if the rows have image tokens and no images.
+
+    A model takes image tokens without their images for text, and says nothing.
+    """
     token = getattr(getattr(model, "config", None), "image_token_id", None)
     has_images = any("pixel" in name or "image" in name or "encoder" in name for name in inputs)
     if token is None or has_images or "input_ids" not in inputs:

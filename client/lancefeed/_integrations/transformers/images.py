@@ -27,7 +27,10 @@ class ImageCollator:
         collate_text: Callable[[list[Row]], Row],
         needs_image: bool,
     ) -> None:
-        """With `needs_image`, each batch has one, since processes wait for each other's layers."""
+        """Prepares to make the model's image inputs.
+
+        With `needs_image`, each batch has one, since processes wait for each other's layers.
+        """
         self._processor, self._collate_text, self._needs_image = (
             processor,
             collate_text,

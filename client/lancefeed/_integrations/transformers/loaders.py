@@ -64,7 +64,7 @@ class _Loader:
 
 
 def _data_parallel(trainer: Any) -> Split:
-    """How many processes have batches of their own, and which of them this is."""
+    """Returns how many processes have batches of their own, and which of them this is."""
     if trainer.get_sp_size() > 1:
         raise ValueError(accelerate.SEQUENCE_PARALLELISM)
     alike = trainer.get_tp_size() * trainer.get_cp_size()
@@ -79,7 +79,7 @@ class TrainLoader(_Loader):
     """One step of the Feed is one step of the optimizer, however that is divided."""
 
     def __init__(self, feed: Any, trainer: Any, leeway: Leeway, meaning: int) -> None:
-        """`meaning` is that of the state which it will load."""
+        """Builds the Trainer's loader. `meaning` is that of the state which it will load."""
         feed = _agreed(feed)
         super().__init__(feed, trainer, attribute("transformers", trainer, "_train_batch_size"))
         self.needs_labels = meaning == FORMAT and trl.drops_rows(trainer, feed)
@@ -118,7 +118,10 @@ class TrainLoader(_Loader):
         return Ahead(batches, prepare, self._threads), progress, on_giving
 
     def _parts_for(self, rows: int) -> int:
-        """The Trainer allows fewer only in an epoch's last step."""
+        """Returns the number of accumulation steps that these rows are cut into.
+
+        The Trainer allows fewer only in an epoch's last step.
+        """
         if isinstance(self.tracker.run.start.chain.order.batch, Classed):
             return self.parts
         return ceil_div(rows, self.batch_size * self.split.count)

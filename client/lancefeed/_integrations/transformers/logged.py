@@ -7,7 +7,7 @@ from lancefeed._position.cursor import Cursor
 
 
 class Landmark(NamedTuple):
-    """Where the Feed stood when the Trainer had done that many steps."""
+    """Records where the Feed stood when the Trainer had done that many steps."""
 
     steps_done: int
     cursor: Cursor
@@ -15,7 +15,7 @@ class Landmark(NamedTuple):
 
 
 def cursor_at(landmarks: list[Landmark], global_step: int) -> Cursor:
-    """The landmarks ascend. The first step is logged as 1."""
+    """Returns the cursor of a logged step. The landmarks ascend. The first step is logged as 1."""
     earlier = [each for each in landmarks if each.steps_done < global_step]
     done, cursor, tells_earlier = earlier[-1] if earlier else landmarks[0]
     step = cursor.step + global_step - 1 - done

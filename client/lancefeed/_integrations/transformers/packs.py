@@ -32,7 +32,10 @@ _LEAK_SHARE = 0.01
 
 
 def is_packed(chain: Chain) -> bool:
-    """A program that has left the borders out means to train across them."""
+    """Tells whether the rows are packed and have their borders.
+
+    A program that has left the borders out means to train across them.
+    """
     has_pack = any(isinstance(each, Pack) for table in chain.tables for each in table.clauses)
     return has_pack and bool(_BORDERS & {*chain.storage_schema.names})
 
@@ -51,7 +54,10 @@ class PackCollator:
         theirs: Callable[[list[Row]], Any] | None,
         masks: Sequence[str],
     ) -> None:
-        """`masks` are the columns that choose the tokens to train on, beside `labels`."""
+        """Prepares to collate packed rows.
+
+        `masks` are the columns that choose the tokens to train on, beside `labels`.
+        """
         self._theirs, self._model, self._masks = theirs, model, masks
         self.needs_probe = True  # False once their collator has made the borders itself
         schema = chain.storage_schema
@@ -106,7 +112,10 @@ class PackCollator:
 
 
 def _borders(model: Any, positions: np.ndarray, segment_ids: np.ndarray) -> Row:
-    """FlashAttention heeds `position_ids` only in a batch of one row."""
+    """Returns the inputs that keep packed documents apart.
+
+    FlashAttention heeds `position_ids` only in a batch of one row.
+    """
     found: Row = {"position_ids": torch.from_numpy(positions)}
     config = getattr(model, "config", None)
     if not isinstance(config, transformers.PretrainedConfig):
@@ -128,8 +137,11 @@ def _borders(model: Any, positions: np.ndarray, segment_ids: np.ndarray) -> Row:
 
 
 def with_image_positions(inputs: Row, model: Any) -> Row:
-    """Where a token's position has a time, a row and a column, as in Qwen2-VL, the model works
-    them out only if it gets no `position_ids`. It takes them after those that mark the borders."""
+    """Adds the positions that a model with multimodal positions needs.
+
+    Where a token's position has a time, a row and a column, as in Qwen2-VL, the model works them
+    out only if it gets no `position_ids`. It takes them after those that mark the borders.
+    """
     modules = model.modules() if isinstance(model, torch.nn.Module) else ()
     rope = next((each.get_rope_index for each in modules if hasattr(each, "get_rope_index")), None)
     if rope is None or "position_ids" not in inputs or inputs["position_ids"].ndim != 2:
@@ -162,7 +174,10 @@ def _check_none_left_out(table: Table, kept: list[str], choosers: Sequence[str])
 def check_heeds_borders(
     model: Any, unwrapped: Any, device: torch.device, finish: Callable[[Row], Row]
 ) -> None:
-    """Most causal models keep documents apart by what they are given, and the rest say nothing."""
+    """Tries the model once, and raises if one document can see another.
+
+    Most causal models keep documents apart by what they are given, and the rest say nothing.
+    """
     places = np.array([np.arange(len(_PROBE[0]))] * 2)
     borders = _borders(unwrapped, places % 3, places // 3 + 1)
     inputs = finish({"input_ids": torch.tensor(_PROBE), **borders})

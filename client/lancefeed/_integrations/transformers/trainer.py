@@ -48,12 +48,30 @@ _OVERRIDDEN = (
 
 
 class Trainer(transformers.Trainer):
-    """`transformers.Trainer`, with Feeds as `train_dataset` and `eval_dataset`.
+    """Trains as `transformers.Trainer` does, with Feeds as `train_dataset` and `eval_dataset`.
 
-    Each checkpoint holds the position, so a run resumes without reading what it skips, on any
-    number of processes that gives the same global batch. With `allow_changes=True`, that and a mix
-    may change, and with `follow=True` the table and its filters, as for `Feed.resume`. To use it
-    with another Trainer, put it first among the bases.
+    Each checkpoint holds the position, so a run resumes without reading what it skips. The number
+    of processes may change, if the global batch stays the same. To combine it with another Trainer,
+    put it first among the bases.
+
+    Args:
+        *args: Those of `transformers.Trainer`.
+        allow_changes: Lets a resumed run have another global batch or mix, as for `Feed.resume`.
+        follow: Lets a resumed run go on with the table as it is now, as for `Feed.resume`.
+        **kwargs: The keyword arguments of `transformers.Trainer`.
+
+    Example:
+        >>> from transformers import LlamaConfig, LlamaForCausalLM, TrainingArguments
+        >>> config = LlamaConfig(vocab_size=16, hidden_size=128, num_hidden_layers=1)
+        >>> model = LlamaForCausalLM(config)
+        >>> args = TrainingArguments("run", num_train_epochs=1, disable_tqdm=True)
+        >>> packs = lancefeed.Feed("sample/reviews").pack("tokens", 8, eos=15)
+        >>> trainer = lancefeed.Trainer(model, args, train_dataset=packs)
+        >>> result = trainer.train()
+        {'train_runtime': ...}
+        >>> sorted(set(trainer.origins(1)["_rowid"].to_pylist()))
+        [0, 1, 2, 3, 4, 5]
+        >>> trainer.show(1).save("first_step.html")
     """
 
     gather_function: Callable[..., Any]
@@ -87,7 +105,7 @@ class Trainer(transformers.Trainer):
         self._feeds = {}
 
     def _prepare_dataset(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
-        """TRL's."""
+        """Passes Feeds over when TRL prepares its datasets."""
         if isinstance(dataset, Chained) or id(dataset) in self._feeds:
             return dataset
         return super()._prepare_dataset(dataset, *args, **kwargs)
@@ -100,12 +118,20 @@ class Trainer(transformers.Trainer):
             return super().train(resume_from_checkpoint, *args, **kwargs)
 
     def origins(self, step: int) -> pa.Table:
-        """As `Feed.origins`, for all the processes' rows in a logged `global_step`."""
+        """Lists the stored rows that all the processes trained on in one step.
+
+        Args:
+            step: A `global_step` from the log. `help(lancefeed.Trainer)` has an example.
+        """
         cursor = self._cursor_at(step)
         return origins_at(replace(cursor, step=0), cursor.pass_number, cursor.step)
 
     def show(self, step: int = 1) -> Page:
-        """As `Feed.show`, for all the processes' rows in a logged `global_step`."""
+        """Shows what all the processes fed the model in one step, as `Feed.show` does.
+
+        Args:
+            step: A `global_step` from the log. `help(lancefeed.Trainer)` has an example.
+        """
         cursor = self._cursor_at(step)
         tokens = TokenView(
             decoder_of(self.processing_class),
@@ -121,7 +147,10 @@ class Trainer(transformers.Trainer):
         return cursor_at(self._landmarks or [self._saved_landmark()], at_least(1, "the step", step))
 
     def _saved_landmark(self) -> Landmark:
-        """Before any training, the last checkpoint tells the table's version and the position."""
+        """Returns the step and the position of the last checkpoint.
+
+        Before any training, the last checkpoint tells the table's version and the position.
+        """
         folder = self.args.output_dir
         last = get_last_checkpoint(folder) if Path(folder).is_dir() else None
         with _setting(self, "_checkpoint", last):
@@ -181,7 +210,10 @@ class Trainer(transformers.Trainer):
         return samples, labels
 
     def training_step(self, model: Any, inputs: Row, num_items_in_batch: Any = None) -> Any:
-        """A loss that is divided by the step's count of tokens needs no weight."""
+        """Runs one training step, and weighs its loss by its real rows.
+
+        A loss that is divided by the step's count of tokens needs no weight.
+        """
         weight = getattr(inputs, "weight", 1.0)
         with _setting(self, "_loss_weight", weight if num_items_in_batch is None else bool(weight)):
             return super().training_step(model, inputs, num_items_in_batch)
@@ -209,7 +241,10 @@ class Trainer(transformers.Trainer):
         return output
 
     def prediction_step(self, model: Any, inputs: Row, *args: Any, **kwargs: Any) -> Any:
-        """The copies in a last batch take no part in its loss, and are dropped after gathering."""
+        """Runs one evaluation step.
+
+        The copies in a last batch take no part in its loss, and are dropped after gathering.
+        """
         if not (isinstance(inputs, Filled) or self._token_losses is not None):
             return super().prediction_step(model, inputs, *args, **kwargs)
         real = inputs.real if isinstance(inputs, Filled) else inputs
@@ -236,7 +271,7 @@ class Trainer(transformers.Trainer):
         return super()._get_num_items_in_batch(list(map(counted, batch_samples)), device)
 
     def _init_training_state(self, max_steps: int, epoch_steps: int, *args: Any) -> tuple[int, int]:
-        """The epochs that are done, and the batches that are in the next."""
+        """Returns the epochs that are done, and the batches that are in the next."""
         epochs, batches = super()._init_training_state(max_steps, epoch_steps, *args)
         if (loader := self._feed_loader) is None or not self._checkpoint:
             return epochs, batches
@@ -267,8 +302,11 @@ class Trainer(transformers.Trainer):
         super()._save_checkpoint(model, trial)
 
     def _issue_warnings_after_load(self, load_result: Any) -> None:
-        """Some models, such as Qwen2-VL and LLaVA, save their weights under other names. The stock
-        Trainer would only warn, and go on with the weights that the run began with."""
+        """Loads the weights that the stock Trainer has passed over.
+
+        Some models, such as Qwen2-VL and LLaVA, save their weights under other names. The stock
+        Trainer would only warn, and go on with the weights that the run began with.
+        """
         is_renamed = load_result.missing_keys and load_result.unexpected_keys
         if is_renamed and self._checkpoint and isinstance(self.model, transformers.PreTrainedModel):
             self.model.load_state_dict(

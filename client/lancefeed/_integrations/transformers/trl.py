@@ -21,13 +21,16 @@ _SIDES = ("chosen", "rejected")
 
 
 def kind_of(trainer: Any) -> str | None:
-    """The TRL trainer that this one is built on."""
+    """Returns the TRL trainer that this one is built on."""
     names = [kind.__name__ for kind in type(trainer).__mro__ if kind.__module__.startswith("trl.")]
     return names[0] if names else None
 
 
 def stand_in(feed: Chained, kind: str, arguments: Iterable[Any]) -> Any:
-    """TRL wants a `Dataset` when it is made, and goes by the names of its columns."""
+    """Builds a one-row `Dataset` with the Feed's columns.
+
+    TRL wants a `Dataset` when it is made, and goes by the names of its columns.
+    """
     import datasets
 
     if kind not in ("SFTTrainer", "DPOTrainer"):
@@ -42,7 +45,10 @@ def stand_in(feed: Chained, kind: str, arguments: Iterable[Any]) -> Any:
 
 
 def _prompt_columns(feed: Chained) -> set[str]:
-    """TRL would see the documents before they are packed, and these two turn its mask on."""
+    """Returns which of `prompt` and `completion` the documents have.
+
+    TRL would see the documents before they are packed, and these two turn its mask on.
+    """
     table = feed._chain.tables[0]
     at = next((at for at, each in enumerate(table.clauses) if isinstance(each, Pack)), None)
     if at is None:
@@ -52,7 +58,7 @@ def _prompt_columns(feed: Chained) -> set[str]:
 
 
 def prepares(trainer: Any) -> str | None:
-    """The kind of TRL trainer, if it would have prepared a `Dataset` of text beforehand."""
+    """Returns the kind of TRL trainer, if it would have prepared a `Dataset` of text beforehand."""
     if not (kind := kind_of(trainer)) or attribute("trl", trainer, "_is_vision_dataset"):
         return None
     is_skipped = kind == "SFTTrainer" and attribute("trl", trainer, "_skip_prepare_dataset")
@@ -60,7 +66,7 @@ def prepares(trainer: Any) -> str | None:
 
 
 def masks_of(trainer: Any, names: list[str]) -> tuple[str, ...]:
-    """The columns that choose the tokens to train on. Beside `labels`, TRL heeds none."""
+    """Returns the columns that choose the tokens to train on. Beside `labels`, TRL heeds none."""
     if kind_of(trainer) != "SFTTrainer":
         return MASKS
     if "labels" in names:
@@ -69,7 +75,7 @@ def masks_of(trainer: Any, names: list[str]) -> tuple[str, ...]:
 
 
 def preparation(trainer: Any, names: list[str]) -> Callable[[Row], Row]:
-    """For rows that are not packed."""
+    """Returns what TRL would do to each row that is not packed."""
     kind, args = prepares(trainer), trainer.args
     if not kind:
         return dict
@@ -89,12 +95,15 @@ def preparation(trainer: Any, names: list[str]) -> Callable[[Row], Row]:
 
 
 def max_length(trainer: Any) -> int | None:
-    """The tokens that it keeps of a row that is not packed."""
+    """Returns the tokens that it keeps of a row that is not packed."""
     return trainer.args.max_length if kind_of(trainer) == "SFTTrainer" else None
 
 
 def drops_rows(trainer: Any, feed: Chained) -> bool:
-    """SFT drops each row that has no label once it is truncated, since it adds no loss."""
+    """Tells whether TRL would drop rows without labels.
+
+    SFT drops each row that has no label once it is truncated, since it adds no loss.
+    """
     truncates = prepares(trainer) == "SFTTrainer" and trainer.args.max_length is not None
     return truncates and not is_packed(feed._chain)
 
@@ -147,7 +156,10 @@ def _kept(args: Any) -> slice:
 
 
 def _preference(args: Any, row: Row) -> Row:
-    """The prompt ends where the assistant's turn begins in which the two sides part."""
+    """Cuts a pair of conversations into the prompt and the two answers that DPO takes.
+
+    The prompt ends where the assistant's turn begins in which the two sides part.
+    """
     chosen, rejected = (row[f"{side}_input_ids"] for side in _SIDES)
     last = min(len(chosen), len(rejected)) - 1
     size = next((at for at in range(last) if chosen[at] != rejected[at]), last)

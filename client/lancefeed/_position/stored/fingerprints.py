@@ -7,7 +7,7 @@ _PARTS_SINCE = {"details": 3, "context": 4, "meaning": 4}
 
 
 def earlier_fingerprints(chain: Chain, epoch: int, earlier_passes: int) -> list[str]:
-    """Those that an iterator checkpoint of this chain may hold."""
+    """Lists the fingerprints that an iterator checkpoint of this chain may hold."""
     if any(table.meaning > 3 for table in chain.tables):
         return []
     return [fingerprint_in(format, chain, epoch, earlier_passes) for format in (1, 2, 3)]

@@ -26,12 +26,18 @@ def began_earlier(chain: Chain) -> bool:
 
 
 def is_shuffled_by_trainer(meaning: int) -> bool:
-    """Up to format 3, `lancefeed.Trainer` read a Feed in its own order."""
+    """Tells whether `lancefeed.Trainer` shuffles a Feed by default.
+
+    Up to format 3, `lancefeed.Trainer` read a Feed in its own order.
+    """
     return meaning > 3
 
 
 def meaning_of_splits(table: Table) -> int:
-    """`random_split` last changed its sides after format 3."""
+    """Returns the format by whose rules the table is split.
+
+    `random_split` last changed its sides after format 3.
+    """
     return table.meaning if table.meaning <= 3 else FORMAT
 
 
@@ -41,7 +47,10 @@ def with_own_meaning(chain: Chain) -> Chain:
 
 
 def with_meaning(chain: Chain, meaning: int) -> Chain:
-    """A table that has an earlier meaning than this keeps it."""
+    """Gives a chain's calls the meaning that they had in an earlier format.
+
+    A table that has an earlier meaning than this keeps it.
+    """
     return chain.map_sources(partial(_source_with_meaning, meaning))
 
 
@@ -63,19 +72,22 @@ def _source_with_meaning(meaning: int, source: Chain) -> Chain:
 
 
 def _clause_in_format_4(clause: Clause) -> Clause:
-    """A row's neighbours were those beside it in storage."""
+    """Returns a clause as format 4 meant it. A row's neighbours were those beside it in storage."""
     if isinstance(clause, Context) and clause.order_by is None:
         return replace(clause, by_place=True)
     return clause
 
 
 def _stage_in_format_4(stage: Stage) -> Stage:
-    """The draws did not follow the shuffle's seed."""
+    """Returns a stage as format 4 meant it. The draws did not follow the shuffle's seed."""
     return replace(stage, shuffled_by=0) if isinstance(stage, Resample) else stage
 
 
 def _clause_in_format_3(table: Table, at: int) -> Clause:
-    """SQL did not see filled nulls, and copies of an image shared their crop."""
+    """Returns a clause as format 3 meant it.
+
+    SQL did not see filled nulls, and copies of an image shared their crop.
+    """
     written = table.written[at]
     if isinstance(written, Sample):
         return replace(written, by_position=True) if written.by is None else table.clauses[at]
@@ -86,7 +98,10 @@ def _clause_in_format_3(table: Table, at: int) -> Clause:
 
 
 def _stages_in_format_3(stages: tuple[Stage, ...], table: Table) -> tuple[Stage, ...]:
-    """`take` and `skip` cut each epoch's own order, and a seed by position was a buffer size."""
+    """Returns the stages as format 3 meant them.
+
+    `take` and `skip` cut each epoch's own order, and a seed by position was a buffer size.
+    """
     found: list[Stage] = []
     for at, stage in enumerate(stages):
         if isinstance(stage, Shuffling):

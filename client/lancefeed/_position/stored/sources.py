@@ -32,7 +32,10 @@ def completed(saved: SavedSource, source: Chain, first_epoch: int, follow: bool)
 
 
 def _with_fingerprint(source: Chain, saved: SavedSource, first_epoch: int) -> Chain:
-    """A fingerprint says nothing of the windows, which are nearly always those of its version."""
+    """Upgrades a state that has only a fingerprint.
+
+    A fingerprint says nothing of the windows, which are nearly always those of its version.
+    """
     (table,) = source.tables
     table = at_saved_version(table, saved.version, table.branch)
     for found in (replace(source, input=table), over(source, table)):

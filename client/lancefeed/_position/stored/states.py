@@ -26,7 +26,10 @@ def upgraded_note(note: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_named_sources(state: Mapping[str, Any]) -> dict[str, Any]:
-    """Format 2 has the mix as its first stage, and only a text for each source."""
+    """Upgrades the mix in a state of format 2.
+
+    Format 2 has the mix as its first stage, and only a text for each source.
+    """
     first, *later = field(state, "stages", list) or [None]
     mix = field(first, "mix", Mapping)
     sources = [{"name": at, "format_2": s} for at, s in enumerate(field(state, "sources", list))]
@@ -34,7 +37,10 @@ def _with_named_sources(state: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _source(source: Any, format: int) -> dict[str, Any]:
-    """A source that a mix leaves out keeps the format in which it was last read."""
+    """Upgrades one stored source.
+
+    A source that a mix leaves out keeps the format in which it was last read.
+    """
     format = field(source, "format", int, format)
     if "format_2" in source:
         if not (found := re.fullmatch(r"(\d+):(\w+)", str(source["format_2"]))):

@@ -34,7 +34,7 @@ class _Streams:
 
     @classmethod
     def fitting(cls, round_rows: int, per_lane: int, lanes: int) -> "_Streams":
-        """With at least that many lanes, if the round has room for them."""
+        """Makes streams with at least that many lanes, if the round has room for them."""
         turns = 1
         while round_rows % (2 * per_lane * turns * lanes) == 0:
             turns *= 2
@@ -45,7 +45,7 @@ class _Streams:
         return self.round_rows // self.turns
 
     def of(self, columns: Indices) -> tuple[Indices, Indices]:
-        """The stream at these places of a round, and which of its turns that is."""
+        """Returns the stream at these places of a round, and which of its turns that is."""
         lane, within = np.divmod(columns, self.per_lane * self.turns)
         turn, own = np.divmod(within, self.per_lane)
         return lane * self.per_lane + own, turn
@@ -73,7 +73,10 @@ class Spread(Shuffling):
         return permute_blocks(dealt, rows, self._block_rows(at), key)
 
     def cut(self, at: Level) -> Windows:
-        """Any steps can be read together. These are enough for whole blocks of each stream."""
+        """Cuts the rows into windows.
+
+        Any steps can be read together. These are enough for whole blocks of each stream.
+        """
         rows = 2 * self._streams(at).count * self._block_rows(at)
         return Windows(at.length or 0, max(self.window_rows, rows), at.coming_batch_rows)
 

@@ -53,7 +53,7 @@ class _Key(NamedTuple):
 
 
 def _stop(entry: Entry[Piece]) -> int:
-    """Past the last step that it can answer for."""
+    """Returns the step after the last that an entry can answer for."""
     piece = entry.value()
     return piece.stop + (piece.error is not None) if piece else entry.key.stop
 
@@ -71,7 +71,7 @@ class HeldPieces:
         return next((e for e in self._of(stream) if e.key.first <= step < _stop(e)), None)
 
     def load(self, stream: Hashable, delivery: Delivery, epoch: int, step: int) -> Piece:
-        """The piece that holds `step`, or whose error is that step's."""
+        """Returns the piece that holds `step`, or whose error is that step's."""
         first, stop = delivery.pieces.around(step)
         while True:
             with self.held.lock:
@@ -88,7 +88,7 @@ class HeldPieces:
             first = step if piece else first
 
     def load_ahead(self, stream: Hashable, delivery: Delivery, epoch: int, step: int) -> None:
-        """Only with memory that nobody wants."""
+        """Starts to read the next piece, if there is memory that nobody wants."""
         stop = delivery.pieces.around(step)[1]
         with self.held.lock:
             if self.holding(stream, step) or delivery.pieces.is_shared:  # which may have to wait
@@ -99,7 +99,7 @@ class HeldPieces:
         self._fill(entry, delivery, epoch, lease)
 
     def used(self, stream: Hashable, first: int, stop: int, is_last_call: bool) -> None:
-        """Steps [first, stop) have been given out."""
+        """Records that steps [first, stop) have been given out."""
         for entry in self._of(stream):
             if (piece := entry.value()) and piece.first < stop and first < _stop(entry):
                 piece.is_spent |= is_last_call or _stop(entry) <= stop

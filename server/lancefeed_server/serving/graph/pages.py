@@ -68,7 +68,8 @@ class _Source:
     request: pb.FetchRequest
 
     def ends_stay(self, first: int, stop: int) -> bool:
-        """Whether the client moves to another worker within or just after steps [first, stop)."""
+        """Tells whether the client moves to another worker within or just after steps [first,
+        stop)."""
         stay = self.request.run_steps
         return bool(stay) and first // stay != stop // stay
 
@@ -164,7 +165,7 @@ class Pager:
         )
 
     def _chunk(self, source: _Source, steps: _Steps, piece_of: Callable[[int], Piece]) -> Page:
-        """All the pages, as one."""
+        """Returns all the pages, as one."""
         pieces, (first, stop) = source.delivery.pieces, steps[3:]
         pieces.order.check_steps(first, stop)
         if not 0 < stop - first <= pieces.max_chunk_steps:
@@ -225,7 +226,7 @@ def _has_page(chunk: Page, number: int) -> bool:
 
 
 def _encode(buffers: list[np.ndarray | pa.ChunkedArray]) -> tuple[bytes, list[Bytes]]:
-    """The header, and the parts that make the buffers when they are joined end to end."""
+    """Returns the header, and the parts that make the buffers when they are joined end to end."""
     groups: list[list[Bytes]] = []
     for buffer in buffers:
         if isinstance(buffer, np.ndarray):

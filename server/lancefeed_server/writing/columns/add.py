@@ -92,7 +92,10 @@ class Work:
 
 @lru_cache(1)
 def _opened(uri: str, version: int, definition_id: str) -> Snapshot:
-    """The id tells apart two tables that have had one place."""
+    """Opens the snapshot that a task reads.
+
+    The id tells apart two tables that have had one place.
+    """
     return Location(uri).open(version)
 
 
@@ -141,7 +144,7 @@ def add(
 
 
 def _parts(snapshot: Snapshot, filters: Sequence[str], blanks: str | None) -> list[Part]:
-    """They are cut so that a large fragment has work for all the processes."""
+    """Cuts the rows to fill into parts, so that a large fragment has work for all the processes."""
     predicate = resolve(snapshot, list(map(Filter, filter(None, [*filters, blanks])))).filter
     selection = matching(snapshot, predicate) if predicate else None
     most, parts = max(_MIN_PART_ROWS, (selection or snapshot).rows // _PARTS), []
@@ -156,7 +159,10 @@ def _parts(snapshot: Snapshot, filters: Sequence[str], blanks: str | None) -> li
 def _batches(
     snapshot: Snapshot, recipe: Recipe, offsets: Indices
 ) -> Iterator[tuple[Indices, pa.RecordBatch]]:
-    """A slow function gets few rows at a time, so that its results are saved in time."""
+    """Yields a part's rows in batches.
+
+    A slow function gets few rows at a time, so that its results are saved in time.
+    """
     plan, done = _plan_of(snapshot, recipe.source.names), 0
     row_seconds = recipe.transformation.cost.row_seconds if recipe.tried else 0
     size = min(_MAX_BATCH_ROWS, int(_BATCH_SECONDS / max(1e-9, row_seconds)) + 1)
@@ -191,7 +197,10 @@ def _planned(recipe: Recipe, snapshot: Snapshot, known: list[Definition], tried:
 
 
 def _new_columns(recipe: Recipe) -> pa.Schema:
-    """What an earlier function changes is only on its way to the last."""
+    """Finds the columns that the recipe adds.
+
+    What an earlier function changes is only on its way to the last.
+    """
     is_last = recipe.tried and not (recipe.tokenize or recipe.chat)
     changed = recipe.transformation.steps[-1].made if is_last else ()
     for name in sorted({*changed} & {*recipe.source.names}):

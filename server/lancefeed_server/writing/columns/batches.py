@@ -25,7 +25,10 @@ class Step(NamedTuple):
 def write_steps(
     own: Pass, steps: Iterable[Step], rows: int, function: Callable[[Any], Any]
 ) -> None:
-    """What came before a failure is kept."""
+    """Calls the function on each step, and stores its results.
+
+    What came before a failure is kept.
+    """
     destination, writing = own.destination, None
     try:
         with progress_bar("writing", rows, unit=" rows") as progress:
@@ -51,7 +54,7 @@ def write_steps(
 
 
 def _begun(own: Pass, schema: pa.Schema) -> tuple[Staging, Columns]:
-    """The first result gives new columns their types."""
+    """Prepares the columns for writing. The first result gives new columns their types."""
     if not (destination := own.destination).definition:
         if untyped := next(filter(is_untyped, schema), None):
             raise ValueError(f"{quoted(untyped.name)} has only nulls: give it a type, with pyarrow")
@@ -78,7 +81,10 @@ def _batch_of(result: Any, names: list[str], rows: int) -> pa.RecordBatch:
 
 
 def _column_of(values: Any) -> pa.Array:
-    """A model with one output gives `[B, 1]`, which is a plain column, so that SQL can use it."""
+    """Converts one result to a column.
+
+    A model with one output gives `[B, 1]`, which is a plain column, so that SQL can use it.
+    """
     array, is_arrow = as_array(values), isinstance(values, pa.Array | pa.ChunkedArray)
     if pa.types.is_dictionary(array.type):
         return array.dictionary_decode()

@@ -37,7 +37,10 @@ class Location:
 
 
 class Destination:
-    """It stands for one version of the table at a time, which `reopen` moves on."""
+    """Describes the table that gets the columns.
+
+    It stands for one version of the table at a time, which `reopen` moves on.
+    """
 
     def __init__(self, location: Location, wanted: Definition) -> None:
         for name in wanted.columns:

@@ -33,7 +33,10 @@ class Pass:
         self._committed_at = time.monotonic()
 
     def note_staged(self, rows: Counter[int]) -> None:
-        """Each commit writes a fragment's column anew, so it waits until no more is to come."""
+        """Records a staged piece, and commits the fragments that are complete.
+
+        Each commit writes a fragment's column anew, so it waits until no more is to come.
+        """
         self._waiting += rows
         self._recent |= rows.keys()
         if self._waiting and time.monotonic() - self._committed_at > staging.SAVE_SECONDS:

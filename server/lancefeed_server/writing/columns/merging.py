@@ -80,7 +80,10 @@ def _is_usable(piece: Piece, snapshot: Snapshot, index: int, names: list[str]) -
 
 
 def _remove(piece: Piece, snapshot: Snapshot) -> None:
-    """A whole piece may be some version's own file, so that is left to Lance's clean-up."""
+    """Removes staged pieces.
+
+    A whole piece may be some version's own file, so that is left to Lance's clean-up.
+    """
     for path in [piece.note] if piece.is_whole else [piece.note, f"data/{piece.file}"]:
         with suppress(FileNotFoundError), reading(snapshot.label):
             files_of(snapshot).delete_file(path)

@@ -48,7 +48,7 @@ def files_of(snapshot: Snapshot) -> LanceFileSession:
 
 
 def field_ids(field: Any) -> Iterator[int]:
-    """Those of one of Lance's fields, and of all that are within it."""
+    """Lists the ids of one of Lance's fields, and of all that are within it."""
     yield field.id()
     for child in field.children():
         yield from field_ids(child)
@@ -107,7 +107,10 @@ class Staging:
         self._writing: Future = self._thread.submit(int)
 
     def add(self, offsets: Indices, batch: pa.RecordBatch) -> None:
-        """The batch has the columns' storage types. A function may fill its buffers again."""
+        """Adds the values of some rows.
+
+        The batch has the columns' storage types. A function may fill its buffers again.
+        """
         self._held.append((offsets, pa.concat_batches([batch])))
         self._held_bytes += batch_bytes(batch) + offsets.nbytes
         if time.monotonic() - self._saved_at > SAVE_SECONDS:
@@ -116,7 +119,7 @@ class Staging:
             self._write_held()
 
     def save(self) -> None:
-        """After it, a kill loses nothing that was added."""
+        """Stores all that was added, so that a kill no longer loses it."""
         self._write_held()
         self._writing.result()
         self._close_file()

@@ -16,7 +16,7 @@ from lancefeed_server.writing.importing.types import fits
 
 
 def extended(existing: pa.Schema, new: pa.Schema) -> pa.Schema:
-    """With the columns that only the new rows have."""
+    """Extends the table's schema with the columns that only the new rows have."""
     for stored in existing:
         metadata = stored.metadata or {}
         if stored.name not in new.names:
@@ -43,7 +43,10 @@ def extended(existing: pa.Schema, new: pa.Schema) -> pa.Schema:
 
 
 def check_one_table(found: Survey, locations: Collection[str]) -> None:
-    """A file may lack a column that came later. Two that each lack the other's are two tables."""
+    """Raises if the files seem to be different tables.
+
+    A file may lack a column that came later. Two that each lack the other's are two tables.
+    """
     headers = (
         (trait.kind, place)
         for trait, place in found.items()
@@ -64,7 +67,9 @@ def check_one_table(found: Survey, locations: Collection[str]) -> None:
 def check_none_missing(
     table: lance.LanceDataset, expected: Collection[str], given: Collection[str], found: Survey
 ) -> None:
-    """A column that has had a value in every row is not left empty unasked.
+    """Raises if the new files lack a column that the table needs.
+
+    A column that has had a value in every row is not left empty unasked.
 
     Args:
         expected: The table's columns that the sources should have.

@@ -40,7 +40,10 @@ class Folders:
         return [replace(file, label=label_of(file)) for file in media], sorted(classes)
 
     def level(self, known: Sequence[str] | None) -> int | None:
-        """The one at which the media differ. `known` are the classes of a table that is there."""
+        """Finds the level of folders at which the media differ.
+
+        `known` are the classes of a table that is there.
+        """
         paths = [folders_of(file) for group in self.groups for file in group]
         levels = {level: _names_at(level, paths) for level in range(max(map(len, paths)))}
         levels = {at: names for at, names in levels.items() if not self._is_of_splits(at)}
@@ -81,7 +84,8 @@ class Folders:
         return [level for level in levels if any(differs(level, group) for group in groups)]
 
     def _odd_folder(self, level: int, names: set[str]) -> str | None:
-        """One beside the supposed classes that is named for a kind of file, or has no media."""
+        """Finds a folder beside the supposed classes that is named for a kind of file, or has no
+        media."""
         if len(self.groups) > 1:
             own = (_names_at(level, map(folders_of, group)) for group in self.groups)
             names = set[str]().union(*(each for each in own if len(each) > 1)) or names
@@ -100,7 +104,10 @@ def _names_at(level: int, paths: Iterable[Sequence[str]]) -> set[str]:
 
 
 def _level_of_known(levels: dict[int, set[str]], known: Sequence[str]) -> int | None:
-    """The table's classes tell, also where one night's files are all of one."""
+    """Finds the level of folders that has the table's classes.
+
+    The table's classes tell, also where one night's files are all of one.
+    """
     if not (known and levels):
         return None
     fitting = [level for level, names in levels.items() if names & {*known}]

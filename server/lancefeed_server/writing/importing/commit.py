@@ -22,7 +22,7 @@ _NEXT_ROW_ID_FIELD = 14  # of a manifest, in the table format's specification
 def created(
     dest: str, schema: pa.Schema, fragments: list[FragmentMetadata], notes: Mapping[bytes, bytes]
 ) -> lance.LanceDataset:
-    """From version 0, Lance too refuses to replace a table."""
+    """Commits a new table. From version 0, Lance too refuses to replace a table."""
     schema = schema.with_metadata({**(schema.metadata or {}), **notes})
     creating = lance.LanceOperation.Overwrite(schema, fragments)
     return lance.LanceDataset.commit(dest, creating, 0, max_retries=0, enable_stable_row_ids=True)
@@ -47,7 +47,10 @@ def extended(
 
 
 def next_row_id(table: lance.LanceDataset | None) -> int | None:
-    """The id of the first row that is added to this version. None if its ids are not stable."""
+    """Returns the id of the first row that is added to this version.
+
+    None if its ids are not stable.
+    """
     if table is None:
         return 0
     if not table.has_stable_row_ids:
@@ -56,7 +59,10 @@ def next_row_id(table: lance.LanceDataset | None) -> int | None:
 
 
 def check_replaceable(table: lance.LanceDataset, entry: Entry) -> None:
-    """An overwrite gives all rows new ids, and leaves none with an id as low as this file's."""
+    """Raises if a file's rows can no longer be found by their ids.
+
+    An overwrite gives all rows new ids, and leaves none with an id as low as this file's.
+    """
     reason = None
     if entry.first_id is None or entry.rows is None:
         reason = "it came in before release 0.3.0, or the table has no stable row ids"
@@ -91,7 +97,10 @@ def _without(dest: str, table: lance.LanceDataset, gone: Sequence[Entry]) -> lis
 def _only(
     dest: str, table: lance.LanceDataset, fragment: FragmentMetadata, offsets: np.ndarray
 ) -> FragmentMetadata:
-    """Lance writes no deletion file for all of a fragment's rows, and a merge cannot drop one."""
+    """Deletes all of a fragment's rows but these.
+
+    Lance writes no deletion file for all of a fragment's rows, and a merge cannot drop one.
+    """
     deleted = BitMap(offsets).flip(0, fragment.physical_rows)
     file_id = secrets.randbits(63)
     files.write(

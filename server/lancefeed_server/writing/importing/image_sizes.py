@@ -10,7 +10,7 @@ SIDES = ("height", "width")
 
 
 def image_column(schema: pa.Schema) -> str | None:
-    """The one that holds encoded images, by its name, unless the rows have their sizes already."""
+    """Finds the column of encoded images by its name, unless the rows have their sizes already."""
     if {*SIDES} & {*schema.names}:
         return None
     named = (
@@ -21,7 +21,10 @@ def image_column(schema: pa.Schema) -> str | None:
 
 
 def with_sizes(batch: pa.RecordBatch, column: str, sides: tuple[str, ...]) -> pa.RecordBatch:
-    """An image that cannot be read has 0 for both, and is for the decoder to report."""
+    """Adds the images' heights and widths.
+
+    An image that cannot be read has 0 for both, and is for the decoder to report.
+    """
     images = batch[column]
     images = images.field("bytes") if pa.types.is_struct(images.type) else images
     sizes = [(data and upright_size(data)) or (0, 0) for data in images.to_pylist()]

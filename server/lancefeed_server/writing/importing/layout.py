@@ -19,7 +19,7 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 def root_of(bases: Sequence[str]) -> str:
-    """The folder that they have in common."""
+    """Returns the folder that they have in common."""
     return "/".join(posixpath.commonprefix([base.split("/") for base in bases]))
 
 
@@ -43,7 +43,8 @@ def folders_of(file: File) -> list[str]:
 def splits_of(
     files: Sequence[File], is_media: bool, class_level: int | None = None
 ) -> dict[str, list[File]]:
-    """Empty unless each file's name or folder tells one, as Hugging Face reads them."""
+    """Groups the files by split, if each one's name or folder tells one as Hugging Face reads
+    them."""
     folders = [[name for at, name in enumerate(folders_of(f)) if at != class_level] for f in files]
     by_folder = [split_in(own, is_media) for own in folders]
     if is_media and not all(by_folder):  # LibriSpeech has train-clean-100 beside dev-clean.
@@ -68,7 +69,10 @@ def splits_of(
 
 
 def split_in(parts: Iterable[str], is_whole: bool) -> str | None:
-    """With `is_whole`, it is not "train_station", which is a class."""
+    """Finds the split that these names tell.
+
+    With `is_whole`, it is not "train_station", which is a class.
+    """
     for part in (each.lower() for each in parts if "=" not in each):
         words = re.split(r"[-._ \d]+", part.removesuffix("set"))
         found = {_SPLITS[word] for word in words if word in _SPLITS}

@@ -133,7 +133,8 @@ def _standing(pages: dict[str, Any], table: lance.LanceDataset) -> list[str]:
 
 
 def _operations(table: lance.LanceDataset, after: int) -> Iterator[tuple[int, Any]]:
-    """Of each later version that has not been cleaned up, from the newest back."""
+    """Yields the operation of each later version that has not been cleaned up, from the newest
+    back."""
     with suppress(OSError, ValueError):
         for version in range(table.version, after, -1):
             yield version, getattr(table.read_transaction(version), "operation", None)

@@ -33,7 +33,10 @@ class Metadata:
     def read(
         cls, files: Sequence[File], options: Options, media: Sequence[File], skipped: list[Broken]
     ) -> "Metadata":
-        """What is broken, or names a file that is not there, goes to `skipped`."""
+        """Reads the metadata files.
+
+        What is broken, or names a file that is not there, goes to `skipped`.
+        """
         formats = {file_names.format_of(file.location) or "" for file in files}
         if len(formats) > 1:
             raise ValueError(
@@ -75,13 +78,16 @@ class Metadata:
         return cls(pa.Table.from_batches(list(batches()), schema).drop_columns(_KEY), rows)
 
     def of(self, files: Sequence[File]) -> "Metadata":
-        """Only their rows, for a task to take along."""
+        """Keeps only the rows of these files, for a task to take along."""
         own = [file.location for file in files if file.location in self.rows]
         table = self.table.take(pa.array([self.rows[each] for each in own], pa.int64()))
         return Metadata(table, {each: at for at, each in enumerate(own)})
 
     def unlisted(self, locations: Iterable[str]) -> Iterator[Broken]:
-        """A file that has no line is broken, or it would pass for one with blank columns."""
+        """Reports the media files that the metadata leaves out.
+
+        A file that has no line is broken, or it would pass for one with blank columns.
+        """
         missing = (each for each in locations if each not in self.rows)
         return (Broken(Place(each), "the metadata has no line for it") for each in missing)
 

@@ -45,7 +45,7 @@ class NamedFiles:
         return self.column == "video" or file_names.format_of(f"a{self.pieces[-1][0]}") == "video"
 
     def added_to(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """It takes the place of a column of the same name."""
+        """Adds the column of files to a batch. It takes the place of a column of the same name."""
         for name in self.inputs:
             if name not in batch.schema.names:
                 raise ValueError(f"--files: {unknown('column', name, batch.schema.names)}")

@@ -17,7 +17,7 @@ def fields_of(files: Iterable[File], existing: pa.Schema | None) -> list[pa.Fiel
     stored = {field.name: field.type for field in existing or ()}
 
     def type_of(name: str) -> pa.DataType:
-        """As it would be written: "007" is text, unless the table has numbers there."""
+        """Returns a partition's type: "007" is text, unless the table has numbers there."""
         kind = stored.get(name, pa.null())
         pattern = r"-?\d{1,18}" if pa.types.is_integer(kind) else r"0|-?[1-9]\d{0,17}"
         is_integer = all(re.fullmatch(pattern, each) for each in values[name] if each is not None)
@@ -27,7 +27,7 @@ def fields_of(files: Iterable[File], existing: pa.Schema | None) -> list[pa.Fiel
 
 
 def added_to(batch: pa.RecordBatch, file: File, schema: pa.Schema) -> pa.RecordBatch:
-    """Where a row has no value of its own."""
+    """Adds the file's partition values, where a row has no value of its own."""
     for name, text in (pair for pair in file.partitions if pair[0] in schema.names):
         has_own = name in batch.schema.names
         if has_own and not batch[name].null_count:
@@ -36,5 +36,5 @@ def added_to(batch: pa.RecordBatch, file: File, schema: pa.Schema) -> pa.RecordB
         column = (
             cast(batch[name], kind).fill_null(value) if has_own else pa.repeat(value, len(batch))
         )
-        batch = batch.drop_columns([name] * has_own).append_column(name, column)
+        batch = batch.drop_columns([name] if has_own else []).append_column(name, column)
     return batch

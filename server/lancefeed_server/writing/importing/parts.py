@@ -147,7 +147,7 @@ class Work:
         return written
 
     def records(self, part: Part, schema: pa.Schema, format: Format) -> Iterator[Records | Broken]:
-        """With the columns that come from beside the files."""
+        """Yields a part's records, with the columns that come from beside the files."""
         for _, group in groupby(part.spans, lambda span: span.file.partitions):
             for found in format.read(spans := list(group), schema):
                 if isinstance(found, Records) and part.metadata:
@@ -198,7 +198,10 @@ def _filled_columns(batch: pa.RecordBatch) -> Iterator[str]:
 
 
 def _check_unchanged(file: File) -> None:
-    """The ledger would otherwise hold other bytes than the table."""
+    """Raises if a file has changed while it was read.
+
+    The ledger would otherwise hold other bytes than the table.
+    """
     now = None if file.is_table else files.info_of(file.location)
     if now and (now.size, now.changed) != (file.size, file.changed):
         raise RuntimeError(f"{quoted(file.location)} was changed while it was read: run it again")

@@ -15,6 +15,7 @@ import pyarrow as pa
 from lance.schema import LanceSchema
 
 from lancefeed_core.columns.schemas import Columns, is_blob
+from lancefeed_core.halving import tried_in_halves
 from lancefeed_core.image_tokens import IMAGE_COLUMNS, IMAGES
 from lancefeed_core.messages import quoted, unknown
 from lancefeed_core.order.permutation import scramble
@@ -65,7 +66,7 @@ class Recipe:
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        """The columns that are read for the sake of others, even if they are not kept."""
+        """Returns the columns that are read for the sake of others, even if they are not kept."""
         chat = (*self.chat.columns, *HELPERS) if self.chat else ()
         chat += IMAGE_COLUMNS if self.chat and self.chat.counting else ()
         naming = (name for each in self.named_files for name in each.inputs)
@@ -78,7 +79,7 @@ class Recipe:
 
     @property
     def functions(self) -> list[Any]:
-        """Each one's name, version and arguments, as JSON gives them back."""
+        """Returns each one's name, version and arguments, as JSON gives them back."""
         calls = [(c.registered.name, c.registered.version, c.arguments) for c in self.calls]
         return json.loads(json.dumps(calls))
 
@@ -126,32 +127,31 @@ class Recipe:
         )
 
     def _with_sizes(self, existing: pa.Schema | None) -> "Recipe":
-        """In a table that began without sizes, its older rows would have nulls there."""
+        """Adds the images' sizes, unless the table began without them.
+
+        In a table that began without sizes, its older rows would have nulls there.
+        """
         column = image_column(self._made(pa.record_batch({}), np.zeros(0, np.int64)).schema)
         wanted = self.columns or (existing.names if existing else SIDES)
         sides = tuple(side for side in SIDES if side in wanted)
         return replace(self, sized=(column, sides)) if column and sides else self
 
     def applied(
-        self, batch: pa.RecordBatch, places: np.ndarray, first: int = 0
+        self, batch: pa.RecordBatch, places: np.ndarray
     ) -> Iterator[tuple[range, pa.RecordBatch | ValueError]]:
-        """Rows that fail together are tried in halves, down to the one at fault.
+        """Yields some rows at a time with their result, and each bad row with its error.
 
-        `places` seed the functions. It gives some rows, counted from `first`, and their result.
+        `places` seed the functions.
         """
-        rows, half = range(first, first + len(batch)), len(batch) // 2
-        try:
-            made = self._made(batch, places)
+
+        def attempt(rows: slice) -> pa.RecordBatch:
+            made = self._made(batch[rows], places[rows])
             names = list(map(storable_name, made.schema.names))
-            made = conformed(made.rename_columns(names), self.table)
-        except ValueError as error:
-            if not half:
-                yield rows, error
-                return
-            yield from self.applied(batch[:half], places[:half], first)
-            yield from self.applied(batch[half:], places[half:], first + half)
-        else:
-            yield rows, made
+            return conformed(made.rename_columns(names), self.table)
+
+        all_rows = slice(0, len(batch))
+        for rows, result in tried_in_halves(attempt, all_rows, lambda e: isinstance(e, ValueError)):
+            yield range(rows.start, rows.stop), result
 
     @cached_property
     def transformation(self) -> Transformation:
@@ -226,12 +226,15 @@ def passed_over(place: object, reason: str, skips: bool) -> str:
 
 
 def _own(metadata: dict[bytes, bytes] | None) -> dict[bytes, bytes]:
-    """A source that was imported itself has notes that hold for that table alone."""
+    """Drops lancefeed's own notes from a source's schema.
+
+    A source that was imported itself has notes that hold for that table alone.
+    """
     return {k: v for k, v in (metadata or {}).items() if k not in (PAGE_KEY, REPLACED_KEY)}
 
 
 def _check_types(table: pa.Schema) -> None:
-    """Lance's own refusal names no column."""
+    """Raises for a column that Lance cannot store. Lance's own refusal names no column."""
     for field in table:
         if not pa.types.is_primitive(field.type) or pa.types.is_interval(field.type):
             try:

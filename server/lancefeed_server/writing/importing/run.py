@@ -110,7 +110,7 @@ def _header(sources: Sources, recipe: Recipe, written: Sequence[Target]) -> Sequ
 
 
 def _tables(sources: Sources, dest: str) -> dict[str, list[File]]:
-    """A table for each split, if there are several now or have been before."""
+    """Returns a table for each split, if there are several now or have been before."""
     if (info := files.info_of(dest)) and info.is_file:
         raise holds_other_files(dest)
     there = {*files.listing(dest, False)}
@@ -155,7 +155,10 @@ def _planned(
     parts: dict[Target, list[Part]],
     metadata: Metadata | None,
 ) -> dict[Target, Work]:
-    """The splits are surveyed together, so that they have the same columns."""
+    """Plans the import of each table.
+
+    The splits are surveyed together, so that they have the same columns.
+    """
     if all(plans := [each.plan for each in parts]) and (plan := plans[0]):
         return _works(replace(work, is_proposed=plan.is_proposed), parts, {}, metadata, plan.source)
     found = _survey(runner, work, [part for own in parts.values() for part in own])
@@ -216,7 +219,7 @@ def _source(
     stored: pa.Schema | None,
     metadata: Metadata | None,
 ) -> pa.Schema:
-    """The format's columns, and those that come from beside its files."""
+    """Returns the format's columns, and those that come from beside its files."""
     fields, wants = {field.name: field for field in own}, work.format().wants
     if work.format_name not in file_names.MEDIA:
         for field in partitions.fields_of((s.file for p in parts for s in p.spans), stored):
@@ -242,7 +245,8 @@ def _written(runner: runners.InProcess, work: Work, target: Target, parts: list[
 
 
 def _samples(work: Work, parts: Sequence[Part], source: pa.Schema) -> Iterator[pa.RecordBatch]:
-    """For the functions to show their types on: the first rows together, and then each alone."""
+    """Yields the batches on which the functions show their types: the first rows together, and then
+    each alone."""
     for part in parts:
         for records in work.records(part, source, work.format()):
             if isinstance(records, Records) and len(records.batch):

@@ -27,7 +27,10 @@ class Sorted:
 
 
 def sort(given: Sequence[File], entries: Collection[Entry], retries_empty: bool) -> Sorted:
-    """With `retries_empty`, a file that gave no rows is read again even if it is the same."""
+    """Sorts the given files into new, held and changed ones.
+
+    With `retries_empty`, a file that gave no rows is read again even if it is the same.
+    """
     usable = (each for each in entries if not (retries_empty and each.rows == 0))
     stamps = {(each.location, each.size, each.changed): each for each in usable}
     held = {file: stamps.get((file.location, file.size, file.changed)) for file in given}
@@ -57,14 +60,17 @@ class _Sorter:
         )
 
     def is_in_place(self, file: File) -> bool:
-        """It has been touched or compressed where it was."""
+        """Tells whether the file has only been touched or compressed where it was."""
         for entry in self._by_place.get(uncompressed(file.location), ()):
             if entry.rows != 0 and entry.digest in self._digests(file):
                 return entry not in self._unclaimed or self._move(entry, file)
         return False
 
     def has_moved(self, file: File) -> bool:
-        """The same bytes were under the same path of another source, or are no longer elsewhere."""
+        """Tells whether the file is one that the table holds under another name.
+
+        The same bytes were under the same path of another source, or are no longer elsewhere.
+        """
         for digest in self._digests(file):
             paths = uncompressed(file.relative), name_of(file)
             copies = (e for path in paths for e in self._by_copy.get((digest, path), ()))
@@ -90,7 +96,10 @@ class _Sorter:
         return self._change(entry, file)
 
     def without_twins(self) -> list[File]:
-        """A file that lies beside its own compressed copy comes in once."""
+        """Returns the new files without duplicates.
+
+        A file that lies beside its own compressed copy comes in once.
+        """
         first: dict[object, File] = {}
         for file in self.left:
             first.setdefault((uncompressed(file.location), *self._digests(file)[:1]), file)
@@ -143,7 +152,7 @@ class _Sorter:
 
 
 def _grouped(entries: Iterable[Entry], key: Callable[[Entry], object]) -> dict[object, dict]:
-    """Each group is an ordered set."""
+    """Groups the ledger's entries by a key. Each group is an ordered set."""
     groups: dict[object, dict] = defaultdict(dict)
     for entry in entries:
         groups[key(entry)][entry] = None
@@ -159,7 +168,10 @@ def _partitions(name: str) -> tuple[str, ...]:
 
 
 def _may_be(entry: Entry, file: File) -> bool:
-    """Another partition's file, or another day's, is a different one even with the same bytes."""
+    """Tells whether a file may be the one in this entry.
+
+    Another partition's file, or another day's, is a different one even with the same bytes.
+    """
     was, now = uncompressed(entry.location), uncompressed(file.location)
     is_other_day = _DATE.sub("", was) == _DATE.sub("", now) and was != now
     return not is_other_day and _partitions(entry.name) == _partitions(name_of(file))

@@ -47,7 +47,7 @@ class Sources:
 
 @dataclass
 class _Found:
-    """Under one argument."""
+    """Holds the files under one argument."""
 
     base: str  # the folder that it names, or that it is in
     kinds: dict[File, str | None] = field(default_factory=dict)
@@ -62,7 +62,9 @@ def find(
     names_media: bool,
     is_separated: bool,
 ) -> Sources:
-    """`labels` is as --labels has it. With `names_media`, the data is a table beside the media.
+    """Finds the files that the arguments name, and their format.
+
+    `labels` is the value of --labels. With `names_media`, the data is a table beside the media.
 
     With `is_separated`, files whose names tell no format are separated text.
     """
@@ -110,7 +112,7 @@ def find(
 
 
 def _classes_at(dest: str) -> list[str] | None:
-    """Those of the table that is being added to, if there is one."""
+    """Returns the classes of the table that is being added to, if there is one."""
     info = files.info_of(dest)
     for location in (dest, f"{dest}/train") if info and not info.is_file else ():
         if (table := table_at(location)) is not None:
@@ -181,7 +183,10 @@ def _refuse_logged_tables(base: str, entries: dict[str, Info]) -> None:
 
 
 def _stale_caches(base: str, entries: dict[str, Info]) -> Iterator[str]:
-    """Beside the files that `save_to_disk` lists, each `map` of them leaves one of its own."""
+    """Yields the files that Hugging Face has left behind.
+
+    Beside the files that `save_to_disk` lists, each `map` of them leaves one of its own.
+    """
     for state in (name for name in entries if posixpath.basename(name) == "state.json"):
         with suppress(ValueError, LookupError, TypeError):
             own = {
@@ -198,7 +203,7 @@ def _stale_caches(base: str, entries: dict[str, Info]) -> Iterator[str]:
 
 
 def _fits(path: list[str], pattern: list[str]) -> bool:
-    """As a shell's glob, with `**`. What lies in a folder that fits, fits."""
+    """Matches a path as a shell's glob does, with `**`. What lies in a folder that fits, fits."""
     if not (path and pattern):
         return not pattern
     if pattern[0] == "**":
@@ -227,7 +232,7 @@ def _kind_of(file: File) -> str | None:
 
 
 def _is_only_sound(file: File) -> bool:
-    """By the codecs that its header names."""
+    """Tells by the codecs in its header whether a file has only sound."""
     with files.open_raw(file.location) as raw:
         head = raw.read(16 << 10).partition(b"\x1f\x43\xb6\x75")[0]  # up to the first cluster
     return bool(re.search(rb"\x86.A_", head, re.S)) and not re.search(rb"\x86.V_", head, re.S)

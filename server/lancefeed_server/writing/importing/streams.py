@@ -39,7 +39,7 @@ class File:
 
 
 def codec_of(location: str) -> str | None:
-    """By its first bytes, since a TFRecord's name seldom tells."""
+    """Finds a file's compression by its first bytes, since a TFRecord's name seldom tells."""
     with open_raw(location) as raw:
         head = raw.read(_HEAD_BYTES)
     if re.match(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", head):  # pzstd's begin with an index
@@ -55,7 +55,7 @@ def codec_of(location: str) -> str | None:
 
 
 def open_plain(location: str, on_read: Callable[[int], object] = int) -> pa.NativeFile:
-    """Its bytes, decompressed. If they were not compressed, it can seek."""
+    """Opens a file, and decompresses its bytes. If they were not compressed, it can seek."""
     raw, codec = open_raw(location), codec_of(location)
     if codec in ("zstd", "xz"):
         plain = _Decompressed(_Counted(raw, on_read), codec)
@@ -64,14 +64,14 @@ def open_plain(location: str, on_read: Callable[[int], object] = int) -> pa.Nati
 
 
 def encoding_in(head: bytes, location: str) -> str:
-    """Of a file of text that starts with these bytes."""
+    """Finds the encoding of a text file that starts with these bytes."""
     if head.startswith(b"PK\3\4"):
         raise ValueError(f"{quoted(location)} is a zip archive: unpack it, and import its files")
     return json.detect_encoding(head)
 
 
 def encoding_of(location: str, stated: str | None = None) -> str:
-    """By its byte order mark, or the zeros of UTF-16."""
+    """Finds a file's encoding by its byte order mark, or the zeros of UTF-16."""
     with open_plain(location) as stream:
         found = encoding_in(stream.read(4), location)
     is_stated = stated and found == "utf-8"
@@ -81,7 +81,7 @@ def encoding_of(location: str, stated: str | None = None) -> str:
 def open_text(
     location: str, encoding: str | None, on_read: Callable[[int], object] = int
 ) -> pa.NativeFile:
-    """As UTF-8."""
+    """Opens a text file as UTF-8."""
     stream = open_plain(location, on_read)
     return pa.transcoding_input_stream(stream, encoding_of(location, encoding), "utf-8")
 

@@ -77,7 +77,10 @@ class Target:
     def begin(
         self, source: pa.Schema, schema: pa.Schema, written: Sequence[str], is_proposed: bool
     ) -> None:
-        """`schema` has any new columns last, and the rows will have values for those `written`."""
+        """Records the plan of the import.
+
+        `schema` has any new columns last, and the rows will have values for those `written`.
+        """
         if self.table is not None and (new := list(schema)[len(self.table.schema) :]):
             self.table.add_columns(pa.schema(new))
         if not self.plan:
@@ -86,7 +89,10 @@ class Target:
             self.journal.begin(self.plan)
 
     def start_over(self) -> None:
-        """Beside a table, Lance's own clean-up removes the data files that were written."""
+        """Discards the unfinished import.
+
+        Beside a table, Lance's own clean-up removes the data files that were written.
+        """
         if self.table is None:
             files.remove(f"{self.dest}/data", is_folder=True)
         self._forget_plan()
@@ -126,7 +132,10 @@ class Target:
             self.table = commit.extended(dest, now, self._fragments, replaced, notes)
 
     def _entries(self, first_id: int | None) -> Iterator[Entry]:
-        """The files' rows follow each other, and Lance numbers them as they come."""
+        """Builds the ledger's entries for the new files.
+
+        The files' rows follow each other, and Lance numbers them as they come.
+        """
         rows = self._rows_by_file
         for entry in (Entry(*each) for done in self._done for each in done.entries):
             yield entry._replace(rows=rows[entry.location], first_id=first_id)
@@ -188,14 +197,16 @@ class Target:
         return Outcome(
             self.dest,
             self.table.schema,
-            rows.total(),
-            sum(info.size for name, info in stored.items() if _stem(name) in stems),
-            [line for done in self._done for line in done.skipped],
-            reused,
-            self._held,
-            len(self._sorted.changed),
-            classes,
-            [name for name in self.table.schema.names if name not in filled and rows.total()],
+            rows=rows.total(),
+            size=sum(info.size for name, info in stored.items() if _stem(name) in stems),
+            skipped=[line for done in self._done for line in done.skipped],
+            reused_parts=reused,
+            held_files=self._held,
+            replaced_files=len(self._sorted.changed),
+            classes=classes,
+            null_columns=[
+                name for name in self.table.schema.names if name not in filled and rows.total()
+            ],
         )
 
     @property
@@ -233,7 +244,10 @@ def _stem(name: str) -> str:
 
 
 def _layout(table: lance.LanceDataset | None) -> str:
-    """Data files know their columns by number, so parts fit only a table with the same ones."""
+    """Describes the table's columns by their numbers.
+
+    Data files know their columns by number, so parts fit only a table with the same ones.
+    """
 
     def numbers(fields: Any) -> list:
         return [[each.id(), each.name(), numbers(each.children())] for each in fields]

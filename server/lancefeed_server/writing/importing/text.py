@@ -20,7 +20,7 @@ _TEXTS_BYTES = 1 << 20  # at once. Their encodings take many times as much
 
 
 def fields(name: str, identity: str) -> tuple[pa.Field, pa.Field]:
-    """Of some tokens, and of their lengths."""
+    """Returns the fields of some tokens and of their lengths."""
     about = {LENGTH_OF_KEY: name, TOKENIZER_KEY: identity}
     return pa.field(name, pa.list_(pa.int32())), pa.field(
         f"{name}_length", pa.int32(), metadata=about
@@ -29,7 +29,8 @@ def fields(name: str, identity: str) -> tuple[pa.Field, pa.Field]:
 
 @lru_cache(1)
 def identity(tokenizer: str, template: str = "") -> str:
-    """By its words and their numbers, which every release of the library writes alike."""
+    """Hashes a tokenizer by its words and their numbers, which every release of the library writes
+    alike."""
     found = json.loads(tokenizer)
     words = found["model"].get("vocab") or {}
     numbered = words if isinstance(words, dict) else {w: at for at, (w, _) in enumerate(words)}
@@ -38,7 +39,7 @@ def identity(tokenizer: str, template: str = "") -> str:
 
 
 def definition(name: str) -> str:
-    """As JSON, so that every process has the very same one."""
+    """Loads a tokenizer as JSON, so that every process has the very same one."""
     kind = needing("tokenizers", "text", "--tokenize").Tokenizer
     file = os.path.join(name, "tokenizer.json") if os.path.isdir(name) else name
     try:
@@ -53,7 +54,7 @@ def definition(name: str) -> str:
 
 
 def tokens_of(texts: pa.Array, tokenizer: str) -> list[pa.Array]:
-    """The columns of `fields`. A null has null tokens, and a length of 0."""
+    """Builds the two columns that `fields` describes. A null has null tokens, and a length of 0."""
     loaded, filled = _loaded(tokenizer), texts.cast(pa.large_string()).fill_null("")
     count = max(1, _TEXTS_BYTES * len(texts) // max(1, filled.nbytes))
     ids: list[np.ndarray] = []

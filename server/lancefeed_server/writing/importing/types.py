@@ -30,7 +30,10 @@ _VIEWS = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
 
 
 def widest(first: pa.DataType, other: pa.DataType) -> pa.DataType | None:
-    """None if they conflict. A value that the result cannot hold is refused when it is cast."""
+    """Returns the type that holds both, or None if they conflict.
+
+    A value that the result cannot hold is refused when it is cast.
+    """
     if first == other or pa.types.is_null(other):
         return first
     if pa.types.is_null(first):
@@ -66,12 +69,18 @@ def _plain(kind: pa.DataType) -> pa.DataType:
 
 
 def storable_name(name: str) -> str:
-    """Lance has no dots or backticks in the names of columns, and keeps some for itself."""
+    """Returns a name that Lance can store.
+
+    Lance has no dots or backticks in the names of columns, and keeps some for itself.
+    """
     return f"{name}_" if name in _RESERVED else name.replace(".", "_").replace("`", "_")
 
 
 def storable(field: pa.Field) -> pa.Field | None:
-    """As Lance can store it and a Feed can read it. None if it has never had a value."""
+    """Returns the field as Lance can store it and a Feed can read it.
+
+    None if it has never had a value.
+    """
     kind = field.type
     if pa.types.is_struct(kind):
         fields = [each for each in map(storable, child_fields(kind)) if each is not None]
@@ -90,7 +99,7 @@ def storable(field: pa.Field) -> pa.Field | None:
 
 
 def fits(new: pa.DataType, stored: pa.DataType) -> bool:
-    """Whether a cast to `stored` either keeps a value or refuses it."""
+    """Tells whether a cast to `stored` either keeps a value or refuses it."""
     new, stored = _plain(new), _plain(stored)
     if is_list(new) and is_list(stored):
         return fits(new.value_type, stored.value_type)
@@ -109,7 +118,10 @@ def is_blank(column: pa.Array) -> bool:
 
 
 def cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
-    """It keeps each value or raises. Where there are no floats, NaN is a null."""
+    """Casts a column, and raises if a value would change.
+
+    Where there are no floats, NaN is a null.
+    """
     if column.type == kind:
         return column
     if not pa.types.is_floating(kind) and is_blank(column):
@@ -125,7 +137,7 @@ def cast(column: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def has_overflowed(given: pa.Array, floats: pa.Array) -> bool:
-    """Whether a finite number, or text that spells one, has become infinite."""
+    """Tells whether a finite number, or text that spells one, has become infinite."""
     lost = given.filter(pc.is_inf(floats.cast(pa.float64())))
     is_finite = pc.match_substring_regex(lost.cast(pa.string()), r"\d")
     return bool(pc.any(is_finite).as_py())

@@ -35,7 +35,10 @@ class _Try(NamedTuple):
 
 @lru_cache(_REMEMBERED_FLEETS)
 def page_fetcher(addresses: tuple[str, ...], timeout: float, may_defer: bool) -> Callable:
-    """It takes a second to trace, so all the pipelines that have these workers share it."""
+    """Returns the traced function that fetches a page.
+
+    It takes a second to trace, so all the pipelines that have these workers share it.
+    """
     return traced_once(partial(_fetch_page, addresses, timeout, may_defer))
 
 
@@ -46,7 +49,9 @@ def _fetch_page(
     route: tf.Tensor,
     arguments: list[tf.Tensor],
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """The header and the page. `route` picks the worker to ask first.
+    """Returns the header and the page.
+
+    `route` picks the worker to ask first.
 
     With `may_defer` it gives up soon, and then gives no page instead of an error.
     """
@@ -113,7 +118,7 @@ def _ask(
     arguments: list[tf.Tensor],
     may_defer: bool,
 ) -> tuple[rpc.Reply, tf.Tensor]:
-    """The reply, and the deadline of the call that gave it."""
+    """Returns the reply, and the deadline of the call that gave it."""
     nothing = tf.constant(b"")
     ping = tf.cond(
         ping_first,
@@ -131,5 +136,8 @@ def _ask(
 
 
 def has_page(header: tf.Tensor) -> tf.Tensor:
-    """A worker that is still reading sends only its page count, of zero."""
+    """Tells whether the reply holds a page.
+
+    A worker that is still reading sends only its page count, of zero.
+    """
     return tf.strings.length(header) > 8

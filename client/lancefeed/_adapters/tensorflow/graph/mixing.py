@@ -14,7 +14,10 @@ _SIGNED = {tf.uint16: tf.int16, tf.uint32: tf.int32, tf.uint64: tf.int64}  # Ten
 def interleaved(
     layout: Layout, elements: tf.Tensor, groups: Sequence[tuple[Fetch, list[bytes]]]
 ) -> list[tf.Tensor]:
-    """A group is the sources on one set of workers. If any is deferred, so is the whole."""
+    """Joins the rows of a mix's sources in the mix's order.
+
+    A group is the sources on one set of workers. If any is deferred, so is the whole.
+    """
     joined = [_joined(layout, elements, fetch, requests) for fetch, requests in groups]
     starts, places, *parts = (tf.concat(each, 0) for each in zip(*joined, strict=True))
     sources = sum(len(requests) for _, requests in groups)
@@ -29,7 +32,10 @@ def interleaved(
 def _joined(
     layout: Layout, elements: tf.Tensor, fetch: Fetch, requests: list[bytes]
 ) -> list[tf.Tensor]:
-    """The sources' parts end to end. A loop keeps the graph small, however many there are."""
+    """Returns the sources' parts end to end.
+
+    A loop keeps the graph small, however many there are.
+    """
     dtypes = [tf.int64, *map(tf.as_dtype, layout.dtypes)]
 
     def add(index: tf.Tensor, arrays: list[tf.TensorArray]) -> tuple:
@@ -55,7 +61,8 @@ def _joined(
 
 
 def _parts(layout: Layout, elements: tf.Tensor, buffers: list[tf.Tensor]) -> list[tf.Tensor]:
-    """In a form that can be joined: scalars row by row, and lengths in place of splits."""
+    """Puts the buffers in a form that can be joined: scalars row by row, and lengths in place of
+    splits."""
     remaining = iter(buffers)
     head = next(remaining)
     parts = [head[: elements + 1], head[elements + 1 :]]

@@ -26,7 +26,7 @@ class _Workers(NamedTuple):
 
 
 def obstacle(chain: Chain) -> str | None:
-    """Why the graph transport cannot carry this chain, if it cannot."""
+    """Says why the graph transport cannot carry this chain, if it cannot."""
     if chain.form.output_signature is not None:
         return "this yield_fn runs as Python. Leave output_signature out, so that it is traced"
     if any(table.connection.compression != pb.NONE for table in chain.tables):
@@ -47,7 +47,7 @@ def obstacle_in_uri(uri: Uri) -> str | None:
 
 
 class GraphTransport:
-    """It has the methods of `StreamTransport`."""
+    """Fetches steps with TensorFlow's own RPC ops. It has the methods of `StreamTransport`."""
 
     def __init__(self, reading: Reading, split_index: tf.Tensor | None) -> None:
         chain, layout, order = reading.chain, reading.layout, reading.chain.order

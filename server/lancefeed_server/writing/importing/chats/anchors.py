@@ -82,7 +82,7 @@ class Rendered:
         return max(own, key=self.ends.__getitem__, default=None)
 
     def spans(self, conversation: Conversation) -> dict[Piece, slice]:
-        """Where each piece stands. Raises if the template has lost one."""
+        """Returns where each piece stands. Raises if the template has lost one."""
         found = {}
         for at, message in enumerate(conversation.messages):
             *earlier, text = message["content"][: _anchor_place(message)].split(IMAGE)
@@ -99,7 +99,10 @@ class Rendered:
         return found
 
     def _span(self, piece: Piece, text: str, role: str) -> slice:
-        """A template may write a text as JSON, and may drop or lay out an answer's thinking."""
+        """Finds where one piece of text stands in the rendered chat.
+
+        A template may write a text as JSON, and may drop or lay out an answer's thinking.
+        """
         forms = [text, json.dumps(text, ensure_ascii=False)[1:-1], repr(text)[1:-1]]
         forms += [text.rpartition("</think>")[2].strip()] if role == "assistant" else []
         end = self.ends.get(piece)
@@ -127,6 +130,9 @@ def check_trained(
 
 
 def common_start(one: str, other: str) -> str:
-    """It never ends within a tag, such as `<|end|>` or `[INST]`."""
+    """Returns the text that both start with.
+
+    It never ends within a tag, such as `<|end|>` or `[INST]`.
+    """
     common = os.path.commonprefix([one, other])  # noqa: RUF071 (these are not paths)
     return common if common in (one, other) else re.sub(r"[<\[][^<>\[\]\s]*$", "", common)

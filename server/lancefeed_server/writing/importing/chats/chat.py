@@ -106,7 +106,10 @@ def _identity(tokenizer: Any, name: str, settings: str = "") -> str:
 
 
 def _check_agrees(processor: Any) -> None:
-    """We count each image by itself, and some processors go by how many a conversation has."""
+    """Raises if the processor's image tokens differ from our count.
+
+    We count each image by itself, and some processors go by how many a conversation has.
+    """
     sizes = [(60, 90), (500, 400)]
     images = [{"type": "image", "image": blank(size)} for size in sizes]
     messages = [

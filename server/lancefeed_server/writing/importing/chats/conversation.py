@@ -20,7 +20,10 @@ Message = dict[str, Any]
 
 @dataclass(frozen=True)
 class Conversation:
-    """Each message has a `role`, text as its `content`, and `tool_calls` only if it makes some."""
+    """Holds a chat in one standard form.
+
+    Each message has a `role`, text as its `content`, and `tool_calls` only if it makes some.
+    """
 
     messages: list[Message]
     trained: frozenset[int]  # the places of those that the model is to learn
@@ -28,7 +31,10 @@ class Conversation:
 
     @classmethod
     def of(cls, row: dict[str, Any], column: str, has_marks: bool = False) -> "Conversation":
-        """With `has_marks`, `<image>` in a text stands for an image, as an image part does."""
+        """Reads a conversation from a row.
+
+        With `has_marks`, `<image>` in a text stands for an image, as an image part does.
+        """
         own = _listed(row[column])
         if not (isinstance(own, list) and own and all(isinstance(each, dict) for each in own)):
             raise ValueError(f"column {quoted(column)} must hold a list of messages")
@@ -88,7 +94,10 @@ def _message(given: Any) -> Message:
 
 
 def _text(content: Any) -> str:
-    """Some templates drop a list of parts, and some print it as Python would."""
+    """Returns a message's content as plain text.
+
+    Some templates drop a list of parts, and some print it as Python would.
+    """
     if isinstance(content, str | None):
         return content or ""
     if not isinstance(content, list):
@@ -109,7 +118,10 @@ def _part_text(part: Any) -> Any:
 
 
 def _check_image_order(messages: list[Any]) -> None:
-    """A part may give its image's place in the row's list, which a processor never looks at."""
+    """Raises if the parts name the images in another order than they stand in.
+
+    A part may give its image's place in the row's list, which a processor never looks at.
+    """
     lists = (each["content"] for each in messages if isinstance(each.get("content"), list))
     images = (part for parts in lists for part in parts if _part_text(part) == IMAGE)
     for at, part in enumerate(images):
@@ -132,7 +144,10 @@ def _call(given: Any) -> Message:
 
 
 def _parsed(value: Any) -> Any:
-    """JSON text as its value. A typed record has a null for each field that only others have."""
+    """Parses a value that is JSON text.
+
+    A typed record has a null for each field that only others have.
+    """
     try:
         return json.loads(value) if isinstance(value, str) else _without_nulls(value)
     except ValueError:

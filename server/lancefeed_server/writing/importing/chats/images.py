@@ -77,11 +77,17 @@ class StandIns:
         return self._counted(size), tiles and tiles(*size, {})
 
     def _counted(self, size: Size) -> int | None:
-        """This private method only saves time, so a processor need not have it."""
+        """Asks the processor for the number of an image's tokens.
+
+        This private method only saves time, so a processor need not have it.
+        """
         count = getattr(self.processor, "_get_num_multimodal_tokens", None)
         return count(image_sizes=[size]).num_image_tokens[0] if count else None
 
     def _is_one_run(self, text: str) -> bool:
-        """Otherwise it has marks for rows and columns, which a count does not tell."""
+        """Tells whether an image is one run of image tokens.
+
+        Otherwise it has marks for rows and columns, which a count does not tell.
+        """
         tokens = self.processor.tokenizer.convert_ids_to_tokens(self.processor.image_token_ids)
         return len(re.findall(f"(?:{'|'.join(map(re.escape, tokens))})+", text)) == 1

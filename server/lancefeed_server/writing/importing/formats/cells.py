@@ -28,7 +28,7 @@ _GLANCE = 16  # cells. A cast that fails is slow, and nearly always fails at onc
 
 
 def cleaned(cells: pa.Array, decimal: str | None) -> pa.Array:
-    """As a cast to anything but text needs them."""
+    """Cleans the cells as a cast to anything but text needs them."""
     cells = pc.utf8_trim_whitespace(cells)
     cells = pc.if_else(pc.is_in(cells, _MISSING), None, cells)
     if decimal:
@@ -40,7 +40,7 @@ def cleaned(cells: pa.Array, decimal: str | None) -> pa.Array:
 
 
 def refuted(cells: pa.Array, readings: Collection[str], decimal: str | None) -> set[str] | None:
-    """Those of the readings that a cell rules out; None if no cell has a value."""
+    """Returns those of the readings that a cell rules out; None if no cell has a value."""
     if cells.null_count == len(cells):
         return None
     quick = next((each for each in ("integer", "float") if each in readings), None)
@@ -53,7 +53,9 @@ def refuted(cells: pa.Array, readings: Collection[str], decimal: str | None) -> 
     if number == "integer":
         held = {"integer", *_other_readings_of_integers(cells)}
     elif number == "float":
-        held = {"float", LOCAL, *[THOUSANDS] * (THOUSANDS in readings and _holds(cells, THOUSANDS))}
+        held = {"float", LOCAL}
+        if THOUSANDS in readings and _holds(cells, THOUSANDS):
+            held.add(THOUSANDS)
     else:
         held = {each for each in {*readings} - {"integer", "float"} if _holds(cells, each)}
     return {*readings} - held
@@ -69,7 +71,8 @@ def as_proposed(cells: pa.Array, kind: pa.DataType) -> pa.Array | None:
 
 
 def stray(cells: pa.Array, decimal: str | None) -> int | None:
-    """Where a column of numbers first has one of a few words, such as "Total" or "#DIV/0!"."""
+    """Returns where a column of numbers first has one of a few words, such as "Total" or
+    "#DIV/0!"."""
     cells = cleaned(cells, decimal)
     is_word = pc.invert(_matching(cells, r"[-+]?[\d.,]+([eE][-+]?\d+)?"))
     words = cells.filter(is_word)
@@ -102,7 +105,10 @@ def _read(cells: pa.Array, reading: str) -> pa.Array | None:
 
 
 def _other_readings_of_integers(integers: pa.Array) -> list[str]:
-    """Each of them makes floats, which may not hold a long integer."""
+    """Lists the other readings that a column of integers allows.
+
+    Each of them makes floats, which may not hold a long integer.
+    """
     readings = ["float", *_PATTERNS]
     if pc.max(pc.binary_length(integers)).as_py() < len(str(EXACT)):
         return readings
@@ -110,7 +116,8 @@ def _other_readings_of_integers(integers: pa.Array) -> list[str]:
 
 
 def _has_code(numbers: pa.Array) -> bool:
-    """Such as 007, 0x1f or a telephone's +49, which a number would not give back."""
+    """Tells whether a cell is a code such as 007, 0x1f or a telephone's +49, which a number would
+    not give back."""
     _, offsets, data = numbers.buffers()
     edges = np.frombuffer(offsets, np.int32, len(numbers) + 1, 4 * numbers.offset)
     if not (characters := np.frombuffer(data or b"", np.uint8)).size:

@@ -133,7 +133,7 @@ class Format(ABC):
     needs_survey: ClassVar[bool] = True
 
     def spans(self, file: File, most_bytes: int) -> Iterator[Span]:
-        """For a file that is larger than `most_bytes`."""
+        """Cuts a file that is larger than `most_bytes` into spans."""
         yield Span(file, file.size)
 
     @abstractmethod
@@ -146,11 +146,17 @@ class Format(ABC):
 
     @abstractmethod
     def schema(self, found: Survey, existing: pa.Schema | None) -> pa.Schema:
-        """`existing` is of a table that is being added to."""
+        """Returns the schema for what the survey has found.
+
+        `existing` is of a table that is being added to.
+        """
 
     @abstractmethod
     def read(self, spans: Sequence[Span], schema: pa.Schema) -> Iterator[Records | Broken]:
-        """The batches may lack columns, or have narrower types. Blobs come as bytes."""
+        """Yields the records of a span.
+
+        The batches may lack columns, or have narrower types. Blobs come as bytes.
+        """
 
     def wants(self, name: str) -> bool:
         return self.columns is None or name in self.columns
@@ -201,7 +207,10 @@ def batched(rows: Iterator[Row | Broken], schema: pa.Schema) -> Iterator[Records
 
 
 def reason_of(error: Exception) -> str:
-    """A disk that fails, or a file that may not be read, is not a broken record."""
+    """Says why a record is broken.
+
+    A disk that fails, or a file that may not be read, is not a broken record.
+    """
     if isinstance(error, OSError) and error.errno:
         raise error
     return str(error)

@@ -102,7 +102,10 @@ class JsonLines(Format):
                 seen[path][kind], children[path[:-1]][path] = place, None
 
         def fields(path: Path) -> list[tuple[Any, pa.DataType]]:
-            """Lance cannot store an object that never has a field, so that is left out."""
+            """Lists the fields of an object.
+
+            Lance cannot store an object that never has a field, so that is left out.
+            """
             return [
                 (each[-1], kind) for each in children[path] if (kind := type_of(each)) is not None
             ]
@@ -181,7 +184,7 @@ class _Doubt(Exception):
 
 
 def _parsed(block: Block, schema: pa.Schema | None) -> tuple[pa.RecordBatch, Sequence[int]]:
-    """The records, and the line of each."""
+    """Returns the records, and the line of each."""
     data = block.data
     characters = np.frombuffer(data, np.uint8)
     starts = np.append(0, np.flatnonzero(characters[:-1] == ord("\n")) + 1)
@@ -254,7 +257,10 @@ def _standing_for(items: list) -> list:
 
 
 def _has_many_keys(data: bytes) -> bool:
-    """Arrow gives every row a value for every key. Here keys are told apart by their ends."""
+    """Tells whether the records have very many different keys.
+
+    Arrow gives every row a value for every key. Here keys are told apart by their ends.
+    """
     characters = np.frombuffer(data + bytes(8), np.uint8)
     quotes = np.flatnonzero(characters == ord('"'))
     closing = np.flatnonzero(np.isin(characters[quotes[1:] + 1], list(b": ")))

@@ -39,7 +39,7 @@ class Block:
 
 
 def layout(location: str) -> tuple[str, bool]:
-    """Its encoding, and whether each record is a line."""
+    """Returns its encoding, and whether each record is a line."""
     with streams.open_plain(location) as stream:
         head = stream.read(_HEAD_BYTES)
     encoding = streams.encoding_in(head, location)
@@ -61,7 +61,7 @@ def blocks(span: Span, on_read: Callable[[int], object]) -> Iterator[Block | Bro
 
 
 def _lines(stream: pa.NativeFile, span: Span) -> Iterator[Block | Broken]:
-    """A span has the lines that start within its bytes."""
+    """Yields the lines of a span. A span has the lines that start within its bytes."""
     location, position, number, rest = span.file.location, max(0, span.start - 1), 1, b""
     after_bytes, is_dropping = position, span.start > 0
     if span.start:
@@ -95,7 +95,10 @@ def _lines(stream: pa.NativeFile, span: Span) -> Iterator[Block | Broken]:
 
 
 def _documents(file: io.TextIOWrapper, location: str) -> Iterator[Block | Broken]:
-    """After a broken record nothing tells where the next one starts, so the file ends there."""
+    """Yields the JSON values in a file.
+
+    After a broken record nothing tells where the next one starts, so the file ends there.
+    """
     decode, text, number, depth = json.JSONDecoder().raw_decode, "", 1, 0
     while True:
         more = file.read(max(BLOCK_BYTES, len(text)))

@@ -89,7 +89,10 @@ class Images(Format):
         return batched(rows, pa.schema(is_own))
 
     def measured(self, data: bytes, place: Place) -> dict[str, Any] | Broken:
-        """One that cannot be read has no size, and is for the decoder to report."""
+        """Returns the size or the duration of a file.
+
+        One that cannot be read has no size, and is for the decoder to report.
+        """
         return dict(zip(_SIDES, upright_size(data) or (0, 0), strict=True))
 
 

@@ -21,7 +21,10 @@ class Parquet(Typed):
         return _open(file).schema_arrow
 
     def may_be_blank(self, file: File) -> list[str]:
-        """Some writers leave the least and the greatest value out for a single NaN."""
+        """Lists the columns that might have no values.
+
+        Some writers leave the least and the greatest value out for a single NaN.
+        """
         about, names = (opened := _open(file)).metadata, opened.schema_arrow.names
         groups = [about.row_group(each) for each in range(about.num_row_groups)]
         return [
@@ -52,7 +55,7 @@ def _lacks_bounds(chunk: pq.ColumnChunkMetaData) -> bool:
 
 
 def _open(file: File) -> pq.ParquetFile:
-    """Buffered, so that a huge row group is not held whole."""
+    """Opens the file with a buffer, so that a huge row group is not held whole."""
     return pq.ParquetFile(
         files.open_raw(file.location),
         buffer_size=4 << 20,

@@ -21,7 +21,10 @@ def doubled(data: bytes, escape: str) -> bytes:
 
 
 def unescaped(data: bytes, escape: str) -> bytes:
-    """Within quotes, the escape also escapes itself."""
+    """Undoes the doubling of the escape character.
+
+    Within quotes, the escape also escapes itself.
+    """
     mark = escape.encode()
     if escape in (NONE, DOUBLED) or mark * 2 not in data:
         return data
@@ -65,7 +68,7 @@ class Quotes:
     """Takes a file in whole lines, and finds the one reading of its quotes that holds."""
 
     def __init__(self, delimiter: str, columns: int, first_line: int, stated: str | None) -> None:
-        """`stated` is by --escape."""
+        """Prepares to find out how a file is quoted. `stated` is the value of --escape."""
         beside = np.zeros(256, bool)
         beside[list(f'{delimiter}\r\n"'.encode())] = True
         self._plain = _Check(beside, first_line)
@@ -79,7 +82,8 @@ class Quotes:
 
     @property
     def is_between_records(self) -> bool:
-        """Whether what it has taken ends outside quotes, by each reading that may yet hold."""
+        """Tells whether what it has taken ends outside quotes, by each reading that may yet
+        hold."""
         checks = filter(None, [self._plain, self._escaped])
         return not any(check.is_inside and not check.stray for check in checks)
 
@@ -132,5 +136,5 @@ def line_ends(data: bytes) -> int:
 
 
 def count(data: bytes, character: int) -> int:
-    """Several times as fast as `bytes.count`."""
+    """Counts a character, several times as fast as `bytes.count`."""
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == character))

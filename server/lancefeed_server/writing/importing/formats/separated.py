@@ -66,7 +66,10 @@ class Separated(Format):
         return self._survey(span, found, blocks=None)
 
     def propose(self, parts: Sequence[Sequence[Span]]) -> Survey | None:
-        """Decimal commas are left to a whole survey, since one column's decide for the others."""
+        """Proposes the columns' types from the start of the files.
+
+        Decimal commas are left to a whole survey, since one column's decide for the others.
+        """
         found: Survey = {}
         for spans in parts:
             for at, span in enumerate(spans):
@@ -177,7 +180,7 @@ class Separated(Format):
     def _parsed(
         self, block: Block, dialect: Dialect, types: dict[str, pa.DataType]
     ) -> pa.RecordBatch | None:
-        """None leaves it to Python."""
+        """Parses a block with Arrow, or returns None to leave it to Python."""
         names = [name or f"\0{at}" for at, name in enumerate(dialect.names)]
         wanted = [name for name in names if name.startswith("\0") or self.wants(name)]
         try:
@@ -208,7 +211,7 @@ class Separated(Format):
 
 
 def _may_have_other_rows(batch: pa.RecordBatch, dialect: Dialect) -> bool:
-    """Blank ones, or the header of a file that was joined on."""
+    """Tells whether the batch may have blank rows, or the header of a file that was joined on."""
     odd = None
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
         own = column.is_null()

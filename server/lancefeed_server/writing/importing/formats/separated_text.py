@@ -59,7 +59,7 @@ class Text:
         return 1 + (self.span.records_before or self.dialect.header_lines)
 
     def _lines(self) -> Iterator[tuple[bytes, int]]:
-        """Some whole lines at a time, and where they end."""
+        """Yields some whole lines at a time, and where they end."""
         span, rest = self.span, b""
         with streams.open_text(span.file.location, self.options.encoding, self.on_read) as stream:
             position = span.start or self.dialect.header_bytes
@@ -96,7 +96,9 @@ class Text:
     def _plain(self, data: bytes, quoting: str | None) -> bytes:
         """Gives it a delimiter of one byte, with no space after it."""
         delimiter = self.dialect.delimiter.encode()
-        written = (self.dialect.written.encode() or delimiter) + b" " * self.dialect.is_spaced
+        written = self.dialect.written.encode() or delimiter
+        if self.dialect.is_spaced:
+            written += b" "
         if written != delimiter:
             pieces = QUOTED_CELL.split(data) if quoting else [data]
             pieces[::2] = [piece.replace(written, delimiter) for piece in pieces[::2]]
@@ -105,7 +107,7 @@ class Text:
 
 
 def _whole_records(data: bytes) -> int:
-    """The size of those at its start. It begins outside quotes."""
+    """Returns the size of the whole records at the start of the data. It begins outside quotes."""
     size, is_inside = len(data), count(data, QUOTE) % 2
     while is_inside and size:
         start = data.rfind(b"\n", 0, size - 1) + 1

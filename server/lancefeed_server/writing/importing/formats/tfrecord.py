@@ -71,7 +71,7 @@ class TfRecord(Format):
                     found.setdefault(Trait((name,), (kind, count)), place)
 
     def schema(self, found: Survey, existing: pa.Schema | None) -> pa.Schema:
-        """By name, since a record's features have no order."""
+        """Returns the schema, sorted by name since a record's features have no order."""
         kinds: dict[Any, dict[str, Place]] = {trait.path[0]: {} for trait in found}
         counts: dict[Any, set[int]] = {name: set() for name in kinds}
         for trait, place in found.items():
@@ -127,8 +127,11 @@ class TfRecord(Format):
                 yield Row(example.features.feature, len(data), place)
 
     def _records(self, span: Span, tf: Any) -> Iterator[bytes | str]:
-        """Each record, or why it cannot be read. TensorFlow reads and checks them from a scratch
-        file, since it knows neither ranges, zstd nor S3, and would trust any length."""
+        """Returns each record, or why it cannot be read.
+
+        TensorFlow reads and checks them from a scratch file, since it knows neither ranges, zstd
+        nor S3, and would trust any length.
+        """
         try:
             with streams.open_plain(span.file.location, self.on_read) as stream:
                 if span.start:
@@ -166,7 +169,7 @@ def _frames(stream: IO[bytes], span: Span) -> Iterator[list[bytes]]:
 
 
 def _checked(frames: list[bytes], tf: Any) -> list[bytes]:
-    """Their records, up to the first that is damaged."""
+    """Returns their records, up to the first that is damaged."""
     good: list[bytes] = []
     with tempfile.NamedTemporaryFile() as scratch, suppress(tf.errors.DataLossError):
         scratch.writelines(frames)

@@ -36,7 +36,7 @@ class Typed(Format):
     def batches(self, span: Span, names: list[str]) -> Iterator[pa.RecordBatch]: ...
 
     def may_be_blank(self, file: File) -> list[str]:
-        """The columns that might have nothing but nulls and NaN."""
+        """Returns the columns that might have nothing but nulls and NaN."""
         return [field.name for field in self.own_schema(file) if pa.types.is_floating(field.type)]
 
     def blank_columns(self, file: File) -> tuple[str, ...]:
@@ -124,7 +124,7 @@ def _place(location: str, first_row: int, index: int) -> Place:
 
 
 def even_spans(file: File, count: int, most_bytes: int) -> Iterator[Span]:
-    """Of a file that has `count` items of some kind."""
+    """Cuts a file that has `count` items of some kind into even spans."""
     parts = max(1, min(count, -(-file.size // most_bytes)))
     for part in range(parts):
         yield Span(file, file.size // parts, part * count // parts, (part + 1) * count // parts)

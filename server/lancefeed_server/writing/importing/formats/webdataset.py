@@ -119,7 +119,7 @@ def _listed(
 
 
 def _parts(info: tarfile.TarInfo) -> tuple[str, ...]:
-    """Of its name. There are none if it belongs to no sample."""
+    """Splits a member's name into its parts. There are none if it belongs to no sample."""
     name = info.name.removeprefix("./")
     found = None if info.isdir() or _NOT_A_SAMPLE.match(name) else _NAME.fullmatch(name)
     return found.groups() if found else ()

@@ -20,7 +20,7 @@ Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, eq=False)
-class Supplies:
+class Resources:
     budget: Budget
     results: Results
     store: Store | None
