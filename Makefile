@@ -7,13 +7,22 @@ PYTEST_FLAGS ?= -q -n 4 --dist loadgroup --no-loadscope-reorder
 QUICK_TESTS := tests/core tests/importing tests/test_imports.py \
 	tests/server/test_sql.py tests/server/test_expressions.py \
 	tests/client/test_model.py tests/client/test_stored.py
+COG := TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/cog --verbosity=1 -I docs -p "from entries import command, entry"
 # The tests start hundreds of processes, and each would compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo quick test test-all checked lint test-floors bench soak stubs
+.PHONY: demo docs quick test test-all checked lint fresh-docs test-floors bench soak stubs
 
 demo: $(VENV)/.dev
 	$(BIN)/python examples/digits.py
+
+# It first writes the reference's entries anew, from the docstrings and the flags.
+docs: $(VENV)/.frameworks
+	$(BIN)/uv pip install -q -p $(VENV) --group site
+	$(COG) -r docs/reference/*.md
+	rm -rf build/pages && mkdir -p build/pages
+	tar -c README.md CHANGELOG.md docs deploy examples/*.py protos/*/v1/*.proto | tar -x -C build/pages
+	$(BIN)/zensical build --clean --strict
 
 # docs/architecture.md says which test goes where.
 quick: $(VENV)/.dev
@@ -22,17 +31,20 @@ quick: $(VENV)/.dev
 test: checked
 	$(BIN)/pytest $(PYTEST_FLAGS) -m "not slow" --durations=10
 
-test-all: checked $(VENV)/deepspeed .venv-azurite/.ready .venv-slurm/.ready
+test-all: checked docs $(VENV)/deepspeed .venv-azurite/.ready .venv-slurm/.ready
 	LONG_RUNS=1 $(BIN)/pytest $(PYTEST_FLAGS) --timeout=900 --durations=10
 	$(MAKE) soak ARGS="--minutes 1"
 
 checked: $(VENV)/.frameworks
-	$(MAKE) -j2 lint $(VENV)/.compiled .venv-stubs/.ready .venv-tools/.ready
+	$(MAKE) -j2 lint fresh-docs .venv-stubs/.ready .venv-tools/.ready
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+fresh-docs: $(VENV)/.compiled
+	$(COG) --check --check-fail-msg "Run make docs." docs/reference/*.md
 
 # The tests on the oldest versions that pyproject.toml allows. Run it with PYTHON=python3.10.
 test-floors: .venv-stubs/.ready .venv-tools/.ready

@@ -4,6 +4,8 @@ import io
 import json
 import re
 import shlex
+import subprocess
+import sys
 
 import lance
 import pyarrow as pa
@@ -15,6 +17,7 @@ import lancefeed
 from lancefeed._cli import main
 from lancefeed._cli.serve import serve
 from lancefeed_server.serving import metrics
+from support import docstrings
 from support.lazy import keras, keras_models, tf
 from support.media import m4a, tone, video
 from support.processes import REPOSITORY
@@ -23,7 +26,7 @@ from support.tables import documents
 PAGES = [
     REPOSITORY / "README.md",
     REPOSITORY / "CHANGELOG.md",
-    *sorted(REPOSITORY.glob("docs/*.md")),
+    *sorted(REPOSITORY.glob("docs/**/*.md")),
 ]
 EXAMPLES = {
     f"{page.stem}-{number}": code
@@ -32,6 +35,7 @@ EXAMPLES = {
     if not code.startswith(
         (
             "# not run",
+            "# first.py",
             "# The old",
             "# The new",
             "# With ",
@@ -52,11 +56,9 @@ def reviews_in(rows):
     return [(rows,)] * 3 + [(rows, None)]
 
 
-SUPERVISED = 2, [(1024, None), (1024,)]
 # For each example, its steps, and the shapes in its first batch by the columns' sorted names.
 GIVES = {
-    **dict.fromkeys(["README-0", "api-0", "frameworks-4"], SUPERVISED),
-    "api-1": (8, [(256, None), (256,), (256,)]),
+    "frameworks-4": (2, [(1024, None), (1024,)]),
     "architecture-0": (1, [(16, None), (16, 224, 224, 3), (16,), (16,)]),
     "images-1": (4, [(16, None), (16, 512, 512, 3), (16,), (16, 512, 512)]),
     "images-2": (1, [(64, 224, 224, 3)] * 2),
@@ -66,17 +68,16 @@ GIVES = {
     "language-models-5": (1838, [(), (), (), (2,)]),
     "multi-host-0": (None, reviews_in(16)),
     "multi-host-1": (2, reviews_in(1024)),
-    "position-0": (2, reviews_in(1024)),
-    "position-1": (None, reviews_in(512)),
-    "rows-0": (16, [(128,), (128, 64)]),
-    "rows-1": (8, [(256,)] * 3 + [(256, 64)]),
+    "resuming-0": (2, reviews_in(1024)),
+    "resuming-1": (None, reviews_in(512)),
+    "batches-0": (8, [(256,)] * 3 + [(256, 64)]),
+    "batches-1": (16, [(128,), (128, 64)]),
     "sound-and-video-1": (2, [(32, 80000), (32,), (32,)]),
     "sound-and-video-2": (16, [(4, 8, 224, 224, 3)]),
     "tables-1": (2045, [()]),
     "tables-2": (2, [(256,)]),
-    "transforms-0": (1, [(64, 224, 224, 3), (64,)]),
     "vision-language-1": (None, [(0,), *[(4096,)] * 4]),
-    "types-0": (2048, [()] * 5 + [(2,)]),
+    "types-0": (8, [(256, None), (256,), (256,)]),
     "types-1": (8, [(256, 128), (256, 128), (256,), (256,)]),
     "types-2": (8, [(256, 128), (256,), (256,)]),
 }
@@ -145,7 +146,7 @@ def test_the_old_and_the_new_pipeline_give_the_same_rows(worker, root, tmp_path,
             )
             example = tf.train.Example(features={"feature": {"pixels": pixels, "label": label}})
             writer.write(example.SerializeToString())
-    page = (REPOSITORY / "docs/from-tfrecord.md").read_text().replace(" /data/", f" {root}/")
+    page = (REPOSITORY / "docs/guides/from-tfrecord.md").read_text().replace(" /data/", f" {root}/")
     main(shlex.split(re.search(r"\$ lancefeed (.*)", page)[1]), standalone_mode=False)
     service = tf.data.experimental.service
     dispatcher = service.DispatchServer()
@@ -167,11 +168,41 @@ def test_links_lead_somewhere(page):
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
-            assert anchor in [heading.lower().strip("`").replace(" ", "-") for heading in headings]
+            assert anchor in [re.sub("[`.,']", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_each_public_call_and_command_has_one_entry():
+    text = "".join(page.read_text() for page in REPOSITORY.glob("docs/reference/*.md"))
+    entries = re.findall(r'cog (?:entry|command)\("([\w.]+)"\)', text)
+    assert [name for name in (*docstrings.ALL, *main.commands) if entries.count(name) != 1] == []
+
+
+def test_the_commands_examples_run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    docstrings.write_sample_tables()
+    page = (REPOSITORY / "docs/reference/commands.md").read_text()
+    for command in re.findall(r"\$ lancefeed (.*)", page):
+        main(shlex.split(command), standalone_mode=False)
+    printed = capsys.readouterr().out
+    assert all(each in printed for each in ("clicks", "stars", "saved 2 images", "rows/s"))
+
+
+@pytest.mark.tensorflow
+def test_the_readmes_first_program_learns(tmp_path, monkeypatch, start_worker):
+    monkeypatch.chdir(tmp_path)
+    page = (REPOSITORY / "README.md").read_text()
+    script, file = re.search(r"\$ python (\S+) > (\S+)", page).groups()
+    (tmp_path / file).write_bytes(subprocess.check_output([sys.executable, REPOSITORY / script]))
+    importing, serving = (each.split() for each in re.findall(r"\$ lancefeed ([^#]*)", page))
+    main(importing, standalone_mode=False)
+    url = start_worker(root=tmp_path / serving[1]).url
+    code = re.search(r"```python\n(.*?)```", page, re.S)[1]
+    exec(code.replace("grpc://127.0.0.1:7878", url), names := {})
+    assert names["model"].predict(tf.constant([[4.0]])).item() == pytest.approx(370, abs=20)
 
 
 def test_the_listed_sql_functions_exist(reviews, root):
-    table = (REPOSITORY / "docs/api.md").read_text().partition("| For | Functions |")[2]
+    table = (REPOSITORY / "docs/reference/sql.md").read_text().partition("| For | Functions |")[2]
     names = re.findall(r"`(\w+)`", table.partition("\n\n")[0])
     feed, unknown = lancefeed.Feed(root / "reviews"), []
     for name in ("no_such_function", *names):
@@ -184,7 +215,7 @@ def test_the_listed_sql_functions_exist(reviews, root):
 
 
 def test_every_flag_and_metric_is_documented():
-    text = (REPOSITORY / "docs/operations.md").read_text()
+    text = (REPOSITORY / "docs/reference/workers.md").read_text()
     flags = [parameter.opts[0] for parameter in serve.params[1:]]
     names = [family.name.removeprefix("lancefeed_") for family in metrics.REGISTRY.collect()]
     assert [name for name in flags + names if f"`{name}" not in text] == []

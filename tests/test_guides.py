@@ -72,9 +72,8 @@ def follow(tmp_path, monkeypatch, start_worker):
     monkeypatch.chdir(tmp_path)
 
     def follow_guide(name, script="train"):
-        page = (REPOSITORY / f"docs/{name}.md").read_text()
+        page = (REPOSITORY / f"docs/guides/{name}.md").read_text()
         local = page.replace(" /data", " data").replace("openai-community/gpt2", "tokenizer.json")
-        local = local.replace("7879", "0").replace("/tmp/", f"{tmp_path}/")
         commands = re.findall(r"\$ lancefeed (.*)", re.split("## (Train|Embed)", local)[0])
         *imports, serve = map(shlex.split, commands)
         for command in imports:
@@ -122,7 +121,7 @@ def digest(batch):
 
 def test_the_nightly_loop_may_run_twice_and_beside_an_append(follow):
     reviews()
-    train, page = follow("tables"), (REPOSITORY / "docs/tables.md").read_text()
+    train, page = follow("tables"), (REPOSITORY / "docs/guides/tables.md").read_text()
     url = re.search(r"grpc://[^/]*", train)[0]
     command = shlex.split(
         re.search(r"^lancefeed (import .*)", page, re.M)[1].replace("/data", "data")
@@ -211,6 +210,8 @@ def test_a_table_is_curated_twice_and_a_person_erased(follow):
 
     table.delete("author = 'u17'")
     assert is_on_disk()
-    erase = re.search(r"# erase.py.*?(?=```)", (REPOSITORY / "docs/curating.md").read_text(), re.S)
+    erase = re.search(
+        r"# erase.py.*?(?=```)", (REPOSITORY / "docs/guides/curating.md").read_text(), re.S
+    )
     exec(erase[0].replace('"/data', '"data'), {})
     assert not is_on_disk() and lance.dataset("data/articles").count_rows() == 29

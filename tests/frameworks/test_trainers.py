@@ -61,12 +61,20 @@ def test_the_stock_trainer_and_lightning_stay_exact_over_to_torch(uri, tmp_path)
     assert last_lines(1, "frameworks/stock_trainers", uri, tmp_path) == [[whole, whole[11:]] * 2]
 
 
+def test_the_docstrings_examples_run(tmp_path):
+    printed = run_program("frameworks/docstrings", tmp_path, framework="transformers")
+    assert printed.count("checked") == 4
+
+
 def test_the_manuals_recipes_run(start_worker, tmp_path):
     lance.write_dataset(
         pa.table({"stars": [1] * 2048, "tokens": [[3]] * 2048}), tmp_path / "reviews"
     )
     lance.write_dataset(pa.table({"tokens": [[3] * 99] * 9}), tmp_path / "web")
-    url, page = start_worker(root=tmp_path).url, (REPOSITORY / "docs/frameworks.md").read_text()
+    url, page = (
+        start_worker(root=tmp_path).url,
+        (REPOSITORY / "docs/guides/frameworks.md").read_text(),
+    )
     recipes = re.findall(r"```python\n(# With .*?)```", re.sub("grpc://[^/]*", url, page), re.S)
     printed = run_program("frameworks/recipes", tmp_path, *recipes, framework="transformers")
     assert re.findall(r"^steps (\d+)", printed, re.M) == ["3", "6", "1024", "1024", "1024"]

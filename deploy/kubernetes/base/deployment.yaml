@@ -56,7 +56,7 @@ spec:
             timeoutSeconds: 10
           resources:
             requests: {cpu: "2", memory: 4Gi, ephemeral-storage: 20Gi}
-            # 4.25Gi with the default flags, and the rest for large batches: see docs/operations.md.
+            # The worker sizes itself by this limit: see docs/reference/workers.md.
             limits: {memory: 6Gi}
           securityContext:
             allowPrivilegeEscalation: false

@@ -31,7 +31,7 @@ def guides_runs(folder, name):
 
     os.chdir(folder)
     trl.SFTConfig, trl.DPOConfig = small(trl.SFTConfig), small(trl.DPOConfig)
-    page, found = (REPOSITORY / "docs/language-models.md").read_text(), []
+    page, found = (REPOSITORY / "docs/guides/language-models.md").read_text(), []
     for code in re.findall(r"```python\n(# (?:sft|dpo)\.py\n.*?)```", page, re.S):
         code = code.replace("HuggingFaceTB/SmolLM2-135M-Instruct", "model").replace("2048", "160")
         exec(code.replace("/data/", ""), names := {})

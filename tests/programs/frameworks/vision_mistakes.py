@@ -125,7 +125,7 @@ sources = [packed(lancefeed.Feed("text")), packed(lancefeed.Feed("later"), carry
 assert trainer(lancefeed.mix(sources, [1, 1]), max_length=None).train().global_step == 1
 
 # The guide, as it is written, but for the model.
-page = (REPOSITORY / "docs/vision-language.md").read_text().replace("/data/", "guide_")
+page = (REPOSITORY / "docs/guides/vision-language.md").read_text().replace("/data/", "guide_")
 page = page.replace("HuggingFaceTB/SmolVLM-256M-Instruct", "smol")
 page = page.replace("save_steps=100", "use_cpu=True, bf16=False, max_steps=1").replace(
     "4096", "400"
