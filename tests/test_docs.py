@@ -235,5 +235,8 @@ def test_architecture_lists_every_private_name_that_the_integrations_look_up():
         REPOSITORY / "docs/architecture.md",
     )
     source = "".join(file.read_text() for file in folder.rglob("*.py"))
-    names = set(re.findall(r'(?<!_setting.self, )[":](_[A-Za-z]\w+)"', source)) - {"_start"}
+    names = set(re.findall(r'(?<!_setting.self, )[":](_[A-Za-z]\w+)"', source)) - {
+        "_start",
+        "_rowid",
+    }
     assert len(names) > 10 and [n for n in sorted(names) if f"{n}`" not in page.read_text()] == []

@@ -67,7 +67,7 @@ def test_a_worker_that_is_out_of_files_is_passed_over(start_worker, write):
     workers = [start_worker("--no-data-port") for _ in range(2)]
     name = write(numbered(100), max_rows_per_file=10)
     feed = lancefeed.Feed(uri_of(workers, name), columns=["id"]).batch(10)
-    for _ in range(8):  # so that every connection is made
+    for _ in range(100):  # Each call takes any of a worker's connections, and all must be made.
         feed.explain()
     pid = workers[0].process.pid
     used = set(map(int, os.listdir(f"/proc/{pid}/fd")))
@@ -123,7 +123,9 @@ def test_after_an_outage_the_same_step_is_tried_again(start_worker, scaled):
     with pytest.raises(ConnectionError, match="no answer"):
         next(iterator)
     start_worker(port=worker.port)
-    for _ in range(8):  # so that every connection is made again
+    for _ in range(
+        100
+    ):  # Each call takes any of a worker's connections, and all must be made. again
         lancefeed.Feed(f"{worker.url}/{scaled}")
     assert flat(ids(iterator)) == list(range(200_000))
 
