@@ -178,6 +178,14 @@ def test_a_preview_does_not_move_the_epoch_of_a_state(shuffled):
         batches.state(0)  # A loop over the `take` would be in a later one.
 
 
+def test_a_preview_before_the_first_pass_does_not_skip_the_first_epoch(shuffled):
+    batches = shuffled.batch(100)
+    list(batches.take(2))
+    with pytest.raises(ValueError, match=r"epochs 0 and 1.*epoch\(epoch\)\.state"):
+        batches.state(0)
+    assert batches.epoch(0).state(0)["epoch"] == 0
+
+
 def test_a_state_is_not_guessed_for_what_a_resumed_feed_has_read(shuffled):
     batches = shuffled.batch(100)
     going = iter(batches.resume(batches.epoch(2).state(3)))

@@ -125,7 +125,10 @@ def check_program(uri, seed, ways=("iterator", "step"), convert=lambda feed: fee
             saved = runs[0][1]
             assert all(state == saved for _, state in runs), (seed, program, stop)
     except ValueError as error:
-        assert "epoch(" in str(error) and not program.states_epochs, (seed, program, stop, error)
+        # Before any pass, a preview looks just like a loop over a `take`.
+        has_only_previewed = stop == (0, 0) and program.glances.get(stop) == "preview"
+        may_be_refused = has_only_previewed or not program.states_epochs
+        assert "epoch(" in str(error) and may_be_refused, (seed, program, stop, error)
         return True
     assert found == flat(epochs), (seed, program, stop)
     return False

@@ -107,6 +107,8 @@ def check_shop(folder, seed):
         feed, expected = chain(), expected_rows(shop, before, after, drops)
         assert rest is None or read(feed.resume(state)) == rest  # Both versions were pinned.
         resumed = feed.resume(state, follow=True)
+        step = rng.randint(0, len(resumed) // 2)
+        state = json.loads(json.dumps(resumed.state(step)))  # Later, 0 would be the next epoch.
         steps = read(resumed)
         assert len(resumed) == len(steps)
         left = [row for key, row in sorted(expected.items()) if key not in given]
@@ -117,8 +119,7 @@ def check_shop(folder, seed):
         assert feed.summary("price") == {"price": pytest.approx(described)}
         counts = Counter(flat(row["past_price"] for row in expected.values()))
         assert feed.value_counts("past_price") == counts
-        step = rng.randint(0, len(steps) // 2)
-        state, rest = json.loads(json.dumps(resumed.state(step))), steps[step:]
+        rest = steps[step:]
         given |= {row["id"] for row in flat(steps[:step])}
         for _ in range(2):
             shop.change()

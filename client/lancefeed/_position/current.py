@@ -43,6 +43,11 @@ def current_pass(run: Run, step: int | None) -> Cursor:
         return _at_its_versions(max(exact, key=lambda each: (each.is_whole, each.read_at)))
     chosen = _most_recent([each for each in own if (each.ahead or 0) >= 0] or own)
     start = _at_its_versions(chosen) if chosen else run.pass_at(run.upcoming)
+    if step == 0 and chosen and not chosen.is_whole and chosen.seen.counted_by:
+        # Only a `take` has been read, which may be the program's loop or a preview before it.
+        upcoming = run.pass_at(run.upcoming)
+        if chosen.epoch != (upcoming.epoch, upcoming.earlier_passes):
+            raise _in_two_epochs(upcoming.epoch, start.epoch)
     is_resumed_later = resumed and not (chosen and chosen.read_at > resumed[-1].read_at)
     if is_resumed_later and resumed[-1].seen.start.epoch != start.epoch:
         raise ValueError(
@@ -108,12 +113,15 @@ def _most_recent(candidates: list[_Candidate]) -> _Candidate | None:
     rivals = [each for each in peers if not count or each.seen.counted_by is not count]
     for rival in (*rivals, candidates[-1]):
         if rival.epoch > chosen.epoch:
-            raise ValueError(
-                f"this dataset has been read in epochs {chosen.start.epoch} and "
-                f"{rival.start.epoch}, so the step could be in either. State the epoch: "
-                "`ds.epoch(epoch).state(step)`"
-            )
+            raise _in_two_epochs(chosen.start.epoch, rival.start.epoch)
     return chosen
+
+
+def _in_two_epochs(one: int, other: int) -> ValueError:
+    return ValueError(
+        f"this dataset has been read in epochs {one} and {other}, or is about to be, so the step "
+        "could be in either. State the epoch: `ds.epoch(epoch).state(step)`"
+    )
 
 
 def _at_its_versions(candidate: _Candidate) -> Cursor:

@@ -100,6 +100,8 @@ class Kept(Rows):
             is_left[places] = False
         if is_left.all() and (ascends(numbers) or self.inner.takes_any_order(len(numbers))):
             return
+        if not ascends(numbers) and self._has_huge_block(table, distinct[is_left]):
+            return  # Storage alone finds sooner that the read is too large, and holds less by then.
         scan_rows = wanted.scan_rows or wanted.batch_rows
         hits = Wanted(distinct[is_kept], scan_rows)
         misses = Wanted(
@@ -124,6 +126,10 @@ class Kept(Rows):
             self._conformed,
             Gathered(chain(*streams), limit_bytes).batches(positions, wanted.batches),
         )
+
+    def _has_huge_block(self, table: TableFile, numbers: Indices) -> bool:
+        huge = [n for n, size in table.found_bytes.copy().items() if size > self._largest_block]
+        return bool(huge) and bool(np.isin(numbers >> self._shift, huge).any())
 
     def _gathered(
         self, table: TableFile, checked: Checked, starts: Indices, wanted: Wanted
@@ -249,10 +255,7 @@ class Kept(Rows):
 
     @cached_property
     def _shift(self) -> int:
-        """Returns the base-2 logarithm of the rows in a block.
-
-        A block has 2 to this power of rows.
-        """
+        """Returns the base-2 logarithm of the rows in a block."""
         size = max(_BLOCK_BYTES, len(self.columns.names) * _BLOCK_BYTES_PER_COLUMN)
         return max(1, size // self._row_bytes).bit_length() - 1
 
