@@ -14,7 +14,7 @@ from benchmarks import earlier, photos, servers
 from benchmarks.timing import Drain, Rate, best_of_pytorch, interleaved
 
 _BATCH, _SIZE, _SHRINK = 64, 224, 256
-_SHRUNK, _PLAIN = "lancefeed, `shrink=256` and `--cache-dir`", "lancefeed, with neither"
+_SHRUNK, _PLAIN = "lancefeed, `shrink=256` and `--cache-dir`", "lancefeed, `--cache-dir` alone"
 AUTOTUNE = tf.data.AUTOTUNE
 
 

@@ -23,8 +23,8 @@ import psutil
 from botocore.config import Config
 
 MESSAGE_BYTES = 1 << 20
-# A worker with these flags is to the workloads as a usual one is to a table too large to keep.
-UNKEPT = "--tables-mib", 256
+# This stands for a table that is far too large for a worker to keep.
+UNKEPT = "--tables-mib", 0
 
 
 @dataclass(frozen=True)
