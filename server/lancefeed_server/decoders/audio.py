@@ -52,15 +52,15 @@ def decode_audio(
         return start, *sound.between(start - margin, start + (seconds or np.inf) + margin)
 
     def decode(row: int) -> None:
+        if is_joined(data := files[row]):
+            raise ValueError(
+                "it is several FLAC files joined end to end: store each in a row of its own, "
+                "or encode them again as one"
+            )
         sound: _Sound | _Flac
         try:
-            start, samples, skipped = read(sound := _Flac(data := files[row]), row)
+            start, samples, skipped = read(sound := _Flac(data), row)
         except NotPlain:  # FFmpeg reads all else, and says what is wrong
-            if is_joined(data):
-                raise ValueError(
-                    "it is several FLAC files joined end to end: store each in a row of its own, "
-                    "or encode them again as one"
-                ) from None
             with opened(io.BytesIO(data), "audio") as found:
                 start, samples, skipped = read(sound := _Sound(*found), row)
         margin = _FILTER_SAMPLES / min(rate, sound.rate)

@@ -28,7 +28,7 @@ def is_joined(data: bytes) -> bool:
 
 class Flac:
     def __init__(self, data: bytes) -> None:
-        if not data.startswith(_MAGIC) or is_joined(data):
+        if not data.startswith(_MAGIC):
             raise NotPlain
         self._data, self._frames_at, is_last = data, len(_MAGIC), False
         while not is_last and (header := data[self._frames_at : self._frames_at + 4]):
