@@ -11,7 +11,7 @@ from lancefeed_core.remnants import Pieces, Remnants
 from lancefeed_server.delivery.view import View
 from lancefeed_server.request.admission import Lease
 from lancefeed_server.rows.classes import in_parts
-from lancefeed_server.rows.packed import PackRelation
+from lancefeed_server.rows.pack_plan import PackRelation
 from lancefeed_server.rows.rest import RestOfPack, RestOfRows
 from lancefeed_server.rows.rows import named
 from lancefeed_server.rows.selected import Stored

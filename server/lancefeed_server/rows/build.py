@@ -18,7 +18,7 @@ from lancefeed_server.rows.context import ContextRelation
 from lancefeed_server.rows.functions import FunctionsRelation
 from lancefeed_server.rows.history import HistoryRelation
 from lancefeed_server.rows.join import JoinRelation
-from lancefeed_server.rows.packed import PackRelation
+from lancefeed_server.rows.pack_plan import PackRelation
 from lancefeed_server.rows.relation import Relation
 from lancefeed_server.rows.resources import Resources
 from lancefeed_server.rows.stored import StoredRelation, TableRelation
